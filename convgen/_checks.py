@@ -1,0 +1,60 @@
+"""Argument checks whose errors name the parameter, the value and the rule."""
+
+import operator
+from collections.abc import Collection, Sequence
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from convgen._errors import ConvgenError
+
+
+@dataclass(frozen=True)
+class Checks:
+    """Checks that raise `error`, and return the value in its canonical type."""
+
+    error: type[ConvgenError]
+
+    def integer(self, name: str, value: Any, least: int | None = None) -> int:
+        if isinstance(value, bool) or not isinstance(value, int | np.integer):
+            raise self.error(f"{name}={value!r} must be an integer.")
+        if least is not None and value < least:
+            raise self.error(f"{name}={value} must be at least {least}.")
+        return operator.index(value)
+
+    def integers(self, name: str, value: Any, count: int, least: int) -> tuple[int, ...]:
+        if not is_sequence(value) or len(value) != count:
+            raise self.error(f"{name}={value!r} must be a tuple of length {count}.")
+        return tuple(self.integer(f"{name}[{i}]", item, least) for i, item in enumerate(value))
+
+    def flag(self, name: str, value: Any) -> bool:
+        if not isinstance(value, bool | np.bool_):
+            raise self.error(f"{name}={value!r} must be True or False.")
+        return bool(value)
+
+    def choice(self, name: str, value: Any, options: Collection[str]) -> str:
+        if not isinstance(value, str) or value not in options:
+            raise self.error(f"{name}={value!r} must be one of {', '.join(map(repr, options))}.")
+        return str(value)
+
+
+def is_sequence(value: Any) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def assign(frozen: object, **values: object) -> None:
+    """Set the fields of a frozen dataclass while it is being constructed."""
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)
+
+
+def terse_repr(instance: Any, **defaults: object) -> str:
+    """A constructor call for a dataclass that leaves out the fields at their defaults."""
+    shown = (
+        f"{field.name}={getattr(instance, field.name)!r}"
+        for field in fields(instance)
+        if (default := defaults.get(field.name, field.default)) is MISSING
+        or getattr(instance, field.name) != default
+    )
+    return f"{type(instance).__name__}({', '.join(shown)})"

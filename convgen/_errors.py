@@ -1,0 +1,29 @@
+"""Every error that convgen raises on purpose."""
+
+
+class ConvgenError(Exception):
+    """The base of all convgen errors."""
+
+
+class ProblemError(ConvgenError, ValueError):
+    """A problem's parameters describe no computation that convgen can do."""
+
+
+class BlueprintError(ConvgenError, ValueError):
+    """A blueprint field is malformed, or cannot be honoured for this problem and target."""
+
+
+class OperandError(ConvgenError, ValueError):
+    """An array passed to a kernel is missing, or is not what the problem describes."""
+
+
+class TargetError(ConvgenError):
+    """A target is unknown, or this machine cannot run what was compiled for it."""
+
+
+class CompileError(ConvgenError):
+    """IREE's compiler is missing, failed or ran out of time."""
+
+
+class ArtifactError(ConvgenError):
+    """A file is not an intact convgen artifact, or lacks what was asked of it."""

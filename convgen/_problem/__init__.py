@@ -1,0 +1,25 @@
+"""What to compute: problems as checked, frozen data, and their answers in numpy."""
+
+from dataclasses import asdict
+from typing import Any
+
+from convgen._problem.base import TensorSpec
+from convgen._problem.conv import Conv
+from convgen._problem.epilogue import Epilogue
+from convgen._problem.gemm import Gemm
+
+__all__ = ["Conv", "Epilogue", "Gemm", "Problem", "TensorSpec", "from_record", "to_record"]
+
+Problem = Conv | Gemm
+
+_KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
+
+
+def to_record(problem: Problem) -> dict[str, Any]:
+    """The problem as plain JSON values."""
+    return {"kind": type(problem).__name__.lower(), **asdict(problem)}
+
+
+def from_record(record: dict[str, Any]) -> Problem:
+    arguments = record | {"epilogue": Epilogue(**record["epilogue"])}
+    return _KINDS[arguments.pop("kind")](**arguments)

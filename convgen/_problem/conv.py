@@ -1,0 +1,207 @@
+"""Convolutions and their gradients."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from convgen._checks import assign, terse_repr
+from convgen._errors import ProblemError
+from convgen._problem.base import BaseProblem, TensorSpec, check
+from convgen._problem.epilogue import Epilogue
+from convgen._problem.window import (
+    Padding,
+    PerAxis,
+    Window,
+    padding_pairs,
+    per_axis,
+    span,
+    spatial_size,
+)
+
+# Each pass: its two operands, then its result.
+_TENSORS = {
+    "forward": ("input", "weight", "output"),
+    "backward_data": ("grad_output", "weight", "grad_input"),
+    "backward_weight": ("input", "grad_output", "grad_weight"),
+}
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Conv(BaseProblem):
+    """One pass of a 1-, 2- or 3-dimensional convolution.
+
+    The geometry always describes the forward cross-correlation, whichever `op` is computed.
+    """
+
+    batch: int
+    in_channels: int
+    out_channels: int
+    size: tuple[int, ...]
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+    dilation: tuple[int, ...]
+    groups: int
+    op: str
+    layout: str
+    dtype: str
+    accumulator: str
+    out_dtype: str
+    epilogue: Epilogue
+    input_zero_point: int
+    precision: str
+    strict: bool
+
+    def __init__(
+        self,
+        *,
+        batch: int,
+        in_channels: int,
+        out_channels: int,
+        size: PerAxis,
+        kernel: PerAxis,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        op: str = "forward",
+        layout: str = "channels_last",
+        dtype: Any = "f32",
+        accumulator: Any = None,
+        out_dtype: Any = None,
+        epilogue: Epilogue = Epilogue(),
+        input_zero_point: int = 0,
+        precision: str = "full",
+        strict: bool = False,
+    ) -> None:
+        size = spatial_size(size)
+        kernel = per_axis("kernel", kernel, len(size))
+        stride = per_axis("stride", stride, len(size))
+        dilation = per_axis("dilation", dilation, len(size))
+        assign(
+            self,
+            batch=check.integer("batch", batch, 0),
+            in_channels=check.integer("in_channels", in_channels, 0),
+            out_channels=check.integer("out_channels", out_channels, 0),
+            size=size,
+            kernel=kernel,
+            stride=stride,
+            padding=padding_pairs(padding, size, list(map(span, kernel, dilation)), stride),
+            dilation=dilation,
+            groups=check.integer("groups", groups, 1),
+            op=check.choice("op", op, _TENSORS),
+            layout=check.choice("layout", layout, ("channels_last", "channels_first")),
+        )
+        for name, channels in ("in_channels", in_channels), ("out_channels", out_channels):
+            if channels % groups:
+                raise ProblemError(f"{name}={channels} must be a multiple of groups={groups}.")
+        for axis, window in enumerate(self._windows):
+            window.check(axis)
+        self._set_numerics(
+            dtype, accumulator, out_dtype, epilogue, input_zero_point, precision, strict
+        )
+        if op == "backward_weight" and epilogue != Epilogue(epilogue.alpha, epilogue.beta):
+            raise ProblemError(f"epilogue={epilogue}: a weight gradient takes alpha and beta only.")
+
+    @classmethod
+    def transposed(
+        cls,
+        *,
+        batch: int,
+        in_channels: int,
+        out_channels: int,
+        size: PerAxis,
+        kernel: PerAxis,
+        stride: PerAxis = 1,
+        padding: PerAxis = 0,
+        output_padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        **options: Any,
+    ) -> Self:
+        """PyTorch's transposed convolution of an input of `size`, as the equal data gradient.
+
+        Its input is the operand `grad_output`. `options` are `Conv`'s other arguments, but `op`.
+        """
+        if "op" in options:
+            raise ProblemError(f"op={options['op']!r}: a transposed convolution takes no op.")
+        size = spatial_size(size)
+        kernel = per_axis("kernel", kernel, len(size))
+        stride = per_axis("stride", stride, len(size))
+        dilation = per_axis("dilation", dilation, len(size))
+        cropped = per_axis("padding", padding, len(size), least=0)
+        added = per_axis("output_padding", output_padding, len(size), least=0)
+        if any(extra >= max(s, d) for extra, s, d in zip(added, stride, dilation, strict=True)):
+            raise ProblemError(
+                f"output_padding={output_padding} must be below stride={stride} "
+                f"or dilation={dilation} on every axis."
+            )
+        pairs = [(crop, crop - extra) for crop, extra in zip(cropped, added, strict=True)]
+        grown = [
+            (n - 1) * s + span(k, d) - sum(pair) if n else 0
+            for n, s, k, d, pair in zip(size, stride, kernel, dilation, pairs, strict=True)
+        ]
+        if min(grown) < 0:
+            raise ProblemError(f"padding={padding} crops more than the whole output.")
+        return cls(
+            batch=batch,
+            in_channels=check.integer("out_channels", out_channels, 0),
+            out_channels=check.integer("in_channels", in_channels, 0),
+            size=grown,
+            kernel=kernel,
+            stride=stride,
+            padding=[pair if n else (0, 0) for n, pair in zip(size, pairs, strict=True)],
+            dilation=dilation,
+            op="backward_data",
+            **options,
+        )
+
+    @property
+    def out_size(self) -> tuple[int, ...]:
+        """The spatial extent of the forward convolution's output."""
+        return tuple(window.out_size for window in self._windows)
+
+    @cached_property
+    def result(self) -> TensorSpec:
+        return self._tensor(_TENSORS[self.op][2])
+
+    @property
+    def flops(self) -> int:
+        """Multiplications plus additions of the direct algorithm, the same for every pass."""
+        return 2 * self.batch * math.prod(self.out_size) * self._tensor("weight").size
+
+    @cached_property
+    def _windows(self) -> tuple[Window, ...]:
+        axes = zip(self.size, self.kernel, self.stride, self.dilation, self.padding, strict=True)
+        return tuple(Window(n, k, s, d, *pair) for n, k, s, d, pair in axes)
+
+    @property
+    def _channel_axis(self) -> int:
+        return -1 if self.layout == "channels_last" else 1
+
+    def _factors(self) -> tuple[TensorSpec, TensorSpec]:
+        first, second, _ = _TENSORS[self.op]
+        return self._tensor(first), self._tensor(second)
+
+    def _tensor(self, name: str) -> TensorSpec:
+        leading, channels, extent = {
+            "input": (self.batch, self.in_channels, self.size),
+            "weight": (self.out_channels, self.in_channels // self.groups, self.kernel),
+            "output": (self.batch, self.out_channels, self.out_size),
+        }[name.removeprefix("grad_")]
+        if self.layout == "channels_last":
+            return TensorSpec(name, (leading, *extent, channels), self.dtype)
+        return TensorSpec(name, (leading, channels, *extent), self.dtype)
+
+    def __repr__(self) -> str:
+        rank = len(self.size)
+        return terse_repr(
+            self,
+            stride=(1,) * rank,
+            padding=((0, 0),) * rank,
+            dilation=(1,) * rank,
+            groups=1,
+            op="forward",
+            layout="channels_last",
+            **self._numeric_defaults(),
+        )

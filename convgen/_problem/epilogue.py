@@ -1,0 +1,48 @@
+"""What happens to a sum between the multiply and the store."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from convgen._checks import Checks, assign, terse_repr
+from convgen._errors import ProblemError
+
+ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+
+_check = Checks(ProblemError)
+
+
+@dataclass(frozen=True, repr=False)
+class Epilogue:
+    """result = activation(alpha · scale · product + beta · residual + bias), in the same kernel.
+
+    `scale=True`, `bias=True` and `beta != 0` add the operands `scale`, `bias` and `residual`.
+    """
+
+    alpha: float = 1.0
+    beta: float = 0.0
+    scale: bool = False
+    bias: bool = False
+    activation: str | None = None
+    output_zero_point: int = 0
+
+    def __post_init__(self) -> None:
+        assign(
+            self,
+            alpha=_finite("alpha", self.alpha),
+            beta=_finite("beta", self.beta),
+            scale=_check.flag("scale", self.scale),
+            bias=_check.flag("bias", self.bias),
+            output_zero_point=_check.integer("output_zero_point", self.output_zero_point),
+        )
+        if self.activation is not None:
+            _check.choice("activation", self.activation, ACTIVATIONS)
+
+    def __repr__(self) -> str:
+        return terse_repr(self)
+
+
+def _finite(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise ProblemError(f"{name}={value!r} must be a finite number.")
+    return float(value)

@@ -1,0 +1,86 @@
+"""Where to compute it: a device, described well enough to compile for it without having it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from convgen._checks import Checks, assign, terse_repr
+from convgen._errors import TargetError
+from convgen._target import cpu
+
+__all__ = ["Target", "as_target"]
+
+_check = Checks(TargetError)
+
+# For each kind of device: the fields that apply to it, with their defaults, from its model's name.
+_DEFAULTS = {"cpu": cpu.defaults}
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Target:
+    """A device. Fields left out take the named device's values; those that do not apply are None.
+
+    `features` adds to the named device's. `caches` is a CPU core's (L1 data, L2) size in bytes.
+    """
+
+    name: str
+    shared_memory: int | None = None
+    max_threads: int | None = None
+    subgroup_size: int | None = None
+    features: tuple[str, ...] = ()
+    caches: tuple[int, int] | None = None
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        shared_memory: int | None = None,
+        max_threads: int | None = None,
+        subgroup_size: int | None = None,
+        features: Iterable[str] = (),
+        caches: tuple[int, int] | None = None,
+    ) -> None:
+        kind, _, model = name.partition(":") if isinstance(name, str) else ("", "", "")
+        if kind not in _DEFAULTS:
+            raise TargetError(f"target={name!r} must be one of {', '.join(_DEFAULTS)}[:model].")
+        values: dict[str, Any] = _DEFAULTS[kind](model, _feature_names(features))
+        given = {
+            "shared_memory": shared_memory,
+            "max_threads": max_threads,
+            "subgroup_size": subgroup_size,
+            "caches": caches,
+        }
+        for field, value in given.items():
+            if value is None:
+                continue
+            if field not in values:
+                raise TargetError(f"{field}={value!r} does not apply to {kind}. Leave it out.")
+            if field == "caches":
+                values[field] = _check.integers(field, value, count=2, least=4096)
+            else:
+                values[field] = _check.integer(field, value, least=1)
+        assign(self, **({"name": name} | values))
+
+    @property
+    def kind(self) -> str:
+        """The name up to its colon."""
+        return self.name.partition(":")[0]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return terse_repr(self)
+
+
+def as_target(target: str | Target) -> Target:
+    return target if isinstance(target, Target) else Target(target)
+
+
+def _feature_names(features: Any) -> frozenset[str]:
+    if isinstance(features, str):
+        features = features.split(",")
+    names = list(features) if isinstance(features, Iterable) else [features]
+    if not all(isinstance(name, str) for name in names):
+        raise TargetError(f"features={features!r} must be names.")
+    return frozenset(name.strip().removeprefix("+") for name in names)

@@ -1,0 +1,122 @@
+"""CPU models: the instruction sets that convgen uses, their caches, and the host's own."""
+
+import functools
+import platform
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from convgen._errors import TargetError
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    """A baseline that LLVM is held to, so that `features` is all that a kernel can need."""
+
+    llvm_name: str
+    architecture: str
+    features: frozenset[str]
+    vector_bytes: int
+    registers: int
+
+
+_V1 = frozenset({"sse2"})
+_V2 = _V1 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16"}
+_V3 = _V2 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+
+SSE2 = InstructionSet("x86-64", "x86_64", _V1, 16, 16)
+SSE4 = InstructionSet("x86-64-v2", "x86_64", _V2, 16, 16)
+AVX2 = InstructionSet("x86-64-v3", "x86_64", _V3, 32, 16)
+AVX512 = InstructionSet("x86-64-v4", "x86_64", _V4, 64, 32)
+NEON = InstructionSet("generic", "aarch64", frozenset({"neon"}), 16, 32)
+
+_BEST_FIRST = (AVX512, AVX2, SSE4, SSE2, NEON)
+
+# LLVM's names for CPUs, by instruction set and KiB of (L1 data, L2) cache per core.
+_FAMILIES = (
+    (SSE2, (32, 256), "x86-64"),
+    (SSE4, (32, 256), "x86-64-v2 nehalem westmere sandybridge ivybridge silvermont goldmont"),
+    (AVX2, (32, 256), "haswell broadwell skylake core-avx2"),
+    (AVX2, (32, 512), "x86-64-v3 znver1 znver2 znver3 sierraforest"),
+    (AVX2, (48, 1280), "alderlake raptorlake meteorlake arrowlake lunarlake"),
+    (AVX512, (32, 1024), "x86-64-v4 skylake-avx512 cascadelake cooperlake znver4"),
+    (AVX512, (48, 512), "icelake-client rocketlake"),
+    (AVX512, (48, 1024), "znver5"),
+    (AVX512, (48, 1280), "icelake-server tigerlake"),
+    (AVX512, (48, 2048), "sapphirerapids emeraldrapids graniterapids"),
+    (NEON, (32, 256), "aarch64 cortex-a53 cortex-a55 cortex-a57 cortex-a72"),
+    (NEON, (64, 512), "cortex-a76 cortex-a77 cortex-a78 cortex-a710 cortex-a720 neoverse-n2"),
+    (NEON, (64, 1024), "neoverse-n1 neoverse-v1 neoverse-v2 grace cortex-x1 cortex-x2 cortex-x3"),
+    (NEON, (64, 2048), "neoverse-v3 ampere1 cortex-x4"),
+    (NEON, (128, 2048), "apple-m1 apple-m2 apple-m3 apple-m4"),
+)
+_MODELS = {
+    name: (isa, (l1 * KIB, l2 * KIB))
+    for isa, (l1, l2), names in _FAMILIES
+    for name in names.split()
+}
+
+# Where Linux spells a feature otherwise than LLVM does.
+_LINUX_NAMES = {
+    "sse3": "pni",
+    "sse4.1": "sse4_1",
+    "sse4.2": "sse4_2",
+    "bmi": "bmi1",
+    "lzcnt": "abm",
+    "neon": "asimd",
+}
+
+
+def defaults(model: str, extra: frozenset[str]) -> dict[str, Any]:
+    """The `Target` fields of a model. No model means the host, which then takes a model's name."""
+    if model and model not in _MODELS:
+        raise TargetError(f"Unknown CPU {model!r}. Known: {', '.join(sorted(_MODELS))}.")
+    isa, caches = _MODELS[model] if model else _host()
+    features = isa.features | extra
+    if unused := features - instruction_set(features).features:
+        known = [each.llvm_name for each in _BEST_FIRST if each.architecture == isa.architecture]
+        raise TargetError(
+            f"features={sorted(unused)} would go unused on {model or 'this CPU'}: convgen "
+            f"generates code for whole instruction sets ({', '.join(known)}). Name one instead."
+        )
+    name = model or next(name for name, (each, _) in _MODELS.items() if each is isa)
+    return {"name": f"cpu:{name}", "features": tuple(sorted(features)), "caches": caches}
+
+
+def instruction_set(features: Collection[str]) -> InstructionSet:
+    """The best instruction set within `features`."""
+    for isa in _BEST_FIRST:
+        if isa.features.issubset(features):
+            return isa
+    raise TargetError(f"convgen needs Linux on x86-64 or AArch64, not {platform.platform()}.")
+
+
+@functools.cache
+def host_features() -> frozenset[str]:
+    """Which of the features that convgen knows this machine has."""
+    listed = re.search(r"^(?:flags|Features)\s*:(.*)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
+    flags = set(listed[1].split()) if listed else set()
+    known = (feature for isa in _BEST_FIRST for feature in isa.features)
+    return frozenset(feature for feature in known if _LINUX_NAMES.get(feature, feature) in flags)
+
+
+@functools.cache
+def _host() -> tuple[InstructionSet, tuple[int, int]]:
+    sizes = {"1": 32 * KIB, "2": 512 * KIB}  # for virtual machines that list no caches
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        size = re.fullmatch(r"([1-9]\d*)K", _read(cache / "size"))
+        if size and _read(cache / "type") != "Instruction":
+            sizes[_read(cache / "level")] = int(size[1]) * KIB
+    return instruction_set(host_features()), (sizes["1"], sizes["2"])
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
