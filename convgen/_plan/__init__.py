@@ -1,0 +1,1 @@
+"""Every choice made and checked, as plain data. Nothing here imports MLIR."""

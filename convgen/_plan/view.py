@@ -1,0 +1,176 @@
+"""Views: how the axes of an iteration space index a tensor.
+
+A view is an affine offset and the bounds outside which the tensor reads as zero and takes no
+stores. Layouts, sliding windows, transposes and stride phases are all just coefficients.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from convgen._problem.base import MAX_EXTENT
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One loop of an iteration space, from 0 up to `extent`."""
+
+    name: str
+    extent: int
+
+    @property
+    def index(self) -> Affine:
+        return Affine(((self, 1),))
+
+
+Axes = tuple[Axis, ...]
+
+
+def extent(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def unflatten(axes: Axes, index: Any) -> dict[Axis, Any]:
+    """The point that a flat index names, the last axis varying fastest.
+
+    `index` is an int or an IR value. An index past the end lands past the first long axis' end.
+    """
+    point: dict[Axis, Any] = dict.fromkeys(axes, 0)
+    long = [axis for axis in axes if axis.extent > 1]
+    for axis in reversed(long[1:]):
+        index, point[axis] = divmod(index, axis.extent)
+    if long:
+        point[long[0]] = index
+    return point
+
+
+@dataclass(frozen=True)
+class Affine:
+    """A constant plus a multiple of each of some axes."""
+
+    terms: tuple[tuple[Axis, int], ...] = ()
+    constant: int = 0
+
+    def __add__(self, other: Affine | int) -> Affine:
+        if isinstance(other, int):
+            return Affine(self.terms, self.constant + other)
+        terms = dict(self.terms)
+        for axis, factor in other.terms:
+            terms[axis] = terms.get(axis, 0) + factor
+        kept = tuple((axis, factor) for axis, factor in terms.items() if factor)
+        return Affine(kept, self.constant + other.constant)
+
+    def __mul__(self, scale: int) -> Affine:
+        terms = tuple((axis, factor * scale) for axis, factor in self.terms if scale)
+        return Affine(terms, self.constant * scale)
+
+    def __sub__(self, other: Affine | int) -> Affine:
+        return self + other * -1
+
+    def __getitem__(self, axis: Axis) -> int:
+        """How far one step along `axis` moves the value."""
+        return dict(self.terms).get(axis, 0)
+
+    def at(self, point: Mapping[Axis, Any]) -> Any:
+        """The value at a point of ints or IR values. Axes that the point omits are at 0."""
+        return sum(point.get(axis, 0) * factor for axis, factor in self.terms) + self.constant
+
+    def substitute(self, axis: Axis, value: Affine) -> Affine:
+        return self + (value - axis.index) * self[axis]
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value over the iteration space."""
+        reaches = [factor * max(axis.extent - 1, 0) for axis, factor in self.terms]
+        return (
+            self.constant + sum(min(reach, 0) for reach in reaches),
+            self.constant + sum(max(reach, 0) for reach in reaches),
+        )
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The condition 0 <= index < size."""
+
+    index: Affine
+    size: int
+
+    @property
+    def always_holds(self) -> bool:
+        least, greatest = self.index.limits
+        return least >= 0 and greatest < self.size
+
+
+@dataclass(frozen=True)
+class View:
+    """The element of the flat buffer `tensor` that each point of an iteration space meets."""
+
+    tensor: str
+    offset: Affine
+    # One per dimension of the tensor, so that they still hold after an axis is padded or tiled.
+    dimensions: tuple[Bound, ...]
+
+    @classmethod
+    def dense(cls, tensor: str, dimensions: Sequence[Bound]) -> View:
+        """A view of a C-ordered tensor, from how each of its dimensions is indexed."""
+        offset = Affine()
+        for dimension in dimensions:
+            offset = offset * dimension.size + dimension.index
+        return cls(tensor, offset, tuple(dimensions))
+
+    @property
+    def bounds(self) -> tuple[Bound, ...]:
+        """The conditions that some point of the iteration space breaks."""
+        return tuple(bound for bound in self.dimensions if not bound.always_holds)
+
+    def stride(self, axis: Axis) -> int:
+        return self.offset[axis]
+
+    def substitute(self, axis: Axis, value: Affine) -> View:
+        """The view with `axis` replaced by a function of other axes: tiled, shifted or padded."""
+        dimensions = (Bound(b.index.substitute(axis, value), b.size) for b in self.dimensions)
+        return View(self.tensor, self.offset.substitute(axis, value), tuple(dimensions))
+
+    def coalesce(self, outer: Axis, inner: Axis) -> View | None:
+        """The view over `joined(outer, inner)`, if stepping through both is one even stride."""
+        if self.stride(outer) != self.stride(inner) * inner.extent:
+            return None
+        bounds = []
+        for bound in self.bounds:
+            if bound.index[outer] == 1 and not bound.index[inner]:
+                # 0 <= x < W exactly when 0 <= x * C + c < W * C: a padded row is still one run.
+                bound = Bound(bound.index * inner.extent + inner.index, bound.size * inner.extent)
+            reach = max(bound.size, *map(abs, bound.index.limits))
+            if bound.index[outer] != bound.index[inner] * inner.extent or reach > MAX_EXTENT:
+                return None
+            bounds.append(bound)
+        view = replace(self, dimensions=tuple(bounds))
+        return view.substitute(outer, Affine()).substitute(inner, joined(outer, inner).index)
+
+
+def joined(outer: Axis, inner: Axis) -> Axis:
+    return Axis(f"{outer.name}·{inner.name}", outer.extent * inner.extent)
+
+
+def coalesce(views: Sequence[View], axes: Axes) -> tuple[list[View], Axes]:
+    """The same flat walk over `axes` in the fewest axes, at least one, that all `views` allow."""
+    views = list(views)
+    kept: list[Axis] = []
+    for outer in reversed([axis for axis in axes if axis.extent != 1]):
+        merged = [new for view in views if kept and (new := view.coalesce(outer, kept[0]))]
+        if len(merged) == len(views):
+            views, kept[0] = merged, joined(outer, kept[0])
+        else:
+            kept.insert(0, outer)
+    return views, tuple(kept) or (Axis("unit", 1),)
