@@ -1,0 +1,125 @@
+"""Contexts, operations, types and attributes: the few raw calls that the rest is made of."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.passmanager import PassManager
+
+import convgen
+
+
+@contextmanager
+def context() -> Iterator[None]:
+    """A fresh MLIR context. Its IR has no locations, so no path can reach an artifact."""
+    with ir.Context() as fresh, ir.Location.unknown():
+        fresh.enable_multithreading(False)  # a thread pool would not survive a fork
+        yield
+
+
+@contextmanager
+def new_module() -> Iterator[ir.Module]:
+    """An empty module in a fresh context, as the insertion point."""
+    with context():
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            yield module
+
+
+def create(
+    op_name: str,
+    /,
+    *operands: Any,
+    results: Sequence[ir.Type] = (),
+    regions: int = 0,
+    **attributes: Any,
+) -> Any:
+    """Insert an op. Operands may be wrapped or raw. Attributes of None are left out."""
+    return ir.Operation.create(
+        op_name,
+        results=list(results),
+        operands=[getattr(operand, "raw", operand) for operand in operands],
+        attributes={name: attribute(a) for name, a in attributes.items() if a is not None},
+        regions=regions,
+    )
+
+
+def attribute(value: Any) -> Any:
+    """Text as a string attribute, an int as an i64, a list as an array and True as a unit."""
+    if value is True:
+        return ir.UnitAttr.get()
+    if isinstance(value, int):
+        return ir.IntegerAttr.get(integer_type(64), value)
+    if isinstance(value, str):
+        return ir.StringAttr.get(value)
+    if isinstance(value, list):
+        return ir.ArrayAttr.get([attribute(item) for item in value])
+    if isinstance(value, dict):
+        return ir.DictAttr.get({name: attribute(item) for name, item in value.items()})
+    if isinstance(value, ir.Type):
+        return ir.TypeAttr.get(value)
+    return value
+
+
+def index_attribute(value: int) -> ir.Attribute:
+    return ir.IntegerAttr.get(ir.IndexType.get(), value)
+
+
+def i64_array(values: Sequence[int]) -> ir.Attribute:
+    return ir.DenseI64ArrayAttr.get(list(values))
+
+
+def segments(*sizes: int) -> dict[str, Any]:
+    """The attribute that says how many operands each of an op's variadic groups has."""
+    return {"operandSegmentSizes": ir.DenseI32ArrayAttr.get(list(sizes))}
+
+
+def integer_type(bits: int) -> ir.Type:
+    return ir.IntegerType.get_signless(bits)
+
+
+def element_type(dtype: str) -> ir.Type:
+    """The MLIR type of one of convgen's dtypes."""
+    return ir.Type.parse(dtype)
+
+
+@contextmanager
+def block(op: Any, *arguments: ir.Type, region: int = 0) -> Iterator[list[Any]]:
+    """Give one of `op`'s regions its block, as the insertion point. Yields the arguments."""
+    body = op.regions[region].blocks.append(*arguments)
+    with ir.InsertionPoint(body):
+        yield list(body.arguments)
+
+
+def include(source: str) -> None:
+    """Copy the symbols of a shipped MLIR file, such as "dialects/x86", to the insertion point."""
+    package = Path(convgen.__file__).parent
+    # A wheel has these folders inside the package, and a checkout beside it.
+    root = package if (package / "dialects").is_dir() else package.parent
+    library = ir.Module.parse((root / f"{source}.mlir").read_text(encoding="utf-8"))
+    for symbol in list(library.body.operations):
+        symbol.operation.clone()
+
+
+def run_passes(op: Any, pipeline: str) -> None:
+    PassManager.parse(f"any({pipeline})").run(op.operation)
+
+
+def find(root: Any, name: str) -> list[Any]:
+    """Every op called `name` under `root`, inner ones first."""
+    found = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if op.name == name:
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    root.operation.walk(visit)
+    return found
+
+
+def text(module: ir.Module) -> str:
+    module.operation.verify()
+    return str(module.operation.get_asm(assume_verified=True))

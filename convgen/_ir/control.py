@@ -1,0 +1,99 @@
+"""Loops, branches and functions. What is known while building is decided while building."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from iree.compiler import ir
+
+from convgen._ir.build import block, create, integer_type
+from convgen._ir.value import Condition, Index, Value, constant, index
+
+
+def loop(start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+    """An `scf.for`, written as a Python `for` whose body runs once, to build it."""
+    if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+        yield from range(start, stop, step)
+        return
+    op = create("scf.for", index(start), index(stop), index(step), regions=1)
+    with block(op, ir.IndexType.get()) as (variable,):
+        yield Value(variable)
+        create("scf.yield")
+
+
+def fold(
+    start: Index,
+    stop: Index,
+    initial: Sequence[Value],
+    body: Callable[..., Sequence[Value]],
+) -> list[Value]:
+    """A loop that carries values: `body(i, *carried)` returns the next ones."""
+    types = [value.type for value in initial]
+    op = create("scf.for", index(start), index(stop), index(1), *initial, results=types, regions=1)
+    with block(op, ir.IndexType.get(), *types) as arguments:
+        create("scf.yield", *body(*map(Value, arguments)))
+    return [Value(result) for result in op.results]
+
+
+def repeat(
+    initial: Sequence[Value], body: Callable[..., tuple[Condition, Sequence[Value]]]
+) -> list[Value]:
+    """A do-while loop: `body(*carried)` returns whether to go again, and the next values."""
+    types = [value.type for value in initial]
+    op = create("scf.while", *initial, results=types, regions=2)
+    with block(op, *types) as arguments:
+        again, carried = body(*map(Value, arguments))
+        create("scf.condition", _truth(again), *carried)
+    with block(op, *types, region=1) as arguments:
+        create("scf.yield", *arguments)
+    return [Value(result) for result in op.results]
+
+
+@contextmanager
+def when(condition: Condition) -> Iterator[None]:
+    if condition is True:
+        yield
+        return
+    with block(create("scf.if", _truth(condition), regions=2)):
+        yield
+        create("scf.yield")
+
+
+def branch(
+    condition: Condition,
+    then: Callable[[], Sequence[Value] | None],
+    otherwise: Callable[[], Sequence[Value] | None],
+) -> list[Value]:
+    """An if-else, whose results are what the arms return."""
+    if isinstance(condition, bool):
+        return list((then if condition else otherwise)() or ())
+    # The result types are known only once an arm is built, so that arm moves in afterwards.
+    draft = create("scf.execute_region", regions=1)
+    with block(draft):
+        results = then() or ()
+        create("scf.yield", *results)
+    op = create("scf.if", condition, results=[value.type for value in results], regions=2)
+    draft.regions[0].blocks[0].append_to(op.regions[0])
+    draft.erase()
+    with block(op, region=1):
+        create("scf.yield", *(otherwise() or ()))
+    return [Value(result) for result in op.results]
+
+
+@contextmanager
+def function(name: str, *arguments: ir.Type, **attributes: Any) -> Iterator[list[Value]]:
+    """A `func.func` that returns nothing, as the insertion point. Yields its arguments."""
+    signature = ir.FunctionType.get(list(arguments), [])
+    op = create("func.func", regions=1, sym_name=name, function_type=signature, **attributes)
+    with block(op, *arguments) as values:
+        yield [Value(value) for value in values]
+        create("func.return")
+
+
+def call(name: str, *operands: Value, results: Sequence[ir.Type] = ()) -> list[Value]:
+    op = create("func.call", *operands, results=results, callee=ir.FlatSymbolRefAttr.get(name))
+    return [Value(result) for result in op.results]
+
+
+def _truth(condition: Condition) -> Value:
+    return constant(-condition, integer_type(1)) if isinstance(condition, bool) else condition

@@ -1,0 +1,239 @@
+"""An SSA value whose operators pick the op by its type.
+
+Python numbers mix freely with values, and stay numbers for as long as possible: index code that
+is written once folds to constants wherever the plan makes it static.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from iree.compiler import ir
+
+from convgen._ir.build import create, i64_array, integer_type
+
+Index: TypeAlias = "Value | int"
+Condition: TypeAlias = "Value | bool"
+Operand: TypeAlias = "Value | float"
+
+# The `arith.cmpi` and `arith.cmpf` predicates. Float comparisons are false on NaN, except `!=`.
+_PREDICATES = {"==": (0, 1), "!=": (1, 13), "<": (2, 4), "<=": (3, 5), ">": (4, 2), ">=": (5, 3)}
+_UNSIGNED_LESS = 6
+
+
+class Value:
+    """A scalar or vector. Integers compare as signed; `//` and `%` need non-negative operands."""
+
+    __slots__ = ("raw",)
+
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+
+    @property
+    def type(self) -> Any:
+        return self.raw.type
+
+    @property
+    def element(self) -> Any:
+        return self.type.element_type if isinstance(self.type, ir.VectorType) else self.type
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.type.shape) if isinstance(self.type, ir.VectorType) else ()
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.element, ir.FloatType)
+
+    def __add__(self, other: Operand) -> Value:
+        return self if self._meets(other, 0) else _binary("addi", "addf", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self if self._meets(other, 0) else _binary("subi", "subf", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return _binary("subi", "subf", other, self)
+
+    def __mul__(self, other: Operand) -> Any:
+        if self._meets(other, 0):
+            return 0
+        return self if self._meets(other, 1) else _binary("muli", "mulf", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return _binary("", "divf", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return _binary("", "divf", other, self)
+
+    def __floordiv__(self, other: Index) -> Value:
+        return self if self._meets(other, 1) else _binary("divui", "", self, other)
+
+    def __mod__(self, other: Index) -> Any:
+        return 0 if self._meets(other, 1) else _binary("remui", "", self, other)
+
+    def __divmod__(self, other: Index) -> tuple[Value, Any]:
+        return self // other, self % other
+
+    def __neg__(self) -> Value:
+        return emit("arith.negf", self.type, self) if self.is_float else 0 - self
+
+    def __abs__(self) -> Value:
+        return emit("math.absf", self.type, self)
+
+    def __and__(self, other: Index) -> Any:
+        if isinstance(other, bool):
+            return other and self
+        return _binary("andi", "", self, other)
+
+    def __or__(self, other: Index) -> Any:
+        if isinstance(other, bool):
+            return other or self
+        return _binary("ori", "", self, other)
+
+    def __xor__(self, other: Index) -> Value:
+        return _binary("xori", "", self, other)
+
+    def __lshift__(self, other: Index) -> Value:
+        return _binary("shli", "", self, other)
+
+    def __rshift__(self, other: Index) -> Value:
+        return _binary("shrui", "", self, other)
+
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+
+    def __lt__(self, other: Operand) -> Value:
+        return _compare("<", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return _compare("<=", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return _compare(">", self, other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return _compare(">=", self, other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("An IR value has no truth while the IR is built. Use `when` or `select`.")
+
+    def extract(self, *position: int) -> Value:
+        """The element or sub-vector at a static position."""
+        result = shaped(self.element, self.shape[len(position) :])
+        return emit("vector.extract", result, self, static_position=i64_array(position))
+
+    def insert(self, part: Value, *position: int) -> Value:
+        return emit("vector.insert", self.type, part, self, static_position=i64_array(position))
+
+    def broadcast(self, *shape: int) -> Value:
+        if self.shape == shape:
+            return self
+        return emit("vector.broadcast", shaped(self.element, shape), self)
+
+    def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
+        """Pick lanes from this vector followed by `other`."""
+        result, second = shaped(self.element, (len(lanes),)), self if other is None else other
+        return emit("vector.shuffle", result, self, second, mask=i64_array(lanes))
+
+    def reduce(self, kind: str) -> Value:
+        """Combine the lanes by "add", "or" and so on."""
+        combiner = ir.Attribute.parse(f"#vector.kind<{kind}>")
+        return emit("vector.reduction", self.element, self, kind=combiner)
+
+    def convert(self, op_name: str, element: ir.Type) -> Value:
+        """Apply an `arith` cast, such as "extf" or "index_cast", unless the type is right."""
+        if self.element == element:
+            return self
+        return emit(f"arith.{op_name}", shaped(element, self.shape), self)
+
+    def _meets(self, other: Operand, number: int) -> bool:
+        return isinstance(other, int) and other == number and not self.is_float
+
+
+def emit(op_name: str, result: ir.Type, /, *operands: Any, **attributes: Any) -> Value:
+    """Insert an op that has one result."""
+    return Value(create(op_name, *operands, results=[result], **attributes).result)
+
+
+def shaped(element: ir.Type, shape: Sequence[int]) -> ir.Type:
+    return ir.VectorType.get(list(shape), element) if shape else element
+
+
+def constant(number: float | Sequence[float], element: Any, *shape: int) -> Value:
+    """A scalar, a vector of one number, or a vector with a number per lane."""
+    make: Any = ir.FloatAttr.get if isinstance(element, ir.FloatType) else ir.IntegerAttr.get
+    if isinstance(number, Sequence):
+        result = shaped(element, (len(number),))
+        value = ir.DenseElementsAttr.get([make(element, each) for each in number], result)
+    else:
+        result, value = shaped(element, shape), make(element, number)
+        if shape:
+            value = ir.DenseElementsAttr.get_splat(result, value)
+    return emit("arith.constant", result, value=value)
+
+
+def index(value: Index) -> Value:
+    return value if isinstance(value, Value) else constant(value, ir.IndexType.get())
+
+
+def unify(*operands: Operand) -> list[Value]:
+    """The operands in one type: numbers become constants, and scalars broadcast to vectors."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    element = values[0].element if values else ir.IndexType.get()
+    shape = max((value.shape for value in values), default=())
+    return [
+        each.broadcast(*shape) if isinstance(each, Value) else constant(each, element, *shape)
+        for each in operands
+    ]
+
+
+def select(condition: Condition, chosen: Any, otherwise: Any) -> Any:
+    if isinstance(condition, bool):
+        return chosen if condition else otherwise
+    chosen, otherwise = unify(chosen, otherwise)
+    return emit("arith.select", chosen.type, condition, chosen, otherwise)
+
+
+def fma(a: Operand, b: Operand, addend: Operand) -> Value:
+    """a · b + addend, rounded once where the hardware can."""
+    operands = unify(a, b, addend)
+    return emit("vector.fma" if operands[0].shape else "math.fma", operands[0].type, *operands)
+
+
+def minimum(a: Index, b: Index) -> Index:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else _binary("minsi", "", a, b)
+
+
+def maximum(a: Index, b: Index) -> Index:
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else _binary("maxsi", "", a, b)
+
+
+def within(value: Index, size: Index) -> Condition:
+    """0 <= value < size, in one comparison."""
+    if isinstance(value, int) and isinstance(size, int):
+        return 0 <= value < size
+    a, b = unify(value, size)
+    return emit("arith.cmpi", shaped(integer_type(1), a.shape), a, b, predicate=_UNSIGNED_LESS)
+
+
+def equal(a: Operand, b: Operand) -> Condition:
+    return _compare("==", a, b) if isinstance(a, Value) or isinstance(b, Value) else a == b
+
+
+def unequal(a: Operand, b: Operand) -> Condition:
+    return _compare("!=", a, b) if isinstance(a, Value) or isinstance(b, Value) else a != b
+
+
+def negate(condition: Condition) -> Condition:
+    return not condition if isinstance(condition, bool) else condition ^ -1
+
+
+def _binary(for_integers: str, for_floats: str, left: Operand, right: Operand) -> Value:
+    a, b = unify(left, right)
+    return emit(f"arith.{for_floats if a.is_float else for_integers}", a.type, a, b)
+
+
+def _compare(relation: str, left: Operand, right: Operand) -> Value:
+    a, b = unify(left, right)
+    name, predicate = "arith.cmpf" if a.is_float else "arith.cmpi", _PREDICATES[relation]
+    return emit(name, shaped(integer_type(1), a.shape), a, b, predicate=predicate[a.is_float])

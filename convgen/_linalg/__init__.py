@@ -1,0 +1,1 @@
+"""Builds the payload from a plan: the grid, stages and fills around linalg ops, and the host."""

@@ -1,0 +1,1 @@
+"""Builds the transform script that spells out a plan's blueprint."""
