@@ -1,0 +1,54 @@
+"""convgen generates convolution and GEMM kernels, and runs them.
+
+The names in `__all__` are the whole public interface. Only `compile` needs IREE's compiler.
+"""
+
+from convgen._blueprint import Blueprint
+from convgen._errors import (
+    ArtifactError,
+    BlueprintError,
+    CompileError,
+    ConvgenError,
+    OperandError,
+    ProblemError,
+    TargetError,
+)
+from convgen._problem import Conv, Epilogue, Gemm, TensorSpec
+from convgen._problem.reference import reference
+from convgen._runtime.artifact import Artifact, load
+from convgen._runtime.kernel import Kernel
+from convgen._target import Target
+
+__all__ = [
+    "Artifact",
+    "ArtifactError",
+    "Blueprint",
+    "BlueprintError",
+    "CompileError",
+    "Conv",
+    "ConvgenError",
+    "Epilogue",
+    "Gemm",
+    "Kernel",
+    "OperandError",
+    "ProblemError",
+    "Target",
+    "TargetError",
+    "TensorSpec",
+    "compile",
+    "load",
+    "reference",
+]
+
+
+def compile(
+    problem: Conv | Gemm, blueprint: Blueprint | None = None, *, target: str | Target = "cpu"
+) -> Artifact:
+    """Generate a kernel for `problem`. Whatever `blueprint` leaves open is inferred."""
+    try:
+        from convgen import _compile
+    except ImportError as error:
+        raise CompileError(
+            f"Compiling needs IREE's compiler ({error}). Install iree-base-compiler==3.14.0."
+        ) from error
+    return _compile.compile(problem, blueprint, target)

@@ -1,0 +1,52 @@
+"""The memory through which the runtime and a CPU artifact's native code talk. Format version 1.
+
+A CPU kernel is a list of steps, each a grid of independent items. Its function `work(job)` may be
+entered by up to `THREADS` threads, which share the items out between them and return when no
+item is left. Every field is a 64-bit word.
+"""
+
+from enum import IntEnum
+
+
+class Job(IntEnum):
+    """One call."""
+
+    THREADS = 0
+    FIRST_STEP = 1
+    END_STEP = 2
+    COUNTERS = 3  # the address of `counter_bytes(threads)` zeros
+    SCRATCH = 4  # the address of each thread's stages, one after another
+    BUFFERS = 5  # the address of each operand, of the result, then of each workspace
+
+
+class Seat(IntEnum):
+    """Where one worker thread is offered jobs."""
+
+    STATE = 0
+    FUNCTION = 1  # to call with the job
+    JOB = 2
+    WAIT = 3  # `sem_wait`
+    POST = 4  # `sem_post`
+    SEMAPHORE = 8  # a `sem_t`, in place
+
+
+class State(IntEnum):
+    IDLE = 0
+    OFFERED = 1
+    BUSY = 2
+    ASLEEP = 3
+    DISMISSED = 4
+
+
+# Two cache lines, because CPUs fetch them in pairs.
+SEAT_BYTES = 128
+# Each thread has a record of counters, one per step, and two more records are shared.
+RECORD_BYTES = 256
+
+# The host function that returns the addresses of the native functions, and their order.
+ENTRY_POINTS = "convgen_entry_points_v1"
+FUNCTIONS = ("work", "launch", "serve")
+
+
+def counter_bytes(threads: int) -> int:
+    return (2 + threads) * RECORD_BYTES

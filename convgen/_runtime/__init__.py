@@ -1,0 +1,1 @@
+"""Saves, loads and calls artifacts. Nothing here needs the compiler."""

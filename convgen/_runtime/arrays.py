@@ -1,0 +1,84 @@
+"""Checks the caller's arrays against a problem, and brings them into the form that kernels read."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convgen._errors import OperandError
+from convgen._problem import TensorSpec
+from convgen._problem.dtypes import NUMPY
+
+Array = NDArray[Any]
+
+CACHE_LINE = 64
+# Below this size, aligning an array costs more time than it saves the kernel.
+_ALIGN_FROM_BYTES = 16 * 1024
+
+
+def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
+    """`value`, checked, as a view in the storage shape. It is not copied, and may be strided."""
+    name = name or spec.name
+    array = value if type(value) is np.ndarray else _as_numpy(name, value)
+    if array.dtype != NUMPY[spec.dtype]:
+        raise OperandError(
+            f"{name} has dtype {array.dtype} and must have {NUMPY[spec.dtype]}. "
+            "convgen does not convert operands: cast it, or compile for its dtype."
+        )
+    if array.shape != spec.shape:
+        raise OperandError(f"{name} has shape {array.shape} and must have {spec.shape}.")
+    return array.mT if spec.column_major else array
+
+
+def is_dense(array: Array) -> bool:
+    """Whether a kernel can use the array's memory as it lies."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Like `np.empty`, but on a cache line, so that no vector access straddles two."""
+    size = dtype.itemsize
+    for length in shape:
+        size *= length
+    if size < _ALIGN_FROM_BYTES:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+
+
+def dense_copy(array: Array) -> Array:
+    copy = empty(array.shape, array.dtype)
+    np.copyto(copy, array)
+    return copy
+
+
+def check_writable(out: Array) -> None:
+    if not out.flags.writeable:
+        raise OperandError("out is read-only. Pass a writable array, or leave out=None.")
+    if not out.flags.c_contiguous and _overlaps_itself(out):
+        raise OperandError(f"out has strides {out.strides}, so its elements may share memory.")
+
+
+def _overlaps_itself(array: Array) -> bool:
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False
+
+
+def _as_numpy(name: str, value: Any) -> Array:
+    if isinstance(value, np.ma.MaskedArray):
+        raise OperandError(f"{name} is a masked array, and kernels know no masks. Use .filled().")
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        raise OperandError(
+            f"{name} is a {type(value).__name__} and must be a numpy array or have __dlpack__."
+        )
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise OperandError(f"{name} cannot be read as a host array: {error}") from error

@@ -1,0 +1,76 @@
+"""A compiled kernel as bytes, and the way from bytes or a file to something callable."""
+
+import os
+from pathlib import Path
+from typing import Protocol
+
+from convgen._blueprint import Blueprint
+from convgen._checks import Checks
+from convgen._errors import ArtifactError
+from convgen._header import Header
+from convgen._problem import Problem
+from convgen._runtime import container, cpu
+from convgen._runtime.kernel import Kernel
+from convgen._runtime.module import open_module
+from convgen._target import Target
+
+# For each kind of target: (module, header, device, threads) -> Runner.
+_RUNNERS = {"cpu": cpu.start}
+
+
+class Stages(Protocol):
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    def text(self, stage: str) -> str: ...
+
+
+class Artifact:
+    """What `compile` returns: a vmfb, what it was made from, and the IR of every step."""
+
+    def __init__(self, header: Header, vmfb: bytes, origin: str, stages: Stages) -> None:
+        self.problem: Problem = header.problem
+        self.blueprint: Blueprint = header.blueprint
+        self.target: Target = header.target
+        self.vmfb = vmfb
+        self.origin = origin
+        self._stages = stages
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The names that `ir` takes, in the order of the pipeline."""
+        return self._stages.names
+
+    def ir(self, stage: str) -> str:
+        """The text that went into the vmfb at `stage`."""
+        return self._stages.text(Checks(ArtifactError).choice("stage", stage, self.stages))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        container.write(Path(path), self.vmfb)
+
+    def load(
+        self, *, name: str | None = None, device: str | None = None, threads: int | None = None
+    ) -> Kernel:
+        """The kernel, as `convgen.load` would give it from a saved file."""
+        return _load(self.vmfb, "The artifact", name, device, threads)
+
+    def __repr__(self) -> str:
+        return f"<Artifact of {self.problem} for {self.target}>"
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Kernel:
+    """Check a saved artifact and make it callable. `threads` defaults to the usable cores."""
+    return _load(container.read(Path(path)), os.fspath(path), name, device, threads)
+
+
+def _load(
+    contents: bytes, source: str, name: str | None, device: str | None, threads: int | None
+) -> Kernel:
+    module, header = open_module(container.unseal(contents, source), name, source)
+    return Kernel(header, _RUNNERS[header.target.kind](module, header, device, threads))

@@ -1,0 +1,103 @@
+"""The callable that users hold. It checks operands; a runner computes on a device."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from convgen._blueprint import Blueprint
+from convgen._errors import OperandError
+from convgen._header import Header
+from convgen._problem import Problem, TensorSpec
+from convgen._problem.dtypes import NUMPY
+from convgen._runtime.arrays import Array, check_writable, dense_copy, empty, is_dense, stored
+from convgen._target import Target
+
+
+class Runner(Protocol):
+    """Computes one problem. It is given checked, dense arrays in their storage shapes."""
+
+    def bind(self, operands: dict[str, Array]) -> Runner:
+        """A runner that has its own copy of these operands."""
+
+    def run(self, operands: dict[str, Array], result: Array) -> None:
+        """`result` is the residual or overlaps nothing."""
+
+
+class Kernel:
+    """A loaded artifact. It may be called from several threads at once."""
+
+    def __init__(
+        self, header: Header, runner: Runner, operands: tuple[TensorSpec, ...] | None = None
+    ) -> None:
+        self.problem: Problem = header.problem
+        self.blueprint: Blueprint = header.blueprint
+        self.target: Target = header.target
+        #: The operands that a call takes: those of the problem that are not bound.
+        self.operands = header.problem.operands if operands is None else operands
+        self._header = header
+        self._runner = runner
+        self._specs = {spec.name: spec for spec in self.operands}
+
+    def __call__(self, *operands: Any, out: Any = None, **named: Any) -> Any:
+        """Compute the result, into `out` if it is given, and return it."""
+        arrays = self._checked(self._by_name(operands, named))
+        spec = self.problem.result
+        if out is None:
+            result = empty(spec.storage_shape, NUMPY[spec.dtype])
+            self._runner.run(arrays, result)
+            return result.mT if spec.column_major else result
+        target = stored(spec, out, "out")
+        check_writable(target)
+        if is_dense(target) and not _clobbers(target, arrays):
+            self._runner.run(arrays, target)
+        else:
+            result = empty(target.shape, target.dtype)
+            self._runner.run(arrays, result)
+            np.copyto(target, result)
+        return out
+
+    def bind(self, **operands: Any) -> Kernel:
+        """A kernel with these operands fixed at their present values, packed for speed."""
+        runner = self._runner.bind(self._checked(operands))
+        left = tuple(spec for spec in self.operands if spec.name not in operands)
+        return Kernel(self._header, runner, left)
+
+    def _by_name(self, operands: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self._specs, operands, strict=False))
+        if len(operands) > len(given):
+            raise OperandError(f"Got {len(operands)} operands. {self._signature()}")
+        for name, value in named.items():
+            if name in given:
+                raise OperandError(f"{name} is given both by position and by name.")
+            given[name] = value
+        if len(given) < len(self._specs):
+            missing = ", ".join(name for name in self._specs if name not in given)
+            raise OperandError(f"Missing {missing}. {self._signature()}")
+        return given
+
+    def _checked(self, given: dict[str, Any]) -> dict[str, Array]:
+        arrays = {}
+        for name, value in given.items():
+            if name not in self._specs:
+                raise OperandError(f"{name} is not an open operand. {self._signature()}")
+            array = stored(self._specs[name], value)
+            arrays[name] = array if is_dense(array) else dense_copy(array)
+        return arrays
+
+    def _signature(self) -> str:
+        return f"This kernel takes ({', '.join(self._specs)})."
+
+    def __repr__(self) -> str:
+        return f"<Kernel({', '.join(self._specs)}) of {self.problem} for {self.target}>"
+
+
+def _clobbers(result: Array, operands: dict[str, Array]) -> bool:
+    """Whether writing `result` could change an element that is yet to be read."""
+    for name, array in operands.items():
+        if np.may_share_memory(result, array) and not (
+            name == "residual" and array.ctypes.data == result.ctypes.data
+        ):
+            return True
+    return False

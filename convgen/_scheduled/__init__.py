@@ -1,0 +1,29 @@
+"""Applies a script to a payload, then the rewrites that MLIR has no transform op for."""
+
+from iree.compiler import ir
+from iree.compiler.dialects.transform import interpreter
+
+from convgen._errors import CompileError
+from convgen._ir.build import context, run_passes, text
+from convgen._scheduled.registers import unroll_into_registers
+from convgen._transform.script import ENTRY_POINT
+
+__all__ = ["schedule"]
+
+# Each acts only on the ops that the script annotated for it.
+_REWRITES = (unroll_into_registers,)
+
+
+def schedule(linalg: str, transform: str) -> str:
+    """The `scheduled` stage, from nothing but the text of the two stages before it."""
+    with context():
+        payload, script = ir.Module.parse(linalg), ir.Module.parse(transform)
+        entry = ir.SymbolTable(script.operation)[ENTRY_POINT]
+        try:
+            interpreter.apply_named_sequence(payload, entry, script)  # type: ignore[no-untyped-call]
+        except ValueError as error:
+            raise CompileError(f"The transform script failed: {error}") from None
+        for rewrite in _REWRITES:
+            rewrite(payload)
+        run_passes(payload, "canonicalize, cse")
+        return text(payload)
