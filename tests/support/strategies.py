@@ -1,0 +1,123 @@
+"""Hypothesis strategies for problems.
+
+Any argument of the problem may be fixed by keyword, to a value or to a strategy:
+`convs(op="forward", stride=1, kernel=st.sampled_from([1, 3]))`.
+"""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+
+from convgen import Conv, Epilogue, Gemm
+
+OPS = ("forward", "backward_data", "backward_weight")
+LAYOUTS = ("channels_last", "channels_first")
+ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+
+# Hypothesis starts from the first of each list and returns to it often, so that one is no 1.
+# The lengths lie on, just under and just over the vector widths.
+_LENGTHS = st.sampled_from([19, 1, 2, 3, 5, 8, 15, 16, 17, 32, 37, 64, 70, 131])
+_GROUP_CHANNELS = st.sampled_from([3, 1, 2, 4, 8, 17])
+_LONGEST_AXIS = {1: 70, 2: 19, 3: 8}
+_DTYPES = st.sampled_from(["f32", "f32", "f32", "f64"])
+
+
+def examples(count):
+    """Settings for `count` examples in the default profile, and more in a longer one."""
+    return settings(max_examples=count * settings().max_examples // 100)
+
+
+def epilogues(op="forward"):
+    scalars = {
+        "alpha": st.sampled_from([1.0, -0.75, 2.0]),
+        "beta": st.sampled_from([0.0, 1.0, -0.5]),
+    }
+    if op == "backward_weight":
+        return st.builds(Epilogue, **scalars)
+    activation = st.none() | st.sampled_from(ACTIVATIONS)
+    fused = st.builds(
+        Epilogue, **scalars, scale=st.booleans(), bias=st.booleans(), activation=activation
+    )
+    return fused | st.just(Epilogue())
+
+
+@st.composite
+def convs(draw, *, rank=None, multiplier=None, **fixed):
+    """Small, awkward convolutions. `multiplier` makes them depthwise, with as many outputs each.
+
+    Per-axis arguments are drawn once for each axis. `size` and `padding` cannot be fixed.
+    """
+    pick = _picker(draw, {"rank": rank or st.sampled_from([2, 1, 3]), **fixed})
+    axes = range(pick("rank", None))
+    kernel = [pick("kernel", st.sampled_from([3, 1, 2, 3, 4, 5])) for _ in axes]
+    stride = [pick("stride", st.sampled_from([1, 1, 2, 2, 3, 4])) for _ in axes]
+    dilation = [pick("dilation", st.sampled_from([1, 1, 1, 2, 3])) for _ in axes]
+    spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True)]
+    size, padding = zip(
+        *(draw(_axes(span, _LONGEST_AXIS[len(axes)])) for span in spans), strict=True
+    )
+    if multiplier is None:
+        groups = pick("groups", st.sampled_from([1, 1, 1, 2, 3, 19]))
+        per_group = _LENGTHS if groups == 1 else _GROUP_CHANNELS
+        inputs, outputs = draw(per_group), draw(per_group)
+    else:
+        groups = pick("groups", _LENGTHS)
+        inputs, outputs = 1, _value(draw, multiplier)
+    op = pick("op", st.sampled_from(OPS))
+    return Conv(
+        batch=pick("batch", st.sampled_from([2, 1, 3])),
+        in_channels=groups * inputs if "in_channels" not in fixed else pick("in_channels", None),
+        out_channels=groups * outputs
+        if "out_channels" not in fixed
+        else pick("out_channels", None),
+        size=size,
+        kernel=kernel,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        op=op,
+        layout=pick("layout", st.sampled_from(LAYOUTS)),
+        dtype=pick("dtype", _DTYPES),
+        epilogue=pick("epilogue", epilogues(op)),
+        strict=pick("strict", False),
+    )
+
+
+@st.composite
+def gemms(draw, **fixed):
+    pick = _picker(draw, fixed)
+    layouts = st.sampled_from(["row", "col"])
+    return Gemm(
+        pick("m", _LENGTHS),
+        pick("n", _LENGTHS),
+        pick("k", _LENGTHS | st.integers(132, 1200)),
+        batch=pick("batch", st.sampled_from([None, None, 1, 3])),
+        a_layout=pick("a_layout", layouts),
+        b_layout=pick("b_layout", layouts),
+        c_layout=pick("c_layout", layouts),
+        dtype=pick("dtype", _DTYPES),
+        epilogue=pick("epilogue", epilogues()),
+        strict=pick("strict", False),
+    )
+
+
+def problems(**fixed):
+    """Convolutions and GEMMs. Only arguments that both take may be fixed."""
+    return convs(**fixed) | gemms(**fixed)
+
+
+@st.composite
+def _axes(draw, span, longest):
+    """A size and a padding that hold a window of `span`. The padding may crop, or outreach it."""
+    side = st.sampled_from([span // 2, 0, 1, span - 1, span + 1, -1, -2])
+    before, after = draw(side), draw(side)
+    size = draw(st.sampled_from(range(longest, 0, -1)))
+    return max(size, span - before - after, 1 - min(before, 0) - min(after, 0)), (before, after)
+
+
+def _picker(draw, fixed):
+    return lambda name, default: _value(draw, fixed.get(name, default))
+
+
+def _value(draw, given):
+    return draw(given) if isinstance(given, st.SearchStrategy) else given
