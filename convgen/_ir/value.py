@@ -13,10 +13,6 @@ from iree.compiler import ir
 
 from convgen._ir.build import create, i64_array, integer_type
 
-Index: TypeAlias = "Value | int"
-Condition: TypeAlias = "Value | bool"
-Operand: TypeAlias = "Value | float"
-
 # The `arith.cmpi` and `arith.cmpf` predicates. Float comparisons are false on NaN, except `!=`.
 _PREDICATES = {"==": (0, 1), "!=": (1, 13), "<": (2, 4), "<=": (3, 5), ">": (4, 2), ">=": (5, 3)}
 _UNSIGNED_LESS = 6
@@ -148,6 +144,11 @@ class Value:
 
     def _meets(self, other: Operand, number: int) -> bool:
         return isinstance(other, int) and other == number and not self.is_float
+
+
+Index: TypeAlias = Value | int
+Condition: TypeAlias = Value | bool
+Operand: TypeAlias = Value | float
 
 
 def emit(op_name: str, result: ir.Type, /, *operands: Any, **attributes: Any) -> Value:

@@ -52,6 +52,7 @@ class Toolchain:
         except subprocess.TimeoutExpired:
             raise CompileError(f"iree-compile ran for over {_TIME_LIMIT_SECONDS} s.") from None
         if done.returncode:
-            message = done.stderr.decode(errors="replace")[:2000]
+            lines = done.stderr.decode(errors="replace").splitlines()
+            message = "\n".join(line[:240] for line in lines[:12])
             raise CompileError(f"iree-compile failed with status {done.returncode}:\n{message}")
         return done.stdout

@@ -1,0 +1,121 @@
+"""The CPU payload: a function per step of the plan, and the two ways into them.
+
+`main` is for plain IREE users: its workgroups each join one job as a thread. convgen's runtime
+asks for the functions' addresses instead, and brings its own threads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from iree.compiler import ir
+
+from convgen import _job
+from convgen._ir import host
+from convgen._ir.build import create, include, integer_type, new_module, run_passes, text
+from convgen._ir.control import call, function
+from convgen._ir.value import Value, constant, emit, index
+from convgen._job import Job
+from convgen._linalg.cpu import implicit_gemm, splits, threads
+from convgen._linalg.cpu.frame import Frame, buffer_names
+from convgen._linalg.cpu.memory import Buffer, Word, pointer
+from convgen._linalg.cpu.tensors import Point
+from convgen._plan.cpu import Plan
+from convgen._plan.cpu.implicit_gemm import BlockProducts, PackPanels
+from convgen._plan.cpu.machine import CACHE_LINE
+from convgen._plan.cpu.steps import Step, SumSplits
+from convgen._plan.view import unflatten
+from convgen._target.cpu import instruction_set
+
+__all__ = ["payload"]
+
+_ITEMS: dict[type[Step], Callable[[Frame, Any, Point], None]] = {
+    PackPanels: implicit_gemm.pack_panels,
+    BlockProducts: implicit_gemm.block_products,
+    SumSplits: splits.sum_splits,
+}
+
+# The most cores that `main` uses. It sets scratch memory aside for each.
+_MAX_WORKGROUPS = 64
+
+
+def payload(plan: Plan) -> str:
+    header = plan.header
+    inputs = [spec.name for spec in plan.problem.operands if spec.size]
+    workgroups = min(_MAX_WORKGROUPS, header.launch["useful_threads"])
+    sizes = {"scratch": max(CACHE_LINE, workgroups * plan.scratch_bytes), **plan.workspaces}
+    outputs = ["counters", plan.problem.result.name, *sizes]
+    main = host.Export("kernel", "main", len(inputs), len(outputs), (workgroups, 1, 1))
+    entry_points = host.Export("kernel", "entry_points", 0, 1, (1, 1, 1))
+    with new_module() as module:
+        with host.executable(main, entry_points):
+            include(f"dialects/{instruction_set(plan.target.features).architecture}")
+            for number, step in enumerate(plan.steps):
+                _define_step(plan, number, step)
+            threads.define_work(plan)
+            threads.define_launch()
+            threads.define_serve()
+            _define_workgroup(plan, main, inputs + outputs)
+            _define_entry_points(entry_points)
+        with host.host_function("main", plan.problem.operands, header.to_reflection()) as operands:
+            result = host.tensor_type(plan.problem.result)
+            if plan.steps:
+                counters = _bytes(_job.counter_bytes(workgroups))
+                zeros = emit("flow.tensor.splat", counters, constant(0, integer_type(8)))
+                written = [zeros, result, *map(_bytes, sizes.values())]
+                host.give(main.dispatch([operands[name] for name in inputs], written)[1])
+            else:
+                host.give(emit("flow.tensor.empty", result))
+        with host.host_function(_job.ENTRY_POINTS, []):
+            addresses = ir.RankedTensorType.get([len(_job.FUNCTIONS)], integer_type(64))
+            host.give(*entry_points.dispatch([], [addresses]))
+        run_passes(module, "cse")
+        return text(module)
+
+
+def _define_step(plan: Plan, number: int, step: Step) -> None:
+    arguments = [ir.IndexType.get()] * 3
+    with function(f"step_{number}", *arguments, sym_visibility="private", no_inline=True) as (
+        job,
+        scratch,
+        item,
+    ):
+        frame = Frame.enter(plan, step, Word(job), scratch)
+        _ITEMS[type(step)](frame, step, unflatten(step.grid, item))
+
+
+def _define_workgroup(plan: Plan, export: host.Export, bindings: list[str]) -> None:
+    with export.define():
+        addresses = {name: _binding_address(export, i) for i, name in enumerate(bindings)}
+        names = buffer_names(plan)
+        job = Word(_address(Buffer.on_stack(Job.BUFFERS + len(names), integer_type(64)).memref))
+        (job + Job.THREADS).set(export.grid[0])
+        (job + Job.FIRST_STEP).set(0)
+        (job + Job.END_STEP).set(len(plan.steps))
+        (job + Job.COUNTERS).set(addresses["counters"])
+        (job + Job.SCRATCH).set(addresses["scratch"])
+        for slot, name in enumerate(names):
+            (job + Job.BUFFERS + slot).set(addresses.get(name, 0))
+        call("work", pointer(job.address))
+
+
+def _define_entry_points(export: host.Export) -> None:
+    with export.define():
+        words = ir.MemRefType.get([len(_job.FUNCTIONS)], integer_type(64))
+        table = export.binding(0, words, alignment=8)
+        for slot, name in enumerate(_job.FUNCTIONS):
+            address = threads.function_address(name, pointers=2 if name == "launch" else 1)
+            create(
+                "memref.store", address.convert("index_cast", integer_type(64)), table, index(slot)
+            )
+
+
+def _binding_address(export: host.Export, ordinal: int) -> Value:
+    return _address(export.binding(ordinal, ir.MemRefType.get([1], integer_type(8)), alignment=1))
+
+
+def _address(memref: Value) -> Value:
+    return emit("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), memref)
+
+
+def _bytes(count: int) -> ir.Type:
+    return ir.RankedTensorType.get([count], integer_type(8))

@@ -1,0 +1,52 @@
+"""What the code of one item can reach: the job's buffers and its thread's stages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from convgen._ir.build import element_type
+from convgen._ir.value import Index, Value
+from convgen._job import Job
+from convgen._linalg.cpu.memory import Buffer, Word
+from convgen._linalg.cpu.tensors import Result, Tensor
+from convgen._plan.cpu import Plan
+from convgen._plan.cpu.steps import Step
+from convgen._plan.view import View
+from convgen._problem import Epilogue
+
+
+def buffer_names(plan: Plan) -> list[str]:
+    """In the order of their addresses in a job."""
+    problem = plan.problem
+    return [*(spec.name for spec in problem.operands), problem.result.name, *plan.workspaces]
+
+
+@dataclass(frozen=True)
+class Frame:
+    plan: Plan
+    lanes: int
+    buffers: Mapping[str, Buffer]
+    stages: Mapping[str, Buffer]
+
+    @classmethod
+    def enter(cls, plan: Plan, step: Step, job: Word, scratch: Value) -> "Frame":
+        dtypes = {spec.name: spec.dtype for spec in plan.problem.operands}
+        buffers = {
+            name: Buffer.at(
+                (job + Job.BUFFERS + slot).get(), element_type(dtypes.get(name, plan.problem.dtype))
+            )
+            for slot, name in enumerate(buffer_names(plan))
+        }
+        element, offsets = element_type(step.machine.dtype), step.stage_offsets
+        stages = {name: Buffer.at(scratch + offsets[name], element) for name in step.stages}
+        return cls(plan, step.machine.lanes, buffers, stages)
+
+    def tensor(self, view: View) -> Tensor:
+        return Tensor(self.buffers[view.tensor], view, self.lanes)
+
+    def result(self, out: View, channel: View, split: Index | None = None) -> Result:
+        """The problem's result. If the reduction is split, that split's partial result instead."""
+        problem = self.plan.problem
+        if split is None or "partials" not in self.buffers:
+            return Result(self.tensor(out), problem.epilogue, channel, self.buffers)
+        partial = Tensor(self.buffers["partials"], out, self.lanes, split * problem.result.size)
+        return Result(partial, Epilogue(), channel, {})

@@ -1,0 +1,109 @@
+"""Intervals of a flattened index, and loops that walk them run by run and vector by vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from convgen._ir.control import loop, when
+from convgen._ir.value import Index, maximum, minimum
+from convgen._plan.view import Axes, Axis, extent, unflatten
+
+# LLVM is not asked to unroll, so loops over at most this many vectors are written out here.
+_UNROLLED_VECTORS = 4
+
+
+@dataclass(frozen=True)
+class Span:
+    """`count` values from `start` of the flat index over `axes`. `grain` divides both."""
+
+    axes: Axes
+    start: Index
+    count: Index
+    grain: int = 1
+
+    @classmethod
+    def whole(cls, *axes: Axis) -> Span:
+        return cls(axes, 0, extent(axes), extent(axes))
+
+    def piece(self, number: Index, size: int) -> Span:
+        """One of the consecutive pieces of `size`. The last may be short."""
+        if isinstance(self.count, int) and self.count <= size:
+            return self
+        count: Index = size
+        if self.grain % size and not (isinstance(self.count, int) and self.count % size == 0):
+            count = minimum(self.count - number * size, size)
+        return Span(self.axes, self.start + number * size, count, math.gcd(self.grain, size))
+
+    def split(self, number: Index, splits: int) -> Span:
+        """One of `splits` intervals of a static span. The last ones may be short or empty."""
+        assert isinstance(self.count, int)
+        if splits == 1 or not self.count:
+            return self
+        size = -(-self.count // splits)
+        if size * splits == self.count:
+            return self.piece(number, size)
+        start = minimum(number * size, self.count)
+        count = minimum(self.count - start, size)
+        return Span(self.axes, self.start + start, count, math.gcd(self.grain, size))
+
+    def pieces(self, size: int) -> Index:
+        return (self.count + (size - 1)) // size
+
+    def over(self, axes: Axes) -> Span:
+        """The same interval, once its axes have been coalesced into `axes`."""
+        return replace(self, axes=axes)
+
+    def point(self, position: Index) -> dict[Axis, Index]:
+        return unflatten(self.axes, self.start + position)
+
+    def runs(self) -> Iterator[Run]:
+        """A loop over the stretches in which only the last axis moves."""
+        *outer, inner = self.axes
+        size, end = inner.extent, self.start + self.count
+        if not outer:
+            yield Run({}, inner, self.start, self.count, 0, self.grain)
+        elif self.grain % size == 0:
+            for number in loop(0, self.count // size):
+                point = unflatten(tuple(outer), self.start // size + number)
+                yield Run(point, inner, 0, size, number * size, size)
+        else:
+            for number in loop(self.start // size, (end + (size - 1)) // size):
+                first = maximum(self.start - number * size, 0)
+                count = minimum(end - number * size, size) - first
+                position = number * size + first - self.start
+                point = unflatten(tuple(outer), number)
+                yield Run(point, inner, first, count, position, math.gcd(self.grain, size))
+
+
+@dataclass(frozen=True)
+class Run:
+    """`count` steps along `axis` from `first`, which is `position` steps into its span."""
+
+    outer: dict[Axis, Index]
+    axis: Axis
+    first: Index
+    count: Index
+    position: Index
+    grain: int
+
+    def point(self, step: Index) -> dict[Axis, Index]:
+        return self.outer | {self.axis: self.first + step}
+
+    def vectors(
+        self, lanes: int, *, overlap: bool = False, unroll: bool = False
+    ) -> Iterator[tuple[Index, Index]]:
+        """A loop over (step, lanes in use). With `overlap`, a last vector may start early."""
+        whole = self.count // lanes * lanes
+        if unroll and isinstance(whole, int) and whole <= _UNROLLED_VECTORS * lanes:
+            yield from ((step, lanes) for step in range(0, whole, lanes))
+        else:
+            yield from ((step, lanes) for step in loop(0, whole, lanes))
+        if isinstance(self.count, int):
+            if self.count % lanes:
+                early = overlap and self.count > lanes
+                yield (self.count - lanes, lanes) if early else (whole, self.count % lanes)
+        elif self.grain % lanes:
+            with when(whole < self.count):
+                yield whole, self.count - whole

@@ -1,0 +1,139 @@
+"""Views lowered for a CPU: vectors of a tensor along one axis, masked at its bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from convgen._ir.build import integer_type
+from convgen._ir.value import Condition, Index, Value, constant, index, select, within
+from convgen._linalg.cpu.memory import Buffer
+from convgen._linalg.epilogue import apply_epilogue
+from convgen._plan.view import Axes, Axis, View, coalesce
+from convgen._problem import Epilogue
+
+Point = Mapping[Axis, Index]
+
+
+def lane_ramp(start: Index, step: int, lanes: int) -> Value:
+    """start, start + step, ... as 32-bit lanes."""
+    first = index(start).convert("index_cast", integer_type(32))
+    return first + constant([lane * step for lane in range(lanes)], integer_type(32))
+
+
+def first_lanes(count: Index, lanes: int) -> Value | None:
+    """The mask of the first `count` lanes, or None if that is all of them."""
+    if isinstance(count, int) and count >= lanes:
+        return None
+    return lane_ramp(0, 1, lanes) < index(count).convert("index_cast", integer_type(32))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A buffer seen through a view. Accesses take `count` elements from `point` along `axis`."""
+
+    buffer: Buffer
+    view: View
+    lanes: int
+    start: Index = 0
+
+    def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
+        (view,), axes = coalesce([self.view], axes)
+        return replace(self, view=view), axes
+
+    def unbounded(self) -> Self:
+        """For accesses that are known to be inside."""
+        return replace(self, view=replace(self.view, dimensions=()))
+
+    def offset(self, point: Point) -> Index:
+        offset: Index = self.start + self.view.offset.at(point)
+        return offset
+
+    def holds(self, point: Point, axis: Axis, count: Index) -> Condition:
+        """Whether all the elements are inside."""
+        inside: Condition = True
+        for bound in self.view.bounds:
+            first = bound.index.at(point)
+            inside &= within(first, bound.size)
+            if bound.index[axis]:
+                inside &= within(first + (count - 1) * bound.index[axis], bound.size)
+        return inside
+
+    def is_bounded_along(self, axis: Axis) -> bool:
+        return any(bound.index[axis] for bound in self.view.bounds)
+
+    def load(self, point: Point, axis: Axis, count: Index) -> Value:
+        """Lanes past `count` or outside the bounds are zero."""
+        offset, stride = self.offset(point), self.view.stride(axis)
+        inside, mask = self._mask(point, axis, count)
+        if mask is None and stride == 1 and inside is not True:
+            # Reading the tensor's first vector instead is cheap on CPUs that have no masks too.
+            loaded = self.buffer.load(select(inside, offset, 0), self.lanes)
+            chosen: Value = select(inside, loaded, 0.0)
+            return chosen
+        return self.buffer.load(offset, self.lanes, self._both(inside, mask), stride or 1)
+
+    def store(self, value: Value, point: Point, axis: Axis, count: Index) -> None:
+        mask = self._both(*self._mask(point, axis, count))
+        self.buffer.store(value, self.offset(point), mask, self.view.stride(axis) or 1)
+
+    def _mask(self, point: Point, axis: Axis, count: Index) -> tuple[Condition, Value | None]:
+        """The conditions that hold for all lanes or none, and those that differ by lane."""
+        inside: Condition = True
+        mask = first_lanes(count, self.lanes)
+        for bound in self.view.bounds:
+            first = bound.index.at(point)
+            if step := bound.index[axis]:
+                mask = (True if mask is None else mask) & within(
+                    lane_ramp(first, step, self.lanes), bound.size
+                )
+            else:
+                inside &= within(first, bound.size)
+        return inside, mask
+
+    def _both(self, inside: Condition, mask: Value | None) -> Value | None:
+        if inside is True:
+            return mask
+        spread = constant(0, integer_type(1)) if inside is False else inside
+        both: Value = spread.broadcast(self.lanes) & (True if mask is None else mask)
+        return both
+
+
+@dataclass(frozen=True)
+class Result:
+    """Where finished sums go: through the epilogue, whose operands are in `buffers`, to `out`."""
+
+    out: Tensor
+    epilogue: Epilogue
+    channel: View
+    buffers: Mapping[str, Buffer]
+
+    @property
+    def lanes(self) -> int:
+        return self.out.lanes
+
+    @property
+    def view(self) -> View:
+        return self.out.view
+
+    def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
+        if not (self.epilogue.scale or self.epilogue.bias):
+            out, axes = self.out.coalesced(axes)
+            return replace(self, out=out), axes
+        (view, channel), axes = coalesce([self.view, self.channel], axes)
+        return replace(self, out=replace(self.out, view=view), channel=channel), axes
+
+    def unbounded(self) -> Self:
+        return replace(self, out=self.out.unbounded())
+
+    def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:
+        def read(name: str) -> Value:
+            buffer = self.buffers[name]
+            if name == "residual":
+                return replace(self.out, buffer=buffer).load(point, axis, count)
+            if not self.channel.stride(axis):
+                return buffer.scalar(self.channel.offset.at(point))
+            return Tensor(buffer, self.channel, self.lanes).load(point, axis, count)
+
+        self.out.store(apply_epilogue(self.epilogue, sums, read), point, axis, count)

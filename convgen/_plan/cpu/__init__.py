@@ -1,0 +1,166 @@
+"""Plans for CPUs: weighs every method's choices by their estimated time, and checks the winner."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from convgen._blueprint import Blueprint
+from convgen._errors import BlueprintError
+from convgen._header import Header
+from convgen._plan.cpu.implicit_gemm import ImplicitGemm
+from convgen._plan.cpu.machine import Machine
+from convgen._plan.cpu.method import MAX_PARTIAL_BYTES, Method
+from convgen._plan.cpu.steps import Choice, Packing, Step, SumSplits
+from convgen._plan.lowering import contractions
+from convgen._plan.view import ceil_div, extent, round_up
+from convgen._problem import Problem
+from convgen._target import Target
+
+__all__ = ["Plan", "plan"]
+
+_METHODS: dict[str, type[Method]] = {"implicit_gemm": ImplicitGemm}
+
+# A thread's stages. Far past any L2, so only a mistaken partition meets it.
+MAX_SCRATCH_BYTES = 8 * 2**20
+# Less work than this is done before another thread could be of use.
+_CYCLES_PER_THREAD = 10_000
+
+_GPU_ONLY = {
+    "algorithm": "a thread fills its own stages with ordinary loads",
+    "stage": "one thread owns a whole block",
+    "swizzle": "caches have no banks to spread accesses over",
+    "depth": "there is no ring of stages",
+    "prefetch": "no fill is held in registers",
+    "fillers": "there are no warps",
+    "partition_buffering": "the core renames its registers itself",
+    "persistent": "threads always stay and take block after block",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    problem: Problem
+    blueprint: Blueprint
+    target: Target
+    steps: tuple[Step, ...]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return max((step.stage_offsets["end"] for step in self.steps), default=0)
+
+    @property
+    def packings(self) -> list[Packing]:
+        return [step for step in self.steps if isinstance(step, Packing)]
+
+    @property
+    def workspaces(self) -> dict[str, int]:
+        """Bytes that the threads share, by name."""
+        splits = self.blueprint.split_k or 1
+        sizes = {
+            "packed": sum(step.size * step.machine.itemsize for step in self.packings),
+            "partials": splits * self.problem.result.nbytes if splits > 1 else 0,
+        }
+        return {name: round_up(size, 64) for name, size in sizes.items() if size}
+
+    @property
+    def header(self) -> Header:
+        items = max((extent(step.grid) for step in self.steps), default=1)
+        busy = int(sum(step.cycles for step in self.steps)) // _CYCLES_PER_THREAD
+        launch: dict[str, Any] = {
+            "steps": len(self.steps),
+            "packing_steps": len(self.packings),
+            "packed_operand": self.problem.operands[1].name if self.packings else None,
+            "scratch_bytes": self.scratch_bytes,
+            "workspaces": self.workspaces,
+            "useful_threads": max(1, min(items, busy)),
+        }
+        return Header(self.problem, self.blueprint, self.target, launch)
+
+
+def plan(problem: Problem, asked: Blueprint, target: Target) -> Plan:
+    _check_fields(problem, asked)
+    machine = Machine.of(target, problem.dtype)
+    parts = contractions(problem)
+    if not parts:
+        return Plan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
+    best: tuple[float, str, Choice, list[Step]] | None = None
+    refusals: list[BlueprintError] = []
+    for name, method in _eligible(problem, asked, machine):
+        try:
+            for choice in method.choices(asked):
+                steps = method.steps(choice)
+                if choice.split_k > 1:
+                    steps.append(SumSplits(machine, problem, choice.split_k))
+                if refusal := _oversized(choice, steps):
+                    refusals.append(refusal)
+                elif (time := _estimate(method, steps)) < (best[0] if best else float("inf")):
+                    best = time, name, choice, steps
+        except BlueprintError as error:
+            refusals.append(error)
+    if best is None:
+        raise refusals[0]
+    _, name, choice, steps = best
+    filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
+    return Plan(problem, filled, target, tuple(steps))
+
+
+def _check_fields(problem: Problem, asked: Blueprint) -> None:
+    for field, reason in _GPU_ONLY.items():
+        if (value := getattr(asked, field)) is not None:
+            raise BlueprintError(
+                f"{field}={value!r} means nothing on a CPU: {reason}. Leave {field}=None."
+            )
+    if asked.tile_kind not in (None, "register"):
+        raise BlueprintError(
+            f"tile_kind={asked.tile_kind!r} needs a GPU's tensor cores. Use tile_kind='register'."
+        )
+    if asked.winograd and asked.method not in (None, "winograd"):
+        raise BlueprintError(
+            f"winograd={asked.winograd} does not apply to method={asked.method!r}. "
+            "Leave winograd=None, or use method='winograd'."
+        )
+    splits, size = asked.split_k or 1, problem.result.nbytes
+    if splits > 1 and splits * size > MAX_PARTIAL_BYTES:
+        raise BlueprintError(
+            f"split_k={splits} needs {splits * size:,} bytes of partial results, and the limit "
+            f"is {MAX_PARTIAL_BYTES:,}. Use split_k={max(1, MAX_PARTIAL_BYTES // size)}."
+        )
+
+
+def _eligible(problem: Problem, asked: Blueprint, machine: Machine) -> Iterator[tuple[str, Method]]:
+    parts = contractions(problem)
+    wanted = asked.method or ("winograd" if asked.winograd else None)
+    for name in [wanted] if wanted else _METHODS:
+        method = _METHODS[name](problem, parts, machine)
+        if not (reason := method.refusal()):
+            yield name, method
+        elif wanted:
+            raise BlueprintError(f"method={name!r} {reason}. Use method='implicit_gemm'.")
+
+
+def _oversized(choice: Choice, steps: list[Step]) -> BlueprintError | None:
+    needed = max(step.stage_offsets["end"] for step in steps)
+    if needed <= MAX_SCRATCH_BYTES:
+        return None
+    return BlueprintError(
+        f"partition={choice.partition} with tile={choice.tile} needs {needed:,} bytes of stages "
+        f"for each thread, and the limit is {MAX_SCRATCH_BYTES:,}. Use a smaller partition, "
+        "such as (1, 1, 32) with method='implicit_gemm'."
+    )
+
+
+def _estimate(method: Method, steps: list[Step]) -> float:
+    """Cycles of work, plus those that cores would idle for want of items.
+
+    The core count is never read, so that a plan is the same on every machine. The grid must share
+    out evenly on a few cores, and should feed 64 where each then still has a fair piece of work.
+    """
+    total = 0.0
+    for step in steps:
+        if isinstance(step, Packing) and method.weights_are_bound:
+            continue
+        items, cycles = extent(step.grid), step.cycles
+        for weight, cores in (0.9, 2), (0.08, 8), (0.02, 64):
+            cores = max(1, min(cores, int(cycles) // (_CYCLES_PER_THREAD * cores.bit_length())))
+            total += weight * cycles * ceil_div(items, cores) * cores / items
+    return total

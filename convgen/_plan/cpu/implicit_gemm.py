@@ -1,0 +1,293 @@
+"""Implicit GEMM: any contraction, in cache blocks whose operands are gathered through views."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from convgen._blueprint import Blueprint, Triple
+from convgen._plan.contraction import Contraction
+from convgen._plan.cpu.machine import L2_BANDWIDTH, Machine
+from convgen._plan.cpu.method import MAX_RUN, Method, cuts
+from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, even
+from convgen._plan.view import Axes, Axis, View, ceil_div, coalesce, extent, round_up
+
+_WEIGHTS = ("weight", "b")
+# Past this many rows a tile gains nothing, and its row addresses crowd the scalar registers.
+_MAX_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A view as a matrix of `rows` by `columns`, and how it is best walked."""
+
+    machine: Machine
+    view: View
+    rows: Axes
+    columns: Axes
+
+    @cached_property
+    def _walks(self) -> tuple[float, float]:
+        along = self.machine.walk_cycles
+        return along(self.view, self.columns), along(self.view, self.rows)
+
+    @cached_property
+    def transposed(self) -> bool:
+        """Whether to move it in vectors that run down its columns."""
+        return self._walks[1] + self.machine.transpose_cycles < self._walks[0]
+
+    @cached_property
+    def cycles(self) -> float:
+        """Per element, to copy it to or from a stage that has its rows."""
+        return min(self._walks[0], self._walks[1] + self.machine.transpose_cycles)
+
+    @cached_property
+    def pitch(self) -> int | None:
+        """The distance between rows, if it is a plain row-major matrix."""
+        (view,), columns = coalesce([self.view], self.columns)
+        (view,), rows = coalesce([view], self.rows)
+        if len(rows + columns) > 2 or view.bounds or not extent(rows + columns):
+            return None
+        dense = view.stride(columns[0]) == 1 or columns[0].extent == 1
+        return view.stride(rows[0]) if dense and view.stride(rows[0]) >= 0 else None
+
+
+@dataclass(frozen=True)
+class Operands:
+    """A contraction's three matrices. The left one is staged whichever way it is read faster."""
+
+    contraction: Contraction
+    lhs: Matrix
+    rhs: Matrix
+    out: Matrix
+
+    @classmethod
+    def of(cls, machine: Machine, c: Contraction) -> "Operands":
+        lhs = Matrix(machine, c.lhs, c.m, c.k)
+        if lhs.transposed:
+            lhs = Matrix(machine, c.lhs, c.k, c.m)
+        return cls(c, lhs, Matrix(machine, c.rhs, c.k, c.n), Matrix(machine, c.out, c.m, c.n))
+
+    @cached_property
+    def shape(self) -> Triple:
+        return self.contraction.shape
+
+    @cached_property
+    def lhs_by_rows(self) -> bool:
+        return self.lhs.columns == self.contraction.k
+
+
+@dataclass(frozen=True)
+class PackPanels(Packing):
+    """Lays the right operand out as panels, each one tile wide and all of K long."""
+
+    operands: Operands
+    width: int
+
+    @property
+    def block(self) -> tuple[int, int]:
+        """The (N, K) of an item: long in the direction in which the source is contiguous."""
+        return (self.width, 1024) if self.operands.rhs.transposed else (16 * self.width, 32)
+
+    @property
+    def grid(self) -> Axes:
+        (_, n, k), (block_n, block_k) = self.operands.shape, self.block
+        return self.operands.contraction.batch + blocks(k=(k, block_k), n=(n, block_n))
+
+    @property
+    def size(self) -> int:
+        _, n, k = self.operands.shape
+        return extent(self.operands.contraction.batch) * round_up(n, self.width) * k
+
+    @property
+    def cycles(self) -> float:
+        return self.size * (self.operands.rhs.cycles + self.machine.far_cycles(1.5)) + 2000
+
+
+@dataclass(frozen=True)
+class BlockProducts(Step):
+    """An item is one block of the result, summed over one split of K, a block of K at a time."""
+
+    operands: Operands
+    choice: Choice
+    packed: PackPanels | None
+
+    @cached_property
+    def interval(self) -> int:
+        """How much of K one split covers."""
+        return ceil_div(self.operands.shape[2], self.choice.split_k)
+
+    @cached_property
+    def block(self) -> Triple:
+        """The choice's block, cut down to what this contraction can fill."""
+        (m, n, _), (rows, width, _) = self.operands.shape, self.choice.tile
+        most = round_up(m, rows), round_up(n, width), max(self.interval, 1)
+        block_m, block_n, block_k = map(min, self.choice.block, most)
+        return block_m, block_n, block_k
+
+    @cached_property
+    def lhs_in_place(self) -> bool:
+        """Whether the left operand is read where it lies."""
+        fits = self.block[0] <= self.operands.shape[0]
+        return fits and self.operands.lhs_by_rows and self.operands.lhs.pitch is not None
+
+    @property
+    def starts_early(self) -> bool:
+        """Whether the last block starts some rows early, so that its last tile is whole."""
+        return self.lhs_in_place and self.operands.shape[0] % self.choice.tile[0] != 0
+
+    @cached_property
+    def rhs_in_place(self) -> bool:
+        """Whether the right operand is read where it lies, because a copy would not be reused."""
+        (m, n, _), (rows, width, _) = self.operands.shape, self.choice.tile
+        plain = self.operands.rhs.pitch is not None and n % width == 0
+        return not self.packed and plain and m <= rows
+
+    @cached_property
+    def lhs_pitch(self) -> int:
+        return self.machine.pitch(self.block[2] if self.operands.lhs_by_rows else self.block[0])
+
+    @property
+    def keeps_block(self) -> bool:
+        """Whether sums wait in a stage until the block is done, rather than leave tile by tile."""
+        return self.interval > self.block[2] or self.operands.out.transposed
+
+    @property
+    def sums_pitch(self) -> int:
+        width = self.block[1] if self.keeps_block or not self.interval else self.choice.tile[1]
+        return self.machine.pitch(width + self.machine.lanes)
+
+    @cached_property
+    def grid(self) -> Axes:
+        (m, n, _), (block_m, block_n, _) = self.operands.shape, self.block
+        down, across = blocks(m=(m, block_m), n=(n, block_n))
+        # Neighbouring items share the operand that is worth keeping in L2.
+        order = (across, down) if self._holds_rhs else (down, across)
+        return (Axis("split", self.choice.split_k), *self.operands.contraction.batch, *order)
+
+    @cached_property
+    def _holds_rhs(self) -> bool:
+        held = self.block[1] * self.interval * self.machine.itemsize
+        return self.packed is not None and held <= self.machine.l2 * 5 // 8
+
+    @cached_property
+    def stages(self) -> dict[str, int]:
+        m, n, k = self.block
+        lhs_rows = m if self.operands.lhs_by_rows else k
+        kept_rows = m + self.machine.lanes if self.keeps_block else self.choice.tile[0]
+        return {
+            "lhs": 0 if self.lhs_in_place else lhs_rows * self.lhs_pitch,
+            "rhs": 0 if self.packed or self.rhs_in_place else n * k,
+            "sums": kept_rows * self.sums_pitch,
+        }
+
+    @cached_property
+    def tiling(self) -> Tiling | None:
+        if not self.interval:
+            return None
+        (m, n, k), (rows, width, unroll), lanes = self.block, self.choice.tile, self.machine.lanes
+        return Tiling(
+            tiles=blocks(tile_m=(m, rows), tile_n=(n, width)),
+            registers=(Axis("row", rows), Axis("vector", width // lanes), Axis("lane", lanes)),
+            reductions=(Axis("k", k),),
+            unroll=unroll,
+        )
+
+    @cached_property
+    def cycles(self) -> float:
+        machine, operands, splits = self.machine, self.operands, self.choice.split_k
+        (m, n, k), (block_m, block_n, block_k) = operands.shape, self.block
+        down, across = ceil_div(m, block_m), ceil_div(n, block_n)
+        k_blocks = splits * max(1, ceil_div(self.interval, block_k))
+        cycles = tile_cycles(machine, self.choice.tile, operands.shape, k_blocks)
+        cycles += 60 * down * across * k_blocks + splits * m * n * operands.out.cycles
+        # Reading in place overlaps with the multiply. A fill does not.
+        far = machine.far_cycles(1)
+        cycles += m * k * across * (far / 4 if self.lhs_in_place else far / 2 + operands.lhs.cycles)
+        if self.packed or self.rhs_in_place:
+            cycles += n * k * (1 if self._holds_rhs else down) * far / 2
+        else:
+            cycles += n * k * down * (far / 2 + operands.rhs.cycles)
+        resident = (block_n * block_k + self.stages["lhs"] + self.stages["sums"]) * machine.itemsize
+        crowding = max(0.0, resident / machine.l2 - 0.7)
+        return extent(operands.contraction.batch) * cycles * (1 + 0.3 * crowding)
+
+
+def tile_cycles(machine: Machine, tile: Triple, shape: Triple, k_blocks: int) -> float:
+    """To multiply matrices of `shape` that are in L2, in register tiles."""
+    (m, n, k), (rows, width, _) = shape, tile
+    vectors = width // machine.lanes
+    streaming = width * machine.itemsize / L2_BANDWIDTH
+    step = max(machine.step_cycles(rows * vectors, rows + vectors), streaming)
+    return ceil_div(m, rows) * ceil_div(n, width) * (k * step + k_blocks * (12 + rows * vectors))
+
+
+def outer_product_tiles(method: Method, shape: Triple) -> dict[Triple, float]:
+    """Every tile that fits the registers, with what it costs on `shape`."""
+    machine = method.machine
+    tiles = [(r, v * machine.lanes, 1) for r in range(1, _MAX_ROWS + 1) for v in range(1, 9)]
+    return {
+        tile: tile_cycles(machine, tile, shape, max(1, ceil_div(shape[2], MAX_RUN)))
+        for tile in tiles
+        if method.registers(tile) <= machine.registers
+    }
+
+
+@dataclass(frozen=True)
+class ImplicitGemm(Method):
+    @cached_property
+    def _operands(self) -> list[Operands]:
+        """The parts, turned so that N, which runs along the vector lanes, is the better side."""
+
+        def estimate(operands: Operands) -> float:
+            m, n, k = operands.shape
+            copied = operands.rhs.cycles * n * k * max(1, m / 256) + operands.out.cycles * m * n
+            if operands.lhs.pitch is None or not operands.lhs_by_rows:
+                copied += operands.lhs.cycles * m * k * max(1, n / 256)
+            return copied + min(outer_product_tiles(self, operands.shape).values())
+
+        largest = self.parts[0]
+        plain, turned = (Operands.of(self.machine, c) for c in (largest, largest.transposed()))
+        bound = (
+            self.weights_are_bound
+            and not plain.out.transposed
+            and plain.shape[1] >= self.machine.lanes
+        )
+        turn = not bound and estimate(turned) < 0.97 * estimate(plain)
+        return [Operands.of(self.machine, c.transposed() if turn else c) for c in self.parts]
+
+    def choices(self, asked: Blueprint) -> Iterator[Choice]:
+        m, n, k = shape = self._operands[0].shape
+        batch = extent(self.parts[0].batch)
+        for tile in self.shortlist(asked, outer_product_tiles(self, shape)):
+            down, across = cuts(m, tile[0], 512, 24), cuts(n, tile[1], 1024, 48)
+            for partition in self.partitions(asked, tile, down, across, self._depths(k)):
+                block_m, block_n, block_k = Choice(tile, partition, 1).block
+                items = batch * ceil_div(m, block_m) * ceil_div(n, block_n)
+                for splits in self.splits(asked, items, ceil_div(k, block_k)):
+                    yield Choice(tile, partition, splits)
+
+    def _depths(self, k: int) -> set[int]:
+        """Blocks of K. Whole runs of the innermost axes make the fills' loops static."""
+        if self.ordered:
+            return {even(k, max(MAX_RUN, round(k**0.5)))}
+        (_,), axes = coalesce([self._operands[0].contraction.lhs], self.parts[0].k)
+        run = (
+            axes[-1].extent
+            if 0 < axes[-1].extent <= MAX_RUN and len(axes) > 1
+            else self.machine.lanes
+        )
+        steps = ceil_div(k, run)
+        return {min(even(steps, most // run) * run, max(k, 1)) for most in (MAX_RUN, 288, 144)}
+
+    def steps(self, choice: Choice) -> list[Step]:
+        packings: list[Packing] = []
+        products: list[Step] = []
+        for operands in self._operands:
+            packed = None
+            reused = operands.shape[0] > 2 * choice.block[0] or self.weights_are_bound
+            if operands.rhs.view.tensor in _WEIGHTS and operands.shape[2] and reused:
+                start = sum(packing.size for packing in packings)
+                packed = PackPanels(self.machine, start, operands, choice.tile[1])
+                packings.append(packed)
+            products.append(BlockProducts(self.machine, operands, choice, packed))
+        return [*packings, *products]

@@ -1,0 +1,117 @@
+"""What every CPU method plans: steps, each a grid of items that any thread may run."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from convgen._blueprint import Triple
+from convgen._plan.cpu.machine import Machine
+from convgen._plan.view import Axes, Axis, ceil_div, round_up
+from convgen._problem import Problem
+
+
+class Choice(NamedTuple):
+    """The blueprint fields that apply to a CPU method, all filled in."""
+
+    tile: Triple
+    partition: Triple
+    split_k: int
+    winograd: tuple[int, ...] | None = None
+
+    @property
+    def block(self) -> Triple:
+        m, n, k = (size * count for size, count in zip(self.tile, self.partition, strict=True))
+        return m, n, k
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The loops of a step's linalg op, outermost first, by what the script makes of them."""
+
+    tiles: Axes  # parallel loops over register tiles
+    registers: Axes  # the accumulators of one tile; the last is the vector lanes
+    reductions: Axes  # loops that carry the accumulators
+    window: Axes = ()  # reductions that are written out, so that loads are shared between them
+    unroll: int = 1  # of the innermost reduction loop
+
+    @property
+    def axes(self) -> Axes:
+        return self.tiles + self.registers + self.reductions + self.window
+
+
+@dataclass(frozen=True)
+class Step(ABC):
+    machine: Machine
+
+    @property
+    @abstractmethod
+    def grid(self) -> Axes:
+        """The items. A thread takes neighbours along the last axis one after another."""
+
+    @property
+    @abstractmethod
+    def cycles(self) -> float:
+        """The estimated work of all items together."""
+
+    @property
+    def stages(self) -> dict[str, int]:
+        """How many elements of scratch memory an item needs, by name."""
+        return {}
+
+    @property
+    def tiling(self) -> Tiling | None:
+        """None if the step multiplies nothing."""
+        return None
+
+    @property
+    def stage_offsets(self) -> dict[str, int]:
+        """In bytes. The entry "end" is the size of them all."""
+        offsets, end = {}, 0
+        for name, size in self.stages.items():
+            offsets[name] = end
+            end += round_up(size, self.machine.line) * self.machine.itemsize
+        return offsets | {"end": end}
+
+
+@dataclass(frozen=True)
+class Packing(Step):
+    """A step that rewrites the weights into the workspace "packed". `bind` runs it ahead."""
+
+    start: int  # of its part of the workspace, in elements
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class SumSplits(Step):
+    """Adds the partial results of a split reduction in index order, and applies the epilogue.
+
+    Each partial result has the layout of the result, seen here as (outer, channel, inner).
+    """
+
+    problem: Problem
+    splits: int
+
+    # Elements per item: enough to hide taking the item, few enough to share a small result.
+    CHUNK = 2048
+
+    @property
+    def grid(self) -> Axes:
+        return blocks(chunk=(self.problem.result.size, self.CHUNK))
+
+    @property
+    def cycles(self) -> float:
+        """This includes writing the partial results."""
+        return self.machine.far_cycles(1.5 * self.splits * self.problem.result.size) + 2000
+
+
+def blocks(**sizes: tuple[int, int]) -> Axes:
+    """An axis per name, that counts the blocks of an (extent, block size) pair."""
+    return tuple(Axis(name, ceil_div(total, size)) for name, (total, size) in sizes.items())
+
+
+def even(total: int, most: int) -> int:
+    """The size, at most `most`, that cuts `total` into the fewest and most equal pieces."""
+    return max(1, ceil_div(total, max(1, ceil_div(total, max(1, most)))))
