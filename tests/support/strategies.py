@@ -41,13 +41,14 @@ def epilogues(op="forward"):
 
 
 @st.composite
-def convs(draw, *, rank=None, multiplier=None, **fixed):
+def convs(draw, *, multiplier=None, **fixed):
     """Small, awkward convolutions. `multiplier` makes them depthwise, with as many outputs each.
 
-    Per-axis arguments are drawn once for each axis. `size` and `padding` cannot be fixed.
+    `rank` counts the axes, and per-axis arguments are drawn for each. `size` and `padding` are
+    always drawn.
     """
-    pick = _picker(draw, {"rank": rank or st.sampled_from([2, 1, 3]), **fixed})
-    axes = range(pick("rank", None))
+    pick = _picker(draw, fixed)
+    axes = range(pick("rank", st.sampled_from([2, 1, 3])))
     kernel = [pick("kernel", st.sampled_from([3, 1, 2, 3, 4, 5])) for _ in axes]
     stride = [pick("stride", st.sampled_from([1, 1, 2, 2, 3, 4])) for _ in axes]
     dilation = [pick("dilation", st.sampled_from([1, 1, 1, 2, 3])) for _ in axes]
@@ -65,10 +66,8 @@ def convs(draw, *, rank=None, multiplier=None, **fixed):
     op = pick("op", st.sampled_from(OPS))
     return Conv(
         batch=pick("batch", st.sampled_from([2, 1, 3])),
-        in_channels=groups * inputs if "in_channels" not in fixed else pick("in_channels", None),
-        out_channels=groups * outputs
-        if "out_channels" not in fixed
-        else pick("out_channels", None),
+        in_channels=pick("in_channels", groups * inputs),
+        out_channels=pick("out_channels", groups * outputs),
         size=size,
         kernel=kernel,
         stride=stride,

@@ -1,0 +1,1 @@
+"""Programs around convgen. `scripts/run NAME` starts one."""
