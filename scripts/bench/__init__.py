@@ -1,0 +1,1 @@
+"""The benchmark: convgen beside the fastest libraries that this machine can run."""

@@ -1,0 +1,117 @@
+"""Times convgen beside PyTorch, ONNX Runtime, numpy's BLAS and stock IREE, in f32.
+
+Every result is checked, then the contenders take turns and each returns a fresh result. A peer is
+shown at its fastest layout and call. Weights are bound or packed ahead for the forward pass only.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from convgen import Target
+from scripts.bench import environment
+from scripts.bench.cases import PASSES, TABLES
+from scripts.bench.results import PEERS, STOCK, Results
+from scripts.compiling import usable_cores
+from scripts.errors import plain_errors
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} must be a whole number above 0")
+    return int(text)
+
+
+def thread_count(text: str) -> int:
+    return usable_cores() if text == "all" else positive(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="scripts/run bench", description=__doc__)
+    modes = top.add_subparsers(dest="mode", required=True)
+    layers = modes.add_parser("layers", help="time tables of layers (the default)", epilog=__doc__)
+    network = modes.add_parser("resnet18", help="time ResNet-18 beside ONNX Runtime")
+    chart = modes.add_parser("chart", help="draw the results that --json wrote")
+
+    for mode in layers, network:
+        add = mode.add_argument
+        add(
+            "--threads",
+            nargs="+",
+            type=thread_count,
+            default=sorted({1, usable_cores()}),
+            metavar="N",
+            help="thread counts, or 'all' (default: 1 all)",
+        )
+        add(
+            "--rounds",
+            type=positive,
+            default=5 if mode is layers else 20,
+            metavar="N",
+            help="turns that each contender takes (default: %(default)s)",
+        )
+
+    add = layers.add_argument
+    add("--passes", nargs="+", choices=PASSES, default=PASSES)
+    add(
+        "--layers",
+        nargs="+",
+        default=["*"],
+        metavar="PATTERN",
+        help="names or families, such as depthwise or 'resnet50_*'",
+    )
+    add(
+        "--tables",
+        nargs="+",
+        type=Path,
+        default=[TABLES / "conv.csv", TABLES / "gemm.csv"],
+        metavar="CSV",
+        help="default: conv.csv and gemm.csv in scripts/bench/tables",
+    )
+    add(
+        "--layout",
+        choices=("channels_last", "channels_first"),
+        default="channels_last",
+        help="with channels_first, the peers must take and return it too",
+    )
+    add("--target", default="cpu", help="cpu, or cpu:x86-64-v3 with the peers held to AVX2")
+    add(
+        "--batch-factors",
+        nargs="+",
+        type=positive,
+        default=[1],
+        metavar="N",
+        help="multiply the batch, or a GEMM's m; '1 10' also reports how time and workspace grow",
+    )
+    add("--without", nargs="+", choices=(*PEERS[1:], STOCK), default=[], help="peers to leave out")
+    add("--json", type=Path, metavar="FILE", help="write the results here too")
+
+    chart.add_argument("json", type=Path)
+    chart.add_argument("image", type=Path, help="an .svg or .png file")
+    return top
+
+
+def main(arguments: list[str]) -> None:
+    """Each mode imports its own libraries, and only once the environment is set."""
+    if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
+        arguments = ["layers", *arguments]
+    options = parser().parse_args(arguments)
+    if options.mode == "layers":
+        environment.enter(Target(options.target))
+        from scripts.bench import layers
+
+        layers.run(options)
+    elif options.mode == "resnet18":
+        environment.enter(Target("cpu"))
+        from scripts.bench import network
+
+        network.run(options.threads, options.rounds)
+    else:
+        from scripts.bench import chart
+
+        chart.draw(Results.load(options.json), options.image)
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        main(sys.argv[1:])

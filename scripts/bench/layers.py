@@ -1,0 +1,48 @@
+"""Runs the tables of layers."""
+
+import shlex
+import sys
+from argparse import Namespace
+from importlib.metadata import version
+from itertools import product
+
+from convgen import Target
+from scripts.bench import environment, report
+from scripts.bench.cases import read_table, select
+from scripts.bench.measure import call_seconds, measure
+from scripts.bench.peak import PeakMeter
+from scripts.bench.results import PEERS, STOCK, Results
+from scripts.compiling import compile_all
+
+_PACKAGES = ("torch", "onnxruntime", "numpy", "iree-base-compiler")
+
+
+def run(options: Namespace) -> None:
+    target = Target(options.target)
+    listed = [case for table in options.tables for case in read_table(table, options.layout)]
+    chosen = select(listed, options.passes, options.layers)
+    cases = [case.enlarged(factor) for factor in options.batch_factors for case in chosen]
+    peers = [peer for peer in (*PEERS, STOCK) if peer not in options.without]
+    if "onnxruntime" in peers and environment.holds_peers_back(target):
+        print(f"ONNX Runtime is left out: it cannot be held to {target}.")
+        peers.remove("onnxruntime")
+
+    meters = {threads: PeakMeter(target, threads) for threads in options.threads}
+    results = Results(
+        command=shlex.join(["scripts/run", "bench", *sys.argv[1:]]),
+        processor=environment.processor(),
+        target=str(target),
+        versions={package: version(package) for package in _PACKAGES},
+        call_seconds=call_seconds(target),
+        peaks={str(threads): meter.gflops(tries=8) for threads, meter in meters.items()},
+    )
+    report.print_machine(results)
+    compiled = compile_all((case.problem for case in cases), options.target)
+    for threads, case in product(options.threads, cases):
+        # Clocks drift over a run, and the peak is the most that the machine ever showed.
+        results.peaks[str(threads)] = meters[threads].gflops(tries=1)
+        results.rows.append(measure(case, compiled[case.problem], threads, peers, options.rounds))
+        report.print_latest(results, peers)
+        if options.json:
+            results.save(options.json)
+    report.print_summary(results)

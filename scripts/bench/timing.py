@@ -1,0 +1,57 @@
+"""Times calls in turns, so that whatever slows the machine slows them all."""
+
+import statistics
+import time
+from collections.abc import Callable, Collection, Mapping
+
+Call = Callable[[], object]
+
+_BLOCK_SECONDS = 0.015
+# A contender this much slower than the best of its rivals cannot win, and sits out.
+_OUTCLASSED = 1.6
+# Longer than a scheduler tick, at which the time of other threads is counted.
+_IDLE_PROBE_SECONDS = 0.011
+_IDLE_PROBES = 50
+
+
+def take_turns(
+    calls: Mapping[str, Call], rounds: int, rivals: Collection[str] = ()
+) -> dict[str, float]:
+    """The median seconds of each call. Of `rivals`, only the fastest is timed in every round."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    running = set(calls)
+    for _ in range(rounds):
+        for name, call in calls.items():
+            if name in running:
+                samples[name] += _block(call)
+        best = {name: min(samples[name]) for name in rivals}
+        running -= {name for name in rivals if best[name] > _OUTCLASSED * min(best.values())}
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def _block(call: Call) -> list[float]:
+    """Back-to-back calls. The first wakes threads and fills caches, and counts only if long."""
+    _wait_until_idle()
+    first = _seconds(call)
+    if first > 2 * _BLOCK_SECONDS:
+        return [first]
+    samples: list[float] = []
+    end = time.perf_counter() + _BLOCK_SECONDS
+    while time.perf_counter() < end or not samples:
+        samples.append(_seconds(call))
+    return samples
+
+
+def _seconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _wait_until_idle() -> None:
+    """The last contender's threads spin for a while, and would take cores from the next one."""
+    for _ in range(_IDLE_PROBES):
+        busy = time.process_time()
+        time.sleep(_IDLE_PROBE_SECONDS)
+        if time.process_time() - busy < _IDLE_PROBE_SECONDS / 10:
+            return
