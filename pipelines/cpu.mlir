@@ -6,7 +6,6 @@ module attributes {transform.with_named_sequence} {
   transform.named_sequence @form_contraction(%step: !transform.any_op {transform.readonly}) {
     transform.apply_patterns to %step {
       transform.apply_patterns.vector.reduction_to_contract
-      transform.apply_patterns.memref.resolve_ranked_shaped_type_result_dims
       transform.apply_patterns.memref.fold_memref_alias_ops
     } : !transform.any_op
     transform.yield

@@ -101,19 +101,31 @@ def _map(axes: Axes, used: Axes) -> Any:
 
 def _strided(factor: Factor, sizes: Sequence[Index]) -> Value:
     """A dimension per axis. Strides may overlap, which makes a sliding window a plain memref."""
-    static, dynamic = _separate(sizes)
-    gap, strides = ir.ShapedType.get_dynamic_stride_or_offset(), list(factor.strides.values())
+    extents, strides = [axis.extent for axis in factor.strides], list(factor.strides.values())
+    gap = ir.ShapedType.get_dynamic_stride_or_offset()
     layout = ir.StridedLayoutAttr.get(gap, strides)
-    return emit(
+    whole = emit(
         "memref.reinterpret_cast",
-        ir.MemRefType.get(static, factor.buffer.element, layout),
+        ir.MemRefType.get(extents, factor.buffer.element, layout),
         factor.buffer.memref,
         index(factor.start),
-        *dynamic,
         static_offsets=i64_array([gap]),
-        static_sizes=i64_array(static),
+        static_sizes=i64_array(extents),
         static_strides=i64_array(strides),
-        **segments(1, 1, len(dynamic), 0),
+        **segments(1, 1, 0, 0),
+    )
+    static, dynamic = _separate(sizes)
+    if static == extents:
+        return whole
+    return emit(
+        "memref.subview",
+        ir.MemRefType.get(static, factor.buffer.element, layout),
+        whole,
+        *dynamic,
+        static_offsets=i64_array([0] * len(sizes)),
+        static_sizes=i64_array(static),
+        static_strides=i64_array([1] * len(sizes)),
+        **segments(1, 0, len(dynamic), 0),
     )
 
 
