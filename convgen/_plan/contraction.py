@@ -54,6 +54,16 @@ class Contraction:
         """How many multiplications it takes."""
         return extent(self.batch + self.m + self.n + self.k)
 
+    @property
+    def sums_positions(self) -> bool:
+        """Whether it is a weight gradient."""
+        return self.sliding is not None and self.sliding.image in self.k
+
+    @property
+    def data(self) -> View:
+        """Of a convolution that is not transposed: the tensor that the window slides over."""
+        return self.rhs if self.sums_positions else self.lhs
+
     def transposed(self) -> Contraction:
         """The same sums with the operands, and so M and N, exchanged."""
         return replace(self, lhs=self.rhs, rhs=self.lhs, m=self.n, n=self.m)

@@ -15,21 +15,41 @@ from convgen._ir.build import create, include, integer_type, new_module, run_pas
 from convgen._ir.control import call, function
 from convgen._ir.value import Value, constant, emit, index
 from convgen._job import Job
-from convgen._linalg.cpu import implicit_gemm, splits, threads
+from convgen._linalg.cpu import (
+    depthwise,
+    direct,
+    dots,
+    implicit_gemm,
+    panels,
+    splits,
+    threads,
+    winograd,
+)
 from convgen._linalg.cpu.frame import Frame, buffer_names
 from convgen._linalg.cpu.memory import Buffer, Word, pointer
 from convgen._linalg.cpu.tensors import Point
 from convgen._plan.cpu import Plan
+from convgen._plan.cpu.depthwise import Correlate, PackFilter, Slide
+from convgen._plan.cpu.direct import RowProducts
+from convgen._plan.cpu.dots import DotProducts
 from convgen._plan.cpu.implicit_gemm import BlockProducts, PackPanels
 from convgen._plan.cpu.machine import CACHE_LINE
 from convgen._plan.cpu.steps import Step, SumSplits
+from convgen._plan.cpu.winograd import PointProducts, TransformFilter
 from convgen._plan.view import unflatten
 from convgen._target.cpu import instruction_set
 
 __all__ = ["payload"]
 
 _ITEMS: dict[type[Step], Callable[[Frame, Any, Point], None]] = {
-    PackPanels: implicit_gemm.pack_panels,
+    PackPanels: panels.pack_panels,
+    PackFilter: depthwise.pack_filter,
+    Slide: depthwise.slide,
+    Correlate: depthwise.correlate,
+    RowProducts: direct.row_products,
+    DotProducts: dots.dot_products,
+    TransformFilter: winograd.transform_filter,
+    PointProducts: winograd.point_products,
     BlockProducts: implicit_gemm.block_products,
     SumSplits: splits.sum_splits,
 }
@@ -74,7 +94,9 @@ def payload(plan: Plan) -> str:
 
 def _define_step(plan: Plan, number: int, step: Step) -> None:
     arguments = [ir.IndexType.get()] * 3
-    with function(f"step_{number}", *arguments, sym_visibility="private", no_inline=True) as (
+    with function(
+        f"step_{number}", *arguments, sym_visibility="private", **{"llvm.no_inline": True}
+    ) as (
         job,
         scratch,
         item,

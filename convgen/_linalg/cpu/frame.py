@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from convgen._ir.build import element_type
-from convgen._ir.value import Index, Value
+from convgen._ir.value import Index, Value, constant
 from convgen._job import Job
 from convgen._linalg.cpu.memory import Buffer, Word
-from convgen._linalg.cpu.tensors import Result, Tensor
+from convgen._linalg.cpu.stages import Stage
+from convgen._linalg.cpu.tensors import Point, Result, Tensor
 from convgen._plan.cpu import Plan
+from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.steps import Step
 from convgen._plan.view import View
 from convgen._problem import Epilogue
@@ -42,6 +44,14 @@ class Frame:
 
     def tensor(self, view: View) -> Tensor:
         return Tensor(self.buffers[view.tensor], view, self.lanes)
+
+    def in_place(self, matrix: Matrix, at: Point) -> Stage:
+        """A plain row-major matrix, as the stage that it already is."""
+        assert matrix.pitch is not None
+        return Stage(self.buffers[matrix.view.tensor], matrix.pitch, matrix.view.offset.at(at))
+
+    def zeros(self) -> Value:
+        return constant(0, element_type(self.plan.problem.accumulator), self.lanes)
 
     def result(self, out: View, channel: View, split: Index | None = None) -> Result:
         """The problem's result. If the reduction is split, that split's partial result instead."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from convgen._ir.control import loop, when
-from convgen._ir.value import Index, maximum, minimum
+from convgen._ir.value import Condition, Index, equal, maximum, minimum
 from convgen._plan.view import Axes, Axis, extent, unflatten
 
 # LLVM is not asked to unroll, so loops over at most this many vectors are written out here.
@@ -51,6 +51,20 @@ class Span:
     def pieces(self, size: int) -> Index:
         return (self.count + (size - 1)) // size
 
+    def blocks(
+        self, size: int, most: int | None = None
+    ) -> Iterator[tuple[Span, Condition, Condition]]:
+        """A loop over pieces, at least one, with whether each is the first and the last.
+
+        `most` bounds a count that is not static.
+        """
+        if (self.count if most is None else most) <= size:
+            yield self, True, True
+            return
+        count = maximum(self.pieces(size), 1)
+        for number in loop(0, count):
+            yield self.piece(number, size), equal(number, 0), equal(number, count - 1)
+
     def over(self, axes: Axes) -> Span:
         """The same interval, once its axes have been coalesced into `axes`."""
         return replace(self, axes=axes)
@@ -61,6 +75,7 @@ class Span:
     def runs(self) -> Iterator[Run]:
         """A loop over the stretches in which only the last axis moves."""
         *outer, inner = self.axes
+        outer = [axis for axis in outer if axis.extent != 1]
         size, end = inner.extent, self.start + self.count
         if not outer:
             yield Run({}, inner, self.start, self.count, 0, self.grain)
@@ -90,6 +105,17 @@ class Run:
 
     def point(self, step: Index) -> dict[Axis, Index]:
         return self.outer | {self.axis: self.first + step}
+
+    def piece(self, number: Index, size: int) -> Run:
+        """One of the consecutive pieces of `size`."""
+        step = number * size
+        count = minimum(self.count - step, size)
+        return Run(self.outer, self.axis, self.first + step, count, self.position + step, 1)
+
+    def masked_vectors(self, lanes: int) -> Iterator[tuple[Index, Index]]:
+        """As `vectors`, for a body too large to repeat: if any vector is short, all are masked."""
+        for step in loop(0, self.count, lanes):
+            yield step, minimum(self.count - step, lanes) if self.grain % lanes else lanes
 
     def vectors(
         self, lanes: int, *, overlap: bool = False, unroll: bool = False

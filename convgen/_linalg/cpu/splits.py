@@ -34,6 +34,6 @@ def sum_splits(frame: Frame, step: SumSplits, item: Point) -> None:
                 [partials.load(offset, lanes, mask)],
                 lambda split, total: [
                     total + partials.load(split * spec.size + offset, lanes, mask)
-                ],  # noqa: B023
+                ],
             )
             result.store(total, point, run.axis, count)

@@ -1,15 +1,16 @@
 """Moves blocks between tensors and stages, in vectors that follow the tensor's own layout."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from convgen._ir.control import branch, loop, when
 from convgen._ir.value import Condition, Index, Value, constant, minimum
 from convgen._linalg.cpu.memory import Buffer
-from convgen._linalg.cpu.multiply import Sums
+from convgen._linalg.cpu.multiply import Factor, Sums
 from convgen._linalg.cpu.spans import Run, Span
 from convgen._linalg.cpu.tensors import Point, Result, Tensor, first_lanes
+from convgen._plan.view import Axis
 
 Side = TypeVar("Side", Tensor, Result)
 
@@ -34,6 +35,9 @@ class Stage:
     def store(self, value: Value, row: Index, column: Index, count: Index | None = None) -> None:
         mask = None if count is None else first_lanes(count, value.shape[0])
         self.buffer.store(value, self.offset(row, column), mask)
+
+    def factor(self, strides: Mapping[Axis, int]) -> Factor:
+        return Factor(self.buffer, self.start, strides)
 
     def store_tile(self, sums: Sums) -> None:
         """Store the vectors of a register tile, which are keyed by (row, vector)."""
@@ -142,7 +146,7 @@ def _copy_run(stage: Stage, source: Tensor, point: Point, run: Run) -> None:
 
     branch(
         source.holds({**point, **run.point(0)}, run.axis, run.count),
-        lambda: copy(source.unbounded(), unroll=True),
+        lambda: copy(source.bounded_by(()), unroll=True),
         lambda: copy(source if source.is_bounded_along(run.axis) else None, unroll=False),
     )
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from convgen._ir.build import integer_type
+from convgen._ir.control import when
 from convgen._ir.value import Condition, Index, Value, constant, index, select, within
 from convgen._linalg.cpu.memory import Buffer
 from convgen._linalg.epilogue import apply_epilogue
-from convgen._plan.view import Axes, Axis, View, coalesce
+from convgen._plan.view import Axes, Axis, Bound, View, coalesce
 from convgen._problem import Epilogue
 
 Point = Mapping[Axis, Index]
@@ -42,9 +43,9 @@ class Tensor:
         (view,), axes = coalesce([self.view], axes)
         return replace(self, view=view), axes
 
-    def unbounded(self) -> Self:
-        """For accesses that are known to be inside."""
-        return replace(self, view=replace(self.view, dimensions=()))
+    def bounded_by(self, bounds: tuple[Bound, ...]) -> Self:
+        """For accesses that are known to be inside the other bounds."""
+        return replace(self, view=replace(self.view, dimensions=bounds))
 
     def offset(self, point: Point) -> Index:
         offset: Index = self.start + self.view.offset.at(point)
@@ -67,7 +68,7 @@ class Tensor:
         """Lanes past `count` or outside the bounds are zero."""
         offset, stride = self.offset(point), self.view.stride(axis)
         inside, mask = self._mask(point, axis, count)
-        if mask is None and stride == 1 and inside is not True:
+        if mask is None and stride == 1 and inside is not True and not self.view.is_empty:
             # Reading the tensor's first vector instead is cheap on CPUs that have no masks too.
             loaded = self.buffer.load(select(inside, offset, 0), self.lanes)
             chosen: Value = select(inside, loaded, 0.0)
@@ -124,16 +125,23 @@ class Result:
         (view, channel), axes = coalesce([self.view, self.channel], axes)
         return replace(self, out=replace(self.out, view=view), channel=channel), axes
 
-    def unbounded(self) -> Self:
-        return replace(self, out=self.out.unbounded())
+    @property
+    def is_cheap(self) -> bool:
+        """Whether the epilogue is short enough to write out once per register."""
+        return self.epilogue.activation in (None, "relu", "relu6")
 
     def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:
+        across = tuple(bound for bound in self.view.bounds if not bound.index[axis])
+        along = tuple(bound for bound in self.view.bounds if bound.index[axis])
+        out = self.out.bounded_by(along)
+
         def read(name: str) -> Value:
             buffer = self.buffers[name]
             if name == "residual":
-                return replace(self.out, buffer=buffer).load(point, axis, count)
+                return replace(out, buffer=buffer).load(point, axis, count)
             if not self.channel.stride(axis):
                 return buffer.scalar(self.channel.offset.at(point))
             return Tensor(buffer, self.channel, self.lanes).load(point, axis, count)
 
-        self.out.store(apply_epilogue(self.epilogue, sums, read), point, axis, count)
+        with when(self.out.bounded_by(across).holds(point, axis, count)):
+            out.store(apply_epilogue(self.epilogue, sums, read), point, axis, count)

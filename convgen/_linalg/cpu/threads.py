@@ -30,7 +30,7 @@ def define_work(plan: Plan) -> None:
     A thread waits only for items that another has taken, so any number of threads may turn up,
     at any time. Which thread runs an item does not change its result.
     """
-    with function("work", pointer_type(), sym_visibility="private", no_inline=True) as (argument,):
+    with function("work", pointer_type(), sym_visibility="private") as (argument,):
         job = Word(address_of(argument))
         threads, arrivals = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get())
         finished, taken = arrivals + _RECORD, arrivals + 2 * _RECORD

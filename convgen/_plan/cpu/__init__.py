@@ -7,18 +7,28 @@ from typing import Any
 from convgen._blueprint import Blueprint
 from convgen._errors import BlueprintError
 from convgen._header import Header
+from convgen._plan.cpu.depthwise import Depthwise
+from convgen._plan.cpu.direct import Direct
+from convgen._plan.cpu.dots import Dots
 from convgen._plan.cpu.implicit_gemm import ImplicitGemm
 from convgen._plan.cpu.machine import Machine
 from convgen._plan.cpu.method import MAX_PARTIAL_BYTES, Method
 from convgen._plan.cpu.steps import Choice, Packing, Step, SumSplits
+from convgen._plan.cpu.winograd import Winograd
 from convgen._plan.lowering import contractions
 from convgen._plan.view import ceil_div, extent, round_up
-from convgen._problem import Problem
+from convgen._problem import Gemm, Problem
 from convgen._target import Target
 
 __all__ = ["Plan", "plan"]
 
-_METHODS: dict[str, type[Method]] = {"implicit_gemm": ImplicitGemm}
+_METHODS: dict[str, type[Method]] = {
+    "implicit_gemm": ImplicitGemm,
+    "direct": Direct,
+    "depthwise": Depthwise,
+    "winograd": Winograd,
+}
+_GEMM_METHODS = _METHODS | {"direct": Dots}
 
 # A thread's stages. Far past any L2, so only a mistaken partition meets it.
 MAX_SCRATCH_BYTES = 8 * 2**20
@@ -131,7 +141,9 @@ def _eligible(problem: Problem, asked: Blueprint, machine: Machine) -> Iterator[
     parts = contractions(problem)
     wanted = asked.method or ("winograd" if asked.winograd else None)
     for name in [wanted] if wanted else _METHODS:
-        method = _METHODS[name](problem, parts, machine)
+        method = (_GEMM_METHODS if isinstance(problem, Gemm) else _METHODS)[name](
+            problem, parts, machine
+        )
         if not (reason := method.refusal()):
             yield name, method
         elif wanted:

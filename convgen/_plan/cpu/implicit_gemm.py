@@ -1,54 +1,20 @@
 """Implicit GEMM: any contraction, in cache blocks whose operands are gathered through views."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._plan.contraction import Contraction
 from convgen._plan.cpu.machine import L2_BANDWIDTH, Machine
+from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.method import MAX_RUN, Method, cuts
-from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, even
-from convgen._plan.view import Axes, Axis, View, ceil_div, coalesce, extent, round_up
+from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, clamped_block, even
+from convgen._plan.view import Axes, Axis, ceil_div, coalesce, extent, round_up
 
 _WEIGHTS = ("weight", "b")
 # Past this many rows a tile gains nothing, and its row addresses crowd the scalar registers.
 _MAX_ROWS = 16
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """A view as a matrix of `rows` by `columns`, and how it is best walked."""
-
-    machine: Machine
-    view: View
-    rows: Axes
-    columns: Axes
-
-    @cached_property
-    def _walks(self) -> tuple[float, float]:
-        along = self.machine.walk_cycles
-        return along(self.view, self.columns), along(self.view, self.rows)
-
-    @cached_property
-    def transposed(self) -> bool:
-        """Whether to move it in vectors that run down its columns."""
-        return self._walks[1] + self.machine.transpose_cycles < self._walks[0]
-
-    @cached_property
-    def cycles(self) -> float:
-        """Per element, to copy it to or from a stage that has its rows."""
-        return min(self._walks[0], self._walks[1] + self.machine.transpose_cycles)
-
-    @cached_property
-    def pitch(self) -> int | None:
-        """The distance between rows, if it is a plain row-major matrix."""
-        (view,), columns = coalesce([self.view], self.columns)
-        (view,), rows = coalesce([view], self.rows)
-        if len(rows + columns) > 2 or view.bounds or not extent(rows + columns):
-            return None
-        dense = view.stride(columns[0]) == 1 or columns[0].extent == 1
-        return view.stride(rows[0]) if dense and view.stride(rows[0]) >= 0 else None
 
 
 @dataclass(frozen=True)
@@ -84,9 +50,13 @@ class PackPanels(Packing):
     width: int
 
     @property
+    def transposed(self) -> bool:
+        return self.operands.rhs.transposed and self.width % self.machine.lanes == 0
+
+    @property
     def block(self) -> tuple[int, int]:
         """The (N, K) of an item: long in the direction in which the source is contiguous."""
-        return (self.width, 1024) if self.operands.rhs.transposed else (16 * self.width, 32)
+        return (self.width, 1024) if self.transposed else (16 * self.width, 32)
 
     @property
     def grid(self) -> Axes:
@@ -118,11 +88,7 @@ class BlockProducts(Step):
 
     @cached_property
     def block(self) -> Triple:
-        """The choice's block, cut down to what this contraction can fill."""
-        (m, n, _), (rows, width, _) = self.operands.shape, self.choice.tile
-        most = round_up(m, rows), round_up(n, width), max(self.interval, 1)
-        block_m, block_n, block_k = map(min, self.choice.block, most)
-        return block_m, block_n, block_k
+        return clamped_block(self.choice, self.operands.shape)
 
     @cached_property
     def lhs_in_place(self) -> bool:
@@ -291,3 +257,17 @@ class ImplicitGemm(Method):
                 packings.append(packed)
             products.append(BlockProducts(self.machine, operands, choice, packed))
         return [*packings, *products]
+
+
+def zero_steps(method: Method) -> list[Step]:
+    """For the parts of a result that no product reaches, whatever method computes the rest."""
+    machine, steps = method.machine, list[Step]()
+    for part in method.parts:
+        if not part.products:
+            # Groups become columns, or a depthwise result would be written a lane at a time.
+            wide = replace(
+                part, batch=(Axis("batch", 1),), n=(*part.n[:-1], *part.batch, part.n[-1])
+            )
+            choice = Choice((1, machine.lanes, 1), (64, 32, 1), 1)
+            steps.append(BlockProducts(machine, Operands.of(machine, wide), choice, None))
+    return steps

@@ -52,7 +52,7 @@ class Machine:
         """To bring elements in from beyond L2."""
         return elements * self.itemsize / FAR_BANDWIDTH
 
-    def step_cycles(self, fmas: int, loads: int) -> float:
+    def step_cycles(self, fmas: int, loads: float) -> float:
         """For one step of a register tile. Of two tiles that tie, the one that loads less wins."""
         return max(fmas / 2, loads / 2, FMA_LATENCY) + 0.08 * loads + 0.1
 

@@ -115,3 +115,11 @@ def blocks(**sizes: tuple[int, int]) -> Axes:
 def even(total: int, most: int) -> int:
     """The size, at most `most`, that cuts `total` into the fewest and most equal pieces."""
     return max(1, ceil_div(total, max(1, ceil_div(total, max(1, most)))))
+
+
+def clamped_block(choice: Choice, shape: Triple) -> Triple:
+    """The choice's block, cut down to what one split of an (M, N, K) product can fill."""
+    (m, n, k), (rows, width, _) = shape, choice.tile
+    most = round_up(m, rows), round_up(n, width), max(1, ceil_div(k, choice.split_k))
+    block_m, block_n, block_k = map(min, choice.block, most)
+    return block_m, block_n, block_k

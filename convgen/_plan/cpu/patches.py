@@ -1,0 +1,162 @@
+"""Cuts a convolution into Winograd tiles: each of its tensors becomes a matrix of small patches."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from convgen._plan.contraction import Contraction
+from convgen._plan.cpu.machine import Machine
+from convgen._plan.cpu.toom_cook import MAX_PRODUCTS, Rows, transforms
+from convgen._plan.view import Affine, Axes, Axis, View, ceil_div, extent
+
+# Tiles in a strip: with the overlap of F(4, 3), 15 of them fill four vectors of 16.
+STRIP_TILES = 15
+
+
+@dataclass(frozen=True)
+class Patches:
+    """A tensor as a matrix whose elements are patches over `local`. Vectors run along a row."""
+
+    view: View
+    rows: Axes
+    columns: Axes
+    local: Axes
+    # For each local axis, what takes a patch to the products' domain.
+    matrices: tuple[Rows, ...]
+    # How many elements apart neighbouring rows' patches are along the last local axis. 0 if the
+    # rows are not tiles.
+    slide: int
+
+    @property
+    def is_strided(self) -> bool:
+        return self.view.stride(self.columns[-1]) != 1
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(matrix[0]) for matrix in self.matrices)
+
+    def strip_length(self, rows: int) -> int:
+        """Of the part of the tensor that so many neighbouring patches cover."""
+        return (min(rows, self.rows[-1].extent) - 1) * self.slide + len(self.matrices[-1][0])
+
+    @cached_property
+    def strip(self) -> tuple[View, Axis]:
+        """The view with a row of tiles joined into one axis."""
+        tile = self.rows[-1]
+        along = Axis("strip", self.strip_length(tile.extent))
+        return self.view.substitute(tile, Affine()).substitute(self.local[-1], along.index), along
+
+    def cycles(self, machine: Machine) -> float:
+        """To transform one vector of patches, in either direction."""
+        points = math.prod(map(len, self.matrices))
+        arithmetic = points * sum(len(matrix) > 1 for matrix in self.matrices) * 0.45
+        spills = (
+            points
+            * (0.5 if points > machine.registers else 0)
+            * (1 + (points > 2 * machine.registers))
+        )
+        cycles = (
+            12
+            + arithmetic
+            + spills
+            + 1.2 * points
+            + self.size * (0.5 + 0.2 * len(self.view.bounds))
+        )
+        if self.is_strided and self.slide:
+            tiles, length = self.rows[-1].extent, self.strip[1].extent
+            squares = (
+                self.size / len(self.matrices[-1][0]) * ceil_div(length, machine.lanes) / tiles
+            )
+            cycles += squares * machine.lanes * (3 + machine.lanes * machine.transpose_cycles)
+        elif self.is_strided:
+            cycles += self.size * 2 * machine.lanes
+        return cycles
+
+    def count(self, lanes: int) -> int:
+        """Vectors of patches in the whole matrix."""
+        return extent(self.rows + self.columns[:-1]) * ceil_div(self.columns[-1].extent, lanes)
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """A contraction as one matrix product per point of the transforms."""
+
+    contraction: Contraction  # over tiles; its sums also run over `summed`
+    summed: Axes
+    lhs: Patches
+    rhs: Patches
+    out: Patches
+    amplification: float
+
+    @cached_property
+    def points(self) -> int:
+        return math.prod(map(len, self.out.matrices))
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int]:
+        return self.contraction.shape
+
+    @cached_property
+    def lhs_by_rows(self) -> bool:
+        return self.lhs.columns == self.contraction.k
+
+
+def sliding_taps(part: Contraction) -> list[int]:
+    """Along each axis, how many taps lie on one lattice with the positions that they slide over."""
+    assert part.sliding
+    s, counts = part.sliding, []
+    for tap, stride, dilation in zip(s.taps, s.strides, s.dilations, strict=True):
+        count, rest = divmod(tap.extent, stride // math.gcd(stride, dilation))
+        counts.append(1 if rest else count)
+    return counts
+
+
+def output_counts(taps: int) -> range:
+    """The outputs per tile that an axis with so many sliding taps can have. 1 is no transform."""
+    return range(1, 2 if taps < 2 else max(2, MAX_PRODUCTS + 2 - taps))
+
+
+def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
+    """position = (tile · m + i) · spacing + lattice, and tap = j · interleave + offset."""
+    assert part.sliding
+    s, c = part.sliding, part
+    tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
+    for axis, (m, r) in enumerate(zip(outputs, sliding_taps(part), strict=True)):
+        position, tap, dilation = s.positions[axis], s.taps[axis], s.dilations[axis]
+        m, r = (m, r) if m > 1 and r > 1 else (1, 1)
+        spacing = dilation // math.gcd(s.strides[axis], dilation) if m > 1 else 1
+        lattice = Axis(f"lattice_{axis}", min(spacing, position.extent))
+        tile = Axis(f"tile_{axis}", ceil_div(position.extent, m * spacing))
+        i, j = Axis(f"i_{axis}", m), Axis(f"j_{axis}", r)
+        offset = Axis(f"offset_{axis}", tap.extent // r)
+        c = c.substitute(position, (tile.index * m + i.index) * spacing + lattice.index)
+        c = c.substitute(tap, j.index * offset.extent + offset.index)
+        tiles += [lattice, tile]
+        offsets.append(offset)
+        i_axes.append(i)
+        j_axes.append(j)
+        forms.append(transforms(m, r))
+
+    rows, m_last = tuple(tiles), i_axes[-1].extent
+    data_side, plain_side = (*offsets, s.data_channel), (*s.phases, s.plain_channel)
+    data_view, plain_view, filter_view = (
+        (c.rhs, c.lhs, c.out) if part.sums_positions else (c.lhs, c.out, c.rhs)
+    )
+    x_axes = tuple(Axis(i.name, len(form.data)) for i, form in zip(i_axes, forms, strict=True))
+    for i, j, x in zip(i_axes, j_axes, x_axes, strict=True):
+        data_view = data_view.substitute(j, Affine()).substitute(i, x.index)
+    data = Patches(data_view, rows, data_side, x_axes, tuple(f.data for f in forms), m_last)
+    plain = Patches(
+        plain_view, rows, plain_side, tuple(i_axes), tuple(f.plain for f in forms), m_last
+    )
+    taps = Patches(
+        filter_view, data_side, plain_side, tuple(j_axes), tuple(f.filter for f in forms), 0
+    )
+    amplification = math.prod(form.amplification for form in forms)
+    if part.sums_positions:
+        taps = replace(taps, rows=plain_side, columns=data_side)
+        c = replace(c, m=plain_side, n=data_side, k=rows)
+        return Tiled(c, plain.local, plain, data, taps, amplification)
+    return Tiled(
+        replace(c, m=rows, n=plain_side, k=data_side), taps.local, data, taps, plain, amplification
+    )
