@@ -24,7 +24,8 @@ func.func private @kernel_float_mode() -> i64 {
 
 // Calls a C function by address. IREE refuses indirect calls, so this one is spelled out. It must
 // not be inlined: as a function of its own it may clobber whatever its callee may.
-func.func private @call_address(%target: !llvm.ptr, %argument: !llvm.ptr) attributes {llvm.no_inline} {
+func.func private @call_address(%target: !llvm.ptr, %argument: !llvm.ptr)
+    attributes {no_inline, llvm.no_inline} {
   llvm.inline_asm has_side_effects "blr x1", "{x1},{x0},~{lr},~{memory}"
     %target, %argument : (!llvm.ptr, !llvm.ptr) -> ()
   return

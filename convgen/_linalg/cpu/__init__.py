@@ -93,14 +93,9 @@ def payload(plan: Plan) -> str:
 
 
 def _define_step(plan: Plan, number: int, step: Step) -> None:
-    arguments = [ir.IndexType.get()] * 3
-    with function(
-        f"step_{number}", *arguments, sym_visibility="private", **{"llvm.no_inline": True}
-    ) as (
-        job,
-        scratch,
-        item,
-    ):
+    """Each step is a function of its own, so that none competes with another for registers."""
+    apart = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
+    with function(f"step_{number}", *[ir.IndexType.get()] * 3, **apart) as (job, scratch, item):
         frame = Frame.enter(plan, step, Word(job), scratch)
         _ITEMS[type(step)](frame, step, unflatten(step.grid, item))
 
