@@ -43,7 +43,11 @@ def read_table(path: Path, layout: str = "channels_last") -> list[Case]:
     """The three passes of each convolution in a CSV file, or its GEMMs."""
     (_, header), *rows = _rows(path)
     header = [cell.lower() for cell in header]
-    if sorted(filter(None, header)) not in (sorted(_CONV_COLUMNS), sorted(_GEMM_COLUMNS)):
+    convs, gemms = (
+        all(header.count(column) == 1 for column in columns)
+        for columns in (_CONV_COLUMNS, _GEMM_COLUMNS)
+    )
+    if not convs and not gemms:
         raise ScriptError(
             f"{path} starts with {','.join(header)!r}. Its first line must name the columns "
             f"{','.join(_CONV_COLUMNS)} or {','.join(_GEMM_COLUMNS)}."
@@ -54,7 +58,9 @@ def read_table(path: Path, layout: str = "channels_last") -> list[Case]:
             if len(cells) != len(header):
                 raise ScriptError(f"it has {len(cells)} cells and the header has {len(header)}.")
             row = dict(zip(header, cells, strict=True))
-            cases += _conv_cases(row, layout) if "size" in row else [_gemm_case(row)]
+            if not row["name"]:
+                raise ScriptError("the layer has no name.")
+            cases += _conv_cases(row, layout) if convs else [_gemm_case(row)]
             if not cases[-1].problem.flops:
                 raise ScriptError("it is empty, so there is nothing to time.")
         except (ScriptError, ProblemError) as error:

@@ -2,4 +2,6 @@
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support.known_cases", "tests.support.numbers")
+pytest.register_assert_rewrite(
+    "tests.support.cpu", "tests.support.known_cases", "tests.support.numbers"
+)

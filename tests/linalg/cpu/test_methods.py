@@ -1,0 +1,137 @@
+"""Every method on drawn problems and blueprints, and on the shapes that a draw seldom reaches."""
+
+import contextlib
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import convgen
+from convgen import Blueprint, Conv, Epilogue, Gemm
+from tests.support import pytorch
+from tests.support.cpu import (
+    LAYERS,
+    METHODS,
+    blueprints,
+    check_thoroughly,
+    compiled,
+    convs_for,
+    each_sample,
+    runs_here,
+)
+from tests.support.known_cases import KNOWN_CASES
+from tests.support.numbers import error_bound, random_operands, run
+from tests.support.strategies import LAYOUTS, OPS, convs, examples, gemms
+
+
+@pytest.mark.parametrize("op", OPS)
+@examples(20)
+@given(data=st.data())
+def test_inferred_convolutions(op, data):
+    check_thoroughly(data.draw(convs(op=op)))
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("method", METHODS)
+@examples(10)
+@given(data=st.data())
+def test_given_blueprints(method, op, data):
+    problem = data.draw(convs_for(method, op=op))
+    check_thoroughly(problem, data.draw(blueprints(method, problem)))
+
+
+@examples(25)
+@given(gemms(), st.data())
+def test_gemms(problem, data):
+    check_thoroughly(problem, data.draw(blueprints("implicit_gemm", problem) | st.none()))
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("target", "count"), [("cpu:x86-64-v3", 8), ("cpu:x86-64", 3)])
+def test_narrower_vectors(target, count, method):
+    if not runs_here(target):
+        pytest.skip(f"this CPU cannot run {target}")
+
+    @examples(count)
+    @given(convs_for(method), st.data())
+    def check(problem, data):
+        check_thoroughly(problem, data.draw(blueprints(method, problem, target)), target)
+
+    check()
+
+
+@each_sample
+def test_agrees_with_pytorch(problem, blueprint):
+    operands = random_operands(problem)
+    expected = pytorch.answer(problem, *operands)
+    error = run(compiled(problem, blueprint).load(), *operands) - expected
+    assert np.linalg.norm(error) <= error_bound(problem) * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("method", METHODS)
+def test_channels_first_across_many_blocks(method, op):
+    epilogue = Epilogue(alpha=0.5, beta=2.0, bias=op != "backward_weight")
+    problem = replace(LAYERS[method], op=op, layout="channels_first", epilogue=epilogue)
+    check_thoroughly(problem, Blueprint(method=method))
+
+
+@pytest.mark.parametrize(("a", "b", "c"), list(itertools.product(("row", "col"), repeat=3)))
+def test_every_mix_of_gemm_layouts(a, b, c):
+    epilogue = Epilogue(alpha=2.0, beta=-1.0, scale=True, bias=True, activation="relu")
+    check_thoroughly(
+        Gemm(67, 131, 601, batch=2, a_layout=a, b_layout=b, c_layout=c, epilogue=epilogue)
+    )
+
+
+@pytest.mark.parametrize("layout", ["row", "col"])
+@pytest.mark.parametrize(("m", "n"), [(1, 1031), (1031, 1), (1, 1)])
+def test_matrix_vector_products(m, n, layout):
+    check_thoroughly(Gemm(m, n, 1543, a_layout=layout, b_layout=layout))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_transposed_convolution(layout):
+    check_thoroughly(
+        Conv.transposed(
+            batch=2,
+            in_channels=20,
+            out_channels=18,
+            size=(7, 5),
+            kernel=(4, 3),
+            stride=(2, 3),
+            padding=1,
+            output_padding=(1, 2),
+            groups=2,
+            layout=layout,
+            epilogue=Epilogue(bias=True, activation="tanh"),
+        )
+    )
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize(
+    "empty",
+    [{"in_channels": 0}, {"out_channels": 0}, {"size": (0, 5)}, {"size": (0, 5), "padding": 2}],
+    ids=str,
+)
+def test_empty_convolutions(empty, op):
+    check_thoroughly(replace(LAYERS["winograd"], op=op, epilogue=Epilogue(beta=2.0), **empty))
+
+
+@pytest.mark.parametrize(
+    "problem", [Gemm(0, 5, 3), Gemm(5, 0, 3), Gemm(5, 4, 3, batch=0)], ids=repr
+)
+def test_empty_gemms(problem):
+    check_thoroughly(problem)
+
+
+@pytest.mark.parametrize("case", KNOWN_CASES, ids=str)
+def test_known_cases_by_every_method_that_takes_them(case):
+    case.check(convgen.compile(case.problem, Blueprint(method="implicit_gemm")).load())
+    for method in METHODS[1:]:
+        with contextlib.suppress(convgen.BlueprintError):
+            case.check(convgen.compile(case.problem, Blueprint(method=method)).load())

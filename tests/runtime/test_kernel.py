@@ -1,0 +1,141 @@
+import gc
+import re
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+from convgen import Blueprint, Epilogue, Gemm, OperandError
+from tests.support.cpu import compiled
+from tests.support.numbers import assert_matches_reference, random_operands, run
+
+# Square, so that any of its matrices can stand in for the result.
+PROBLEM = Gemm(200, 200, 200, b_layout="col", epilogue=Epilogue(beta=0.5, bias=True))
+
+
+@pytest.fixture
+def kernel():
+    return compiled(PROBLEM).load()
+
+
+@pytest.fixture
+def operands():
+    return random_operands(PROBLEM)
+
+
+@pytest.fixture
+def expected(kernel, operands):
+    result = run(kernel, *operands)
+    assert_matches_reference(PROBLEM, operands, result)
+    return result
+
+
+def misaligned(array, offset):
+    memory = np.empty(array.nbytes + offset, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, offset)
+    copy[...] = array
+    return copy
+
+
+def read_only(array):
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+WRITABLE_FORMS = {
+    "other_order": lambda array: np.array(array, order="F" if array.flags.c_contiguous else "C"),
+    "every_second": lambda array: np.repeat(array, 2, axis=-1)[..., ::2],
+    "reversed": lambda array: array[::-1].copy()[::-1],
+    "off_a_vector": lambda array: misaligned(array, 4),
+    "off_an_element": lambda array: misaligned(array, 1),
+    "torch": torch.tensor,
+}
+
+
+@pytest.mark.parametrize(
+    "form", [*WRITABLE_FORMS.values(), read_only], ids=[*WRITABLE_FORMS, "read_only"]
+)
+def test_operands_may_lie_in_any_way(kernel, operands, expected, form):
+    np.testing.assert_array_equal(kernel(*map(form, operands)), expected)
+
+
+@pytest.mark.parametrize("form", WRITABLE_FORMS.values(), ids=WRITABLE_FORMS)
+def test_out_may_lie_in_any_way(kernel, operands, expected, form):
+    out = form(np.full_like(expected, np.nan))
+    assert kernel(*operands, out=out) is out
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_operands_by_name(kernel, operands, expected):
+    a, b, bias, residual = operands
+    np.testing.assert_array_equal(kernel(a, residual=residual, bias=bias, b=b), expected)
+
+
+@pytest.mark.parametrize("split_k", [None, 3])
+@pytest.mark.parametrize("shared", [0, 1, 3], ids=["a", "b", "residual"])
+def test_out_may_be_an_operand(operands, shared, split_k):
+    kernel = compiled(PROBLEM, Blueprint(split_k=split_k)).load()
+    expected = kernel(*operands)
+    np.testing.assert_array_equal(kernel(*operands, out=operands[shared]), expected)
+
+
+def test_a_result_outlives_later_calls_and_its_kernel(operands, expected):
+    kernel = compiled(PROBLEM).load()
+    result = kernel(*operands)
+    kernel(*random_operands(PROBLEM, seed=1))
+    del kernel
+    gc.collect()
+    np.testing.assert_array_equal(result, expected)
+
+
+def test_ordinary_arrays_are_not_copied(kernel, operands, expected):
+    kernel(*operands, out=expected)
+    tracemalloc.start()
+    kernel(*operands, out=expected)
+    _, most = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert most < expected.nbytes // 10
+
+
+def test_bind_takes_a_snapshot(kernel, operands, expected):
+    a, b, bias, residual = operands
+    bound = kernel.bind(b=b).bind(bias=bias)
+    other = kernel.bind(b=b + 1)
+    b[...], bias[...] = np.nan, np.nan
+    assert [spec.name for spec in bound.operands] == ["a", "residual"]
+    np.testing.assert_array_equal(run(bound, a, residual), expected)
+    assert np.isnan(other(a, bias, residual)).all()
+
+
+def test_bind_never_compiles(kernel, operands, expected, monkeypatch):
+    monkeypatch.delattr("subprocess.Popen")
+    named = {spec.name: array for spec, array in zip(PROBLEM.operands, operands, strict=True)}
+    np.testing.assert_array_equal(kernel.bind(**named)(), expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda k, a, *rest: k(a.astype(np.float64), *rest), "a has dtype float64 and must have"),
+        (lambda k, a, *rest: k(a.astype(">f4"), *rest), "a has dtype >f4"),
+        (lambda k, a, *rest: k(a[1:], *rest), "a has shape (199, 200) and must have (200, 200)"),
+        (lambda k, a, *rest: k(a.tolist(), *rest), "a is a list"),
+        (lambda k, a, *rest: k(np.ma.array(a), *rest), "a is a masked array"),
+        (lambda k, a, *rest: k(torch.tensor(a, requires_grad=True), *rest), "a cannot be read"),
+        (lambda k, a, b, *rest: k(a, b), "Missing bias, residual"),
+        (lambda k, a, *rest: k(a, *rest, a), "Got 5 operands"),
+        (lambda k, a, *rest: k(a, *rest, a=a), "a is given both by position and by name"),
+        (lambda k, a, *rest: k(a, *rest, scale=a), "scale is not an open operand"),
+        (lambda k, a, *rest: k.bind(a=a).bind(a=a), "a is not an open operand"),
+        (lambda k, a, *rest: k.bind(bias=a), "bias has shape (200, 200)"),
+        (lambda k, a, *rest: k(a, *rest, out=a.ravel()), "out has shape (40000,)"),
+        (lambda k, a, *rest: k(a, *rest, out=a.view(np.int32)), "out has dtype int32"),
+        (lambda k, a, *rest: k(a, *rest, out=read_only(a)), "out is read-only"),
+        (lambda k, a, *rest: k(a, *rest, out=torch.zeros(200).expand(200, 200)), "share memory"),
+    ],
+)
+def test_a_bad_operand_is_refused_by_name(kernel, operands, call, message):
+    with pytest.raises(OperandError, match=re.escape(message)):
+        call(kernel, *operands)

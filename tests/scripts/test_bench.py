@@ -1,0 +1,149 @@
+"""That the benchmark compares like with like. No test looks at how long anything took."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import convgen
+from convgen import Conv, Gemm, Target
+from scripts.bench.cases import PASSES, TABLES, read_table, select
+from scripts.bench.forms import forms, random_operands
+from scripts.bench.measure import check_result
+from scripts.bench.peers import blas, onnx_runtime, pytorch, stock_iree
+from scripts.bench.results import Results, Row
+from scripts.errors import ScriptError
+from tests.support.numbers import assert_matches_reference
+from tests.support.process import python
+from tests.support.strategies import LAYOUTS, OPS
+
+HEADER = "name,family,batch,in_channels,out_channels,size,kernel,stride,padding,dilation,groups"
+TABLE = f"{HEADER}\nsmall,other,2,8,12,9x10,3x1,2,1x0,1,2\n"
+SMALL = Conv(
+    batch=2,
+    in_channels=8,
+    out_channels=12,
+    size=(9, 10),
+    kernel=(3, 1),
+    stride=2,
+    padding=(1, 0),
+    groups=2,
+)
+LAYERS = (
+    SMALL,
+    Conv(
+        batch=2, in_channels=8, out_channels=8, size=19, kernel=4, padding=3, dilation=2, groups=8
+    ),
+    Conv(batch=2, in_channels=8, out_channels=6, size=(3, 4, 5), kernel=1),
+)
+GEMMS = Gemm(5, 6, 7, a_layout="col"), Gemm(5, 6, 7, b_layout="col")
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        *GEMMS,
+        *(replace(c, op=op, layout=layout) for c in LAYERS for op in OPS for layout in LAYOUTS),
+    ],
+    ids=repr,
+)
+def test_every_way_of_every_peer_computes_the_problem(problem):
+    operands = random_operands(problem)
+    results = [
+        form.restore(way.read(way.call()))
+        for form in forms(problem, operands)
+        for peer in (pytorch, onnx_runtime, blas)
+        for way in peer.ways(form, threads=1)
+    ]
+    assert results
+    for result in results:
+        assert_matches_reference(problem, operands, result)
+        if getattr(problem, "layout", None) == "channels_first":
+            assert result.flags.c_contiguous
+
+
+@pytest.mark.parametrize("problem", [GEMMS[0], *(replace(SMALL, op=op) for op in OPS)], ids=repr)
+def test_stock_iree_computes_the_problem(problem, monkeypatch):
+    for limit in "_COMPILE_SECONDS", "_RUN_SECONDS":
+        monkeypatch.setattr(stock_iree, limit, 600)
+    operands = random_operands(problem)
+    result, _ = stock_iree.measure(problem, operands, Target("cpu"), threads=1)
+    assert_matches_reference(problem, operands, result)
+
+
+@pytest.mark.parametrize("wrong", [1.001, np.nan])
+def test_a_wrong_result_is_not_timed(wrong):
+    expected = convgen.reference(SMALL, *random_operands(SMALL))
+    with pytest.raises(ScriptError, match="someone has a relative error"):
+        check_result("someone", expected * wrong, expected)
+
+
+def test_the_ratio_is_to_the_fastest_peer_but_stock_iree():
+    seconds = {"convgen": 2.0, "pytorch": 4.0, "numpy": 3.0, "iree": 1.0}
+    row = Row("layer", "gemm", "gemm", 1, 1, 8 * 10**9, "", 1.0, 0, seconds, {})
+    assert (row.speed, row.ratio) == (4.0, 1.5)
+
+
+def test_the_second_table_has_the_same_families_and_other_layers():
+    first, second = (read_table(TABLES / name) for name in ("conv.csv", "more_conv.csv"))
+    assert {case.family for case in first} == {case.family for case in second}
+    assert not {case.problem for case in first} & {case.problem for case in second}
+
+
+def test_layers_are_picked_by_name_family_and_pass():
+    cases = read_table(TABLES / "conv.csv") + read_table(TABLES / "gemm.csv")
+    picked = select(cases, ["forward", "gemm"], ["stem", "decode_*"])
+    names = ["resnet50_stem", "vit_b16_patches", "decode_1", "decode_16"]
+    assert [case.name for case in picked] == names
+    with pytest.raises(ScriptError, match="'vgg' matches no layer"):
+        select(cases, PASSES, ["stem", "vgg"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        TABLE.replace(",", ";") + ";;;\n\n",
+        TABLE.replace(",", " , ").replace("9x10", "9 × 10"),
+    ],
+)
+def test_a_table_may_come_from_a_spreadsheet(text, tmp_path):
+    (tmp_path / "table.csv").write_bytes(text.encode())
+    problems = [case.problem for case in read_table(tmp_path / "table.csv")]
+    assert problems == [replace(SMALL, op=op) for op in OPS]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEADER, "at least one layer"),
+        (TABLE.replace("groups", "group"), "first line must name the columns"),
+        (TABLE + "short,row\n", "line 3: it has 2 cells"),
+        (TABLE.replace("9x10", "9.5"), "line 2: size='9.5' must be a whole number"),
+        (TABLE.replace(",12,", ",13,"), "line 2: out_channels=13 must be a multiple"),
+    ],
+)
+def test_a_bad_table_is_refused_by_line(text, message, tmp_path):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(ScriptError, match=re.escape(message)):
+        read_table(tmp_path / "table.csv")
+
+
+def test_a_run_writes_results_that_make_a_chart(tmp_path):
+    table, results, chart = (tmp_path / name for name in ("table.csv", "results.json", "chart.svg"))
+    table.write_text(TABLE)
+    options = "--passes forward --threads 1 2 --batch-factors 1 3 --rounds 1 --without iree"
+    done = python("-m", "scripts.bench", "--tables", table, "--json", results, *options.split())
+    assert done.returncode == 0, done.stderr
+    rows = Results.load(results).rows
+    assert [(row.threads, row.flops // SMALL.flops) for row in rows] == [
+        (1, 1),
+        (1, 3),
+        (2, 1),
+        (2, 3),
+    ]
+    assert rows[0].seconds.keys() == {"convgen", "pytorch", "onnxruntime"}
+    assert python("-m", "scripts.bench", "chart", results, chart).returncode == 0
+    assert "small" in chart.read_text()

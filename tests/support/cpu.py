@@ -1,0 +1,107 @@
+"""What each CPU method can compute, as strategies and as samples, and the check they all get."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import convgen
+from convgen import Blueprint, Conv, Epilogue, Gemm, Target
+from convgen._target.cpu import instruction_set
+from tests.support.guards import guarded
+from tests.support.numbers import DTYPES, assert_matches_reference, full, random_operands, run
+from tests.support.strategies import OPS, convs
+
+METHODS = ("implicit_gemm", "depthwise", "winograd", "direct")
+
+compiled = functools.cache(convgen.compile)
+
+
+def runs_here(target):
+    return set(Target(target).features) <= set(Target("cpu").features)
+
+
+def convs_for(method, **fixed):
+    if method == "depthwise":
+        narrow = st.sampled_from([2, 4]).flatmap(
+            lambda width: convs(groups=12, in_channels=12 * width, out_channels=12 * width, **fixed)
+        )
+        return convs(multiplier=st.sampled_from([1, 1, 1, 2, 3]), **fixed) | narrow
+    if method == "winograd":
+        kernel = st.sampled_from([3, 3, 3, 3, 1, 2])
+        return convs(stride=1, kernel=kernel, groups=1, **fixed).filter(lambda c: 3 in c.kernel)
+    if method == "direct":
+        return convs(groups=1, in_channels=st.sampled_from([3, 1, 2, 4]), **fixed)
+    return convs(**fixed)
+
+
+@st.composite
+def blueprints(draw, method, problem, target="cpu"):
+    """Legal blueprints, with some fields forced and the others left open."""
+    isa = instruction_set(Target(target).features)
+    lanes = isa.vector_bytes // DTYPES[problem.dtype]().itemsize
+    small = st.sampled_from([2, 1, 3, 5])
+    vectors = draw(st.sampled_from([2, 1, 3, 4] if method == "implicit_gemm" else [1]))
+    most_rows = (isa.registers - 1) // vectors - 1 if method == "implicit_gemm" else 4
+    rows = st.sampled_from(range(min(most_rows, 16), 0, -1))
+    fields = {
+        "tile": st.tuples(rows, st.just(vectors * lanes), st.sampled_from([1, 1, 2, 3])),
+        "partition": st.tuples(small, small, st.sampled_from([7, 1, 16, 50])),
+        "split_k": small,
+    }
+    if method == "winograd":
+        outputs = (st.sampled_from([4, 2, 1] if taps == 3 else [1]) for taps in problem.kernel)
+        fields["winograd"] = st.tuples(*outputs).filter(lambda sizes: max(sizes) > 1)
+    chosen = {name: draw(values | st.none()) for name, values in fields.items()}
+    if chosen["tile"] is None:
+        chosen["tile_size"] = draw(st.sampled_from([None, "min", "max"]))
+    return Blueprint(method=method, **chosen)
+
+
+def check_thoroughly(problem, blueprint=None, target="cpu"):
+    """The reference's answer, in the same bits however it is called, and no stray access."""
+    artifact = convgen.compile(problem, blueprint, target=target)
+    assert_honoured(blueprint or Blueprint(), artifact.blueprint)
+    kernel, operands = artifact.load(threads=1), random_operands(problem)
+    result = run(kernel, *operands)
+    assert_matches_reference(problem, operands, result)
+
+    specs = (*problem.operands, problem.result)
+    for side in "before", "after":
+        arrays = (*operands, full(problem.result, np.nan))
+        *fenced, out = (guarded(*pair, side) for pair in zip(specs, arrays, strict=True))
+        np.testing.assert_array_equal(kernel(*fenced, out=out), result)
+    bound = artifact.load(threads=3).bind(**{problem.operands[1].name: operands[1]})
+    np.testing.assert_array_equal(run(bound, operands[0], *operands[2:]), result)
+
+
+def assert_honoured(asked, filled):
+    for field in "method", "tile", "partition", "split_k", "winograd":
+        assert getattr(asked, field) in (None, getattr(filled, field))
+
+
+def _layer(inputs, outputs, **arguments):
+    geometry = {"batch": 3, "size": (29, 27), "kernel": 3, "padding": 1} | arguments
+    return Conv(in_channels=inputs, out_channels=outputs, **geometry)
+
+
+# Ragged, and large enough to be shared between threads.
+LAYERS = {
+    "implicit_gemm": _layer(40, 72, stride=2),
+    "depthwise": _layer(136, 136, groups=136),
+    "winograd": _layer(40, 72),
+    "direct": _layer(3, 40, size=(61, 59), kernel=5, stride=2, padding=2),
+}
+GEMM = Gemm(133, 150, 700, epilogue=Epilogue(bias=True))
+
+SAMPLES = [
+    *(
+        pytest.param(replace(layer, op=op), Blueprint(method=method), id=f"{method}-{op}")
+        for method, layer in LAYERS.items()
+        for op in OPS
+    ),
+    pytest.param(GEMM, Blueprint(split_k=3), id="split-gemm"),
+]
+each_sample = pytest.mark.parametrize(("problem", "blueprint"), SAMPLES)

@@ -1,0 +1,24 @@
+"""Arrays that touch a page which may not be read or written, so that a stray access crashes."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from tests.support.numbers import laid_out
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_NO_ACCESS = 0
+
+
+def guarded(spec, array, side):
+    """A copy of an operand or result, with a forbidden page right "before" or "after" it."""
+    room = -(-spec.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
+    for offset in 0, mmap.PAGESIZE + room:
+        assert _mprotect(memory.ctypes.data + offset, mmap.PAGESIZE, _NO_ACCESS) == 0
+    start = mmap.PAGESIZE + {"before": 0, "after": room - spec.nbytes}[side]
+    copy = laid_out(spec, np.ndarray(spec.storage_shape, array.dtype, memory, start))
+    copy[...] = array
+    return copy
