@@ -54,9 +54,11 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     # Adding 1.5 · 2^mantissa rounds to an integer, and leaves that integer in the low bits.
     shifter = 1.5 * 2**form.mantissa_bits + form.exponent_bias
     shifted = fma(x, 1 / math.log(2), shifter)
-    twos = shifted - shifter
-    left = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, x))
     bits = shifted.convert("bitcast", integer_type(x.element.width)) << form.mantissa_bits
+    # Not `shifted - shifter`: a Vulkan driver may cancel the two, and so undo the rounding.
+    biased = (bits >> form.mantissa_bits).convert("trunci", integer_type(32))
+    twos = (biased - form.exponent_bias).convert("sitofp", x.element)
+    left = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, x))
     series = [1 / math.factorial(n + 1) for n in range(form.exp_degree)]
     return bits.convert("bitcast", x.element), left * _polynomial(series, left)
 
