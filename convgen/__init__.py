@@ -16,6 +16,7 @@ from convgen._errors import (
 from convgen._problem import Conv, Epilogue, Gemm, TensorSpec
 from convgen._problem.reference import reference
 from convgen._runtime.artifact import Artifact, load
+from convgen._runtime.device import DeviceArray
 from convgen._runtime.kernel import Kernel
 from convgen._target import Target
 
@@ -27,6 +28,7 @@ __all__ = [
     "CompileError",
     "Conv",
     "ConvgenError",
+    "DeviceArray",
     "Epilogue",
     "Gemm",
     "Kernel",

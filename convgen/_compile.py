@@ -7,15 +7,19 @@ from typing import Any
 from convgen._blueprint import Blueprint
 from convgen._errors import BlueprintError, CompileError, ProblemError
 from convgen._linalg import cpu as cpu_linalg
+from convgen._linalg import gpu as gpu_linalg
 from convgen._plan import cpu as cpu_plan
+from convgen._plan import gpu as gpu_plan
 from convgen._problem import Problem
 from convgen._runtime.artifact import Artifact
 from convgen._runtime.container import seal
 from convgen._scheduled import schedule
 from convgen._target import Target, as_target
 from convgen._transform import cpu as cpu_transform
+from convgen._transform import gpu as gpu_transform
 from convgen._vmfb import Toolchain
 from convgen._vmfb import cpu as cpu_vmfb
+from convgen._vmfb import gpu as gpu_vmfb
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,11 @@ class _Backend:
     toolchain: Callable[[Target], Toolchain]
 
 
+_GPU = _Backend(gpu_plan.plan, gpu_linalg.payload, gpu_transform.script, gpu_vmfb.toolchain)
 _BACKENDS = {
     "cpu": _Backend(cpu_plan.plan, cpu_linalg.payload, cpu_transform.script, cpu_vmfb.toolchain),
+    "vulkan": _GPU,
+    "cuda": _GPU,
 }
 
 

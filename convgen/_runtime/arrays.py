@@ -19,7 +19,12 @@ _ALIGN_FROM_BYTES = 16 * 1024
 def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
     """`value`, checked, as a view in the storage shape. It is not copied, and may be strided."""
     name = name or spec.name
-    array = value if type(value) is np.ndarray else _as_numpy(name, value)
+    array = value if type(value) is np.ndarray else as_numpy(name, value)
+    check_matches(spec, array, name)
+    return array.mT if spec.column_major else array
+
+
+def check_matches(spec: TensorSpec, array: Any, name: str) -> None:
     if array.dtype != NUMPY[spec.dtype]:
         raise OperandError(
             f"{name} has dtype {array.dtype} and must have {NUMPY[spec.dtype]}. "
@@ -27,7 +32,6 @@ def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
         )
     if array.shape != spec.shape:
         raise OperandError(f"{name} has shape {array.shape} and must have {spec.shape}.")
-    return array.mT if spec.column_major else array
 
 
 def is_dense(array: Array) -> bool:
@@ -69,7 +73,7 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _as_numpy(name: str, value: Any) -> Array:
+def as_numpy(name: str, value: Any) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise OperandError(f"{name} is a masked array, and kernels know no masks. Use .filled().")
     if isinstance(value, np.ndarray):

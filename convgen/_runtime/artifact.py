@@ -1,21 +1,28 @@
 """A compiled kernel as bytes, and the way from bytes or a file to something callable."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from convgen._blueprint import Blueprint
 from convgen._checks import Checks
 from convgen._errors import ArtifactError
 from convgen._header import Header
 from convgen._problem import Problem
-from convgen._runtime import container, cpu
-from convgen._runtime.kernel import Kernel
+from convgen._runtime import container, cpu, gpu
+from convgen._runtime.kernel import Kernel, Runner
 from convgen._runtime.module import open_module
 from convgen._target import Target
 
-# For each kind of target: (module, header, device, threads) -> Runner.
-_RUNNERS = {"cpu": cpu.start}
+# For each kind of target: how to start a runner, and the kernel that drives it.
+_RUNNERS: dict[
+    str, tuple[Callable[[Any, Header, str | None, int | None], Runner], type[Kernel]]
+] = {
+    "cpu": (cpu.start, Kernel),
+    "vulkan": (gpu.start, gpu.GpuKernel),
+    "cuda": (gpu.start, gpu.GpuKernel),
+}
 
 
 class Stages(Protocol):
@@ -65,7 +72,10 @@ def load(
     device: str | None = None,
     threads: int | None = None,
 ) -> Kernel:
-    """Check a saved artifact and make it callable. `threads` defaults to the usable cores."""
+    """Check a saved artifact and make it callable.
+
+    `device` picks a GPU, as "vulkan:1" does. `threads` defaults to the CPU's usable cores.
+    """
     return _load(container.read(Path(path)), os.fspath(path), name, device, threads)
 
 
@@ -73,4 +83,5 @@ def _load(
     contents: bytes, source: str, name: str | None, device: str | None, threads: int | None
 ) -> Kernel:
     module, header = open_module(container.unseal(contents, source), name, source)
-    return Kernel(header, _RUNNERS[header.target.kind](module, header, device, threads))
+    start, kernel = _RUNNERS[header.target.kind]
+    return kernel(header, start(module, header, device, threads))

@@ -11,7 +11,15 @@ from convgen._errors import OperandError
 from convgen._header import Header
 from convgen._problem import Problem, TensorSpec
 from convgen._problem.dtypes import NUMPY
-from convgen._runtime.arrays import Array, check_writable, dense_copy, empty, is_dense, stored
+from convgen._runtime.arrays import (
+    Array,
+    as_numpy,
+    check_writable,
+    dense_copy,
+    empty,
+    is_dense,
+    stored,
+)
 from convgen._target import Target
 
 
@@ -62,7 +70,11 @@ class Kernel:
         """A kernel with these operands fixed at their present values, packed for speed."""
         runner = self._runner.bind(self._checked(operands))
         left = tuple(spec for spec in self.operands if spec.name not in operands)
-        return Kernel(self._header, runner, left)
+        return type(self)(self._header, runner, left)
+
+    def to_device(self, array: Any) -> Any:
+        """A copy of `array` where the kernel computes: on a GPU, a `DeviceArray`."""
+        return np.array(as_numpy("array", array))
 
     def _by_name(self, operands: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         given = dict(zip(self._specs, operands, strict=False))
@@ -82,9 +94,12 @@ class Kernel:
         for name, value in given.items():
             if name not in self._specs:
                 raise OperandError(f"{name} is not an open operand. {self._signature()}")
-            array = stored(self._specs[name], value)
-            arrays[name] = array if is_dense(array) else dense_copy(array)
+            arrays[name] = self._operand(self._specs[name], value)
         return arrays
+
+    def _operand(self, spec: TensorSpec, value: Any) -> Any:
+        array = stored(spec, value)
+        return array if is_dense(array) else dense_copy(array)
 
     def _signature(self) -> str:
         return f"This kernel takes ({', '.join(self._specs)})."
@@ -96,8 +111,10 @@ class Kernel:
 def _clobbers(result: Array, operands: dict[str, Array]) -> bool:
     """Whether writing `result` could change an element that is yet to be read."""
     for name, array in operands.items():
-        if np.may_share_memory(result, array) and not (
-            name == "residual" and array.ctypes.data == result.ctypes.data
+        if (
+            type(array) is np.ndarray
+            and np.may_share_memory(result, array)
+            and not (name == "residual" and array.ctypes.data == result.ctypes.data)
         ):
             return True
     return False

@@ -5,13 +5,21 @@ from iree.compiler.dialects.transform import interpreter
 
 from convgen._errors import CompileError
 from convgen._ir.build import context, run_passes, text
+from convgen._scheduled.promote import promote_to_registers
 from convgen._scheduled.registers import unroll_into_registers
+from convgen._scheduled.shared import flatten_shared_memory
+from convgen._scheduled.tiles import unroll_register_tiles
 from convgen._transform.script import ENTRY_POINT
 
 __all__ = ["schedule"]
 
 # Each acts only on the ops that the script annotated for it.
-_REWRITES = (unroll_into_registers,)
+_REWRITES = (
+    unroll_into_registers,
+    unroll_register_tiles,
+    promote_to_registers,
+    flatten_shared_memory,
+)
 
 
 def schedule(linalg: str, transform: str) -> str:
@@ -20,7 +28,7 @@ def schedule(linalg: str, transform: str) -> str:
         payload, script = ir.Module.parse(linalg), ir.Module.parse(transform)
         entry = ir.SymbolTable(script.operation)[ENTRY_POINT]
         try:
-            interpreter.apply_named_sequence(payload, entry, script)  # type: ignore[no-untyped-call]
+            interpreter.apply_named_sequence(payload, entry, script)
         except ValueError as error:
             raise CompileError(f"The transform script failed: {error}") from None
         for rewrite in _REWRITES:

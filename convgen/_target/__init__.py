@@ -6,14 +6,14 @@ from typing import Any
 
 from convgen._checks import Checks, assign, terse_repr
 from convgen._errors import TargetError
-from convgen._target import cpu
+from convgen._target import cpu, gpu
 
 __all__ = ["Target", "as_target"]
 
 _check = Checks(TargetError)
 
 # For each kind of device: the fields that apply to it, with their defaults, from its model's name.
-_DEFAULTS = {"cpu": cpu.defaults}
+_DEFAULTS = {"cpu": cpu.defaults, "vulkan": gpu.vulkan_defaults, "cuda": gpu.cuda_defaults}
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -59,12 +59,19 @@ class Target:
                 values[field] = _check.integers(field, value, count=2, least=4096)
             else:
                 values[field] = _check.integer(field, value, least=1)
+        if kind == "cuda" and values["subgroup_size"] != gpu.WARP:
+            raise TargetError(f"subgroup_size={subgroup_size} must be {gpu.WARP} on CUDA.")
         assign(self, **({"name": name} | values))
 
     @property
     def kind(self) -> str:
         """The name up to its colon."""
         return self.name.partition(":")[0]
+
+    @property
+    def model(self) -> str:
+        """The name after its colon."""
+        return self.name.partition(":")[2]
 
     def __str__(self) -> str:
         return self.name

@@ -33,9 +33,9 @@ class Toolchain:
     def dump(self, scheduled: str) -> tuple[bytes, dict[str, str]]:
         """The vmfb and the text of the later stages, which takes the compiler twice as long."""
         with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
-            vmfb = self._run(
-                scheduled, Path(folder), "--iree-hal-dump-executable-intermediates-to=."
-            )
+            kinds = ("intermediates", "binaries")
+            flags = (f"--iree-hal-dump-executable-{kind}-to=." for kind in kinds)
+            vmfb = self._run(scheduled, Path(folder), *flags)
             return vmfb, {
                 stage: "\n".join(path.read_text() for path in sorted(Path(folder).glob(pattern)))
                 for stage, pattern in self.dumps.items()

@@ -1,0 +1,115 @@
+"""The ops of a GPU kernel: its grid, its three kinds of memory, and its barrier."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from iree.compiler import ir
+
+from convgen._ir.build import block, create, i64_array, integer_type, segments
+from convgen._ir.value import Index, Value, emit, index, shaped
+
+
+@contextmanager
+def grid(counts: Sequence[int]) -> Iterator[list[Index]]:
+    """An `scf.forall` over the workgroups along x, y and z. Yields their indices."""
+    op = create(
+        "scf.forall",
+        regions=1,
+        staticLowerBound=i64_array([0] * 3),
+        staticUpperBound=i64_array(counts),
+        staticStep=i64_array([1] * 3),
+        mapping=[ir.Attribute.parse(f"#gpu.block<{name}>") for name in "xyz"],
+        **segments(0, 0, 0, 0),
+    )
+    with block(op, *[ir.IndexType.get()] * 3) as ids:
+        yield [Value(each) if count > 1 else 0 for each, count in zip(ids, counts, strict=True)]
+        create("scf.forall.in_parallel", regions=1).regions[0].blocks.append()
+
+
+def thread_id() -> Value:
+    return emit("gpu.thread_id", ir.IndexType.get(), dimension=ir.Attribute.parse("#gpu.dim<x>"))
+
+
+def barrier() -> None:
+    create("gpu.barrier")
+
+
+def storage_type(unit: ir.Type, count: int) -> ir.Type:
+    space = ir.Attribute.parse("#hal.descriptor_type<storage_buffer>")
+    return ir.MemRefType.get([count], unit, memory_space=space)
+
+
+def shared_memory(count: int, unit: ir.Type | None = None) -> Value:
+    """Bytes, unless a unit is given."""
+    space = ir.Attribute.parse("#gpu.address_space<workgroup>")
+    memref = ir.MemRefType.get([count], unit or integer_type(8), memory_space=space)
+    return emit("memref.alloc", memref, **segments(0, 0))
+
+
+def private_memory(shape: Sequence[int], element: ir.Type, **tags: Any) -> Value:
+    return emit("memref.alloca", ir.MemRefType.get(list(shape), element), **segments(0, 0), **tags)
+
+
+def view(memory: Value, offset: Index, shape: Sequence[int], element: Any, **tags: Any) -> Value:
+    memref = ir.MemRefType.get(list(shape), element, memory_space=memory.type.memory_space)
+    return emit("memref.view", memref, memory, index(as_index(offset)), **tags)
+
+
+def subview(memref: Value, offsets: Sequence[int], shape: Sequence[int]) -> Value:
+    strides, _ = memref.type.get_strides_and_offset()
+    start = sum(offset * stride for offset, stride in zip(offsets, strides, strict=True))
+    layout = ir.StridedLayoutAttr.get(start, strides)
+    return emit(
+        "memref.subview",
+        ir.MemRefType.get(list(shape), memref.type.element_type, layout),
+        memref,
+        static_offsets=i64_array(offsets),
+        static_sizes=i64_array(shape),
+        static_strides=i64_array([1] * len(shape)),
+        **segments(1, 0, 0, 0),
+    )
+
+
+def as_index(value: Index) -> Index:
+    """A non-negative integer of any width as an `index`."""
+    return value.convert("index_castui", ir.IndexType.get()) if isinstance(value, Value) else value
+
+
+def unit(element: ir.Type, width: int) -> ir.Type:
+    """What one access moves. Memrefs of vectors keep accesses wide on both SPIR-V and PTX."""
+    return shaped(element, (width,) if width > 1 else ())
+
+
+def lanes(value: Value) -> list[Value]:
+    return [value.extract(lane) for lane in range(value.shape[0])] if value.shape else [value]
+
+
+def joined(elements: Sequence[Value]) -> Value:
+    """The inverse of `lanes`."""
+    if len(elements) == 1:
+        return elements[0]
+    return emit("vector.from_elements", unit(elements[0].type, len(elements)), *elements)
+
+
+def load(memref: Value, *indices: Index) -> Value:
+    return emit("memref.load", memref.type.element_type, memref, *_indices(indices))
+
+
+def store(value: Value, memref: Value, *indices: Index) -> None:
+    create("memref.store", value, memref, *_indices(indices))
+
+
+def load_row(memref: Value, *indices: Index) -> list[Value]:
+    """All the elements along the last axis, at these indices of the others."""
+    row = shaped(memref.type.element_type, memref.type.shape[-1:])
+    return lanes(emit("vector.load", row, memref, *_indices((*indices, 0))))
+
+
+def store_row(elements: Sequence[Value], memref: Value, *indices: Index) -> None:
+    row = emit("vector.from_elements", shaped(elements[0].type, (len(elements),)), *elements)
+    create("vector.store", row, memref, *_indices((*indices, 0)))
+
+
+def _indices(indices: Sequence[Index]) -> list[Value]:
+    return [index(as_index(each)) for each in indices]

@@ -1,0 +1,130 @@
+"""The depthwise kernel: each thread convolves a window that it holds in registers."""
+
+from collections.abc import Mapping, Sequence
+
+from convgen._ir import gpu
+from convgen._ir.control import branch, fold, when
+from convgen._ir.value import Condition, Index, Value, equal, minimum
+from convgen._linalg.gpu import structured
+from convgen._linalg.gpu.sink import deliver
+from convgen._linalg.gpu.thread import Place, Thread
+from convgen._plan.gpu import Depthwise
+from convgen._plan.gpu.access import Access, points
+from convgen._plan.view import Affine, Axis, ceil_div, extent, unflatten
+
+
+def build(kernel: Depthwise, thread: Thread, workgroup: Index) -> None:
+    lanes, per_group = kernel.lanes, kernel.launch.threads // kernel.lanes
+    if kernel.lanes_adjacent:
+        owner, lane = divmod(thread.id, lanes)
+    else:
+        lane, owner = divmod(thread.id, per_group) if lanes > 1 else (0, thread.id)
+    groups = Axis("group", ceil_div(extent(kernel.owners), per_group))
+    split, group = unflatten((kernel.split, groups), workgroup).values()
+    owner += group * per_group
+    live = extent(kernel.owners) % per_group == 0 or owner < extent(kernel.owners)
+    counters = unflatten(kernel.owners, owner)
+    patch = _Patch(kernel, thread)
+    turns, begin = ceil_div(kernel.interval, lanes), split * kernel.interval
+    exact = (
+        turns * lanes * kernel.split.extent == extent(kernel.steps) and kernel.interval % lanes == 0
+    )
+
+    def place(counters: Mapping[Axis, Index], live: Condition) -> Place:
+        point = {axis: origin.at(counters) for axis, origin in kernel.origin.items()}
+        return Place(point | {kernel.split: split}, live)
+
+    def chain_from(start: Index) -> list[Value]:
+        patch.clear()
+        count = kernel.chain if turns % kernel.chain == 0 else minimum(kernel.chain, turns - start)
+        for turn in thread.loop(0, count):
+            step = begin + (start + turn) * lanes + lane
+            inside = exact or step < minimum(begin + kernel.interval, extent(kernel.steps))
+            patch.multiply(place(counters | unflatten(kernel.steps, step), live & inside))
+        return patch.sums()
+
+    def add_chain(number: Value, *totals: Value) -> list[Value]:
+        return _added(totals, chain_from(thread.integer(number) * kernel.chain))
+
+    if kernel.chain >= turns:
+        sums = chain_from(0)
+    else:
+        sums = fold(0, ceil_div(turns, kernel.chain), [thread.zero()] * patch.size, add_chain)
+    if lanes > 1:
+        sums = _add_lanes(kernel, thread, sums, equal(lane, 0))
+    with when(live & equal(lane, 0)):
+        deliver(thread, kernel.launch.sink, place(counters, True), sums)
+
+
+class _Patch:
+    """A thread's registers, and the linalg op on them. Its axes are those of the patch."""
+
+    def __init__(self, kernel: Depthwise, thread: Thread) -> None:
+        self._thread, self._sources = thread, kernel.launch.sources
+        self._threads = Axis("thread", kernel.launch.threads)
+        self._local = {axis: Axis(axis.name, count) for axis, count in kernel.patch.items()}
+        self._summed = [local for axis, local in self._local.items() if axis in kernel.summed]
+        self._kept = tuple(self._local[axis] for axis in kernel.launch.sink.out.patch)
+        self._sums = self._registers([axis.index for axis in self._kept])
+        self.size = extent(self._kept)
+
+    def clear(self) -> None:
+        structured.clear((self._threads, *self._kept), self._sums, self._thread.zero())
+
+    def multiply(self, place: Place) -> None:
+        lhs, rhs = (self._load(source, place) for source in self._sources)
+        axes = (self._threads, *self._summed, *self._kept)
+        structured.multiply(axes, self._summed, lhs, rhs, self._sums)
+
+    def sums(self) -> list[Value]:
+        every = points({axis: axis.extent for axis in self._kept})
+        return [gpu.load(self._sums[0], self._thread.id, *point.values()) for point in every]
+
+    def _load(self, source: Access, place: Place) -> structured.Indexed:
+        """Registers with the tensor's dimensions. Where windows overlap, they share one."""
+        indices = []
+        for dimension in source.view.dimensions:
+            terms = tuple(
+                (self._local[a], f) for a, f in dimension.index.terms if a in source.patch
+            )
+            if terms:
+                indices.append(Affine(terms) if len(terms) > 1 else terms[0][0].index)
+        registers = self._registers(indices)
+        every = points({self._local[axis]: count for axis, count in source.patch.items()})
+        elements = zip(every, self._thread.read(source, place), strict=True)
+        for at, element in {
+            tuple(i.at(point) for i in indices): x for point, x in elements
+        }.items():
+            gpu.store(element, registers[0], self._thread.id, *at)
+        return registers
+
+    def _registers(self, indices: Sequence[Affine]) -> structured.Indexed:
+        shape = [self._threads.extent, *(index.limits[1] + 1 for index in indices)]
+        memory = gpu.private_memory(shape, self._thread.element, role="patch")
+        return memory, [self._threads, *indices]
+
+
+def _add_lanes(
+    kernel: Depthwise, thread: Thread, sums: list[Value], leads: Condition
+) -> list[Value]:
+    """In the first lane, the sums of all lanes, added in order, a vector at a time."""
+    threads, width = kernel.launch.threads, kernel.launch.shared_width
+    apart = 1 if kernel.lanes_adjacent else threads // kernel.lanes
+    exchange = thread.shared("lanes", 0, threads, width)
+    padded = sums + [thread.zero()] * (-len(sums) % width)
+
+    def add(lane: Value, *so_far: Value) -> list[Value]:
+        return _added(so_far, gpu.load_row(exchange, thread.id + thread.integer(lane) * apart))
+
+    def exchanged(own: list[Value]) -> list[Value]:
+        gpu.barrier()
+        gpu.store_row(own, exchange, thread.id)
+        gpu.barrier()
+        return branch(leads, lambda: fold(1, kernel.lanes, own, add), lambda: own)
+
+    vectors = (padded[first : first + width] for first in range(0, len(sums), width))
+    return [total for own in vectors for total in exchanged(own)][: len(sums)]
+
+
+def _added(left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
+    return [a + b for a, b in zip(left, right, strict=True)]

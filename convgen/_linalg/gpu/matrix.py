@@ -1,0 +1,41 @@
+"""Finds a vector of a matrix from where its block starts and where it lies in the block."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from convgen._ir.value import Index
+from convgen._linalg.gpu.thread import Place
+from convgen._plan.gpu.matrix import Matrix
+from convgen._plan.view import Axes, Axis, unflatten
+
+
+@dataclass(frozen=True)
+class Span:
+    """A block's part of one dimension."""
+
+    start: Index
+    # The length of the block, if it always starts on a multiple of that.
+    aligned: int | None = None
+    # Where the dimension ends, if some block reaches past it.
+    end: Index | None = None
+
+    def locate(self, axes: Axes, offset: Index) -> Place:
+        if self.aligned and axes[-1].extent % self.aligned == 0:
+            # The block lies within the last axis, so all threads share the divisions.
+            point: dict[Axis, Index] = unflatten(axes, self.start)
+            point[axes[-1]] += offset
+        else:
+            point = unflatten(axes, self.start + offset)
+        return Place(point, self.end is None or self.start + offset < self.end)
+
+
+def places(
+    matrix: Matrix, batch: Index, major: tuple[Span, Index], minor: tuple[Span, Index]
+) -> Iterator[Place]:
+    """The patches that make up one vector, in order."""
+    (rows, row), (columns, column) = major, minor
+    outer = rows.locate(matrix.major, row)
+    for lane in range(0, matrix.width, matrix.run):
+        inner = columns.locate(matrix.minor, column + lane)
+        point = {**unflatten(matrix.batch, batch), **outer.point, **inner.point}
+        yield Place(point, outer.live & inner.live)

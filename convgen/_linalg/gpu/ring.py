@@ -1,0 +1,57 @@
+"""The walk of a workgroup: fills run ahead of the multiply, around a ring of slots."""
+
+from collections.abc import Callable, Sequence
+
+from convgen._ir.control import when
+from convgen._ir.gpu import barrier
+from convgen._ir.value import Index, minimum
+from convgen._linalg.gpu.fill import Fill
+from convgen._linalg.gpu.thread import Thread
+from convgen._plan.gpu.stage import Staging
+
+
+def walk(
+    thread: Thread,
+    staging: Staging,
+    steps: Index,
+    moving: Sequence[Fill],
+    constant: Sequence[Fill],
+    consume: Callable[[Index], None],
+) -> None:
+    """Call `consume(step)` once that step's slots are full.
+
+    With two slots or more, one barrier a step is enough. It ends both the fill of the slot about
+    to be read, and the reads of the slot about to be filled.
+    """
+    loads = not staging.fillers or thread.id >= staging.computers
+    ahead = max(staging.depth - 1, int(staging.prefetch))
+
+    def fill(step: Index, fills: Sequence[Fill] = moving) -> None:
+        with when(loads):
+            for each in fills:
+                each(step)
+
+    fill(0, constant)
+    for step in thread.loop(0, minimum(ahead, steps)):
+        fill(step)
+    for step in thread.loop(0, steps):
+        if not ahead:
+            fill(step)
+        barrier()
+        coming = step + ahead
+        more = bool(ahead) and coming < steps
+        if staging.prefetch and more is not False:
+            fetched = [each.fetch(coming, more) for each in moving]
+            consume(step)
+            if staging.depth == 1:
+                barrier()
+            with when(more):
+                for each, registers in zip(moving, fetched, strict=True):
+                    each.commit(coming, registers)
+            continue
+        if more is not False:
+            with when(more):
+                fill(coming)
+        consume(step)
+        if not ahead:
+            barrier()

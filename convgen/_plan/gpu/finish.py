@@ -1,0 +1,57 @@
+"""The kernel that adds up the splits in order, applies the epilogue and writes the result.
+
+With no splits it writes the epilogue of zero, which is all that an empty reduction needs.
+"""
+
+from dataclasses import dataclass
+
+from convgen._plan.contraction import Contraction
+from convgen._plan.gpu.candidates import power_below
+from convgen._plan.gpu.launch import PARTIALS, Launch, Setting, Sink, partials
+from convgen._plan.gpu.matrix import Matrix, Order, axes_along, matrix, orders
+from convgen._plan.view import Axes, Axis, ceil_div, extent
+
+_THREADS = 128
+
+
+@dataclass(frozen=True)
+class Finish:
+    """A thread for each point of `vectors`: a batch, a major index, and a minor vector."""
+
+    launch: Launch
+    vectors: Axes
+    splits: int
+    partials: Matrix | None
+    out: Matrix
+
+
+def destination(
+    setting: Setting, contraction: Contraction, order: Order, width: int, splits: int = 1
+) -> tuple[Matrix, Sink]:
+    """The result, or with several splits the partials, whose batch then counts splits first."""
+    major, minor = (axes_along(contraction, dim) for dim in order)
+    if splits == 1:
+        views = contraction.out, contraction.channel
+        out = matrix(views, setting.sizes, contraction.batch, major, minor, width, store=True)
+        return out, Sink(out.accesses[0], out.accesses[1], setting.problem.epilogue)
+    split = Axis("split", splits)
+    batch = (split, *contraction.batch)
+    sizes, view = {PARTIALS: extent(batch + major + minor)}, partials(contraction, order, split)
+    out = matrix([view], sizes, batch, major, minor, width, store=True)
+    return out, Sink(out.accesses[0])
+
+
+def plan_finish(setting: Setting, contraction: Contraction, splits: int) -> Finish:
+    order, width = orders(contraction).out, setting.widest
+    out, sink = destination(setting, contraction, order, width)
+    source = destination(setting, contraction, order, width, splits)[0] if splits else None
+    vectors = (
+        Axis("batch", extent(out.batch)),
+        Axis("major", extent(out.major)),
+        Axis("minor", ceil_div(extent(out.minor), width)),
+    )
+    threads = power_below(min(_THREADS, setting.target.max_threads or 1))
+    workgroups = ceil_div(extent(vectors), threads)
+    sources = source.accesses if source else ()
+    launch = Launch(sources, sink, threads, workgroups, workgroups * threads * width)
+    return Finish(launch, vectors, splits, source, out)

@@ -1,0 +1,89 @@
+"""Lowers the views of shared memory marked `shared_width` to one flat buffer of such vectors.
+
+A view marked `swizzle` has its 16-byte units permuted within rows of that many bytes: the byte
+at `offset` moves to `offset ^ ((offset >> 3) & (swizzle - 16))`.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from iree.compiler import ir
+
+from convgen._ir import gpu
+from convgen._ir.build import find
+from convgen._ir.value import Index, Value, emit
+
+
+def flatten_shared_memory(payload: ir.Module) -> None:
+    for old in find(payload, "memref.alloc"):
+        views = [use.owner for use in old.result.uses]
+        if "shared_width" not in old.attributes or not views:
+            continue
+        element, width = views[0].result.type.element_type, old.attributes["shared_width"].value
+        with ir.InsertionPoint(old):
+            units = old.result.type.shape[0] // (width * element.width // 8)
+            memory = gpu.shared_memory(units, gpu.unit(element, width))
+        for view in views:
+            for op in [use.owner for use in view.result.uses]:
+                if op.name in ("vector.load", "vector.store"):
+                    with ir.InsertionPoint(op):
+                        _lower(op, view, memory, width)
+                    op.erase()
+
+
+def _lower(op: Any, view: Any, memory: Value, width: int) -> None:
+    storing = op.name == "vector.store"
+    addresses = list(_addresses(view, list(op.operands)[1 + storing :], width))
+    if storing:
+        elements = gpu.lanes(Value(op.operands[0]))
+        for number, address in enumerate(addresses):
+            gpu.store(gpu.joined(elements[number * width :][:width]), memory, address)
+    else:
+        elements = [each for at in addresses for each in gpu.lanes(gpu.load(memory, at))]
+        op.result.replace_all_uses_with(emit("vector.from_elements", op.result.type, *elements).raw)
+
+
+def _addresses(view: Any, indices: list[Any], width: int) -> Iterator[Index]:
+    """The units of the row at `indices`.
+
+    Each address is a register plus a constant, with as few different registers as can be had.
+    """
+    shape, unit_bytes = view.result.type.shape, width * view.result.type.element_type.width // 8
+    swizzle = view.attributes["swizzle"].value if "swizzle" in view.attributes else 16
+    mask, period = (swizzle - 16) // unit_bytes, 8 * swizzle // unit_bytes if swizzle > 16 else 1
+
+    def swizzled(unit: Index) -> Index:
+        return unit ^ ((unit >> 3) & mask) if mask else unit
+
+    # With powers of two each axis has bits of its own, and the swizzle of a sum is the XOR of
+    # the swizzles. Otherwise only whole periods of the pattern can be added afterwards.
+    separate = all(length.bit_count() == 1 for length in shape)
+    variable: Index = 0
+    fixed = added = 0
+    for axis, (part, constant) in enumerate(map(_parts, indices[:-1])):
+        stride = math.prod(shape[axis + 1 :]) // width
+        variable += part * stride
+        if separate and isinstance(part, int):
+            fixed += constant * stride
+        else:
+            added += constant * stride
+    shift, start = _parts(view.operands[1])
+    for unit in range(shape[-1] // width):
+        own, (periods, rest) = (
+            swizzled(fixed + unit * separate),
+            divmod(added + unit * (not separate), period),
+        )
+        register = (swizzled(variable + rest) ^ (own & mask)) + shift // unit_bytes
+        yield register + ((own & ~mask) + periods * period + start // unit_bytes)
+
+
+def _parts(index: Any) -> tuple[Index, int]:
+    """An index as a value plus a constant."""
+    op = index.owner
+    if isinstance(op, ir.Block) or op.name not in ("arith.constant", "arith.addi"):
+        return Value(index), 0
+    if op.name == "arith.constant":
+        return 0, op.attributes["value"].value
+    (left, a), (right, b) = map(_parts, op.operands)
+    return left + right, a + b

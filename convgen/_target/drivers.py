@@ -1,0 +1,107 @@
+"""Asks the Vulkan and CUDA drivers for a device's limits, which IREE's runtime does not pass on."""
+
+import ctypes
+import struct
+from dataclasses import dataclass
+
+from convgen._errors import TargetError
+
+INSTALL = {
+    "vulkan": (
+        "Install the Vulkan loader and a driver of Vulkan 1.3. On Debian: "
+        "apt install libvulkan1 mesa-vulkan-drivers, which includes one that needs no GPU."
+    ),
+    "cuda": (
+        "Install NVIDIA's driver (libcuda.so) on a machine with a GPU of sm_80 or later. "
+        "Compiling needs neither: name the model, as in target='cuda:sm_80'."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    shared_memory: int
+    max_threads: int
+    subgroup_size: int
+    buffer_bytes: int
+    # The dtypes that it computes in.
+    dtypes: tuple[str, ...]
+    capability: tuple[int, int] = (0, 0)
+
+
+def missing(kind: str, what: str) -> TargetError:
+    return TargetError(f"No {kind} device: {what}. {INSTALL[kind]}")
+
+
+def cuda_limits(ordinal: int) -> Limits:
+    cuda, device, memory = _library("cuda", "libcuda.so.1"), ctypes.c_int(), ctypes.c_size_t()
+
+    def call(function: str, *arguments: object) -> None:
+        if status := getattr(cuda, function)(*arguments):
+            raise missing("cuda", f"{function} returned {status}")
+
+    def attribute(number: int) -> int:
+        value = ctypes.c_int()
+        call("cuDeviceGetAttribute", ctypes.byref(value), number, device)
+        return value.value
+
+    call("cuInit", 0)
+    call("cuDeviceGet", ctypes.byref(device), ordinal)
+    call("cuDeviceTotalMem_v2", ctypes.byref(memory), device)
+    return Limits(
+        shared_memory=attribute(97),  # MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        max_threads=attribute(1),  # MAX_THREADS_PER_BLOCK
+        subgroup_size=attribute(10),  # WARP_SIZE
+        buffer_bytes=memory.value,
+        dtypes=("f32", "f64"),
+        capability=(attribute(75), attribute(76)),  # COMPUTE_CAPABILITY_MAJOR and _MINOR
+    )
+
+
+def vulkan_limits(uuid: bytes) -> Limits:
+    vulkan, instance = _library("vulkan", "libvulkan.so.1"), ctypes.c_void_p()
+    application = _structure(0)  # VkApplicationInfo
+    struct.pack_into("I", application, 44, 1 << 22 | 2 << 12)  # apiVersion 1.2
+    request = _structure(1)  # VkInstanceCreateInfo
+    struct.pack_into("P", request, 24, ctypes.addressof(application))
+    if status := vulkan.vkCreateInstance(request, None, ctypes.byref(instance)):
+        raise missing("vulkan", f"vkCreateInstance returned {status}")
+    try:
+        count, handles = ctypes.c_uint32(64), (ctypes.c_void_p * 64)()
+        vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles)
+        found = dict(_describe(vulkan, ctypes.c_void_p(each)) for each in handles[: count.value])
+    finally:
+        vulkan.vkDestroyInstance(instance, None)
+    if uuid not in found:
+        raise missing("vulkan", f"the loader does not list {uuid.hex()}")
+    return found[uuid]
+
+
+def _describe(vulkan: ctypes.CDLL, device: ctypes.c_void_p) -> tuple[bytes, Limits]:
+    """A physical device's UUID and limits. The offsets are those of Vulkan's 64-bit ABI."""
+    identity = _structure(50)  # VkPhysicalDeviceVulkan11Properties
+    properties = _structure(1000059001)  # VkPhysicalDeviceProperties2
+    struct.pack_into("P", properties, 8, ctypes.addressof(identity))
+    vulkan.vkGetPhysicalDeviceProperties2(device, properties)
+    features = (ctypes.c_uint32 * 55)()
+    vulkan.vkGetPhysicalDeviceFeatures(device, features)
+    limits = struct.unpack_from("60I", properties, 312)
+    return identity.raw[16:32], Limits(
+        shared_memory=limits[54],
+        max_threads=min(limits[58], limits[59]),  # in all, and along x
+        subgroup_size=struct.unpack_from("I", identity, 64)[0],
+        buffer_bytes=limits[7],
+        dtypes=("f32", "f64") if features[39] and features[40] else ("f32",),  # Float64, Int64
+    )
+
+
+def _structure(kind: int) -> "ctypes.Array[ctypes.c_char]":
+    """Zeros enough for any of the Vulkan structures here, tagged with their `sType`."""
+    return ctypes.create_string_buffer(struct.pack("I", kind), 1024)
+
+
+def _library(kind: str, name: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(name)
+    except OSError:
+        raise missing(kind, f"{name} cannot be loaded") from None

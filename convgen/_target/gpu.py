@@ -1,0 +1,70 @@
+"""GPU models: what a workgroup may use on Vulkan and on each CUDA architecture."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from convgen._errors import TargetError
+from convgen._target import drivers
+from convgen._target.cpu import KIB
+
+# Consecutive threads that load whole tiles or only fill. On Vulkan they need not be a subgroup.
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Architecture:
+    capability: tuple[int, int]
+    shared_memory: int  # the most that one workgroup can opt in to
+    ptx_version: int
+
+
+ARCHITECTURES = {
+    "sm_80": Architecture((8, 0), 163 * KIB, 80),
+    "sm_86": Architecture((8, 6), 99 * KIB, 80),
+    "sm_89": Architecture((8, 9), 99 * KIB, 80),
+    "sm_90": Architecture((9, 0), 227 * KIB, 80),
+    "sm_90a": Architecture((9, 0), 227 * KIB, 83),
+    "sm_100": Architecture((10, 0), 227 * KIB, 86),
+    "sm_120": Architecture((12, 0), 99 * KIB, 87),
+}
+
+
+def runs_on(model: str, capability: tuple[int, int]) -> bool:
+    """Whether a GPU takes this model's PTX. That of a model ending in "a" runs on no later one."""
+    own = ARCHITECTURES[model].capability
+    return capability == own if model.endswith("a") else capability >= own
+
+
+def vulkan_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
+    if model:
+        raise TargetError(
+            f"target='vulkan:{model}' names a model, and Vulkan has none. "
+            "Use 'vulkan', or describe the device with Target('vulkan', shared_memory=...)."
+        )
+    _refuse(features)
+    return {"shared_memory": 32 * KIB, "max_threads": 256, "subgroup_size": None}
+
+
+def cuda_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
+    """The `Target` fields of an architecture. No model means the first GPU of this machine."""
+    _refuse(features)
+    if model and model not in ARCHITECTURES:
+        raise TargetError(f"Unknown CUDA model {model!r}. Known: {', '.join(ARCHITECTURES)}.")
+    if model:
+        shared_memory = ARCHITECTURES[model].shared_memory
+    else:
+        present = drivers.cuda_limits(0)
+        usable = [name for name in ARCHITECTURES if runs_on(name, present.capability)]
+        if not usable:
+            raise TargetError("This machine's GPU is older than sm_80. Use target='vulkan'.")
+        model, shared_memory = usable[-1], present.shared_memory
+    limits = {"shared_memory": shared_memory, "max_threads": 1024, "subgroup_size": WARP}
+    return {"name": f"cuda:{model}", **limits}
+
+
+def _refuse(features: frozenset[str]) -> None:
+    if features:
+        raise TargetError(
+            f"features={sorted(features)} would go unused: GPU kernels use no optional "
+            "instructions. Leave features=()."
+        )
