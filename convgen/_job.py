@@ -1,6 +1,6 @@
 """The memory through which the runtime and a CPU artifact's native code talk. Format version 1.
 
-A CPU kernel is a list of steps, each a grid of independent items. Its function `work(job)` may be
+A CPU kernel is a list of rounds, each a grid of independent items. Its function `work(job)` may be
 entered by up to `THREADS` threads, which share the items out between them and return when no
 item is left. Every field is a 64-bit word.
 """
@@ -12,8 +12,8 @@ class Job(IntEnum):
     """One call."""
 
     THREADS = 0
-    FIRST_STEP = 1
-    END_STEP = 2
+    FIRST_ROUND = 1  # round 0 packs the weights, if the kernel has packed weights
+    END_ROUND = 2
     COUNTERS = 3  # the address of `counter_bytes(threads)` zeros
     SCRATCH = 4  # the address of each thread's stages, one after another
     BUFFERS = 5  # the address of each operand, of the result, then of each workspace
@@ -40,7 +40,7 @@ class State(IntEnum):
 
 # Two cache lines, because CPUs fetch them in pairs.
 SEAT_BYTES = 128
-# Each thread has a record of counters, one per step, and two more records are shared.
+# Each thread has a record of counters, one per round, and two more records are shared.
 RECORD_BYTES = 256
 
 # The host function that returns the addresses of the native functions, and their order.

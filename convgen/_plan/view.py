@@ -55,6 +55,14 @@ def unflatten(axes: Axes, index: Any) -> dict[Axis, Any]:
     return point
 
 
+def flatten(indices: Sequence[Any], shape: Sequence[int]) -> Any:
+    """The flat index of an element of a C-ordered array, from ints, IR values or `Affine`s."""
+    flat: Any = 0
+    for index, size in zip(indices, shape, strict=True):
+        flat = index + flat * size
+    return flat
+
+
 @dataclass(frozen=True)
 class Affine:
     """A constant plus a multiple of each of some axes."""
@@ -124,9 +132,7 @@ class View:
     @classmethod
     def dense(cls, tensor: str, dimensions: Sequence[Bound]) -> View:
         """A view of a C-ordered tensor, from how each of its dimensions is indexed."""
-        offset = Affine()
-        for dimension in dimensions:
-            offset = offset * dimension.size + dimension.index
+        offset = flatten([each.index for each in dimensions], [each.size for each in dimensions])
         return cls(tensor, offset, tuple(dimensions))
 
     @property

@@ -72,8 +72,7 @@ class _Program:
     def __init__(self, module: Any, header: Header, threads: int) -> None:
         launch = header.launch
         self.threads: int = min(threads, launch["useful_threads"])
-        self.steps: int = launch["steps"]
-        self.packing_steps: int = launch["packing_steps"]
+        self.rounds: int = launch["rounds"]
         self.packed_operand: str | None = launch["packed_operand"]
         self.workspaces: dict[str, int] = launch["workspaces"]
         self._names = [*(spec.name for spec in header.problem.operands), "result", *self.workspaces]
@@ -95,7 +94,7 @@ class _Program:
         self._serve(seat)
 
     def run(self, first: int, end: int, addresses: dict[str, int], needs: dict[str, int]) -> None:
-        """Run steps on buffers at `addresses`, with workspaces of the sizes in `needs`."""
+        """Run rounds on buffers at `addresses`, with workspaces of the sizes in `needs`."""
         memory = _WORKSPACE.reserve(self._fixed_bytes + sum(needs.values()))
         free = memory.address + self._fixed_bytes
         for name, size in needs.items():
@@ -130,7 +129,7 @@ class CpuRunner:
         if self.program.packed_operand in operands:
             packed = _Memory(self.program.workspaces["packed"])
             addresses["packed"] = packed.address
-            self.program.run(0, self.program.packing_steps, addresses, {})
+            self.program.run(0, 1, addresses, {})
             owners += (packed,)
         return replace(self, addresses=addresses, owners=owners)
 
@@ -138,6 +137,6 @@ class CpuRunner:
         program = self.program
         addresses = {name: array.ctypes.data for name, array in operands.items()}
         addresses.update(self.addresses, result=result.ctypes.data)
-        first = program.packing_steps if "packed" in addresses else 0
+        first = 1 if "packed" in addresses else 0
         needs = {name: size for name, size in program.workspaces.items() if name not in addresses}
-        program.run(first, program.steps, addresses, needs)
+        program.run(first, program.rounds, addresses, needs)

@@ -36,7 +36,6 @@ from convgen._plan.cpu.implicit_gemm import BlockProducts, PackPanels
 from convgen._plan.cpu.machine import CACHE_LINE
 from convgen._plan.cpu.steps import Step, SumSplits
 from convgen._plan.cpu.winograd import PointProducts, TransformFilter
-from convgen._plan.view import unflatten
 from convgen._target.cpu import instruction_set
 
 __all__ = ["payload"]
@@ -96,18 +95,18 @@ def _define_step(plan: Plan, number: int, step: Step) -> None:
     """Each step is a function of its own, so that none competes with another for registers."""
     apart = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
     with function(f"step_{number}", *[ir.IndexType.get()] * 3, **apart) as (job, scratch, item):
-        frame = Frame.enter(plan, step, Word(job), scratch)
-        _ITEMS[type(step)](frame, step, unflatten(step.grid, item))
+        frame = Frame.enter(plan, step, Word(job), scratch, item)
+        _ITEMS[type(step)](frame, step, frame.item())
 
 
 def _define_workgroup(plan: Plan, export: host.Export, bindings: list[str]) -> None:
     with export.define():
         addresses = {name: _binding_address(export, i) for i, name in enumerate(bindings)}
         names = buffer_names(plan)
-        job = Word(_address(Buffer.on_stack(Job.BUFFERS + len(names), integer_type(64)).memref))
+        job = Word(Buffer.on_stack(Job.BUFFERS + len(names), integer_type(64)).address)
         (job + Job.THREADS).set(export.grid[0])
-        (job + Job.FIRST_STEP).set(0)
-        (job + Job.END_STEP).set(len(plan.steps))
+        (job + Job.FIRST_ROUND).set(0)
+        (job + Job.END_ROUND).set(len(plan.rounds))
         (job + Job.COUNTERS).set(addresses["counters"])
         (job + Job.SCRATCH).set(addresses["scratch"])
         for slot, name in enumerate(names):
@@ -127,11 +126,7 @@ def _define_entry_points(export: host.Export) -> None:
 
 
 def _binding_address(export: host.Export, ordinal: int) -> Value:
-    return _address(export.binding(ordinal, ir.MemRefType.get([1], integer_type(8)), alignment=1))
-
-
-def _address(memref: Value) -> Value:
-    return emit("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), memref)
+    return Buffer(export.binding(ordinal, ir.MemRefType.get([1], integer_type(8)), 1)).address
 
 
 def _bytes(count: int) -> ir.Type:

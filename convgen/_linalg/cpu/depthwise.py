@@ -2,159 +2,22 @@
 
 from convgen._ir.control import loop
 from convgen._ir.value import Index
+from convgen._linalg.cpu.channels import Channels
 from convgen._linalg.cpu.frame import Frame
-from convgen._linalg.cpu.halo import HaloBlock, pitches
+from convgen._linalg.cpu.halo import HaloBlock
 from convgen._linalg.cpu.multiply import multiply
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.stages import Stage, drain, fill
 from convgen._linalg.cpu.tensors import Point
 from convgen._linalg.cpu.tiles import finish_tile
-from convgen._plan.cpu.depthwise import Correlate, HaloStep, PackFilter, Slide
-from convgen._plan.view import extent, round_up, unflatten
+from convgen._plan.cpu.depthwise import Correlate, PackFilter, Slide
+from convgen._plan.view import extent, flatten, unflatten
 
 
 def pack_filter(frame: Frame, step: PackFilter, item: Point) -> None:
     taps, vector = step.lanes.filter, item[step.grid[0]]
-    columns = Span.whole(*taps.columns).piece(vector, step.lanes.used)
-    rows = Span.whole(*taps.rows)
+    rows, columns = Span.whole(*taps.rows), Span.whole(*taps.columns).piece(vector, step.lanes.used)
     fill(_packed(frame, step, vector), frame.tensor(taps.view), {}, rows, columns, taps.transposed)
-
-
-def slide(frame: Frame, step: Slide, item: Point) -> None:
-    s, tiling, part = step.halo.sliding, step.tiling, step.lanes.part
-    (*outer, tile, phase, vector), (row, _, lane), (window,) = (
-        tiling.tiles,
-        tiling.registers,
-        tiling.window,
-    )
-    block, channels = HaloBlock(step.halo, item), _Channels(frame, step, item)
-    data = channels.stage_data(block)
-    weights = _packed(frame, step.packed, channels.first)
-    result, sums = (
-        frame.result(part.out, part.channel),
-        Stage(frame.stages["sums"], step.plain_pitch),
-    )
-
-    per_position, per_tap = block.slides(pitches(step.halo.shape, step.pitch))
-    reduced = (*tiling.reductions, window)
-    in_data = dict(
-        zip(
-            reduced,
-            (*per_tap[:-1], per_tap[-1] * window.extent, lane.extent, per_tap[-1]),
-            strict=True,
-        )
-    )
-    *taps, last, channel = pitches(
-        [*(tap.extent for tap in s.taps), s.data_channel.extent], lane.extent
-    )
-    in_weights = dict(zip(reduced, (*taps, last * window.extent, channel, last), strict=True))
-    per_phase = extent((*s.taps, s.data_channel)) * lane.extent
-    data_strides = dict(zip(outer, per_position, strict=False))
-    data_strides |= {
-        tile: per_position[-1] * row.extent,
-        vector: s.data_channel.extent * lane.extent,
-        row: per_position[-1],
-    }
-    weight_strides = {phase: per_phase, vector: per_phase * phase.extent}
-    counts = {axis: span.count for axis, span in zip(outer, block.spans, strict=False)}
-    counts |= {tile: block.spans[-1].pieces(row.extent), vector: channels.count}
-
-    def kept(number: Index, which: Index) -> Stage:
-        return sums.corner((number * phase.extent + which) * step.halo.block[-1], 0)
-
-    cut, whole = step.cut
-    for piece, first, final in Span.whole(whole).blocks(cut.extent):
-        lhs = data.corner(0, piece.start * in_data[cut]).factor(data_strides | in_data | {lane: 1})
-        rhs = weights.corner(0, piece.start * in_weights[cut]).factor(
-            weight_strides | in_weights | {lane: 1}
-        )
-        with multiply(tiling, lhs, rhs, counts | {cut: piece.count}) as (
-            (*steps, i, p, v),
-            tile_sums,
-        ):
-            number, at = block.row(steps)
-            place = (
-                kept(number, p).corner(i * row.extent, v * lane.extent)
-                if step.keeps_block
-                else sums
-            )
-            tile_sums = place.accumulate(tile_sums, first)
-            if step.lanes.plain.transposed:
-                place.store_tile(tile_sums)
-            else:
-                xs = block.spans[-1].piece(i, row.extent)
-                finish_tile(
-                    tile_sums,
-                    place,
-                    final,
-                    result,
-                    at | unflatten(s.phases, p),
-                    xs,
-                    channels.plain(v),
-                )
-    if step.lanes.plain.transposed:
-        for v in loop(0, channels.count):
-            for number, at in block.rows():
-                for p in loop(0, phase.extent):
-                    place = kept(number, p).corner(0, v * lane.extent)
-                    drain(
-                        place,
-                        result,
-                        at | unflatten(s.phases, p),
-                        block.spans[-1],
-                        channels.plain(v),
-                        True,
-                    )
-
-
-def correlate(frame: Frame, step: Correlate, item: Point) -> None:
-    s, tiling, part, split = step.halo.sliding, step.tiling, step.lanes.part, item[step.grid[0]]
-    (vector, *tiles, channel), (*held, lane) = tiling.tiles, tiling.registers
-    channels, rows = _Channels(frame, step, item), extent(step.lanes.filter.rows)
-    sums = Stage(frame.stages["sums"], lane.extent)
-    for row in loop(0, rows * step.vectors):
-        sums.store(frame.zeros(), row, 0)
-    *per_row, _ = pitches([*(tap.extent for tap in s.taps), channel.extent], 1)
-
-    blocks = Span.whole(*step.halo.blocks).split(split, step.choice.split_k)
-    for number in loop(0, blocks.count):
-        block = HaloBlock(step.halo, blocks.point(number))
-        data, plain = channels.stage_data(block), channels.stage_plain(block)
-        per_position, per_tap = block.slides(pitches(step.halo.shape, step.pitch))
-        lhs = data.factor(
-            {vector: channel.extent * lane.extent, channel: lane.extent}
-            | {tile: h.extent * pitch for tile, h, pitch in zip(tiles, held, per_tap, strict=True)}
-            | dict(zip((*held, *tiling.reductions), (*per_tap, *per_position), strict=True))
-            | {lane: 1}
-        )
-        in_plain = dict(zip(tiling.reductions, pitches(step.halo.block, plain.pitch), strict=True))
-        rhs = plain.factor({vector: lane.extent} | in_plain | {lane: 1})
-        counts = {
-            axis: span.count for axis, span in zip(tiling.reductions, block.spans, strict=True)
-        }
-        with multiply(tiling, lhs, rhs, counts | {vector: channels.count}) as (
-            (v, *at, j),
-            tile_sums,
-        ):
-            for within, value in tile_sums.items():
-                taps = (i * h.extent + w for i, h, w in zip(at, held, within, strict=True))
-                row = (
-                    v * rows
-                    + sum(tap * pitch for tap, pitch in zip(taps, per_row, strict=True))
-                    + j
-                )
-                sums.store(sums.load(row, 0, lane.extent) + value, row, 0)
-
-    result, taps = frame.result(part.out, part.channel, split), step.lanes.filter
-    for v in loop(0, channels.count):
-        drain(
-            sums.corner(v * rows, 0),
-            result,
-            {},
-            Span.whole(*taps.rows),
-            channels.plain(v),
-            taps.transposed,
-        )
 
 
 def _packed(frame: Frame, step: PackFilter, vector: Index) -> Stage:
@@ -162,67 +25,79 @@ def _packed(frame: Frame, step: PackFilter, vector: Index) -> Stage:
     return first.corner(vector * extent(step.lanes.filter.rows), 0)
 
 
-class _Channels:
-    """An item's block of channels: `count` vectors from the `first`."""
+def slide(frame: Frame, step: Slide, item: Point) -> None:
+    halo, s, tiling, lanes = step.halo, step.halo.sliding, step.tiling, frame.lanes
+    *outer, tile, phase, vector = tiling.tiles
+    row, _, lane = tiling.registers
+    *outer_taps, windows, channel = tiling.reductions
+    (window,) = tiling.window
+    block, channels = HaloBlock(halo, item), Channels(frame, step, item)
+    result = frame.result(step.lanes.part.out, step.lanes.part.channel)
+    sums, transposed = Stage(frame.stages["sums"], step.plain_pitch), step.lanes.plain.transposed
 
-    def __init__(self, frame: Frame, step: HaloStep, item: Point) -> None:
-        self.frame, self.step, self.lanes = frame, step, step.lanes
-        self.number = item[step.channel_blocks[0]]
-        self.first = self.number * step.vectors
-        self.columns = Span.whole(*self.lanes.channels).piece(
-            self.number, step.vectors * self.lanes.used
-        )
-        self.count = self.columns.pieces(self.lanes.used)
+    positions = [*(axis.index for axis in outer), tile.index * row.extent + row.index]
+    taps = [*(axis.index for axis in outer_taps), windows.index * window.extent + window.index]
+    spread = (vector.index * s.data_channel.extent + channel.index) * lanes + lane.index
+    data = channels.stage_data(block).factor(flatten(halo.met(positions, taps), halo.shape), spread)
+    shape = [axis.extent for axis in (vector, phase, *s.taps, s.data_channel)]
+    tap = flatten([vector.index, phase.index, *taps, channel.index], shape)
+    weights = _packed(frame, step.packed, channels.first).factor(tap, lane.index)
+    counts = block.counts | {tile: block.spans[-1].pieces(row.extent), vector: channels.count}
 
-    def plain(self, vector: Index) -> Span:
-        return self.columns.piece(vector, self.lanes.used)
+    def kept(number: Index, p: Index, v: Index) -> Stage:
+        return sums.corner((number * phase.extent + p) * halo.block[-1], v * lanes)
 
-    def stage_plain(self, block: HaloBlock) -> Stage:
-        plain, lanes = self.lanes.plain, self.frame.lanes
-        stage, source = (
-            Stage(self.frame.stages["plain"], self.step.plain_pitch),
-            self.frame.tensor(plain.view),
-        )
+    cut, whole = step.cut
+    for piece in Span.whole(whole).blocks(cut.extent):
+        factors = data.advanced(cut, piece.start), weights.advanced(cut, piece.start)
+        with multiply(tiling, *factors, counts | {cut: piece.count}) as (indices, tile_sums):
+            *steps, i, p, v = indices
+            number, at = block.row(steps)
+            place = kept(number, p, v).corner(i * row.extent, 0) if step.keeps_block else sums
+            tile_sums = place.accumulate(tile_sums, piece.is_first)
+            if transposed:
+                place.store_tile(tile_sums)
+            else:
+                at, xs = at | unflatten(s.phases, p), block.spans[-1].piece(i, row.extent)
+                finish_tile(tile_sums, place, piece.is_last, result, at, xs, channels.vector(v))
+    if not transposed:
+        return
+    for v in loop(0, channels.count):
         for number, at in block.rows():
-            row = stage.corner(number * block.halo.block[-1], 0)
-            if self.lanes.used == lanes:
-                fill(row, source, at, block.spans[-1], self.columns, plain.transposed)
-                continue
-            for v in loop(0, self.count):
-                fill(
-                    row.corner(0, v * lanes),
-                    source,
-                    at,
-                    block.spans[-1],
-                    self.plain(v),
-                    plain.transposed,
-                )
-        return stage
+            for p in loop(0, phase.extent):
+                at |= unflatten(s.phases, p)
+                drain(kept(number, p, v), result, at, block.spans[-1], channels.vector(v), True)
 
-    def stage_data(self, block: HaloBlock) -> Stage:
-        data, xs = self.lanes.data, block.covered[-1]
-        per_vector = self.lanes.groups * block.halo.sliding.data_channel.extent
-        columns = Span.whole(*data.columns).piece(self.number, self.step.vectors * per_vector)
-        stage, source = (
-            Stage(self.frame.stages["data"], self.step.pitch),
-            self.frame.tensor(data.view),
+
+def correlate(frame: Frame, step: Correlate, item: Point) -> None:
+    halo, tiling, lanes, split = step.halo, step.tiling, frame.lanes, item[step.grid[0]]
+    vector, *tiles, channel = tiling.tiles
+    *held, lane = tiling.registers
+    channels, gradient = Channels(frame, step, item), step.lanes.filter
+    positions = [axis.index for axis in tiling.reductions]
+    taps = [tile.index * h.extent + h.index for tile, h in zip(tiles, held, strict=True)]
+    spread = (vector.index * channel.extent + channel.index) * lanes + lane.index
+    shape = [axis.extent for axis in (vector, *halo.sliding.taps, channel)]
+    place = flatten([vector.index, *taps, channel.index], shape)
+
+    sums = Stage(frame.stages["sums"], lanes)
+    for row in loop(0, extent(gradient.rows) * step.vectors):
+        sums.store(frame.zeros(), row, 0)
+    blocks = Span.whole(*halo.blocks).split(split, step.choice.split_k)
+    for number in loop(0, blocks.count):
+        block = HaloBlock(halo, blocks.point(number))
+        data = channels.stage_data(block).factor(
+            flatten(halo.met(positions, taps), halo.shape), spread
         )
-        unspread = Stage(self.frame.stages["row"], self.step.row_pitch)
-        for number, at in block.data_rows():
-            row = stage.corner(number * block.halo.shape[-1], 0)
-            fill(unspread if self.lanes.spreads else row, source, at, xs, columns, data.transposed)
-            if self.lanes.spreads:
-                self._spread(unspread, row, xs.count)
-        return stage
+        plain = channels.stage_plain(block)
+        factor = plain.factor(flatten(positions, halo.block), vector.index * lanes + lane.index)
+        counts = block.counts | {tiling.reductions[-1]: block.spans[-1].count}
+        with multiply(tiling, data, factor, counts | {vector: channels.count}) as (indices, tile):
+            for within, value in tile.items():
+                row = place.at(dict(zip((*tiling.tiles, *held), (*indices, *within), strict=True)))
+                sums.store(sums.load(row, 0, lanes) + value, row, 0)
 
-    def _spread(self, source: Stage, target: Stage, positions: Index) -> None:
-        """For each data channel of a group, a vector that gives it to all the group's lanes."""
-        s, lanes, groups = self.lanes.sliding, self.frame.lanes, self.lanes.groups
-        width = s.data_channel.extent
-        group_of = [min(lane // s.plain_channel.extent, groups - 1) for lane in range(lanes)]
-        for x in loop(0, positions):
-            for v in loop(0, self.count):
-                loaded = source.load(x, v * groups * width, round_up(groups * width, lanes))
-                for j in range(width):
-                    spread = loaded.shuffle([group * width + j for group in group_of])
-                    target.store(spread, x, (v * width + j) * lanes)
+    result = frame.result(gradient.view, step.lanes.part.channel, split)
+    for v in loop(0, channels.count):
+        stage, rows = sums.corner(v * extent(gradient.rows), 0), Span.whole(*gradient.rows)
+        drain(stage, result, {}, rows, channels.vector(v), gradient.transposed)

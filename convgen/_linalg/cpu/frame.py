@@ -1,7 +1,7 @@
 """What the code of one item can reach: the job's buffers and its thread's stages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convgen._ir.build import element_type
 from convgen._ir.value import Index, Value, constant
@@ -12,7 +12,7 @@ from convgen._linalg.cpu.tensors import Point, Result, Tensor
 from convgen._plan.cpu import Plan
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.steps import Step
-from convgen._plan.view import View
+from convgen._plan.view import View, unflatten
 from convgen._problem import Epilogue
 
 
@@ -25,12 +25,13 @@ def buffer_names(plan: Plan) -> list[str]:
 @dataclass(frozen=True)
 class Frame:
     plan: Plan
-    lanes: int
+    step: Step
+    number: Value
     buffers: Mapping[str, Buffer]
     stages: Mapping[str, Buffer]
 
     @classmethod
-    def enter(cls, plan: Plan, step: Step, job: Word, scratch: Value) -> "Frame":
+    def enter(cls, plan: Plan, step: Step, job: Word, scratch: Value, item: Value) -> "Frame":
         dtypes = {spec.name: spec.dtype for spec in plan.problem.operands}
         buffers = {
             name: Buffer.at(
@@ -40,7 +41,15 @@ class Frame:
         }
         element, offsets = element_type(step.machine.dtype), step.stage_offsets
         stages = {name: Buffer.at(scratch + offsets[name], element) for name in step.stages}
-        return cls(plan, step.machine.lanes, buffers, stages)
+        return cls(plan, step, item, buffers, stages)
+
+    @property
+    def lanes(self) -> int:
+        return self.step.machine.lanes
+
+    def item(self, ahead: Index = 0) -> Point:
+        """This item's place in the grid, or that of one that this thread is likely to run soon."""
+        return unflatten(self.step.grid, self.number + ahead)
 
     def tensor(self, view: View) -> Tensor:
         return Tensor(self.buffers[view.tensor], view, self.lanes)
@@ -57,6 +66,7 @@ class Frame:
         """The problem's result. If the reduction is split, that split's partial result instead."""
         problem = self.plan.problem
         if split is None or "partials" not in self.buffers:
-            return Result(self.tensor(out), problem.epilogue, channel, self.buffers)
+            whole = replace(self.tensor(out), streams=self.plan.streams_result(self.step))
+            return Result(whole, problem.epilogue, channel, self.buffers)
         partial = Tensor(self.buffers["partials"], out, self.lanes, split * problem.result.size)
         return Result(partial, Epilogue(), channel, {})

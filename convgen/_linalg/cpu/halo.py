@@ -1,6 +1,5 @@
 """One block of output positions, and loops over its rows and over the rows of data it covers."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from convgen._ir.control import loop
@@ -8,7 +7,10 @@ from convgen._ir.value import Index
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.tensors import Point
 from convgen._plan.cpu.halo import Halo
-from convgen._plan.view import Axis
+from convgen._plan.view import Axis, flatten
+
+# A row's number in a stage, and where it lies in the tensor.
+Row = tuple[Index, dict[Axis, Index]]
 
 
 class HaloBlock:
@@ -23,46 +25,37 @@ class HaloBlock:
             for position, number, size in zip(s.positions, numbers, halo.block, strict=True)
         ]
         self.covered = [
-            Span((axis,), span.start * s.strides[i], halo.reach(i, span.count))
+            Span(
+                (axis,),
+                span.start * s.strides[i],
+                halo.reach(i, span.count),
+                halo.reach(i, span.most),
+            )
             for i, (axis, span) in enumerate(zip(halo.axes, self.spans, strict=True))
         ]
+        #: How far the loops over rows run.
+        self.counts = {axis: span.count for axis, span in zip(halo.outer, self.spans, strict=False)}
 
-    def rows(self) -> Iterator[tuple[Index, dict[Axis, Index]]]:
-        """A loop over the block's rows: the number of each in a stage, and where it is."""
-        return _rows(self.spans[:-1], self.halo.block[:-1], self.image)
+    def rows(self) -> Iterator[Row]:
+        return (self.row(steps) for steps in _nest(self.spans[:-1]))
 
-    def data_rows(self) -> Iterator[tuple[Index, dict[Axis, Index]]]:
-        return _rows(self.covered[:-1], self.halo.shape[:-1], self.image)
+    def data_rows(self) -> Iterator[Row]:
+        return (self._row(self.covered, self.halo.shape, s) for s in _nest(self.covered[:-1]))
 
-    def row(self, steps: Sequence[Index]) -> tuple[Index, dict[Axis, Index]]:
-        """The same for the row that is so many steps into the block along each outer axis."""
-        number, point = (
-            sum(s * p for s, p in zip(steps, pitches(self.halo.block[:-1], 1), strict=True)),
-            dict(self.image),
-        )
-        for span, step in zip(self.spans, steps, strict=False):
+    def row(self, steps: Sequence[Index]) -> Row:
+        """The row that is so many steps into the block along each outer axis."""
+        return self._row(self.spans, self.halo.block, steps)
+
+    def _row(self, spans: Sequence[Span], shape: Sequence[int], steps: Sequence[Index]) -> Row:
+        point = dict(self.image)
+        for span, step in zip(spans, steps, strict=False):
             point |= span.point(step)
-        return number, point
-
-    def slides(self, unit: Sequence[int]) -> tuple[list[int], list[int]]:
-        """How far a position and a tap move along each axis, in a stage of data with these pitches."""
-        s = self.halo.sliding
-        return (
-            [pitch * stride for pitch, stride in zip(unit, s.strides, strict=True)],
-            [pitch * dilation for pitch, dilation in zip(unit, s.dilations, strict=True)],
-        )
+        return flatten(steps, shape[:-1]), point
 
 
-def pitches(shape: Sequence[int], last: int) -> list[int]:
-    """The strides of a C-ordered array whose last axis has stride `last`."""
-    return [math.prod(shape[axis + 1 :]) * last for axis in range(len(shape))]
-
-
-def _rows(
-    spans: Sequence[Span], shape: Sequence[int], at: dict[Axis, Index], number: Index = 0
-) -> Iterator[tuple[Index, dict[Axis, Index]]]:
+def _nest(spans: Sequence[Span]) -> Iterator[tuple[Index, ...]]:
     if not spans:
-        yield number, at
+        yield ()
         return
     for step in loop(0, spans[0].count):
-        yield from _rows(spans[1:], shape[1:], at | spans[0].point(step), number * shape[0] + step)
+        yield from ((step, *rest) for rest in _nest(spans[1:]))

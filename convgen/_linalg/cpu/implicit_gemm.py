@@ -1,18 +1,23 @@
 """The loop nest of implicit GEMM."""
 
 from dataclasses import replace
+from typing import TypeVar
 
 from convgen._ir.control import loop
-from convgen._ir.value import Condition, Index, maximum
+from convgen._ir.value import Condition, Index, maximum, select
 from convgen._linalg.cpu.frame import Frame
+from convgen._linalg.cpu.lookahead import Share, prefetch, prefetch_stage
 from convgen._linalg.cpu.multiply import Sums, multiply
 from convgen._linalg.cpu.panels import Panels
-from convgen._linalg.cpu.spans import Span
+from convgen._linalg.cpu.spans import Piece, Span
 from convgen._linalg.cpu.stages import Stage, drain, fill
 from convgen._linalg.cpu.tensors import Point
 from convgen._linalg.cpu.tiles import finish_tile
 from convgen._plan.cpu.implicit_gemm import BlockProducts
 from convgen._plan.cpu.steps import Tiling
+from convgen._plan.view import Affine
+
+Side = TypeVar("Side", Span, Affine)
 
 
 def block_products(frame: Frame, step: BlockProducts, item: Point) -> None:
@@ -27,7 +32,7 @@ class _Block:
     def __init__(self, frame: Frame, step: BlockProducts, item: Point) -> None:
         c, split = step.operands.contraction, item[step.grid[0]]
         number = {axis.name: item[axis] for axis in step.grid[-2:]}
-        self.frame, self.step = frame, step
+        self.frame, self.step, self.operands = frame, step, step.operands
         self.at = {axis: item[axis] for axis in c.batch}
         self.rows = Span.whole(*c.m).piece(number["m"], step.block[0])
         self.columns = Span.whole(*c.n).piece(number["n"], step.block[1])
@@ -41,22 +46,27 @@ class _Block:
             self.early = self.rows.pieces(self.height) * self.height - self.rows.count
 
     def multiply(self, tiling: Tiling) -> None:
-        (tile_m, tile_n), (row, vector, lane), (k,) = (
-            tiling.tiles,
-            tiling.registers,
-            tiling.reductions,
-        )
-        tiles = {tile_m: self.rows.pieces(self.height), tile_n: self.columns.pieces(self.width)}
-        for ks, first, last in self.interval.blocks(k.extent, most=self.step.interval):
-            stage, panels = self._lhs(ks), self._rhs(ks)
-            down, along = (stage.pitch, 1) if self.step.operands.lhs_by_rows else (1, stage.pitch)
-            lhs = stage.factor({tile_m: self.height * down, row: down, k: along})
-            rhs = panels.first.factor(
-                {tile_n: panels.distance, k: panels.first.pitch, vector: lane.extent, lane: 1}
-            )
-            with multiply(tiling, lhs, rhs, tiles | {k: ks.count}) as ((i, j), sums):
-                self._accumulate(i, j, sums, first, last)
-        if self.step.operands.out.transposed:
+        """For each block of K, the right operand is staged whole and the left one band by band."""
+        tile_m, tile_n = tiling.tiles
+        row, _, _ = tiling.registers
+        (k,) = tiling.reductions
+        m = tile_m.index * self.height + row.index
+        for ks in self.interval.blocks(k.extent):
+            panels = self._rhs(ks)
+            rhs = panels.first.factor(k.index, tile_n.index * panels.distance + tiling.column)
+            ahead = self._block_after(ks)
+            for band in self.rows.blocks(self.step.band):
+                lhs = self._lhs(band, ks).factor(*self._by_lhs(m, k.index))
+                counts = {
+                    tile_m: band.pieces(self.height),
+                    tile_n: self.columns.pieces(self.width),
+                    k: ks.count,
+                }
+                with multiply(tiling, lhs, rhs, counts) as ((i, j), sums):
+                    i += band.number * tile_m.extent
+                    self._accumulate(i, j, sums, ks.is_first, ks.is_last)
+                    self._look_ahead(i, j, ks, *ahead)
+        if self.operands.out.transposed:
             self._drain(self.sums.corner(self.early, 0))
 
     def store_zeros(self) -> None:
@@ -66,29 +76,28 @@ class _Block:
         self._drain(replace(self.sums, pitch=0))
 
     def _drain(self, sums: Stage) -> None:
-        drain(
-            sums, self.result, self.at, self.rows, self.columns, self.step.operands.out.transposed
-        )
+        drain(sums, self.result, self.at, self.rows, self.columns, self.operands.out.transposed)
 
-    def _lhs(self, ks: Span) -> Stage:
-        lhs = self.step.operands.lhs
+    def _by_lhs(self, m: Side, k: Side) -> tuple[Side, Side]:
+        return (m, k) if self.operands.lhs_by_rows else (k, m)
+
+    def _lhs(self, band: Span, ks: Span) -> Stage:
+        lhs = self.operands.lhs
         if self.step.lhs_in_place:
-            return self.frame.in_place(lhs, self.at).corner(self.rows.start - self.early, ks.start)
+            return self.frame.in_place(lhs, self.at).corner(band.start - self.early, ks.start)
         stage = Stage(self.frame.stages["lhs"], self.step.lhs_pitch)
-        spans = (self.rows, ks) if self.step.operands.lhs_by_rows else (ks, self.rows)
-        fill(stage, self.frame.tensor(lhs.view), self.at, *spans)
+        fill(stage, self.frame.tensor(lhs.view), self.at, *self._by_lhs(band, ks))
         return stage
 
     def _rhs(self, ks: Span) -> Panels:
-        rhs = self.step.operands.rhs
+        rhs = self.operands.rhs
         if self.step.packed:
             return Panels.packed(self.frame, self.step.packed, self.at, ks, self.columns)
         if self.step.rhs_in_place:
             first = self.frame.in_place(rhs, self.at).corner(ks.start, self.columns.start)
             return Panels(first, self.width)
-        panels = Panels(
-            Stage(self.frame.stages["rhs"], self.width), self.width * self.step.block[2]
-        )
+        stage = Stage(self.frame.stages["rhs"], self.width)
+        panels = Panels(stage, self.width * self.step.block[2])
         panels.fill(self.frame.tensor(rhs.view), self.at, ks, self.columns, rhs.transposed)
         return panels
 
@@ -99,7 +108,7 @@ class _Block:
         if self.step.keeps_block:
             kept = kept.corner(i * self.height, j * self.width)
         sums = kept.accumulate(sums, first)
-        if self.step.operands.out.transposed:
+        if self.operands.out.transposed:
             kept.store_tile(sums)
             return
         rows, columns = self.rows.piece(i, self.height), self.columns.piece(j, self.width)
@@ -107,5 +116,29 @@ class _Block:
         if self.step.starts_early:
             top = i * self.height - self.early
             skipped = maximum(0 - top, 0)
-            rows = Span(rows.axes, self.rows.start + top + skipped, self.height - skipped)
+            rows = Span(
+                rows.axes, self.rows.start + top + skipped, self.height - skipped, rows.most
+            )
         finish_tile(sums, kept, last, self.result, self.at, rows, columns, skipped)
+
+    def _block_after(self, ks: Piece) -> tuple["_Block", Span]:
+        """What this thread will most likely multiply next."""
+        block = _Block(self.frame, self.step, self.frame.item(select(ks.is_last, 1, 0)))
+        number = select(ks.is_last, 0, ks.number + 1)
+        return block, block.interval.piece(number, self.step.block[2])
+
+    def _look_ahead(self, i: Index, j: Index, ks: Piece, block: "_Block", next_ks: Span) -> None:
+        step, frame, c = self.step, self.frame, self.operands.contraction
+        down, across = (step.block[0] // self.height, step.block[1] // self.width)
+        of_block, of_band = Share(i * across + j, down * across), Share(j, across)
+        if self.operands.lhs_by_rows:
+            below = replace(self.rows, start=self.rows.start + (i + 1) * self.height)
+            prefetch(of_band, frame.tensor(c.lhs), self.at, below.first(self.height), ks)
+        else:
+            prefetch(of_block, frame.tensor(c.lhs), block.at, block.rows, next_ks)
+        if not step.packed:
+            prefetch(of_block, frame.tensor(c.rhs), block.at, next_ks, block.columns)
+        elif not step.holds_rhs:
+            panels = Panels.packed(frame, step.packed, block.at, next_ks, block.columns)
+            panel = panels.first.corner(0, j * panels.distance)
+            prefetch_stage(Share(i, down), panel, step.block[2] * self.width)

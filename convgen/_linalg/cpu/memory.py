@@ -8,7 +8,7 @@ from typing import Any
 from iree.compiler import ir
 
 from convgen._ir.build import create, i64_array, integer_type, segments
-from convgen._ir.value import Index, Value, constant, emit, index, shaped
+from convgen._ir.value import Condition, Index, Value, constant, emit, equal, index, shaped
 from convgen._plan.cpu.machine import CACHE_LINE, MAX_SHUFFLED_STRIDE
 
 # LLVM's numbers for memory orderings and for atomic operations.
@@ -108,6 +108,14 @@ class Buffer:
     def element(self) -> Any:
         return self.memref.type.element_type
 
+    @property
+    def itemsize(self) -> int:
+        return int(self.element.width) // 8
+
+    @property
+    def address(self) -> Value:
+        return emit("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), self.memref)
+
     def scalar(self, offset: Index) -> Value:
         return emit("memref.load", self.element, self.memref, index(offset))
 
@@ -140,13 +148,21 @@ class Buffer:
         else:
             create("vector.scatter", *start, _offsets(lanes, stride), mask, value)
 
-    def prefetch(self, offset: Index, write: bool = False) -> None:
-        """Start bringing a line into the cache. Any offset is safe."""
+    def stream(self, value: Value, offset: Index) -> None:
+        """Store an aligned vector without reading its line first or keeping it in the cache."""
+        how = {"nontemporal": ir.BoolAttr.get(True), "alignment": value.shape[0] * self.itemsize}
+        create("vector.store", value, self.memref, index(offset), **how)
+
+    def is_aligned(self, offset: Index, lanes: int) -> Condition:
+        return equal((self.address + offset * self.itemsize) % (lanes * self.itemsize), 0)
+
+    def prefetch(self, offset: Index) -> None:
+        """Start bringing a line into L2. Any offset is safe."""
         create(
             "memref.prefetch",
             self.memref,
             index(offset),
-            isWrite=ir.BoolAttr.get(write),
+            isWrite=ir.BoolAttr.get(False),
             localityHint=ir.IntegerAttr.get(integer_type(32), 2),
             isDataCache=ir.BoolAttr.get(True),
         )

@@ -7,8 +7,8 @@ loop that stores, and the sums then pass between them in registers.
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from iree.compiler import ir
 
@@ -16,18 +16,21 @@ from convgen._ir.build import block, create, i64_array, segments
 from convgen._ir.value import Index, Value, constant, emit, index, shaped
 from convgen._linalg.cpu.memory import Buffer
 from convgen._plan.cpu.steps import Tiling
-from convgen._plan.view import Axes, Axis
+from convgen._plan.view import Affine, Axes, Axis
 
 Sums = dict[tuple[int, ...], Value]
 
 
 @dataclass(frozen=True)
 class Factor:
-    """An operand of the multiply: its stride along each axis that it depends on, lanes last."""
+    """An operand of the multiply: the element at `start + offset`, a function of the tiling's axes."""
 
     buffer: Buffer
     start: Index
-    strides: Mapping[Axis, int]
+    offset: Affine
+
+    def advanced(self, axis: Axis, steps: Index) -> Self:
+        return replace(self, start=self.start + steps * self.offset[axis])
 
 
 @contextmanager
@@ -39,30 +42,22 @@ def multiply(
     `counts` shortens axes for a ragged block.
     """
     element, parallel = lhs.buffer.element, tiling.tiles + tiling.registers
+    sizes = {axis: counts.get(axis, axis.extent) for axis in tiling.axes}
+    zero, sums = constant(0, element), _allocate([sizes[axis] for axis in parallel], element)
+    with block(create("linalg.fill", zero, sums, regions=1, **segments(1, 1)), element, element):
+        create("linalg.yield", zero)
 
-    def sizes(axes: Sequence[Axis]) -> list[Index]:
-        return [counts.get(axis, axis.extent) for axis in axes]
-
-    static, dynamic = _separate(sizes(parallel))
-    sums = emit(
-        "memref.alloc", ir.MemRefType.get(static, element), *dynamic, **segments(len(dynamic), 0)
-    )
-    zero = constant(0, element)
-    with block(
-        create("linalg.fill", zero, sums, regions=1, **segments(1, 1)), element, element
-    ) as (value, _):
-        create("linalg.yield", value)
-
-    factors = [_strided(factor, sizes(list(factor.strides))) for factor in (lhs, rhs)]
+    # The lanes come last in an operand, where a vector load wants them.
+    order = sorted(tiling.axes, key=lambda axis: axis == tiling.registers[-1])
+    left, right = ({axis: sizes[axis] for axis in order if f.offset[axis]} for f in (lhs, rhs))
     kinds = ["parallel" if axis in parallel else "reduction" for axis in tiling.axes]
     op = create(
         "linalg.generic",
-        *factors,
+        _strided(lhs, left),
+        _strided(rhs, right),
         sums,
         regions=1,
-        indexing_maps=[
-            _map(tiling.axes, used) for used in (tuple(lhs.strides), tuple(rhs.strides), parallel)
-        ],
+        indexing_maps=[_map(tiling.axes, tuple(used)) for used in (left, right, parallel)],
         iterator_types=[ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds],
         **segments(2, 1),
     )
@@ -70,7 +65,7 @@ def multiply(
         a, b, total = map(Value, arguments)
         create("linalg.yield", total + a * b)
 
-    with _forall(sizes(tiling.tiles)) as tile:
+    with _forall([sizes[axis] for axis in tiling.tiles]) as tile:
         shape = [1] * len(tile) + [axis.extent for axis in tiling.registers]
         read = emit(
             "vector.transfer_read",
@@ -87,6 +82,12 @@ def multiply(
         yield tile, {at: read.extract(*[0] * len(tile), *at) for at in registers}
 
 
+def _allocate(sizes: Sequence[Index], element: ir.Type) -> Value:
+    static, dynamic = _separate(sizes)
+    memref = ir.MemRefType.get(static, element)
+    return emit("memref.alloc", memref, *dynamic, **segments(len(dynamic), 0))
+
+
 def _separate(sizes: Sequence[Index]) -> tuple[list[int], list[Value]]:
     """Mixed sizes as MLIR wants them: the static ones with gaps, and what fills the gaps."""
     gap = ir.ShapedType.get_dynamic_size()
@@ -99,9 +100,9 @@ def _map(axes: Axes, used: Axes) -> Any:
     return ir.AffineMapAttr.get(ir.AffineMap.get(len(axes), 0, results))
 
 
-def _strided(factor: Factor, sizes: Sequence[Index]) -> Value:
+def _strided(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
     """A dimension per axis. Strides may overlap, which makes a sliding window a plain memref."""
-    extents, strides = [axis.extent for axis in factor.strides], list(factor.strides.values())
+    extents, strides = [axis.extent for axis in sizes], [factor.offset[axis] for axis in sizes]
     gap = ir.ShapedType.get_dynamic_stride_or_offset()
     layout = ir.StridedLayoutAttr.get(gap, strides)
     whole = emit(
@@ -114,7 +115,7 @@ def _strided(factor: Factor, sizes: Sequence[Index]) -> Value:
         static_strides=i64_array(strides),
         **segments(1, 1, 0, 0),
     )
-    static, dynamic = _separate(sizes)
+    static, dynamic = _separate(list(sizes.values()))
     if static == extents:
         return whole
     return emit(

@@ -1,6 +1,5 @@
 """Winograd's transforms as fills and drains: a patch of a tensor against a vector per point."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,13 +8,15 @@ from dataclasses import dataclass, replace
 from convgen._ir.control import branch, loop
 from convgen._ir.value import Index, Value, negate
 from convgen._linalg.cpu.frame import Frame
+from convgen._linalg.cpu.lookahead import Share, prefetch
+from convgen._linalg.cpu.multiply import Factor
 from convgen._linalg.cpu.spans import Run, Span
 from convgen._linalg.cpu.stages import Stage, drain, fill
 from convgen._linalg.cpu.tensors import Point, Result, first_lanes
 from convgen._linalg.cpu.transforms import Patch, multiply_line, transform, transposed
 from convgen._plan.cpu.patches import STRIP_TILES, Patches
 from convgen._plan.cpu.toom_cook import Rows
-from convgen._plan.view import Axis, unflatten
+from convgen._plan.view import Affine, Axis, flatten, unflatten
 
 Local = Sequence[Index]
 
@@ -27,9 +28,20 @@ class Planes:
     first: Stage
     distance: int
 
-    def at(self, point: Sequence[int], shape: Sequence[int]) -> Stage:
-        number = sum(i * math.prod(shape[axis + 1 :]) for axis, i in enumerate(point))
-        return self.first.corner(0, number * self.distance)
+    def at(self, point: Index) -> Stage:
+        return self.first.corner(0, point * self.distance)
+
+    def factor(self, point: Axis, row: Affine, column: Affine) -> Factor:
+        return self.first.factor(row, point.index * self.distance + column)
+
+
+def look_ahead(
+    share: Share, frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
+) -> None:
+    """Prefetch a block's patches, less the part of each that an earlier tile covers too."""
+    fresh = zip(patches.local, patches.fresh, strict=True)
+    local = (Span((axis,), axis.extent - count, count, count) for axis, count in fresh)
+    prefetch(share, frame.tensor(patches.view), at, rows, *local, columns)
 
 
 def transform_in(
@@ -42,7 +54,7 @@ def transform_in(
     def emit(read: Callable[[Local], Value], row: Index, column: Index) -> None:
         shape = [axis.extent for axis in patches.local]
         for point, value in _transformed(read, shape, patches.matrices):
-            planes.at(point, points).store(value, row, column)
+            planes.at(flatten(point, points)).store(value, row, column)
 
     if patches.is_strided and patches.slide:
         for strip in _strips(frame, patches, at, rows, columns):
@@ -60,7 +72,7 @@ def transform_in(
                     lambda local: strip.place(tile, local).load(0, 0, lanes),
                     strip.tiles.position + tile,
                     strip.column,
-                )  # noqa: B023
+                )
         return
     for row, column, point, axis, count in _vectors(at, rows, columns, lanes):
         emit(
@@ -69,7 +81,7 @@ def transform_in(
             ),
             row,
             column,
-        )  # noqa: B023
+        )
 
 
 def transform_out(
@@ -95,7 +107,7 @@ def transform_out(
         count: Index,
     ) -> None:
         def read(local: Sequence[int]) -> Value:
-            return planes.at(local, points).load(row, column, lanes)
+            return planes.at(flatten(local, points)).load(row, column, lanes)
 
         def from_transform() -> None:
             for local, value in sums.items():
@@ -122,7 +134,7 @@ def transform_out(
                     point,
                     strip.lanes.axes[0],
                     strip.lanes.count,
-                )  # noqa: B023
+                )
             for stage, point in strip.lines():
                 drain(stage, joined, point, strip.along, strip.lanes, patches.is_strided)
         return
@@ -136,7 +148,7 @@ def transform_out(
             point,
             axis,
             count,
-        )  # noqa: B023
+        )
 
 
 def _transformed(
@@ -196,11 +208,8 @@ class _Strip:
     @property
     def along(self) -> Span:
         slide, reach = self.patches.slide, self.patches.local[-1].extent
-        return Span(
-            (self.patches.strip[1],),
-            self.tiles.first * slide,
-            (self.tiles.count - 1) * slide + reach,
-        )
+        count = (self.tiles.count - 1) * slide + reach
+        return Span((self.patches.strip[1],), self.tiles.first * slide, count, self.length)
 
     def lines(self) -> Iterator[tuple[Stage, Point]]:
         outer = Span.whole(*self.patches.local[:-1])
@@ -211,11 +220,7 @@ class _Strip:
             )
 
     def place(self, tile: Index, local: Local) -> Stage:
-        line = functools.reduce(
-            lambda n, pair: n * pair[0].extent + pair[1],
-            zip(self.patches.local, local[:-1], strict=False),
-            0,
-        )
+        line = flatten(local[:-1], [axis.extent for axis in self.patches.local[:-1]])
         return self.stage.corner(line * self.length + tile * self.patches.slide + local[-1], 0)
 
 
@@ -225,7 +230,9 @@ def _strips(
     stage = Stage(frame.stages["strip"], frame.lanes)
     for run in columns.runs():
         for step, count in run.masked_vectors(frame.lanes):
-            lanes = Span((run.axis,), run.first + step, count, math.gcd(run.grain, frame.lanes))
+            lanes = Span(
+                (run.axis,), run.first + step, count, frame.lanes, math.gcd(run.grain, frame.lanes)
+            )
             for tiles in rows.runs():
                 for piece in loop(0, (tiles.count + (STRIP_TILES - 1)) // STRIP_TILES):
                     some = tiles.piece(piece, STRIP_TILES)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from convgen._ir.control import loop, when
-from convgen._ir.value import Condition, Index, equal, maximum, minimum
-from convgen._plan.view import Axes, Axis, extent, unflatten
+from convgen._ir.value import Condition, Index, equal, maximum, minimum, select
+from convgen._plan.view import Axes, Axis, ceil_div, extent, unflatten
 
 # LLVM is not asked to unroll, so loops over at most this many vectors are written out here.
 _UNROLLED_VECTORS = 4
@@ -16,54 +16,69 @@ _UNROLLED_VECTORS = 4
 
 @dataclass(frozen=True)
 class Span:
-    """`count` values from `start` of the flat index over `axes`. `grain` divides both."""
+    """`count` values from `start` of the flat index over `axes`.
+
+    Two things are known while building: `count` is at most `most`, and `grain` divides both.
+    """
 
     axes: Axes
     start: Index
     count: Index
+    most: int
     grain: int = 1
 
     @classmethod
     def whole(cls, *axes: Axis) -> Span:
-        return cls(axes, 0, extent(axes), extent(axes))
+        return Span(axes, 0, extent(axes), extent(axes), extent(axes))
 
     def piece(self, number: Index, size: int) -> Span:
         """One of the consecutive pieces of `size`. The last may be short."""
-        if isinstance(self.count, int) and self.count <= size:
+        if self.most <= size:
             return self
         count: Index = size
-        if self.grain % size and not (isinstance(self.count, int) and self.count % size == 0):
+        if (self.count if isinstance(self.count, int) else self.grain) % size:
             count = minimum(self.count - number * size, size)
-        return Span(self.axes, self.start + number * size, count, math.gcd(self.grain, size))
+        return Span(self.axes, self.start + number * size, count, size, math.gcd(self.grain, size))
 
     def split(self, number: Index, splits: int) -> Span:
-        """One of `splits` intervals of a static span. The last ones may be short or empty."""
-        assert isinstance(self.count, int)
-        if splits == 1 or not self.count:
-            return self
-        size = -(-self.count // splits)
-        if size * splits == self.count:
+        """One of `splits` intervals of a whole span. The last ones may be short or empty."""
+        size = ceil_div(self.most, splits)
+        if size * splits == self.most:
             return self.piece(number, size)
-        start = minimum(number * size, self.count)
-        count = minimum(self.count - start, size)
-        return Span(self.axes, self.start + start, count, math.gcd(self.grain, size))
+        start = minimum(number * size, self.most)
+        count = minimum(self.most - start, size)
+        return Span(self.axes, start, count, size, math.gcd(self.grain, size))
 
     def pieces(self, size: int) -> Index:
         return (self.count + (size - 1)) // size
 
-    def blocks(
-        self, size: int, most: int | None = None
-    ) -> Iterator[tuple[Span, Condition, Condition]]:
-        """A loop over pieces, at least one, with whether each is the first and the last.
-
-        `most` bounds a count that is not static.
-        """
-        if (self.count if most is None else most) <= size:
-            yield self, True, True
-            return
-        count = maximum(self.pieces(size), 1)
+    def blocks(self, size: int) -> Iterator[Piece]:
+        """A loop over the pieces of `size`. An empty span has one, so that its sum is stored."""
+        count = 1 if self.most <= size else maximum(self.pieces(size), 1)
         for number in loop(0, count):
-            yield self.piece(number, size), equal(number, 0), equal(number, count - 1)
+            ends = {"is_first": equal(number, 0), "is_last": equal(number, count - 1)}
+            yield Piece(**vars(self.piece(number, size)), number=number, **ends)
+
+    def otherwise(self, condition: Condition, other: Span) -> Span:
+        """This span, or `other` where the condition holds."""
+        start, count = (
+            select(condition, other.start, self.start),
+            select(condition, other.count, self.count),
+        )
+        most, grain = max(self.most, other.most), math.gcd(self.grain, other.grain)
+        return Span(
+            self.axes, start, self.count if self.count is other.count else count, most, grain
+        )
+
+    def first(self, count: int) -> Span:
+        """The first `count` values, whether or not the span has so many."""
+        return Span(self.axes, self.start, count, count, math.gcd(self.grain, count))
+
+    def by(self, inner: Axes) -> Span:
+        """The same interval with further axes inside it."""
+        size = extent(inner)
+        scaled = self.start * size, self.count * size, self.most * size, self.grain * size
+        return Span(self.axes + inner, *scaled)
 
     def over(self, axes: Axes) -> Span:
         """The same interval, once its axes have been coalesced into `axes`."""
@@ -92,6 +107,13 @@ class Span:
                 yield Run(point, inner, first, count, position, math.gcd(self.grain, size))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Piece(Span):
+    number: Index
+    is_first: Condition
+    is_last: Condition
+
+
 @dataclass(frozen=True)
 class Run:
     """`count` steps along `axis` from `first`, which is `position` steps into its span."""
@@ -111,6 +133,12 @@ class Run:
         step = number * size
         count = minimum(self.count - step, size)
         return Run(self.outer, self.axis, self.first + step, count, self.position + step, 1)
+
+    def steps(self, size: int) -> Iterator[Index]:
+        """A loop over every `size`th step."""
+        if isinstance(self.count, int) and self.count <= 4 * _UNROLLED_VECTORS * size:
+            return iter(range(0, self.count, size))
+        return loop(0, self.count, size)
 
     def masked_vectors(self, lanes: int) -> Iterator[tuple[Index, Index]]:
         """As `vectors`, for a body too large to repeat: if any vector is short, all are masked."""

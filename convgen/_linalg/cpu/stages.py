@@ -1,6 +1,6 @@
 """Moves blocks between tensors and stages, in vectors that follow the tensor's own layout."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -10,7 +10,7 @@ from convgen._linalg.cpu.memory import Buffer
 from convgen._linalg.cpu.multiply import Factor, Sums
 from convgen._linalg.cpu.spans import Run, Span
 from convgen._linalg.cpu.tensors import Point, Result, Tensor, first_lanes
-from convgen._plan.view import Axis
+from convgen._plan.view import Affine
 
 Side = TypeVar("Side", Tensor, Result)
 
@@ -36,8 +36,9 @@ class Stage:
         mask = None if count is None else first_lanes(count, value.shape[0])
         self.buffer.store(value, self.offset(row, column), mask)
 
-    def factor(self, strides: Mapping[Axis, int]) -> Factor:
-        return Factor(self.buffer, self.start, strides)
+    def factor(self, row: Affine, column: Affine) -> Factor:
+        """As an operand of a multiply, given the element that each point of it meets."""
+        return Factor(self.buffer, self.start, row * self.pitch + column)
 
     def store_tile(self, sums: Sums) -> None:
         """Store the vectors of a register tile, which are keyed by (row, vector)."""

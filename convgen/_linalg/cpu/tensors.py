@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from convgen._ir.build import integer_type
-from convgen._ir.control import when
+from convgen._ir.control import branch, when
 from convgen._ir.value import Condition, Index, Value, constant, index, select, within
 from convgen._linalg.cpu.memory import Buffer
 from convgen._linalg.epilogue import apply_epilogue
@@ -38,6 +38,8 @@ class Tensor:
     view: View
     lanes: int
     start: Index = 0
+    # Whether aligned stores go past the cache.
+    streams: bool = False
 
     def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
         (view,), axes = coalesce([self.view], axes)
@@ -76,8 +78,16 @@ class Tensor:
         return self.buffer.load(offset, self.lanes, self._both(inside, mask), stride or 1)
 
     def store(self, value: Value, point: Point, axis: Axis, count: Index) -> None:
+        offset, stride = self.offset(point), self.view.stride(axis) or 1
         mask = self._both(*self._mask(point, axis, count))
-        self.buffer.store(value, self.offset(point), mask, self.view.stride(axis) or 1)
+        branch(
+            self.streams
+            and mask is None
+            and stride == 1
+            and self.buffer.is_aligned(offset, self.lanes),
+            lambda: self.buffer.stream(value, offset),
+            lambda: self.buffer.store(value, offset, mask, stride),
+        )
 
     def _mask(self, point: Point, axis: Axis, count: Index) -> tuple[Condition, Value | None]:
         """The conditions that hold for all lanes or none, and those that differ by lane."""

@@ -25,7 +25,7 @@ def function_address(name: str, pointers: int) -> Value:
 
 
 def define_work(plan: Plan) -> None:
-    """`work(job)`: each thread starts on its own stretch of a step's items, then helps the others.
+    """`work(job)`: each thread starts on its own stretch of a round's items, then helps the others.
 
     A thread waits only for items that another has taken, so any number of threads may turn up,
     at any time. Which thread runs an item does not change its result.
@@ -39,31 +39,43 @@ def define_work(plan: Plan) -> None:
         (callers_mode,) = call("float_mode", results=[integer_type(64)])
         call("set_float_mode", *call("kernel_float_mode", results=[integer_type(64)]))
 
-        def run_step(step: Value, earlier_items: Value) -> list[Value]:
+        def run_round(number: Value, earlier_items: Value) -> list[Value]:
             items: Index = 0
-            for number, each in enumerate(plan.steps):
-                items = select(equal(step, number), extent(each.grid), items)
+            for each, steps in enumerate(plan.rounds):
+                items = select(equal(number, each), plan.items(steps), items)
 
             def run_stretch(turn: Value, done: Value) -> list[Value]:
                 owner = (me + turn) % threads
                 first, end = items * owner // threads, items * (owner + 1) // threads
 
-                def run_item(done: Value) -> tuple[Condition, list[Value]]:
-                    item = first + (taken + owner * _RECORD + step).fetch_add(1)
-                    for number in range(len(plan.steps)):
-                        with when((item < end) & equal(step, number)):
-                            call(f"step_{number}", job.address, scratch, item)
+                def take_item(done: Value) -> tuple[Condition, list[Value]]:
+                    item = first + (taken + owner * _RECORD + number).fetch_add(1)
+                    for each, steps in enumerate(plan.rounds):
+                        with when((item < end) & equal(number, each)):
+                            _run_item(plan, steps, item, job.address, scratch)
                     return item < end, [select(item < end, done + 1, done)]
 
-                return repeat([done], run_item)
+                return repeat([done], take_item)
 
             _spin_until(lambda: finished.observe() >= earlier_items)
             finished.fetch_add(*fold(0, threads, [index(0)], run_stretch))
             return [earlier_items + items]
 
-        if plan.steps:
-            fold((job + Job.FIRST_STEP).get(), (job + Job.END_STEP).get(), [index(0)], run_step)
+        if plan.rounds:
+            rounds = (job + Job.FIRST_ROUND).get(), (job + Job.END_ROUND).get()
+            fold(*rounds, [index(0)], run_round)
         call("set_float_mode", callers_mode)
+
+
+def _run_item(plan: Plan, steps: list[int], item: Value, job: Value, scratch: Value) -> None:
+    total = plan.items(steps)
+    for step in steps:
+        count = extent(plan.steps[step].grid)
+        if count == total:
+            call(f"step_{step}", job, scratch, item)
+        else:
+            for own in loop(item * count // total, (item + 1) * count // total):
+                call(f"step_{step}", job, scratch, index(own))
 
 
 def define_launch() -> None:
@@ -72,8 +84,8 @@ def define_launch() -> None:
         job, seats = (Word(address_of(argument)) for argument in arguments)
         threads, counters = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get())
         for record in loop(0, threads + 2):
-            for step in loop(0, (job + Job.END_STEP).get() + 1):
-                (counters + record * _RECORD + step).set(0)
+            for word in loop(0, (job + Job.END_ROUND).get() + 1):
+                (counters + record * _RECORD + word).set(0)
         for worker in loop(0, threads - 1):
             seat = Word(seats.address + worker * SEAT_BYTES)
             (seat + Seat.FUNCTION).set(function_address("work", 1))
@@ -84,7 +96,7 @@ def define_launch() -> None:
         for worker in loop(0, threads - 1):
             state = Word(seats.address + worker * SEAT_BYTES) + Seat.STATE
             state.replace(State.OFFERED, State.IDLE)  # it has not woken yet, and need not
-            _spin_until(lambda: unequal(state.observe(), State.BUSY))  # noqa: B023
+            _spin_until(lambda: unequal(state.observe(), State.BUSY))
 
 
 def define_serve() -> None:

@@ -1,17 +1,18 @@
 """The loop nest of fused Winograd."""
 
-from convgen._ir.control import fold, loop, when
+from convgen._ir.control import fold, when
 from convgen._ir.value import Index, Value, fma, select
 from convgen._linalg.cpu.frame import Frame
+from convgen._linalg.cpu.lookahead import Share, prefetch_stage
 from convgen._linalg.cpu.multiply import multiply
-from convgen._linalg.cpu.patches import Planes, transform_in, transform_out
+from convgen._linalg.cpu.patches import Planes, look_ahead, transform_in, transform_out
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.stages import Stage
 from convgen._linalg.cpu.tensors import Point
 from convgen._plan.cpu.method import MAX_RUN
 from convgen._plan.cpu.patches import Tiled
 from convgen._plan.cpu.winograd import PointProducts, TransformFilter
-from convgen._plan.view import Axis, extent
+from convgen._plan.view import Axis
 
 
 def transform_filter(frame: Frame, step: TransformFilter, item: Point) -> None:
@@ -23,50 +24,66 @@ def transform_filter(frame: Frame, step: TransformFilter, item: Point) -> None:
 
 
 def point_products(frame: Frame, step: PointProducts, item: Point) -> None:
-    t, c, tiling, (split, group, across, down) = (
-        step.tiled,
-        step.tiled.contraction,
-        step.tiling,
-        step.grid,
-    )
-    (point, tile_m), (row, vector, lane), (k,) = tiling.tiles, tiling.registers, tiling.reductions
-    at, width = {group: item[group]}, step.choice.tile[1]
-    rows = Span.whole(*c.m).piece(item[down], step.block[0])
-    columns = Span.whole(*c.n).piece(item[across], step.block[1])
-    interval = Span.whole(*c.k).split(item[split], step.choice.split_k)
-    result = frame.result(t.out.view, c.channel, item[split])
-    left, right, sums = (
-        Planes(Stage(frame.stages[name], pitch), step.planes[name])
-        for name, pitch in (("lhs", step.lhs_pitch), ("rhs", width), ("sums", width))
-    )
-    per_row, per_k = (step.lhs_pitch, 1) if t.lhs_by_rows else (1, step.lhs_pitch)
-    lhs = left.first.factor(
-        {point: left.distance, tile_m: row.extent * per_row, row: per_row, k: per_k}
-    )
+    t, tiling, width = step.tiled, step.tiling, step.choice.tile[1]
+    (point, tile_m), (row, _, _), (k,) = tiling.tiles, tiling.registers, tiling.reductions
+    block = _Block(step, item)
+    result = frame.result(t.out.view, t.contraction.channel, block.split)
+    left = Planes(Stage(frame.stages["lhs"], step.lhs_pitch), step.planes["lhs"])
+    m = tile_m.index * row.extent + row.index
+    lhs = left.factor(point, *((m, k.index) if t.lhs_by_rows else (k.index, m)))
 
     def redo(where: Point, axis: Axis, count: Index) -> Value:
-        return _direct_sum(frame, t, interval, where, axis, count)
+        return _direct_sum(frame, t, block.interval, where, axis, count)
 
-    for ks, first, last in interval.blocks(k.extent, most=step.interval):
-        transform_in(frame, t.lhs, left, at, *((rows, ks) if t.lhs_by_rows else (ks, rows)))
-        for number in loop(0, columns.pieces(width)):
-            panel = columns.piece(number, width)
+    for ks in block.interval.blocks(k.extent):
+        transform_in(frame, t.lhs, left, block.at, *block.of_lhs(ks))
+        next_block = _Block(step, frame.item(select(ks.is_last, 1, 0)))
+        next_ks = next_block.interval.piece(select(ks.is_last, 0, ks.number + 1), k.extent)
+        for panel in block.columns.blocks(width):
             if step.packed:
-                right = _packed(frame, step.packed, at, ks, panel)
+                right = _packed(frame, step.packed, block.at, ks, panel)
             else:
-                transform_in(frame, t.rhs, right, at, ks, panel)
-            rhs = right.first.factor(
-                {point: right.distance, k: width, vector: lane.extent, lane: 1}
-            )
-            own = sums.first.corner(0, number * t.points * sums.distance if step.keeps_block else 0)
-            counts = {tile_m: rows.pieces(row.extent), k: ks.count}
+                right = Planes(Stage(frame.stages["rhs"], width), step.planes["rhs"])
+                transform_in(frame, t.rhs, right, block.at, ks, panel)
+            start = panel.number * t.points * step.planes["sums"] if step.keeps_block else 0
+            sums = Planes(Stage(frame.stages["sums"], width, start), step.planes["sums"])
+            rhs = right.factor(point, k.index, tiling.column)
+            counts = {tile_m: block.rows.pieces(row.extent), k: ks.count}
             with multiply(tiling, lhs, rhs, counts) as ((p, i), tile):
-                kept = own.corner(i * row.extent, p * sums.distance)
-                kept.store_tile(kept.accumulate(tile, first))
-            with when(last):
-                transform_out(
-                    frame, t.out, Planes(own, sums.distance), result, at, rows, panel, redo
+                kept = sums.at(p).corner(i * row.extent, 0)
+                kept.store_tile(kept.accumulate(tile, ks.is_first))
+
+                share, panels = Share.of(tiling.tiles, (p, i)), step.block[1] // width
+                look_ahead(
+                    share.within(panel.number, panels),
+                    frame,
+                    t.lhs,
+                    next_block.at,
+                    *next_block.of_lhs(next_ks),
                 )
+                if not step.packed:
+                    depth = ks.otherwise(panel.is_last, next_ks)
+                    across = block.columns.piece(panel.number + 1, width).otherwise(
+                        panel.is_last, next_block.columns.piece(0, width)
+                    )
+                    look_ahead(share, frame, t.rhs, next_block.at, depth, across)
+                elif step.streams_weights:
+                    prefetch_stage(Share(i, tile_m.extent), right.at(p + 1), k.extent * width)
+            with when(ks.is_last):
+                transform_out(frame, t.out, sums, result, block.at, block.rows, panel, redo)
+
+
+class _Block:
+    def __init__(self, step: PointProducts, item: Point) -> None:
+        c, (split, group, across, down) = step.tiled.contraction, step.grid
+        self.by_rows = step.tiled.lhs_by_rows
+        self.split, self.at = item[split], {group: item[group]}
+        self.rows = Span.whole(*c.m).piece(item[down], step.block[0])
+        self.columns = Span.whole(*c.n).piece(item[across], step.block[1])
+        self.interval = Span.whole(*c.k).split(self.split, step.choice.split_k)
+
+    def of_lhs(self, ks: Span) -> tuple[Span, Span]:
+        return (self.rows, ks) if self.by_rows else (ks, self.rows)
 
 
 def _packed(frame: Frame, step: TransformFilter, at: Point, ks: Span, columns: Span) -> Planes:
@@ -82,9 +99,9 @@ def _direct_sum(
     frame: Frame, t: Tiled, interval: Span, where: Point, axis: Axis, count: Index
 ) -> Value:
     """One vector of the result with no transform, so that a NaN reaches only its own windows."""
-    c, inner = t.contraction, extent(t.summed)
+    c = t.contraction
     lhs, rhs = frame.tensor(c.lhs), frame.tensor(c.rhs)
-    terms = Span(c.k + t.summed, interval.start * inner, interval.count * inner)
+    terms = interval.by(t.summed)
 
     def add_block(number: Value, total: Value) -> list[Value]:
         block = terms.piece(number, MAX_RUN)

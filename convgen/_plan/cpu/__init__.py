@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from convgen._blueprint import Blueprint
@@ -32,6 +33,8 @@ _GEMM_METHODS = _METHODS | {"direct": Dots}
 
 # A thread's stages. Far past any L2, so only a mistaken partition meets it.
 MAX_SCRATCH_BYTES = 8 * 2**20
+# A result of this many times L2 is past a few cores' share of any L3.
+_STREAMED_L2_MULTIPLE = 8
 # Less work than this is done before another thread could be of use.
 _CYCLES_PER_THREAD = 10_000
 
@@ -53,6 +56,29 @@ class Plan:
     blueprint: Blueprint
     target: Target
     steps: tuple[Step, ...]
+
+    @cached_property
+    def rounds(self) -> list[list[int]]:
+        """The steps' numbers, grouped. Every item of a round is done before the next one starts."""
+        rounds: list[list[int]] = []
+        for number, step in enumerate(self.steps):
+            if rounds and step.interleaves and type(step) is type(self.steps[number - 1]):
+                rounds[-1].append(number)
+            else:
+                rounds.append([number])
+        return rounds
+
+    def items(self, steps: list[int]) -> int:
+        """Of a round. Each item runs its share of the items of every step."""
+        return max(extent(self.steps[number].grid) for number in steps)
+
+    def streams_result(self, step: Step) -> bool:
+        """Whether to store past the cache, which saves reading each line before it is written.
+
+        That pays once the result is too large to be in cache for its next reader anyway.
+        """
+        large = self.problem.result.nbytes >= _STREAMED_L2_MULTIPLE * step.machine.l2
+        return large and step.stores_whole_lines and not self.problem.epilogue.beta
 
     @property
     def scratch_bytes(self) -> int:
@@ -77,8 +103,7 @@ class Plan:
         items = max((extent(step.grid) for step in self.steps), default=1)
         busy = int(sum(step.cycles for step in self.steps)) // _CYCLES_PER_THREAD
         launch: dict[str, Any] = {
-            "steps": len(self.steps),
-            "packing_steps": len(self.packings),
+            "rounds": len(self.rounds),
             "packed_operand": self.problem.operands[1].name if self.packings else None,
             "scratch_bytes": self.scratch_bytes,
             "workspaces": self.workspaces,
@@ -172,7 +197,7 @@ def _estimate(method: Method, steps: list[Step]) -> float:
         if isinstance(step, Packing) and method.weights_are_bound:
             continue
         items, cycles = extent(step.grid), step.cycles
-        for weight, cores in (0.9, 2), (0.08, 8), (0.02, 64):
+        for weight, cores in (0.94, 2), (0.05, 8), (0.01, 64):
             cores = max(1, min(cores, int(cycles) // (_CYCLES_PER_THREAD * cores.bit_length())))
             total += weight * cycles * ceil_div(items, cores) * cores / items
     return total

@@ -153,6 +153,8 @@ class Slide(HaloStep):
 
     packed: PackFilter
 
+    interleaves = True
+
     @property
     def grid(self) -> Axes:
         if self.lanes.plain.transposed:

@@ -54,6 +54,8 @@ class RowProducts(Step):
     choice: Choice
     packed: PackPanels
 
+    interleaves = True
+
     @property
     def channels(self) -> int:
         """Of the result, in a block."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,6 +36,11 @@ class Halo:
     def outer(self) -> Axes:
         """The loops over a block's rows."""
         return tuple(map(Axis, (p.name for p in self.sliding.positions[:-1]), self.block))
+
+    def met(self, positions: Sequence[Affine], taps: Sequence[Affine]) -> list[Affine]:
+        """Where in a block's data a position meets a tap."""
+        axes = zip(positions, self.sliding.strides, taps, self.sliding.dilations, strict=True)
+        return [position * stride + tap * dilation for position, stride, tap, dilation in axes]
 
     def reach(self, axis: int, positions: Any) -> Any:
         """How much data that many positions cover. `positions` is an int or an IR value."""

@@ -108,6 +108,11 @@ class BlockProducts(Step):
         plain = self.operands.rhs.pitch is not None and n % width == 0
         return not self.packed and plain and m <= rows
 
+    @property
+    def band(self) -> int:
+        """The rows of the left operand that are staged at once: a tile's, so they stay in L1."""
+        return self.choice.tile[0] if self.operands.lhs_by_rows else self.block[0]
+
     @cached_property
     def lhs_pitch(self) -> int:
         return self.machine.pitch(self.block[2] if self.operands.lhs_by_rows else self.block[0])
@@ -116,6 +121,10 @@ class BlockProducts(Step):
     def keeps_block(self) -> bool:
         """Whether sums wait in a stage until the block is done, rather than leave tile by tile."""
         return self.interval > self.block[2] or self.operands.out.transposed
+
+    @property
+    def stores_whole_lines(self) -> bool:
+        return self.choice.tile[1] % self.machine.line == 0 and not self.operands.out.transposed
 
     @property
     def sums_pitch(self) -> int:
@@ -127,18 +136,18 @@ class BlockProducts(Step):
         (m, n, _), (block_m, block_n, _) = self.operands.shape, self.block
         down, across = blocks(m=(m, block_m), n=(n, block_n))
         # Neighbouring items share the operand that is worth keeping in L2.
-        order = (across, down) if self._holds_rhs else (down, across)
+        order = (across, down) if self.holds_rhs else (down, across)
         return (Axis("split", self.choice.split_k), *self.operands.contraction.batch, *order)
 
     @cached_property
-    def _holds_rhs(self) -> bool:
+    def holds_rhs(self) -> bool:
         held = self.block[1] * self.interval * self.machine.itemsize
         return self.packed is not None and held <= self.machine.l2 * 5 // 8
 
     @cached_property
     def stages(self) -> dict[str, int]:
         m, n, k = self.block
-        lhs_rows = m if self.operands.lhs_by_rows else k
+        lhs_rows = self.band if self.operands.lhs_by_rows else k
         kept_rows = m + self.machine.lanes if self.keeps_block else self.choice.tile[0]
         return {
             "lhs": 0 if self.lhs_in_place else lhs_rows * self.lhs_pitch,
@@ -150,9 +159,9 @@ class BlockProducts(Step):
     def tiling(self) -> Tiling | None:
         if not self.interval:
             return None
-        (m, n, k), (rows, width, unroll), lanes = self.block, self.choice.tile, self.machine.lanes
+        (_, n, k), (rows, width, unroll), lanes = self.block, self.choice.tile, self.machine.lanes
         return Tiling(
-            tiles=blocks(tile_m=(m, rows), tile_n=(n, width)),
+            tiles=blocks(tile_m=(self.band, rows), tile_n=(n, width)),
             registers=(Axis("row", rows), Axis("vector", width // lanes), Axis("lane", lanes)),
             reductions=(Axis("k", k),),
             unroll=unroll,
@@ -170,7 +179,7 @@ class BlockProducts(Step):
         far = machine.far_cycles(1)
         cycles += m * k * across * (far / 4 if self.lhs_in_place else far / 2 + operands.lhs.cycles)
         if self.packed or self.rhs_in_place:
-            cycles += n * k * (1 if self._holds_rhs else down) * far / 2
+            cycles += n * k * (1 if self.holds_rhs else down) * far / 4
         else:
             cycles += n * k * down * (far / 2 + operands.rhs.cycles)
         resident = (block_n * block_k + self.stages["lhs"] + self.stages["sums"]) * machine.itemsize

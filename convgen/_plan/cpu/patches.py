@@ -23,9 +23,14 @@ class Patches:
     local: Axes
     # For each local axis, what takes a patch to the products' domain.
     matrices: tuple[Rows, ...]
-    # How many elements apart neighbouring rows' patches are along the last local axis. 0 if the
-    # rows are not tiles.
-    slide: int
+    # Along each local axis, how much of a patch its neighbour does not cover.
+    fresh: tuple[int, ...]
+    # Whether the rows are tiles, whose patches follow one another along the last local axis.
+    slides: bool
+
+    @property
+    def slide(self) -> int:
+        return self.fresh[-1] * self.slides
 
     @property
     def is_strided(self) -> bool:
@@ -137,7 +142,7 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
         j_axes.append(j)
         forms.append(transforms(m, r))
 
-    rows, m_last = tuple(tiles), i_axes[-1].extent
+    rows, fresh = tuple(tiles), tuple(i.extent for i in i_axes)
     data_side, plain_side = (*offsets, s.data_channel), (*s.phases, s.plain_channel)
     data_view, plain_view, filter_view = (
         (c.rhs, c.lhs, c.out) if part.sums_positions else (c.lhs, c.out, c.rhs)
@@ -145,12 +150,18 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
     x_axes = tuple(Axis(i.name, len(form.data)) for i, form in zip(i_axes, forms, strict=True))
     for i, j, x in zip(i_axes, j_axes, x_axes, strict=True):
         data_view = data_view.substitute(j, Affine()).substitute(i, x.index)
-    data = Patches(data_view, rows, data_side, x_axes, tuple(f.data for f in forms), m_last)
+    data = Patches(data_view, rows, data_side, x_axes, tuple(f.data for f in forms), fresh, True)
     plain = Patches(
-        plain_view, rows, plain_side, tuple(i_axes), tuple(f.plain for f in forms), m_last
+        plain_view, rows, plain_side, tuple(i_axes), tuple(f.plain for f in forms), fresh, True
     )
     taps = Patches(
-        filter_view, data_side, plain_side, tuple(j_axes), tuple(f.filter for f in forms), 0
+        filter_view,
+        data_side,
+        plain_side,
+        tuple(j_axes),
+        tuple(f.filter for f in forms),
+        tuple(j.extent for j in j_axes),
+        False,
     )
     amplification = math.prod(form.amplification for form in forms)
     if part.sums_positions:

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from convgen._blueprint import Triple
 from convgen._plan.cpu.machine import Machine
-from convgen._plan.view import Axes, Axis, ceil_div, round_up
+from convgen._plan.view import Affine, Axes, Axis, ceil_div, round_up
 from convgen._problem import Problem
 
 
@@ -38,10 +38,20 @@ class Tiling:
     def axes(self) -> Axes:
         return self.tiles + self.registers + self.reductions + self.window
 
+    @property
+    def column(self) -> Affine:
+        """Of a tile whose registers are (row, vector, lane)."""
+        _, vector, lane = self.registers
+        return vector.index * lane.extent + lane.index
+
 
 @dataclass(frozen=True)
 class Step(ABC):
     machine: Machine
+
+    # Whether neighbouring steps of this kind take turns item by item, rather than run one by one.
+    # Phases of a data gradient that are bound by memory then read and write each line once.
+    interleaves: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -64,6 +74,11 @@ class Step(ABC):
         return None
 
     @property
+    def stores_whole_lines(self) -> bool:
+        """Whether the stores to a cache line of the result follow one another at once."""
+        return self.machine.lanes == self.machine.line
+
+    @property
     def stage_offsets(self) -> dict[str, int]:
         """In bytes. The entry "end" is the size of them all."""
         offsets, end = {}, 0
@@ -78,6 +93,8 @@ class Packing(Step):
     """A step that rewrites the weights into the workspace "packed". `bind` runs it ahead."""
 
     start: int  # of its part of the workspace, in elements
+
+    interleaves = True
 
     @property
     @abstractmethod

@@ -125,6 +125,12 @@ class PointProducts(Step):
         )
 
     @property
+    def streams_weights(self) -> bool:
+        """Whether the packed weights of an item are too many to stay in L2 for the next."""
+        weights = self.tiled.points * self.block[1] * self.interval
+        return (sum(self.stages.values()) + weights) * self.machine.itemsize > 0.8 * self.machine.l2
+
+    @property
     def error(self) -> float:
         """The relative error to expect on independent data, fitted to measurements."""
         rounding = float(np.finfo(NUMPY[self.machine.dtype]).eps) / 2
