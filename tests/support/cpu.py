@@ -1,20 +1,26 @@
 """What each CPU method can compute, as strategies and as samples, and the check they all get."""
 
+import ast
 import functools
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import assume
 from hypothesis import strategies as st
 
 import convgen
 from convgen import Blueprint, Conv, Epilogue, Gemm, Target
+from convgen._plan.cpu import plan
 from convgen._target.cpu import instruction_set
 from tests.support.guards import guarded
 from tests.support.numbers import DTYPES, assert_matches_reference, full, random_operands, run
 from tests.support.strategies import OPS, convs
 
 METHODS = ("implicit_gemm", "depthwise", "winograd", "direct")
+# Each method with each pass that it computes.
+PASSES = [(method, op) for method in METHODS for op in OPS if (method, op) != ("direct", OPS[2])]
 
 compiled = functools.cache(convgen.compile)
 
@@ -30,11 +36,15 @@ def convs_for(method, **fixed):
         )
         return convs(multiplier=st.sampled_from([1, 1, 1, 2, 3]), **fixed) | narrow
     if method == "winograd":
-        kernel = st.sampled_from([3, 3, 3, 3, 1, 2])
-        return convs(stride=1, kernel=kernel, groups=1, **fixed).filter(lambda c: 3 in c.kernel)
+        kernel = st.sampled_from([3, 3, 3, 3, 1, 2, 4, 5])
+        return convs(stride=st.sampled_from([1, 1, 1, 2]), kernel=kernel, **fixed)
     if method == "direct":
-        return convs(groups=1, in_channels=st.sampled_from([3, 1, 2, 4]), **fixed)
+        return convs(**{"op": st.sampled_from(OPS[:2])} | fixed).map(_as_direct_takes_it)
     return convs(**fixed)
+
+
+def _as_direct_takes_it(conv):
+    return replace(conv, stride=(*conv.stride[:-1], 1)) if conv.op == "forward" else conv
 
 
 @st.composite
@@ -43,25 +53,40 @@ def blueprints(draw, method, problem, target="cpu"):
     isa = instruction_set(Target(target).features)
     lanes = isa.vector_bytes // DTYPES[problem.dtype]().itemsize
     small = st.sampled_from([2, 1, 3, 5])
-    vectors = draw(st.sampled_from([2, 1, 3, 4] if method == "implicit_gemm" else [1]))
-    most_rows = (isa.registers - 1) // vectors - 1 if method == "implicit_gemm" else 4
-    rows = st.sampled_from(range(min(most_rows, 16), 0, -1))
+    vectors = 1 if method == "depthwise" else draw(st.sampled_from([2, 1, 3, 4]))
+    rows = st.integers(1, min((isa.registers - 1) // vectors - 1, 14))
     fields = {
         "tile": st.tuples(rows, st.just(vectors * lanes), st.sampled_from([1, 1, 2, 3])),
         "partition": st.tuples(small, small, st.sampled_from([7, 1, 16, 50])),
         "split_k": small,
     }
     if method == "winograd":
-        outputs = (st.sampled_from([4, 2, 1] if taps == 3 else [1]) for taps in problem.kernel)
-        fields["winograd"] = st.tuples(*outputs).filter(lambda sizes: max(sizes) > 1)
+        fields["winograd"] = st.tuples(*[st.sampled_from([4, 2, 1, 3])] * len(problem.size))
     chosen = {name: draw(values | st.none()) for name, values in fields.items()}
     if chosen["tile"] is None:
         chosen["tile_size"] = draw(st.sampled_from([None, "min", "max"]))
-    return Blueprint(method=method, **chosen)
+    blueprint = following_advice(problem, Blueprint(method=method, **chosen), target)
+    assume(blueprint.method == method)
+    return blueprint
+
+
+def following_advice(problem, blueprint, target="cpu"):
+    """The blueprint once each refusal's "Use field=value" is taken, which must lead somewhere."""
+    for _ in range(8):
+        try:
+            plan(problem, blueprint, Target(target))
+            return blueprint
+        except convgen.BlueprintError as refusal:
+            advice = re.search(r"(?:Use|Leave) (\w+)=(\(.*?\)|'\w+'|\w+)", str(refusal))
+            assert advice, f"no value that would work: {refusal}"
+            change = {advice[1]: ast.literal_eval(advice[2])}
+            blueprint = Blueprint(**change) if "method" in change else replace(blueprint, **change)
+    pytest.fail(f"the advice for {problem} goes round in circles at {blueprint}")
 
 
 def check_thoroughly(problem, blueprint=None, target="cpu"):
     """The reference's answer, in the same bits however it is called, and no stray access."""
+    print(f"check_thoroughly({problem}, {blueprint}, {target!r})")  # shown on failure
     artifact = convgen.compile(problem, blueprint, target=target)
     assert_honoured(blueprint or Blueprint(), artifact.blueprint)
     kernel, operands = artifact.load(threads=1), random_operands(problem)
@@ -92,16 +117,16 @@ LAYERS = {
     "implicit_gemm": _layer(40, 72, stride=2),
     "depthwise": _layer(136, 136, groups=136),
     "winograd": _layer(40, 72),
-    "direct": _layer(3, 40, size=(61, 59), kernel=5, stride=2, padding=2),
+    "direct": _layer(3, 40, size=(61, 59), kernel=5, stride=(2, 1), padding=2),
 }
 GEMM = Gemm(133, 150, 700, epilogue=Epilogue(bias=True))
 
 SAMPLES = [
     *(
-        pytest.param(replace(layer, op=op), Blueprint(method=method), id=f"{method}-{op}")
-        for method, layer in LAYERS.items()
-        for op in OPS
+        pytest.param(replace(LAYERS[method], op=op), Blueprint(method=method), id=f"{method}-{op}")
+        for method, op in PASSES
     ),
     pytest.param(GEMM, Blueprint(split_k=3), id="split-gemm"),
+    pytest.param(Gemm(301, 2, 2111, b_layout="col"), Blueprint(method="direct"), id="direct-gemm"),
 ]
 each_sample = pytest.mark.parametrize(("problem", "blueprint"), SAMPLES)

@@ -35,7 +35,9 @@ def inner_loops(assembly):
 def test_the_inner_loop_is_vector_fmas_without_spills(target, kernel):
     fma, spill = INSTRUCTIONS[target]
     assembly = convgen.compile(*KERNELS[kernel], target=target).ir("asm")
-    loop = max(inner_loops(assembly), key=lambda loop: len(re.findall(fma, loop)))
-    assert len(re.findall(fma, loop)) >= 8, "fewer do not hide an FMA's latency"
+    # Fewer than 8 FMAs do not hide their latency. The multiply is where they are densest.
+    loops = [loop for loop in inner_loops(assembly) if len(re.findall(fma, loop)) >= 8]
+    assert loops
+    loop = max(loops, key=lambda loop: len(re.findall(fma, loop)) / loop.count("\n"))
     assert not re.search(spill, loop), loop
     assert target == "cpu:x86-64-v4" or "zmm" not in assembly

@@ -15,6 +15,7 @@ from tests.support import pytorch
 from tests.support.cpu import (
     LAYERS,
     METHODS,
+    PASSES,
     blueprints,
     check_thoroughly,
     compiled,
@@ -34,8 +35,7 @@ def test_inferred_convolutions(op, data):
     check_thoroughly(data.draw(convs(op=op)))
 
 
-@pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "op"), PASSES)
 @examples(10)
 @given(data=st.data())
 def test_given_blueprints(method, op, data):
@@ -47,6 +47,12 @@ def test_given_blueprints(method, op, data):
 @given(gemms(), st.data())
 def test_gemms(problem, data):
     check_thoroughly(problem, data.draw(blueprints("implicit_gemm", problem) | st.none()))
+
+
+@examples(6)
+@given(gemms(m=st.integers(1, 4), a_layout="row", b_layout="col"), st.data())
+def test_gemms_by_dot_products(problem, data):
+    check_thoroughly(problem, data.draw(blueprints("direct", problem)))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -71,8 +77,7 @@ def test_agrees_with_pytorch(problem, blueprint):
     assert np.linalg.norm(error) <= error_bound(problem) * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "op"), PASSES)
 def test_channels_first_across_many_blocks(method, op):
     epilogue = Epilogue(alpha=0.5, beta=2.0, bias=op != "backward_weight")
     problem = replace(LAYERS[method], op=op, layout="channels_first", epilogue=epilogue)

@@ -64,11 +64,11 @@ LONG_REDUCTIONS = pytest.mark.parametrize(
         pytest.param(Gemm(5, 17, 900_000, strict=True), None, id="strict-gemm"),
         pytest.param(Gemm(1, 8, 3_000_000, b_layout="col"), None, id="matrix-vector"),
         pytest.param(_DEEP, "implicit_gemm", id="implicit_gemm-forward"),
+        pytest.param(_DEEP, "direct", id="direct-forward"),
         pytest.param(_DEEP, "winograd", id="winograd-forward"),
         _long_weight_gradient("implicit_gemm", in_channels=8, out_channels=16, stride=1),
         _long_weight_gradient("winograd", in_channels=16, out_channels=16),
         _long_weight_gradient("depthwise", in_channels=16, out_channels=16, groups=16),
-        _long_weight_gradient("direct", out_channels=16, stride=1),
     ],
 )
 

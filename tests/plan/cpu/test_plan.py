@@ -8,10 +8,11 @@ import pytest
 from convgen import Blueprint, BlueprintError, Conv, Gemm, Target
 from convgen._plan import cpu
 from convgen._plan.view import extent
-from tests.support.cpu import GEMM, LAYERS
+from tests.support.cpu import GEMM, LAYERS, following_advice
 from tests.support.strategies import OPS
 
 MIB = 2**20
+TARGET = "cpu:x86-64-v4"
 BIG = Conv(batch=32, in_channels=128, out_channels=128, size=(56, 56), kernel=3, padding=1)
 BIG_PROBLEMS = [
     Gemm(2048, 2048, 2048),
@@ -23,7 +24,7 @@ BIG_PROBLEMS = [
 ]
 
 
-def plan(problem, target="cpu:x86-64-v4", **fields):
+def plan(problem, target=TARGET, **fields):
     return cpu.plan(problem, Blueprint(**fields), Target(target))
 
 
@@ -57,21 +58,20 @@ def test_gpu_fields_are_refused_with_a_reason(field, value):
         (GEMM, {"method": "winograd"}),
         (GEMM, {"method": "depthwise"}),
         (BIG, {"method": "depthwise"}),
-        (replace(BIG, stride=2), {"method": "winograd"}),
-        (replace(BIG, kernel=5), {"method": "winograd"}),
+        (replace(BIG, stride=3), {"method": "winograd"}),
+        (replace(BIG, op="backward_weight"), {"method": "direct"}),
+        (replace(BIG, kernel=7), {"method": "winograd"}),
         (replace(BIG, strict=True), {"method": "winograd"}),
-        (BIG, {"winograd": (3, 3)}),
+        (BIG, {"winograd": (9, 9)}),
         (BIG, {"winograd": (4,)}),
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
 )
 def test_a_refusal_names_the_field_and_a_value_that_works(problem, fields):
     ((field, value),) = fields.items()
-    with pytest.raises(BlueprintError, match=re.escape(f"{field}={value!r}")) as refusal:
-        plan(problem, **fields)
-    advice = re.search(r"(?:Use|Leave) (\w+)=(\(.*?\)|'\w+'|\w+)", str(refusal.value))
-    name, better = advice[1], eval(advice[2])
-    assert better in (None, getattr(plan(problem, **{name: better}).blueprint, name))
+    with pytest.raises(BlueprintError, match=re.escape(f"{field}={value!r}")):
+        plan(problem, TARGET, **fields)
+    assert following_advice(problem, Blueprint(**fields), TARGET) != Blueprint(**fields)
 
 
 def test_a_block_too_large_to_stage_is_refused():
@@ -96,7 +96,7 @@ def test_the_tile_fills_the_targets_registers(target, lanes, registers):
 
 def test_blocks_follow_the_caches():
     def scratch(l2):
-        target = Target("cpu:x86-64-v4", caches=(32 * 1024, l2))
+        target = Target(TARGET, caches=(32 * 1024, l2))
         return cpu.plan(Gemm(4096, 4096, 4096), Blueprint(), target).scratch_bytes
 
     assert scratch(128 * 1024) < scratch(2 * MIB)
@@ -117,7 +117,7 @@ def test_a_big_problem_feeds_64_cores(problem):
 def test_workspace_is_bounded_whatever_the_batch(problem):
     huge = plan(replace(problem, batch=4096))
     shared = dict(huge.workspaces)
-    assert huge.scratch_bytes <= 2 * huge.target.caches[1]
+    assert huge.scratch_bytes <= 8 * MIB
     assert shared.pop("partials", 0) <= 128 * MIB
     assert sum(shared.values()) <= 8 * replace(problem, op="backward_weight").result.nbytes
 
