@@ -93,9 +93,11 @@ def test_every_mix_of_gemm_layouts(a, b, c):
 
 
 @pytest.mark.parametrize("layout", ["row", "col"])
-@pytest.mark.parametrize(("m", "n"), [(1, 1031), (1031, 1), (1, 1)])
-def test_matrix_vector_products(m, n, layout):
-    check_thoroughly(Gemm(m, n, 1543, a_layout=layout, b_layout=layout))
+@pytest.mark.parametrize(
+    "shape", [(1, 1031, 1543), (1031, 1, 1543), (1, 1, 1543), (1, 1, 15)], ids=str
+)
+def test_matrix_vector_products(shape, layout):
+    check_thoroughly(Gemm(*shape, a_layout=layout, b_layout=layout))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
