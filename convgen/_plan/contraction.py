@@ -43,6 +43,7 @@ class Contraction:
     m: Axes
     n: Axes
     k: Axes
+    # Of a convolution.
     sliding: Sliding | None = None
 
     @property
@@ -53,6 +54,12 @@ class Contraction:
     def products(self) -> int:
         """How many multiplications it takes."""
         return extent(self.batch + self.m + self.n + self.k)
+
+    @property
+    def window(self) -> Sliding:
+        """`sliding`, where the contraction is known to be a convolution."""
+        assert self.sliding is not None
+        return self.sliding
 
     @property
     def sums_positions(self) -> bool:

@@ -140,10 +140,6 @@ class View:
         """The conditions that some point of the iteration space breaks."""
         return tuple(bound for bound in self.dimensions if not bound.always_holds)
 
-    @property
-    def is_empty(self) -> bool:
-        return any(dimension.size == 0 for dimension in self.dimensions)
-
     def stride(self, axis: Axis) -> int:
         return self.offset[axis]
 

@@ -29,7 +29,7 @@ from convgen._linalg.cpu.frame import Frame, buffer_names
 from convgen._linalg.cpu.memory import Buffer, Word, pointer
 from convgen._linalg.cpu.tensors import Point
 from convgen._plan.cpu import Plan
-from convgen._plan.cpu.depthwise import Correlate, PackFilter, Slide
+from convgen._plan.cpu.depthwise_steps import Correlate, PackFilter, Slide
 from convgen._plan.cpu.direct import RowProducts
 from convgen._plan.cpu.dots import DotProducts
 from convgen._plan.cpu.implicit_gemm import BlockProducts, PackPanels

@@ -7,7 +7,7 @@ from convgen._linalg.cpu.halo import HaloBlock
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.stages import Stage, fill
 from convgen._linalg.cpu.tensors import Point
-from convgen._plan.cpu.depthwise import HaloStep
+from convgen._plan.cpu.depthwise_steps import HaloStep
 from convgen._plan.view import round_up
 
 

@@ -10,7 +10,7 @@ from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.stages import Stage, drain, fill
 from convgen._linalg.cpu.tensors import Point
 from convgen._linalg.cpu.tiles import finish_tile
-from convgen._plan.cpu.depthwise import Correlate, PackFilter, Slide
+from convgen._plan.cpu.depthwise_steps import Correlate, PackFilter, Slide
 from convgen._plan.view import extent, flatten, unflatten
 
 

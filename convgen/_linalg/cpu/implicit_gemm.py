@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from convgen._ir.control import loop
-from convgen._ir.value import Condition, Index, maximum, select
+from convgen._ir.control import loop, when
+from convgen._ir.value import Condition, Index, equal, maximum, negate, select
 from convgen._linalg.cpu.frame import Frame
 from convgen._linalg.cpu.lookahead import Share, prefetch, prefetch_stage
-from convgen._linalg.cpu.multiply import Sums, multiply
+from convgen._linalg.cpu.memory import Buffer
+from convgen._linalg.cpu.multiply import Factor, Sums, multiply
 from convgen._linalg.cpu.panels import Panels
 from convgen._linalg.cpu.spans import Piece, Span
 from convgen._linalg.cpu.stages import Stage, drain, fill
@@ -49,18 +50,21 @@ class _Block:
         """For each block of K, the right operand is staged whole and the left one band by band."""
         tile_m, tile_n = tiling.tiles
         row, _, _ = tiling.registers
-        (k,) = tiling.reductions
-        m = tile_m.index * self.height + row.index
-        for ks in self.interval.blocks(k.extent):
+        run, step = tiling.reductions
+        m, k = tile_m.index * self.height + row.index, run.index * step.extent + step.index
+        for ks in self.interval.blocks(self.step.block[2]):
             panels = self._rhs(ks)
-            rhs = panels.first.factor(k.index, tile_n.index * panels.distance + tiling.column)
+            rhs = panels.first.factor(k, tile_n.index * panels.distance + tiling.column)
             ahead = self._block_after(ks)
             for band in self.rows.blocks(self.step.band):
-                lhs = self._lhs(band, ks).factor(*self._by_lhs(m, k.index))
+                if self.step.window_run:
+                    lhs = self._window_or_stage(band, ks, tiling)
+                else:
+                    lhs = self._lhs(band, ks).factor(*self._by_lhs(m, k))
                 counts = {
                     tile_m: band.pieces(self.height),
                     tile_n: self.columns.pieces(self.width),
-                    k: ks.count,
+                    step: step.extent if self.step.window_run else ks.count,
                 }
                 with multiply(tiling, lhs, rhs, counts) as ((i, j), sums):
                     i += band.number * tile_m.extent
@@ -88,6 +92,28 @@ class _Block:
         stage = Stage(self.frame.stages["lhs"], self.step.lhs_pitch)
         fill(stage, self.frame.tensor(lhs.view), self.at, *self._by_lhs(band, ks))
         return stage
+
+    def _window_or_stage(self, band: Span, ks: Span, tiling: Tiling) -> Factor:
+        """A tile's windows are read where they lie, if they are in one row and meet no padding."""
+        row, (run, step) = tiling.registers[0], tiling.reductions
+        source, k_axes = self.frame.tensor(self.operands.lhs.view).coalesced(ks.axes)
+        source, m_axes = source.coalesced(band.axes)
+        x, outer = m_axes[-1], k_axes[max(-2, -len(k_axes))]
+        first = self.at | band.over(m_axes).point(0) | ks.over(k_axes).point(0)
+        last = first | {x: first[x] + (row.extent - 1)} | ks.over(k_axes).point(ks.most - 1)
+        inside = equal(band.count, row.extent) & (last[x] < x.extent)
+        inside &= source.holds(first, x, 1) & source.holds(last, x, 1)
+        with when(negate(inside)):
+            self._lhs(band, ks)
+        stage = Stage(self.frame.stages["lhs"], self.step.lhs_pitch)
+        staged = stage.factor(row.index, run.index * step.extent + step.index)
+        in_place = source.buffer.address + source.offset(first) * source.buffer.itemsize
+        buffer = Buffer.at(select(inside, in_place, stage.buffer.address), stage.buffer.element)
+        strides = {
+            axis: select(inside, source.view.stride(along), staged.offset[axis])
+            for axis, along in ((row, x), (run, outer))
+        }
+        return replace(staged, buffer=buffer, strides=strides)
 
     def _rhs(self, ks: Span) -> Panels:
         rhs = self.operands.rhs

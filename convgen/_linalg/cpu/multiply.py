@@ -7,7 +7,7 @@ loop that stores, and the sums then pass between them in registers.
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from iree.compiler import ir
@@ -28,6 +28,8 @@ class Factor:
     buffer: Buffer
     start: Index
     offset: Affine
+    # Strides that are known only at run time. They replace those in `offset`.
+    strides: Mapping[Axis, Index] = field(default_factory=dict)
 
     def advanced(self, axis: Axis, steps: Index) -> Self:
         return replace(self, start=self.start + steps * self.offset[axis])
@@ -102,7 +104,8 @@ def _map(axes: Axes, used: Axes) -> Any:
 
 def _strided(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
     """A dimension per axis. Strides may overlap, which makes a sliding window a plain memref."""
-    extents, strides = [axis.extent for axis in sizes], [factor.offset[axis] for axis in sizes]
+    extents = [axis.extent for axis in sizes]
+    strides, varying = _separate([factor.strides.get(axis, factor.offset[axis]) for axis in sizes])
     gap = ir.ShapedType.get_dynamic_stride_or_offset()
     layout = ir.StridedLayoutAttr.get(gap, strides)
     whole = emit(
@@ -110,10 +113,11 @@ def _strided(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
         ir.MemRefType.get(extents, factor.buffer.element, layout),
         factor.buffer.memref,
         index(factor.start),
+        *varying,
         static_offsets=i64_array([gap]),
         static_sizes=i64_array(extents),
         static_strides=i64_array(strides),
-        **segments(1, 1, 0, 0),
+        **segments(1, 1, 0, len(varying)),
     )
     static, dynamic = _separate(list(sizes.values()))
     if static == extents:

@@ -128,11 +128,11 @@ class Run:
     def point(self, step: Index) -> dict[Axis, Index]:
         return self.outer | {self.axis: self.first + step}
 
-    def piece(self, number: Index, size: int) -> Run:
-        """One of the consecutive pieces of `size`."""
-        step = number * size
-        count = minimum(self.count - step, size)
-        return Run(self.outer, self.axis, self.first + step, count, self.position + step, 1)
+    def pieces(self, size: int) -> Iterator[Run]:
+        """A loop over consecutive pieces of at most `size`."""
+        for step in loop(0, self.count, size):
+            count = minimum(self.count - step, size)
+            yield Run(self.outer, self.axis, self.first + step, count, self.position + step, 1)
 
     def steps(self, size: int) -> Iterator[Index]:
         """A loop over every `size`th step."""

@@ -8,7 +8,7 @@ from typing import Self
 
 from convgen._ir.build import integer_type
 from convgen._ir.control import branch, when
-from convgen._ir.value import Condition, Index, Value, constant, index, select, within
+from convgen._ir.value import Condition, Index, Value, constant, index, within
 from convgen._linalg.cpu.memory import Buffer
 from convgen._linalg.epilogue import apply_epilogue
 from convgen._plan.view import Axes, Axis, Bound, View, coalesce
@@ -68,18 +68,12 @@ class Tensor:
 
     def load(self, point: Point, axis: Axis, count: Index) -> Value:
         """Lanes past `count` or outside the bounds are zero."""
-        offset, stride = self.offset(point), self.view.stride(axis)
-        inside, mask = self._mask(point, axis, count)
-        if mask is None and stride == 1 and inside is not True and not self.view.is_empty:
-            # Reading the tensor's first vector instead is cheap on CPUs that have no masks too.
-            loaded = self.buffer.load(select(inside, offset, 0), self.lanes)
-            chosen: Value = select(inside, loaded, 0.0)
-            return chosen
-        return self.buffer.load(offset, self.lanes, self._both(inside, mask), stride or 1)
+        mask = self._mask(point, axis, count)
+        return self.buffer.load(self.offset(point), self.lanes, mask, self.view.stride(axis) or 1)
 
     def store(self, value: Value, point: Point, axis: Axis, count: Index) -> None:
         offset, stride = self.offset(point), self.view.stride(axis) or 1
-        mask = self._both(*self._mask(point, axis, count))
+        mask = self._mask(point, axis, count)
         branch(
             self.streams
             and mask is None
@@ -89,26 +83,17 @@ class Tensor:
             lambda: self.buffer.store(value, offset, mask, stride),
         )
 
-    def _mask(self, point: Point, axis: Axis, count: Index) -> tuple[Condition, Value | None]:
-        """The conditions that hold for all lanes or none, and those that differ by lane."""
-        inside: Condition = True
-        mask = first_lanes(count, self.lanes)
+    def _mask(self, point: Point, axis: Axis, count: Index) -> Value | None:
+        across: Condition = True
+        along: Condition = True if (first := first_lanes(count, self.lanes)) is None else first
         for bound in self.view.bounds:
-            first = bound.index.at(point)
             if step := bound.index[axis]:
-                mask = (True if mask is None else mask) & within(
-                    lane_ramp(first, step, self.lanes), bound.size
-                )
+                along &= within(lane_ramp(bound.index.at(point), step, self.lanes), bound.size)
             else:
-                inside &= within(first, bound.size)
-        return inside, mask
-
-    def _both(self, inside: Condition, mask: Value | None) -> Value | None:
-        if inside is True:
-            return mask
-        spread = constant(0, integer_type(1)) if inside is False else inside
-        both: Value = spread.broadcast(self.lanes) & (True if mask is None else mask)
-        return both
+                across &= within(bound.index.at(point), bound.size)
+        if (mask := along & across) is True:
+            return None
+        return (constant(0, integer_type(1)) if mask is False else mask).broadcast(self.lanes)
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,42 @@
 """Multiplies patches of vectors by Winograd's constant matrices, in few operations."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 
 from convgen._ir.value import Value, fma
 from convgen._plan.cpu.toom_cook import Rows
 
-Patch = dict[tuple[int, ...], Value]
+Local = tuple[int, ...]
 
 
-def transform(patch: Patch, matrices: Sequence[Rows], axis: int) -> Patch:
-    """Multiply every line of the patch along one axis by that axis' matrix."""
-    result: Patch = {}
-    for at in (at for at in patch if at[axis] == 0):
-        line = [patch[(*at[:axis], i, *at[axis + 1 :])] for i in range(len(matrices[axis][0]))]
-        for i, value in enumerate(multiply_line(matrices[axis], line)):
-            result[(*at[:axis], i, *at[axis + 1 :])] = value
-    return result
+def transform(
+    read: Callable[[Local], Value], matrices: Sequence[Rows]
+) -> Iterator[tuple[Local, Value]]:
+    """Multiply a patch along each axis by that axis' matrix.
+
+    It reads slice by slice and yields line by line, so that few vectors are alive at once.
+    """
+    if not matrices:
+        yield (), read(())
+        return
+    first, *rest = matrices
+    slices = [dict(transform(partial(_within, read, i), rest)) for i in range(len(first[0]))]
+    for at in slices[0]:
+        line = _multiply_line(first, [each[at] for each in slices])
+        yield from (((i, *at), value) for i, value in enumerate(line))
+
+
+def _within(read: Callable[[Local], Value], first: int, rest: Local) -> Value:
+    return read((first, *rest))
 
 
 def transposed(matrix: Rows) -> Rows:
     return tuple(zip(*matrix, strict=True))
 
 
-def multiply_line(matrix: Rows, line: Sequence[Value]) -> list[Value]:
+def _multiply_line(matrix: Rows, line: Sequence[Value]) -> list[Value]:
     """matrix · line. Opposite points give rows, or columns, that differ only in some signs."""
     rows, values = [list(row) for row in matrix], list(line)
     for a, b in _mirrored(transposed(matrix)):

@@ -13,7 +13,7 @@ from convgen._plan.cpu.direct import Direct
 from convgen._plan.cpu.dots import Dots
 from convgen._plan.cpu.implicit_gemm import ImplicitGemm
 from convgen._plan.cpu.machine import Machine
-from convgen._plan.cpu.method import MAX_PARTIAL_BYTES, Method
+from convgen._plan.cpu.method import MAX_PARTIAL_BYTES, Method, is_ordered
 from convgen._plan.cpu.steps import Choice, Packing, Step, SumSplits
 from convgen._plan.cpu.winograd import Winograd
 from convgen._plan.lowering import contractions
@@ -37,6 +37,8 @@ MAX_SCRATCH_BYTES = 8 * 2**20
 _STREAMED_L2_MULTIPLE = 8
 # Less work than this is done before another thread could be of use.
 _CYCLES_PER_THREAD = 10_000
+# This much work is worth 64 cores at almost any price in stages and partial results.
+_BIG_CYCLES = 50_000_000
 
 _GPU_ONLY = {
     "algorithm": "a thread fills its own stages with ordinary loads",
@@ -114,29 +116,46 @@ class Plan:
 
 def plan(problem: Problem, asked: Blueprint, target: Target) -> Plan:
     _check_fields(problem, asked)
-    machine = Machine.of(target, problem.dtype)
-    parts = contractions(problem)
-    if not parts:
+    if not problem.result.size:
         return Plan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
-    best: tuple[float, str, Choice, list[Step]] | None = None
+    machine = Machine.of(target, problem.dtype)
+    name, choice = _choose(_without_batch(problem), asked, machine)
+    filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
+    _check_fields(problem, filled)
+    ((_, method),) = _eligible(problem, filled, machine)
+    return Plan(problem, filled, target, tuple(_steps(method, choice)))
+
+
+def _without_batch(problem: Problem) -> Problem:
+    """A strict problem is planned for one typical batch, so every batch sums in the same order."""
+    if not is_ordered(problem):
+        return problem
+    if isinstance(problem, Gemm):
+        return replace(problem, m=256, batch=problem.batch and 1)
+    return replace(problem, batch=4)
+
+
+def _choose(problem: Problem, asked: Blueprint, machine: Machine) -> tuple[str, Choice]:
+    times: dict[tuple[str, Choice], float] = {}
     refusals: list[BlueprintError] = []
     for name, method in _eligible(problem, asked, machine):
         try:
             for choice in method.choices(asked):
-                steps = method.steps(choice)
-                if choice.split_k > 1:
-                    steps.append(SumSplits(machine, problem, choice.split_k))
+                steps = _steps(method, choice)
                 if refusal := _oversized(choice, steps):
                     refusals.append(refusal)
-                elif (time := _estimate(method, steps)) < (best[0] if best else float("inf")):
-                    best = time, name, choice, steps
+                else:
+                    times[name, choice] = _estimate(method, steps)
         except BlueprintError as error:
             refusals.append(error)
-    if best is None:
+    if not times:
         raise refusals[0]
-    _, name, choice, steps = best
-    filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
-    return Plan(problem, filled, target, tuple(steps))
+    return min(times, key=times.__getitem__)
+
+
+def _steps(method: Method, choice: Choice) -> list[Step]:
+    summing = [SumSplits(method.machine, method.problem, choice.split_k)] * (choice.split_k > 1)
+    return [*method.steps(choice), *summing]
 
 
 def _check_fields(problem: Problem, asked: Blueprint) -> None:
@@ -200,4 +219,6 @@ def _estimate(method: Method, steps: list[Step]) -> float:
         for weight, cores in (0.94, 2), (0.05, 8), (0.01, 64):
             cores = max(1, min(cores, int(cycles) // (_CYCLES_PER_THREAD * cores.bit_length())))
             total += weight * cycles * ceil_div(items, cores) * cores / items
+        if items < 64 and cycles > _BIG_CYCLES:
+            total += cycles / 4
     return total

@@ -1,375 +1,120 @@
-"""Depthwise and narrow-group convolutions: vectors run across channels, and so across groups.
+"""The depthwise method: its legal tiles and blocks.
 
-A vector holds the plain channels of as many whole groups as fit. Where groups are wider than one
-channel, the staged data is spread so that each lane meets its own group's channels in turn.
+For the forward pass and the data gradient, M is positions and K is taps. For the weight gradient
+they change places. N is always the channels of all groups.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._errors import BlueprintError
-from convgen._plan.contraction import Contraction, Sliding
+from convgen._plan.cpu.depthwise_steps import Correlate, Lanes, PackFilter, Slide
 from convgen._plan.cpu.halo import Halo, shaped_block
 from convgen._plan.cpu.implicit_gemm import zero_steps
-from convgen._plan.cpu.machine import FMA_LATENCY, L2_BANDWIDTH, Machine
-from convgen._plan.cpu.matrix import Matrix
-from convgen._plan.cpu.method import MAX_RUN, MAX_UNROLL, Method, cuts
-from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, even
-from convgen._plan.view import Axes, Axis, ceil_div, extent
+from convgen._plan.cpu.method import MAX_RUN, MAX_UNROLL, ConvMethod, cuts
+from convgen._plan.cpu.steps import Choice, Packing, Step
+from convgen._plan.view import ceil_div, extent
 
 # Multiply-adds written out in one tile: enough for a 31-tap row, and quick to compile.
 _MAX_WRITTEN_OUT = 512
+_POSITIONS = (16, 32, 64, 128, 256, MAX_RUN)
 
 
 @dataclass(frozen=True)
-class Lanes:
-    """How a part's channels fill vectors, and how its tensors move to and from stages."""
-
-    machine: Machine
-    part: Contraction
-    sliding: Sliding
-
-    @property
-    def groups(self) -> int:
-        """Per vector."""
-        return self.machine.lanes // self.sliding.plain_channel.extent
-
-    @property
-    def used(self) -> int:
-        return self.groups * self.sliding.plain_channel.extent
-
-    @property
-    def vectors(self) -> int:
-        return ceil_div(self.sliding.group.extent, self.groups)
-
-    @property
-    def spreads(self) -> bool:
-        return self.sliding.data_channel.extent * self.sliding.plain_channel.extent > 1
-
-    @property
-    def channels(self) -> Axes:
-        return self.sliding.group, self.sliding.plain_channel
-
-    @cached_property
-    def data(self) -> Matrix:
-        halo = Halo(self.part, (1,) * len(self.sliding.taps))
-        return Matrix(
-            self.machine, halo.view, halo.axes[-1:], (self.sliding.group, self.sliding.data_channel)
-        )
-
-    @cached_property
-    def plain(self) -> Matrix:
-        view = self.part.lhs if self.part.sums_positions else self.part.out
-        return Matrix(self.machine, view, self.sliding.positions[-1:], self.channels)
-
-    @cached_property
-    def filter(self) -> Matrix:
-        s, view = self.sliding, self.part.out if self.part.sums_positions else self.part.rhs
-        return Matrix(self.machine, view, (*s.phases, *s.taps, s.data_channel), self.channels)
-
-
-@dataclass(frozen=True)
-class PackFilter(Packing):
-    """Lays each vector of channels out as a column, with a row per phase, tap and data channel."""
-
-    lanes: Lanes
-
-    @property
-    def grid(self) -> Axes:
-        return (Axis("vector", self.lanes.vectors),)
-
-    @property
-    def size(self) -> int:
-        return self.lanes.vectors * extent(self.lanes.filter.rows) * self.machine.lanes
-
-    @property
-    def cycles(self) -> float:
-        return self.size * self.lanes.filter.cycles + 2000
-
-
-@dataclass(frozen=True)
-class HaloStep(Step):
-    """Stages a block's data as [position..., vector, data channel, lane]."""
-
-    lanes: Lanes
-    halo: Halo
-    choice: Choice
-
-    @property
-    def vectors(self) -> int:
-        return min(self.choice.partition[1], self.lanes.vectors)
-
-    @property
-    def channel_blocks(self) -> Axes:
-        return blocks(channels=(self.lanes.vectors, self.vectors))
-
-    @property
-    def pitch(self) -> int:
-        """From one position of the staged data to the next."""
-        per_vector = self.halo.sliding.data_channel.extent * self.machine.lanes
-        return self.machine.pitch(self.vectors * per_vector)
-
-    @property
-    def row_pitch(self) -> int:
-        """The same for the one row that is staged as it lies before it is spread."""
-        channels = self.vectors * self.lanes.groups * self.halo.sliding.data_channel.extent
-        return self.machine.pitch(channels + self.machine.lanes)
-
-    @property
-    def plain_pitch(self) -> int:
-        return self.machine.pitch(self.vectors * self.machine.lanes)
-
-    @property
-    def _data_stages(self) -> dict[str, int]:
-        row = self.halo.shape[-1] * self.row_pitch if self.lanes.spreads else 0
-        return {"data": math.prod(self.halo.shape) * self.pitch, "row": row}
-
-    def _position_cycles(self, multiply: float) -> float:
-        """For all positions and vectors, given the multiply's cycles for one of each."""
-        machine, lanes, s = self.machine, self.lanes, self.halo.sliding
-        width = s.data_channel.extent
-        copied = lanes.groups * width * self.halo.overlap
-        cycles = multiply + copied * lanes.data.cycles + lanes.used * lanes.plain.cycles
-        cycles += self.halo.overlap * (width * lanes.spreads + 4 / self.vectors)
-        staged = sum(self.stages.values()) * machine.itemsize
-        if staged > machine.l1:
-            cycles += self.halo.overlap * width * machine.lanes * machine.itemsize / L2_BANDWIDTH
-        # Memory is quick only in long runs: whole positions, or whole rows of a channel.
-        run = self.halo.block[-1] if lanes.plain.transposed else self.vectors * lanes.used
-        whole = self.halo.blocks[-1] if lanes.plain.transposed else self.channel_blocks[0]
-        short = 0 if whole.extent == 1 else 8 * machine.line / run
-        crowded = max(0.0, staged / machine.l2 - 0.4)
-        cycles += machine.far_cycles(copied + lanes.used) / 2 * (1 + short + crowded)
-        items = extent(self.halo.blocks + self.channel_blocks)
-        return cycles * extent((s.image, *s.positions)) * lanes.vectors + 200 * items
-
-
-@dataclass(frozen=True)
-class Slide(HaloStep):
-    """Forward or data gradient. A tile is some positions of a row, and reuses its window."""
-
-    packed: PackFilter
-
-    interleaves = True
-
-    @property
-    def grid(self) -> Axes:
-        if self.lanes.plain.transposed:
-            return self.halo.blocks[0], *self.channel_blocks, *self.halo.blocks[1:]
-        return self.halo.blocks + self.channel_blocks
-
-    @cached_property
-    def _reductions(self) -> tuple[Axes, Axis]:
-        s = self.halo.sliding
-        row = s.taps[-1].extent  # a phase may have fewer taps than the tile was chosen for
-        window = max(size for size in range(1, self.choice.tile[2] + 1) if row % size == 0)
-        return (*s.taps[:-1], *blocks(windows=(row, window)), s.data_channel), Axis(
-            "window", window
-        )
-
-    @cached_property
-    def cut(self) -> tuple[Axis, Axis]:
-        """A long sum is cut along its first long axis: that axis within a piece, and whole."""
-        loops, window = self._reductions
-        whole = next((axis for axis in loops if axis.extent > 1), loops[0])
-        most = MAX_RUN * whole.extent // extent((*loops, window))
-        return Axis(whole.name, even(whole.extent, most)), whole
-
-    @cached_property
-    def tiling(self) -> Tiling:
-        s, (width, lanes, _) = self.halo.sliding, self.choice.tile
-        (loops, window), (cut, whole) = self._reductions, self.cut
-        tiles = blocks(tile=(self.halo.block[-1], width))
-        return Tiling(
-            tiles=(
-                *self.halo.outer,
-                *tiles,
-                Axis("phase", extent(s.phases)),
-                Axis("vector", self.vectors),
-            ),
-            registers=(Axis("row", width), Axis("column", 1), Axis("lane", lanes)),
-            reductions=tuple(cut if axis == whole else axis for axis in loops),
-            window=(window,),
-        )
-
-    @property
-    def keeps_block(self) -> bool:
-        cut, whole = self.cut
-        return cut != whole or self.lanes.plain.transposed
-
-    @cached_property
-    def stages(self) -> dict[str, int]:
-        rows = self.choice.tile[0]
-        if self.keeps_block:
-            rows = (
-                math.prod(self.halo.block) * extent(self.halo.sliding.phases) + self.machine.lanes
-            )
-        return self._data_stages | {"sums": rows * self.plain_pitch}
-
-    @cached_property
-    def cycles(self) -> float:
-        s, width, (window,) = self.halo.sliding, self.choice.tile[0], self.tiling.window
-        met = {
-            x * s.strides[-1] + tap * s.dilations[-1]
-            for x in range(width)
-            for tap in range(window.extent)
-        }
-        step = self.machine.step_cycles(width * window.extent, len(met) + window.extent)
-        step = max(step, window.extent * FMA_LATENCY)
-        per_tile = extent((*s.taps, s.data_channel)) / window.extent * step + 16
-        row = s.positions[-1].extent
-        return self._position_cycles(per_tile * extent(s.phases) * ceil_div(row, width) / row)
-
-
-@dataclass(frozen=True)
-class Correlate(HaloStep):
-    """Weight gradient. A tile is some taps, summed over block after block of positions."""
-
-    @property
-    def grid(self) -> Axes:
-        return Axis("split", self.choice.split_k), *self.channel_blocks
-
-    @cached_property
-    def tiling(self) -> Tiling:
-        s, (taps, lanes, unroll) = self.halo.sliding, self.choice.tile
-        across = min(taps, s.taps[-1].extent)
-        held = [1] * len(s.taps) + [taps // across, across]
-        held = held[-len(s.taps) :]
-        sizes = {
-            f"tile_{tap.name}": (tap.extent, size) for tap, size in zip(s.taps, held, strict=True)
-        }
-        return Tiling(
-            tiles=(Axis("vector", self.vectors), *blocks(**sizes), s.data_channel),
-            registers=(*map(Axis, (tap.name for tap in s.taps), held), Axis("lane", lanes)),
-            reductions=(*self.halo.outer, Axis("x", self.halo.block[-1])),
-            unroll=unroll,
-        )
-
-    @cached_property
-    def stages(self) -> dict[str, int]:
-        sums = (
-            extent(self.lanes.filter.rows) * self.vectors + self.machine.lanes
-        ) * self.machine.lanes
-        return self._data_stages | {
-            "plain": math.prod(self.halo.block) * self.plain_pitch,
-            "sums": sums,
-        }
-
-    @cached_property
-    def cycles(self) -> float:
-        (taps, _, unroll), rows = self.choice.tile, extent(self.lanes.filter.rows)
-        across = self.tiling.registers[-2].extent
-        loads = (
-            taps * min(1, (unroll * self.halo.sliding.strides[-1] + across) / (unroll * across)) + 1
-        )
-        step = self.machine.step_cycles(taps, loads) + 2 / unroll + 8 / self.halo.block[-1]
-        step += (20 + 2 * taps) / math.prod(self.halo.block)
-        drained = self.choice.split_k * rows * self.lanes.vectors * self.lanes.used
-        return self._position_cycles(step * rows / taps) + drained * self.lanes.filter.cycles
-
-
-@dataclass(frozen=True)
-class Depthwise(Method):
-    def refusal(self) -> str | None:
-        s = self.parts[0].sliding
-        if s is None or not self.parts[0].products or not self.problem.operands[0].size:
-            return "needs a convolution that multiplies something"
-        if max(s.data_channel.extent, s.plain_channel.extent) > self.machine.lanes:
+class Depthwise(ConvMethod):
+    def limitation(self) -> str | None:
+        widest = max(self.sliding.data_channel.extent, self.sliding.plain_channel.extent)
+        if widest > self.machine.lanes:
             return f"needs groups of at most {self.machine.lanes} channels, the lanes of a vector"
         return None
 
     @cached_property
     def _lanes(self) -> list[Lanes]:
-        return [Lanes(self.machine, p, p.sliding) for p in self.parts if p.products and p.sliding]
+        return [Lanes(self.machine, part) for part in self.live_parts]
+
+    @property
+    def _is_gradient(self) -> bool:
+        return self.parts[0].sums_positions
 
     def registers(self, tile: Triple) -> int:
-        """The sums, the part of the other operand that is reused, and the data."""
-        return tile[0] + min(tile[0], tile[2]) + 1
+        """The sums, the part of the other operand that is reused, and data that is on its way."""
+        return tile[0] + min(tile[0], tile[2]) + self.machine.registers // 4 - 1
 
     def check_tile(self, tile: Triple) -> None:
-        if tile not in self._tiles:
-            rule = (
-                "a divisor of the kernel's row or some whole rows, then the lanes, then the unroll"
-                if self.parts[0].sums_positions
-                else "positions, then the lanes, then a divisor of the kernel's row"
-            )
-            raise BlueprintError(
-                f"tile={tile} does not suit method='depthwise', whose tile is {rule}, within "
-                f"{self.machine.registers} registers. Use tile={min(self._tiles, key=self._tiles.__getitem__)}."
-            )
+        if tile in self._tiles:
+            return
+        rule = "positions, the lanes, and a divisor of the kernel's row"
+        if self._is_gradient:
+            rule = "a divisor of the kernel's row or some whole rows, the lanes, and an unroll"
+        raise BlueprintError(
+            f"tile={tile} does not suit method='depthwise', whose tile is {rule}, within the "
+            f"registers. Use tile={min(self._tiles, key=self._tiles.__getitem__)}."
+        )
 
     @cached_property
     def _tiles(self) -> dict[Triple, float]:
-        s, lanes = self._lanes[0].sliding, self.machine.lanes
-        taps = _divisors(s.taps[-1].extent)
-        if self.parts[0].sums_positions:
-            rows = _divisors(s.taps[-2].extent) if len(s.taps) > 1 else []
-            held = taps + [count * s.taps[-1].extent for count in rows]
-            tiles = [(m, lanes, k) for m in held for k in range(1, MAX_UNROLL + 1)]
+        """Every legal tile, with its cost on blocks of one row, so that only the tile differs."""
+        (*outer, row), lanes = self.sliding.taps, self.machine.lanes
+        taps, registers = _divisors(row.extent), self.machine.registers
+        if self._is_gradient:
+            held = taps + [
+                rows * row.extent for tap in outer[-1:] for rows in _divisors(tap.extent)
+            ]
+            tiles = [(m, lanes, k) for m in held for k in range(1, MAX_UNROLL // 2 + 1)]
         else:
-            tiles = [(m, lanes, k) for m in range(1, self.machine.registers) for k in taps]
-        fitting = (t for t in tiles if self.registers(t) <= self.machine.registers)
-        small = (t for t in fitting if t[0] * t[2] <= _MAX_WRITTEN_OUT)
-        return {tile: self._tile_cycles(tile) for tile in small}
-
-    def _tile_cycles(self, tile: Triple) -> float:
-        """On blocks of whole rows, so that only the tile differs."""
-        s = self._lanes[0].sliding
-        row = s.positions[-1].extent
-        step = self._step(
-            self._lanes[0],
-            Halo(self.parts[0], (1,) * (len(s.taps) - 1) + (row,)),
-            Choice(tile, (1, 1, 1), 1),
-            [],
-        )
-        return step.cycles * (
-            1 + 0.02 * (tile[2] > 8 or row % tile[2] > 0) * self.parts[0].sums_positions
-        )
+            tiles = [(m, lanes, k) for m in range(1, registers // 2 + 1) for k in taps]
+        halo = Halo(self.parts[0], (*[1] * len(outer), self.sliding.positions[-1].extent))
+        return {
+            tile: self._step(self._lanes[0], halo, Choice(tile, (1, 1, 1), 1), []).cycles
+            for tile in tiles
+            if self.registers(tile) <= registers and tile[0] * tile[2] <= _MAX_WRITTEN_OUT
+        }
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
-        lanes, gradient = self._lanes[0], self.parts[0].sums_positions
-        whole = 0 if gradient else 2  # the axis of the taps, which a block never cuts
-        if asked.partition and asked.partition[whole] != 1:
-            m, n, k = (1 if axis == whole else size for axis, size in enumerate(asked.partition))
+        self._check(asked)
+        lanes, width = self._lanes[0], self.machine.lanes
+        channels = cuts(lanes.vectors * width, width, 2048)
+        for tile in self.shortlist(asked, self._tiles)[:2]:
+            if not self._is_gradient:
+                for m, n, _ in self.partitions(asked, tile, (*_POSITIONS, 1024), channels, [1]):
+                    yield Choice(tile, (m, n, 1), 1)
+                continue
+            for _, n, k in self.partitions(asked, tile, [1], channels, _POSITIONS):
+                blocks = extent(self._halo(lanes, Choice(tile, (1, n, k), 1)).blocks)
+                for splits in self.splits(asked, ceil_div(lanes.vectors, n), blocks):
+                    yield Choice(tile, (1, n, k), splits)
+
+    def _check(self, asked: Blueprint) -> None:
+        taps = 0 if self._is_gradient else 2
+        if asked.partition and asked.partition[taps] != 1:
+            mended = tuple(1 if axis == taps else size for axis, size in enumerate(asked.partition))
             raise BlueprintError(
                 f"partition={asked.partition} cuts the taps, and a block of method='depthwise' "
-                f"has them all. Use partition={(m, n, k)}."
+                f"has them all. Use partition={mended}."
             )
-        if (asked.split_k or 1) > 1 and not gradient:
+        if (asked.split_k or 1) > 1 and not self._is_gradient:
             raise BlueprintError(
                 f"split_k={asked.split_k} would cut a window, which method='depthwise' keeps "
                 "whole. Use split_k=1, or method='implicit_gemm'."
             )
-        channels = cuts(lanes.vectors * self.machine.lanes, self.machine.lanes, 2048)
-        positions = [32, 64, 128, 256, MAX_RUN] + [1024, 2048] * (not gradient)
-        sizes = ([1], channels, positions) if gradient else (positions, channels, [1])
-        for tile in self.shortlist(asked, self._tiles)[:2]:
-            for m, n, k in self.partitions(asked, tile, *sizes):
-                partition = (1, n, k) if gradient else (m, n, 1)
-                count = extent(self._halo(lanes, Choice(tile, partition, 1)).blocks)
-                for splits in (
-                    self.splits(asked, ceil_div(lanes.vectors, n), count) if gradient else [1]
-                ):
-                    yield Choice(tile, partition, splits)
 
     def steps(self, choice: Choice) -> list[Step]:
         packings: list[Packing] = []
         steps = [
             self._step(each, self._halo(each, choice), choice, packings) for each in self._lanes
         ]
-        return [*packings, *steps, *zero_steps(self)]
+        return [*packings, *steps, *zero_steps(self, choice.split_k)]
 
     def _halo(self, lanes: Lanes, choice: Choice) -> Halo:
-        axis = 2 if lanes.part.sums_positions else 0
+        axis = 2 if self._is_gradient else 0
         return shaped_block(
             lanes.part, choice.tile[axis], choice.partition[axis], lanes.plain.transposed
         )
 
     def _step(self, lanes: Lanes, halo: Halo, choice: Choice, packings: list[Packing]) -> Step:
-        if lanes.part.sums_positions:
+        if self._is_gradient:
             return Correlate(self.machine, lanes, halo, choice)
         packed = PackFilter(self.machine, sum(each.size for each in packings), lanes)
         packings.append(packed)

@@ -14,7 +14,7 @@ from convgen._plan.cpu.halo import Halo, shaped_block
 from convgen._plan.cpu.implicit_gemm import Operands, PackPanels, outer_product_tiles, zero_steps
 from convgen._plan.cpu.machine import Machine
 from convgen._plan.cpu.matrix import Matrix
-from convgen._plan.cpu.method import MAX_RUN, Method, cuts
+from convgen._plan.cpu.method import MAX_RUN, ConvMethod, cuts
 from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks
 from convgen._plan.view import Axes, Axis, ceil_div, extent, round_up
 
@@ -28,7 +28,10 @@ class Rows:
 
     machine: Machine
     part: Contraction
-    sliding: Sliding
+
+    @property
+    def sliding(self) -> Sliding:
+        return self.part.window
 
     @cached_property
     def data(self) -> Matrix:
@@ -99,7 +102,9 @@ class RowProducts(Step):
     @cached_property
     def tiling(self) -> Tiling:
         s, (rows, width, unroll), lanes = self.rows.sliding, self.choice.tile, self.machine.lanes
-        looped = len(s.taps) - (s.taps[-1].extent <= _MAX_WINDOW)
+        # Taps a whole vector apart would share loads, and hold more registers than there are.
+        short = s.taps[-1].extent <= _MAX_WINDOW and self.halo.reach(-1, 1) <= lanes
+        looped = len(s.taps) - short
         return Tiling(
             tiles=(
                 *self.halo.outer,
@@ -139,23 +144,20 @@ class RowProducts(Step):
 
 
 @dataclass(frozen=True)
-class Direct(Method):
-    def refusal(self) -> str | None:
-        part = self.parts[0]
-        if part.sliding is None or not part.products or not self.problem.operands[0].size:
-            return "needs a convolution that multiplies something"
-        if part.sums_positions:
+class Direct(ConvMethod):
+    def limitation(self) -> str | None:
+        if self.parts[0].sums_positions:
             return "does not compute a weight gradient"
-        if part.sliding.strides[-1] != 1:
+        if self.sliding.strides[-1] != 1:
             return "needs a stride of 1 along the last axis of a forward convolution"
         return None
 
     @cached_property
     def _rows(self) -> list[Rows]:
-        return [Rows(self.machine, p, p.sliding) for p in self.parts if p.products and p.sliding]
+        return [Rows(self.machine, part) for part in self.live_parts]
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
-        part, s = self.parts[0], self._rows[0].sliding
+        part, s = self.parts[0], self.sliding
         shape = extent(part.n), s.positions[-1].extent, extent(part.k)
         most = max(1, MAX_RUN // extent(s.taps))
         depths = cuts(s.data_channel.extent, min(most, self.machine.lanes), most, 16)
@@ -173,4 +175,4 @@ class Direct(Method):
             halo = shaped_block(rows.part, choice.tile[1], choice.partition[1], True)
             packings.append(packed)
             products.append(RowProducts(self.machine, rows, halo, choice, packed))
-        return [*packings, *products, *zero_steps(self)]
+        return [*packings, *products, *zero_steps(self, choice.split_k)]

@@ -67,7 +67,7 @@ class Dots(Method):
 
     def refusal(self) -> str | None:
         c = self._turned
-        if self.ordered:
+        if self.problem.strict:
             return "suits a GEMM only for some m, so strict=True rules it out"
         if extent(c.n) > _MAX_VECTORS:
             return f"needs a GEMM whose m or n is at most {_MAX_VECTORS}"

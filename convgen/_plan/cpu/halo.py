@@ -22,8 +22,7 @@ class Halo:
 
     @property
     def sliding(self) -> Sliding:
-        assert self.part.sliding
-        return self.part.sliding
+        return self.part.window
 
     @cached_property
     def blocks(self) -> Axes:
@@ -84,8 +83,7 @@ class Halo:
 @functools.lru_cache(maxsize=256)
 def shaped_block(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Halo:
     """The block of at most `tiles` tiles, each `width` positions of a row, that stages least."""
-    assert part.sliding
-    *outer, last = (position.extent for position in part.sliding.positions)
+    *outer, last = (position.extent for position in part.window.positions)
     limits = [*outer, ceil_div(last, width)]
     counts = [1] * len(limits)
     if whole_rows:

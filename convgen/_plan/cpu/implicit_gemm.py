@@ -15,6 +15,9 @@ from convgen._plan.view import Axes, Axis, ceil_div, coalesce, extent, round_up
 _WEIGHTS = ("weight", "b")
 # Past this many rows a tile gains nothing, and its row addresses crowd the scalar registers.
 _MAX_ROWS = 16
+# A shorter run of K costs more in loop exits than staging it would.
+_MIN_RUN = 8
+_DEPTHS = (MAX_RUN, MAX_RUN // 2, MAX_RUN // 4)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,15 @@ class Operands:
     @cached_property
     def shape(self) -> Triple:
         return self.contraction.shape
+
+    @cached_property
+    def window_axes(self) -> tuple[Axis, Axes] | None:
+        """The left operand's last axis of M and its axes of K, if K runs along memory in runs."""
+        (view,), k = coalesce([self.lhs.view], self.contraction.k)
+        (view,), m = coalesce([view], self.contraction.m)
+        forwards = all(view.stride(axis) > 0 for axis in (m[-1], *k[-2:]))
+        runs = self.lhs_by_rows and self.lhs.pitch is None and view.stride(k[-1]) == 1
+        return (m[-1], k) if runs and forwards else None
 
     @cached_property
     def lhs_by_rows(self) -> bool:
@@ -95,6 +107,30 @@ class BlockProducts(Step):
         """Whether the left operand is read where it lies."""
         fits = self.block[0] <= self.operands.shape[0]
         return fits and self.operands.lhs_by_rows and self.operands.lhs.pitch is not None
+
+    @cached_property
+    def window_run(self) -> int:
+        """If a block of K is evenly spaced runs of memory, their length, and otherwise 0.
+
+        Tiles can then read their windows in place, and only those at an edge are staged.
+        """
+        if not self.operands.window_axes or not self.interval:
+            return 0
+        (x, (*outer, run)), depth = self.operands.window_axes, self.block[2]
+        runs, rest = divmod(depth, run.extent)
+        even = run.extent % depth == 0 or (not rest and outer and outer[-1].extent % runs == 0)
+        whole = self.operands.shape[2] % (depth * self.choice.split_k) == 0
+        long = min(run.extent, depth) >= _MIN_RUN and x.extent >= self.choice.tile[0]
+        return min(run.extent, depth) if even and whole and long else 0
+
+    @property
+    def _staged_share(self) -> float:
+        """Of the left operand."""
+        if not self.window_run or not self.operands.window_axes:
+            return 0 if self.lhs_in_place else 1
+        row, height = self.operands.window_axes[0].extent, self.choice.tile[0]
+        edges = (row % height > 0) + bool(self.operands.lhs.view.bounds)
+        return min(1, edges * height / row)
 
     @property
     def starts_early(self) -> bool:
@@ -160,10 +196,11 @@ class BlockProducts(Step):
         if not self.interval:
             return None
         (_, n, k), (rows, width, unroll), lanes = self.block, self.choice.tile, self.machine.lanes
+        run = self.window_run or k
         return Tiling(
             tiles=blocks(tile_m=(self.band, rows), tile_n=(n, width)),
             registers=(Axis("row", rows), Axis("vector", width // lanes), Axis("lane", lanes)),
-            reductions=(Axis("k", k),),
+            reductions=(Axis("run", k // run), Axis("k", run)),
             unroll=unroll,
         )
 
@@ -177,7 +214,7 @@ class BlockProducts(Step):
         cycles += 60 * down * across * k_blocks + splits * m * n * operands.out.cycles
         # Reading in place overlaps with the multiply. A fill does not.
         far = machine.far_cycles(1)
-        cycles += m * k * across * (far / 4 if self.lhs_in_place else far / 2 + operands.lhs.cycles)
+        cycles += m * k * across * (far / 4 + self._staged_share * (far / 8 + operands.lhs.cycles))
         if self.packed or self.rhs_in_place:
             cycles += n * k * (1 if self.holds_rhs else down) * far / 4
         else:
@@ -243,16 +280,11 @@ class ImplicitGemm(Method):
 
     def _depths(self, k: int) -> set[int]:
         """Blocks of K. Whole runs of the innermost axes make the fills' loops static."""
-        if self.ordered:
-            return {even(k, max(MAX_RUN, round(k**0.5)))}
-        (_,), axes = coalesce([self._operands[0].contraction.lhs], self.parts[0].k)
-        run = (
-            axes[-1].extent
-            if 0 < axes[-1].extent <= MAX_RUN and len(axes) > 1
-            else self.machine.lanes
-        )
-        steps = ceil_div(k, run)
-        return {min(even(steps, most // run) * run, max(k, 1)) for most in (MAX_RUN, 288, 144)}
+        _, (*outer, inner) = coalesce([self._operands[0].contraction.lhs], self.parts[0].k)
+        if outer and inner.extent > MAX_RUN:
+            return {even(inner.extent, most) for most in _DEPTHS}
+        step = inner.extent if outer and inner.extent else self.machine.lanes
+        return {min(even(ceil_div(k, step), most // step) * step, max(k, 1)) for most in _DEPTHS}
 
     def steps(self, choice: Choice) -> list[Step]:
         packings: list[Packing] = []
@@ -268,7 +300,7 @@ class ImplicitGemm(Method):
         return [*packings, *products]
 
 
-def zero_steps(method: Method) -> list[Step]:
+def zero_steps(method: Method, splits: int) -> list[Step]:
     """For the parts of a result that no product reaches, whatever method computes the rest."""
     machine, steps = method.machine, list[Step]()
     for part in method.parts:
@@ -277,6 +309,6 @@ def zero_steps(method: Method) -> list[Step]:
             wide = replace(
                 part, batch=(Axis("batch", 1),), n=(*part.n[:-1], *part.batch, part.n[-1])
             )
-            choice = Choice((1, machine.lanes, 1), (64, 32, 1), 1)
+            choice = Choice((1, machine.lanes, 1), (64, 32, 1), splits)
             steps.append(BlockProducts(machine, Operands.of(machine, wide), choice, None))
     return steps

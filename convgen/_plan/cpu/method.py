@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
 from convgen._errors import BlueprintError
-from convgen._plan.contraction import Contraction
+from convgen._plan.contraction import Contraction, Sliding
 from convgen._plan.cpu.machine import Machine
 from convgen._plan.cpu.steps import Choice, Step, even
 from convgen._plan.view import ceil_div
@@ -41,11 +41,6 @@ class Method(ABC):
 
     @abstractmethod
     def steps(self, choice: Choice) -> list[Step]: ...
-
-    @property
-    def ordered(self) -> bool:
-        """Whether the order of summation must not depend on the batch or on a GEMM's m."""
-        return self.problem.strict and self.problem.result.name != "grad_weight"
 
     @property
     def weights_are_bound(self) -> bool:
@@ -98,12 +93,41 @@ class Method(ABC):
 
     def splits(self, asked: Blueprint, items: int, k_blocks: int) -> list[int]:
         """Split counts worth weighing for a grid of `items` that each walk `k_blocks` blocks."""
-        if asked.split_k or self.ordered:
-            return [asked.split_k or 1]
+        if asked.split_k:
+            return [asked.split_k]
+        least = max(1, ceil_div(k_blocks, MAX_RUN // 2))
+        if is_ordered(self.problem):
+            return [least]
         most = max(1, min(k_blocks, MAX_PARTIAL_BYTES // self.problem.result.nbytes))
-        least = min(most, max(1, ceil_div(k_blocks, MAX_RUN // 2)))
         wanted = (ceil_div(cores, items) for cores in (1, 2, 4, 8, 16, 32, 64))
         return sorted({min(most, max(least, count)) for count in wanted})
+
+
+@dataclass(frozen=True)
+class ConvMethod(Method):
+    """A method that exploits the sliding window."""
+
+    @property
+    def sliding(self) -> Sliding:
+        return self.parts[0].window
+
+    @property
+    def live_parts(self) -> list[Contraction]:
+        return [part for part in self.parts if part.products]
+
+    def refusal(self) -> str | None:
+        if isinstance(self.problem, Gemm) or not self.live_parts:
+            return "needs a convolution that multiplies something"
+        return self.limitation()
+
+    @abstractmethod
+    def limitation(self) -> str | None:
+        """Why the method cannot compute this convolution, if it cannot."""
+
+
+def is_ordered(problem: Problem) -> bool:
+    """Whether the order of summation must not depend on the batch or on a GEMM's m."""
+    return problem.strict and problem.result.name != "grad_weight"
 
 
 def cuts(total: int, step: int, most: int, least: int = 1) -> set[int]:

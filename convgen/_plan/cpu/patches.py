@@ -29,8 +29,8 @@ class Patches:
     slides: bool
 
     @property
-    def slide(self) -> int:
-        return self.fresh[-1] * self.slides
+    def points(self) -> list[int]:
+        return [len(matrix) for matrix in self.matrices]
 
     @property
     def is_strided(self) -> bool:
@@ -42,7 +42,7 @@ class Patches:
 
     def strip_length(self, rows: int) -> int:
         """Of the part of the tensor that so many neighbouring patches cover."""
-        return (min(rows, self.rows[-1].extent) - 1) * self.slide + len(self.matrices[-1][0])
+        return (min(rows, self.rows[-1].extent) - 1) * self.fresh[-1] + len(self.matrices[-1][0])
 
     @cached_property
     def strip(self) -> tuple[View, Axis]:
@@ -53,7 +53,7 @@ class Patches:
 
     def cycles(self, machine: Machine) -> float:
         """To transform one vector of patches, in either direction."""
-        points = math.prod(map(len, self.matrices))
+        points = math.prod(self.points)
         arithmetic = points * sum(len(matrix) > 1 for matrix in self.matrices) * 0.45
         spills = (
             points
@@ -67,7 +67,7 @@ class Patches:
             + 1.2 * points
             + self.size * (0.5 + 0.2 * len(self.view.bounds))
         )
-        if self.is_strided and self.slide:
+        if self.is_strided and self.slides:
             tiles, length = self.rows[-1].extent, self.strip[1].extent
             squares = (
                 self.size / len(self.matrices[-1][0]) * ceil_div(length, machine.lanes) / tiles
@@ -95,7 +95,7 @@ class Tiled:
 
     @cached_property
     def points(self) -> int:
-        return math.prod(map(len, self.out.matrices))
+        return math.prod(self.out.points)
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:
@@ -108,8 +108,7 @@ class Tiled:
 
 def sliding_taps(part: Contraction) -> list[int]:
     """Along each axis, how many taps lie on one lattice with the positions that they slide over."""
-    assert part.sliding
-    s, counts = part.sliding, []
+    s, counts = part.window, []
     for tap, stride, dilation in zip(s.taps, s.strides, s.dilations, strict=True):
         count, rest = divmod(tap.extent, stride // math.gcd(stride, dilation))
         counts.append(1 if rest else count)
@@ -123,8 +122,7 @@ def output_counts(taps: int) -> range:
 
 def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
     """position = (tile · m + i) · spacing + lattice, and tap = j · interleave + offset."""
-    assert part.sliding
-    s, c = part.sliding, part
+    s, c = part.window, part
     tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
     for axis, (m, r) in enumerate(zip(outputs, sliding_taps(part), strict=True)):
         position, tap, dilation = s.positions[axis], s.taps[axis], s.dilations[axis]

@@ -11,7 +11,7 @@ import numpy as np
 from convgen._blueprint import Blueprint, Triple
 from convgen._errors import BlueprintError
 from convgen._plan.cpu.implicit_gemm import outer_product_tiles, tile_cycles, zero_steps
-from convgen._plan.cpu.method import Method, cuts
+from convgen._plan.cpu.method import ConvMethod, cuts
 from convgen._plan.cpu.patches import STRIP_TILES, Tiled, output_counts, sliding_taps, tiled
 from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, clamped_block
 from convgen._plan.view import Axes, Axis, ceil_div, extent
@@ -83,10 +83,7 @@ class PointProducts(Step):
 
     @cached_property
     def lhs_pitch(self) -> int:
-        columns = self.tiled.lhs.columns
-        ragged = columns[-1].extent % self.machine.lanes != 0 and extent(columns[:-1]) > 1
-        width = self.block[2] if self.tiled.lhs_by_rows else self.block[0]
-        return self.machine.pitch(width + ragged * self.machine.lanes)
+        return self.machine.pitch(self.block[2] if self.tiled.lhs_by_rows else self.block[0])
 
     @cached_property
     def planes(self) -> dict[str, int]:
@@ -108,7 +105,9 @@ class PointProducts(Step):
             "sums": self.block[1] // self.choice.tile[1] if self.keeps_block else 1,
         }
         strip = max(
-            p.size * (p.strip_length(STRIP_TILES) + lanes) for p in (t.lhs, t.rhs, t.out) if p.slide
+            p.size * (p.strip_length(STRIP_TILES) + lanes)
+            for p in (t.lhs, t.rhs, t.out)
+            if p.slides
         )
         return {name: t.points * self.planes[name] * panels[name] for name in panels} | {
             "strip": strip * lanes
@@ -164,13 +163,10 @@ class PointProducts(Step):
 
 
 @dataclass(frozen=True)
-class Winograd(Method):
-    def refusal(self) -> str | None:
-        part = self.parts[0]
+class Winograd(ConvMethod):
+    def limitation(self) -> str | None:
         if self.problem.strict:
             return "is ruled out by strict=True"
-        if part.sliding is None or not part.products or not self.problem.operands[0].size:
-            return "needs a convolution that multiplies something"
         if all(len(counts) == 1 for counts in self._counts):
             return "needs an axis along which 2 to 5 taps slide in step with the output"
         return None
@@ -181,7 +177,7 @@ class Winograd(Method):
 
     @cached_property
     def _tiled(self) -> Callable[[tuple[int, ...]], list[Tiled]]:
-        return cache(lambda outputs: [tiled(p, outputs) for p in self.parts if p.products])
+        return cache(lambda outputs: [tiled(p, outputs) for p in self.live_parts])
 
     def _forms(self, asked: Blueprint) -> list[tuple[int, ...]]:
         legal = [form for form in itertools.product(*self._counts) if max(form) > 1]
@@ -247,4 +243,4 @@ class Winograd(Method):
                 packings.append(packed)
                 step = PointProducts(self.machine, t, choice, packed)
             products.append(step)
-        return [*packings, *products, *zero_steps(self)]
+        return [*packings, *products, *zero_steps(self, choice.split_k)]
