@@ -78,7 +78,8 @@ def following_advice(problem, blueprint, target="cpu"):
             return blueprint
         except convgen.BlueprintError as refusal:
             advice = re.search(r"(?:Use|Leave) (\w+)=(\(.*?\)|'\w+'|\w+)", str(refusal))
-            assert advice, f"no value that would work: {refusal}"
+            if not advice:
+                pytest.fail(f"the refusal names no value that would work: {refusal}")
             change = {advice[1]: ast.literal_eval(advice[2])}
             blueprint = Blueprint(**change) if "method" in change else replace(blueprint, **change)
     pytest.fail(f"the advice for {problem} goes round in circles at {blueprint}")
