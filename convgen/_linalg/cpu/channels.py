@@ -1,14 +1,17 @@
 """A depthwise item's block of channels, and how its tensors are staged."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from convgen._ir.control import loop
 from convgen._ir.value import Index
 from convgen._linalg.cpu.frame import Frame
 from convgen._linalg.cpu.halo import HaloBlock
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.stages import Stage, fill
-from convgen._linalg.cpu.tensors import Point
+from convgen._linalg.cpu.tensors import Point, Tensor
 from convgen._plan.cpu.depthwise_steps import HaloStep
-from convgen._plan.view import round_up
+from convgen._plan.view import View, round_up
 
 
 class Channels:
@@ -30,7 +33,7 @@ class Channels:
     def stage_plain(self, block: HaloBlock) -> Stage:
         plain, lanes, xs = self.lanes.plain, self.frame.lanes, block.spans[-1]
         stage = Stage(self.frame.stages["plain"], self.step.plain_pitch)
-        source = self.frame.tensor(plain.view)
+        source = self._source(plain.view, block.spans)
         for number, at in block.rows():
             row = stage.corner(number * block.halo.block[-1], 0)
             if self.lanes.used == lanes:
@@ -43,7 +46,7 @@ class Channels:
     def stage_data(self, block: HaloBlock) -> Stage:
         data, xs = self.lanes.data, block.covered[-1]
         stage = Stage(self.frame.stages["data"], self.step.pitch)
-        source = self.frame.tensor(data.view)
+        source = self._source(data.view, block.covered)
         for number, at in block.data_rows():
             row = stage.corner(number * block.halo.shape[-1], 0)
             if not self.lanes.spreads:
@@ -53,6 +56,12 @@ class Channels:
             fill(unspread, source, at, xs, self.of_data, data.transposed)
             self._spread(unspread, row, xs.count)
         return stage
+
+    def _source(self, view: View, spans: Sequence[Span]) -> Tensor:
+        """These kernels wait on memory, so each row that is staged prefetches the next."""
+        *outer, row = spans
+        ahead = view.stride(outer[-1].axes[0]) if outer else view.stride(row.axes[0]) * row.most
+        return replace(self.frame.tensor(view), ahead=ahead)
 
     def _spread(self, source: Stage, target: Stage, positions: Index) -> None:
         """For each data channel of a group, a vector that gives it to all the group's lanes."""

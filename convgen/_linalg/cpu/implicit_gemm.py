@@ -18,7 +18,7 @@ from convgen._plan.cpu.implicit_gemm import BlockProducts
 from convgen._plan.cpu.steps import Tiling
 from convgen._plan.view import Affine
 
-Side = TypeVar("Side", Span, Affine)
+Side = TypeVar("Side", Span, Affine, Index)
 
 
 def block_products(frame: Frame, step: BlockProducts, item: Point) -> None:
@@ -88,7 +88,9 @@ class _Block:
     def _lhs(self, band: Span, ks: Span) -> Stage:
         lhs = self.operands.lhs
         if self.step.lhs_in_place:
-            return self.frame.in_place(lhs, self.at).corner(band.start - self.early, ks.start)
+            return self.frame.in_place(lhs, self.at).corner(
+                *self._by_lhs(band.start - self.early, ks.start)
+            )
         stage = Stage(self.frame.stages["lhs"], self.step.lhs_pitch)
         fill(stage, self.frame.tensor(lhs.view), self.at, *self._by_lhs(band, ks))
         return stage

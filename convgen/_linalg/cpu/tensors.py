@@ -40,6 +40,8 @@ class Tensor:
     start: Index = 0
     # Whether aligned stores go past the cache.
     streams: bool = False
+    # If not 0, each load prefetches the line this many elements further on.
+    ahead: int = 0
 
     def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
         (view,), axes = coalesce([self.view], axes)
@@ -68,8 +70,10 @@ class Tensor:
 
     def load(self, point: Point, axis: Axis, count: Index) -> Value:
         """Lanes past `count` or outside the bounds are zero."""
-        mask = self._mask(point, axis, count)
-        return self.buffer.load(self.offset(point), self.lanes, mask, self.view.stride(axis) or 1)
+        offset, mask = self.offset(point), self._mask(point, axis, count)
+        if self.ahead:
+            self.buffer.prefetch(offset + self.ahead)
+        return self.buffer.load(offset, self.lanes, mask, self.view.stride(axis) or 1)
 
     def store(self, value: Value, point: Point, axis: Axis, count: Index) -> None:
         offset, stride = self.offset(point), self.view.stride(axis) or 1

@@ -131,15 +131,18 @@ class HaloStep(Step):
         cycles = multiply + copied * lanes.data.cycles + lanes.used * lanes.plain.cycles
         cycles += self.halo.overlap * (width * lanes.spreads + 4 / self.vectors)
         staged = sum(self.stages.values()) * machine.itemsize
-        if staged > machine.l1:
-            cycles += self.halo.overlap * width * machine.lanes * machine.itemsize / L2_BANDWIDTH
+        # A stage that outgrows L1 is written to L2 and read back, perhaps once per row of taps.
+        rows = extent(s.taps[:-1])
+        window = rows * self.halo.shape[-1] * self.pitch * machine.itemsize
+        trips = (1 + (staged > machine.l1)) * self.halo.overlap + (window > machine.l1) * rows / 2
+        cycles += trips * width * machine.lanes * machine.itemsize / L2_BANDWIDTH
         # Memory is quick only in long runs, and while fills and stores take short turns.
         run = self.halo.block[-1]
         if self.halo.blocks[-1].extent == 1:
             run = math.prod(self.halo.block)
         if not lanes.plain.transposed:
             run = self.vectors * lanes.used * (run if self.channel_blocks[0].extent == 1 else 1)
-        slowed = 1 + 8 * machine.line / run + 2 * staged / machine.l2
+        slowed = 1 + 6 * machine.line / run + staged / machine.l2
         cycles += machine.far_cycles(copied + lanes.used) / 2 * slowed
         items = extent(self.halo.blocks + self.channel_blocks)
         return cycles * extent((s.image, *s.positions)) * lanes.vectors + 200 * items
@@ -263,7 +266,7 @@ class Correlate(HaloStep):
         loads = (
             taps * min(1, (unroll * self.halo.sliding.strides[-1] + across) / (unroll * across)) + 1
         )
-        step = self.machine.step_cycles(taps, loads) + 2 / unroll + 8 / self.halo.block[-1]
-        step += (20 + 2 * taps) / math.prod(self.halo.block)
+        step = self.machine.step_cycles(taps, loads) + 2 / unroll + 24 / self.halo.block[-1]
+        step += (100 + 8 * taps) / math.prod(self.halo.block)
         drained = self.choice.split_k * rows * self.lanes.vectors * self.lanes.used
         return self._position_cycles(step * rows / taps) + drained * self.lanes.filter.cycles

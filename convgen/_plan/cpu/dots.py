@@ -1,4 +1,4 @@
-"""Matrix times vector, or times a few: vectors run along K, and the matrix is read once, in place."""
+"""A matrix times one or a few vectors: the lanes run along K, and nothing is staged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -69,6 +69,8 @@ class Dots(Method):
         c = self._turned
         if self.problem.strict:
             return "suits a GEMM only for some m, so strict=True rules it out"
+        if extent(c.k) < self.machine.lanes:
+            return f"needs a GEMM whose k fills a vector of {self.machine.lanes} lanes"
         if extent(c.n) > _MAX_VECTORS:
             return f"needs a GEMM whose m or n is at most {_MAX_VECTORS}"
         if None in (
@@ -100,6 +102,11 @@ class Dots(Method):
                 f"has it all. Use partition={(asked.partition[0], 1, asked.partition[2])}."
             )
         (m, _, k), batch = self._turned.shape, extent(self._turned.batch)
+        if (asked.split_k or 1) > k // self.machine.lanes:
+            raise BlueprintError(
+                f"split_k={asked.split_k} leaves method='direct' less than a vector of k to each "
+                f"split. Use split_k={k // self.machine.lanes}."
+            )
         depth = even(k, MAX_RUN * self.machine.lanes)
         for tile in self.shortlist(asked, self._tiles):
             for down, _, deep in self.partitions(asked, tile, cuts(m, tile[0], 256), [1], [depth]):

@@ -12,6 +12,9 @@ from convgen._plan.cpu.steps import even
 from convgen._plan.view import Affine, Axes, Axis, Bound, View, ceil_div, extent
 from convgen._problem.window import span
 
+# In positions.
+_ROW_START = 10
+
 
 @dataclass(frozen=True)
 class Halo:
@@ -79,6 +82,11 @@ class Halo:
         """How many elements are staged for each output position."""
         return extent(self.blocks[1:]) * math.prod(self.shape) / extent(self.sliding.positions)
 
+    @property
+    def cost(self) -> float:
+        """The overlap, with an allowance for starting each row's stream from memory."""
+        return self.overlap * (1 + _ROW_START / self.shape[-1])
+
 
 @functools.lru_cache(maxsize=256)
 def shaped_block(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Halo:
@@ -101,4 +109,4 @@ def shaped_block(part: Contraction, width: int, tiles: int, whole_rows: bool) ->
                 options.append([*counts[:axis], larger, *counts[axis + 1 :]])
         if not options:
             return halo(counts)
-        counts = min(reversed(options), key=lambda option: halo(option).overlap)
+        counts = min(reversed(options), key=lambda option: halo(option).cost)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._plan.contraction import Contraction
-from convgen._plan.cpu.machine import L2_BANDWIDTH, Machine
+from convgen._plan.cpu.machine import L1_WAYS, L2_BANDWIDTH, PAGE, Machine
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.method import MAX_RUN, Method, cuts
 from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, clamped_block, even
@@ -106,7 +106,8 @@ class BlockProducts(Step):
     def lhs_in_place(self) -> bool:
         """Whether the left operand is read where it lies."""
         fits = self.block[0] <= self.operands.shape[0]
-        return fits and self.operands.lhs_by_rows and self.operands.lhs.pitch is not None
+        lhs = self.operands.lhs
+        return fits and (lhs.pitch is not None if self.operands.lhs_by_rows else lhs.is_narrow)
 
     @cached_property
     def window_run(self) -> int:
@@ -139,10 +140,10 @@ class BlockProducts(Step):
 
     @cached_property
     def rhs_in_place(self) -> bool:
-        """Whether the right operand is read where it lies, because a copy would not be reused."""
+        """Whether the right operand is read where it lies: a copy would be no better, or not reused."""
         (m, n, _), (rows, width, _) = self.operands.shape, self.choice.tile
         plain = self.operands.rhs.pitch is not None and n % width == 0
-        return not self.packed and plain and m <= rows
+        return not self.packed and plain and (m <= rows or self.operands.rhs.is_narrow)
 
     @property
     def band(self) -> int:
@@ -270,7 +271,11 @@ class ImplicitGemm(Method):
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         m, n, k = shape = self._operands[0].shape
         batch = extent(self.parts[0].batch)
-        for tile in self.shortlist(asked, outer_product_tiles(self, shape)):
+        tiles, lhs = outer_product_tiles(self, shape), self._operands[0].lhs
+        if lhs.pitch and lhs.pitch * self.machine.itemsize % PAGE == 0:
+            # All rows of a tile then compete for one set of L1.
+            tiles = {tile: cycles for tile, cycles in tiles.items() if tile[0] <= L1_WAYS}
+        for tile in self.shortlist(asked, tiles):
             down, across = cuts(m, tile[0], 512, 24), cuts(n, tile[1], 1024, 48)
             for partition in self.partitions(asked, tile, down, across, self._depths(k)):
                 block_m, block_n, block_k = Choice(tile, partition, 1).block

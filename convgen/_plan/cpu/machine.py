@@ -13,6 +13,8 @@ from convgen._target import Target
 from convgen._target.cpu import instruction_set
 
 CACHE_LINE = 64
+PAGE = 4096
+L1_WAYS = 8
 FMA_LATENCY = 4
 # Bytes a cycle that one core streams from its L2, and from beyond it.
 L2_BANDWIDTH = 32

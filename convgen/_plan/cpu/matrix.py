@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from convgen._plan.cpu.machine import Machine
+from convgen._plan.cpu.machine import PAGE, Machine
 from convgen._plan.view import Axes, View, coalesce, extent
 
 
@@ -40,3 +40,8 @@ class Matrix:
             return None
         dense = view.stride(columns[0]) == 1 or columns[0].extent == 1
         return view.stride(rows[0]) if dense and view.stride(rows[0]) >= 0 else None
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is plain, with rows so close that it is as quick to read as a panel."""
+        return self.pitch is not None and self.pitch * self.machine.itemsize < PAGE // 4
