@@ -16,6 +16,8 @@ __all__ = ["Toolchain"]
 _TIME_LIMIT_SECONDS = 300
 # A vmfb records the name of its source, so this is relative and always the same.
 _SOURCE = "kernel.mlir"
+# Linked into the folder that the compiler runs in.
+LINKER = "iree-lld"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Toolchain:
 
     def _run(self, scheduled: str, folder: Path, *extra: str) -> bytes:
         (folder / _SOURCE).write_text(scheduled, encoding="utf-8")
+        # IREE hands its linker's path to a shell unquoted, which breaks on a space.
+        (folder / LINKER).symlink_to(find_tool(LINKER))
         common = ("--compile-from=flow", "--mlir-disable-threading")
         command = [find_tool("iree-compile"), _SOURCE, *common, *self.flags, *extra]
         try:

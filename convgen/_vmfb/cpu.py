@@ -2,7 +2,7 @@
 
 from convgen._target import Target
 from convgen._target.cpu import instruction_set
-from convgen._vmfb import Toolchain
+from convgen._vmfb import LINKER, Toolchain
 
 
 def toolchain(target: Target) -> Toolchain:
@@ -13,6 +13,7 @@ def toolchain(target: Target) -> Toolchain:
         f"--iree-llvmcpu-target-triple={isa.architecture}-unknown-linux-gnu",
         f"--iree-llvmcpu-target-cpu={isa.llvm_name}",
         f"--iree-llvmcpu-target-cpu-features={','.join(f'+{f}' for f in target.features)}",
+        f"--iree-llvmcpu-embedded-linker-path=./{LINKER}",
         "--iree-llvmcpu-debug-symbols=false",
         "--iree-llvmcpu-link-ukernel-bitcode=false",
     )
