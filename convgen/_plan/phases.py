@@ -96,7 +96,7 @@ def _missed(name: str, window: Window) -> Iterator[Phases]:
 
 
 def _untapped(name: str, window: Window, first: int, last: int, low: int, high: int) -> Phases:
-    """The inputs at `remainder * dilation + slip`: remainder in [first, last), slip in [low, high)."""
+    """The inputs at remainder [first, last) times the dilation, plus a slip of [low, high)."""
     remainder, slip = Axis(f"phase_{name}", last - first), Axis(f"slip_{name}", high - low)
     shift = (remainder.index + first) * window.dilation + slip.index + low
     rounds = _rounds(window, *shift.limits)

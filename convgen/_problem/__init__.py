@@ -21,5 +21,5 @@ def to_record(problem: Problem) -> dict[str, Any]:
 
 
 def from_record(record: dict[str, Any]) -> Problem:
-    arguments = record | {"epilogue": Epilogue(**record["epilogue"])}
+    arguments: dict[str, Any] = record | {"epilogue": Epilogue(**record["epilogue"])}
     return _KINDS[arguments.pop("kind")](**arguments)

@@ -14,7 +14,6 @@ from convgen._problem.gemm import Gemm
 from convgen._problem.window import Window
 
 Array = NDArray[np.float64]
-Slices = tuple[slice, ...]
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
@@ -82,7 +81,7 @@ def _convolve(conv: Conv, first: Array, second: Array) -> Array:
     return result
 
 
-def _taps(conv: Conv) -> Iterator[tuple[tuple[int, ...], Slices, Slices]]:
+def _taps(conv: Conv) -> Iterator[tuple[Any, Any, Any]]:
     per_axis = [list(_overlaps(window)) for window in conv._windows]
     for combination in itertools.product(*per_axis):
         tap, inputs, outputs = zip(*combination, strict=True)

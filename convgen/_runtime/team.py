@@ -9,6 +9,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from convgen._job import SEAT_BYTES, Seat, State
 
@@ -32,8 +33,7 @@ class Team:
         """Start workers on `serve` until there are `wanted`. Returns how many of them there are."""
         while self._open and len(self._workers) < wanted:
             seat = self._seat(len(self._workers))
-            seat[Seat.WAIT] = ctypes.cast(_libc.sem_wait, ctypes.c_void_p).value
-            seat[Seat.POST] = ctypes.cast(_libc.sem_post, ctypes.c_void_p).value
+            seat[Seat.WAIT], seat[Seat.POST] = _address(_libc.sem_wait), _address(_libc.sem_post)
             _libc.sem_init(_semaphore(seat), 0, 0)
             address = ctypes.addressof(seat)
             worker = threading.Thread(target=serve, args=(address,), name="convgen", daemon=True)
@@ -57,6 +57,10 @@ class Team:
 
     def _seat(self, number: int) -> "ctypes.Array[ctypes.c_int64]":
         return (ctypes.c_int64 * (SEAT_BYTES // 8)).from_address(self.seats + number * SEAT_BYTES)
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _semaphore(seat: "ctypes.Array[ctypes.c_int64]") -> ctypes.c_void_p:

@@ -23,7 +23,7 @@ Sums = dict[tuple[int, ...], Value]
 
 @dataclass(frozen=True)
 class Factor:
-    """An operand of the multiply: the element at `start + offset`, a function of the tiling's axes."""
+    """An operand of the multiply. `offset` is a function of the tiling's axes."""
 
     buffer: Buffer
     start: Index
@@ -38,7 +38,7 @@ class Factor:
 @contextmanager
 def multiply(
     tiling: Tiling, lhs: Factor, rhs: Factor, counts: Mapping[Axis, Index]
-) -> Iterator[tuple[list[Value], Sums]]:
+) -> Iterator[tuple[Sequence[Index], Sums]]:
     """Sum lhs · rhs. The body runs per tile, and is given its indices and its vectors of sums.
 
     `counts` shortens axes for a ragged block.

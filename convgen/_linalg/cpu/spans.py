@@ -56,8 +56,10 @@ class Span:
         """A loop over the pieces of `size`. An empty span has one, so that its sum is stored."""
         count = 1 if self.most <= size else maximum(self.pieces(size), 1)
         for number in loop(0, count):
-            ends = {"is_first": equal(number, 0), "is_last": equal(number, count - 1)}
-            yield Piece(**vars(self.piece(number, size)), number=number, **ends)
+            first, last = equal(number, 0), equal(number, count - 1)
+            yield Piece(
+                **vars(self.piece(number, size)), number=number, is_first=first, is_last=last
+            )
 
     def otherwise(self, condition: Condition, other: Span) -> Span:
         """This span, or `other` where the condition holds."""

@@ -81,7 +81,7 @@ def fill(
 def drain(
     stage: Stage, result: Result, at: Point, rows: Span, columns: Span, transposed: bool = False
 ) -> None:
-    """result[at, row, column] = stage[row, column]. The stage is read up to a vector past its ends."""
+    """result[at, row, column] = stage[row, column]. It reads up to a vector past the ends."""
     result, rows, columns = _coalesced(result, rows, columns, transposed)
     lanes = result.lanes
     if not transposed:

@@ -94,9 +94,13 @@ def define_launch() -> None:
                 _call_address((seat + Seat.POST).get(), (seat + Seat.SEMAPHORE).address)
         call("work", arguments[0])
         for worker in loop(0, threads - 1):
-            state = Word(seats.address + worker * SEAT_BYTES) + Seat.STATE
-            state.replace(State.OFFERED, State.IDLE)  # it has not woken yet, and need not
-            _spin_until(lambda: unequal(state.observe(), State.BUSY))
+            _release(Word(seats.address + worker * SEAT_BYTES) + Seat.STATE)
+
+
+def _release(state: Word) -> None:
+    """Take the offer back from a worker that has not woken yet, or wait until it leaves the job."""
+    state.replace(State.OFFERED, State.IDLE)
+    _spin_until(lambda: unequal(state.observe(), State.BUSY))
 
 
 def define_serve() -> None:

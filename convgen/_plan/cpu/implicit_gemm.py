@@ -140,7 +140,7 @@ class BlockProducts(Step):
 
     @cached_property
     def rhs_in_place(self) -> bool:
-        """Whether the right operand is read where it lies: a copy would be no better, or not reused."""
+        """Whether the right operand is read where it lies, as a copy would not pay."""
         (m, n, _), (rows, width, _) = self.operands.shape, self.choice.tile
         plain = self.operands.rhs.pitch is not None and n % width == 0
         return not self.packed and plain and (m <= rows or self.operands.rhs.is_narrow)

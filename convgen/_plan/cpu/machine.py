@@ -15,7 +15,7 @@ from convgen._target.cpu import instruction_set
 CACHE_LINE = 64
 PAGE = 4096
 L1_WAYS = 8
-FMA_LATENCY = 4
+FMA_LATENCY = 5
 # Bytes a cycle that one core streams from its L2, and from beyond it.
 L2_BANDWIDTH = 32
 FAR_BANDWIDTH = 12

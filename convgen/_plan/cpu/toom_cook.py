@@ -59,10 +59,10 @@ def transforms(outputs: int, taps: int) -> Transforms:
 
 def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
     """The coefficients, lowest degree first, of the monic polynomial that has these roots."""
-    coefficients = [Fraction(1)]
+    coefficients, zero = [Fraction(1)], Fraction(0)
     for root in roots:
         coefficients = [
-            a - root * b for a, b in zip([0, *coefficients], [*coefficients, 0], strict=True)
+            a - root * b for a, b in zip([zero, *coefficients], [*coefficients, zero], strict=True)
         ]
     return tuple(coefficients)
 
