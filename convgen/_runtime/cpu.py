@@ -10,7 +10,6 @@ import ctypes
 import os
 import struct
 import threading
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import iree.runtime as rt
@@ -38,105 +37,99 @@ def start(module: Any, header: Header, device: str | None, threads: int | None) 
         threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
     if Checks(TargetError).integer("threads", threads, least=1) > MAX_THREADS:
         raise TargetError(f"threads={threads} must be at most {MAX_THREADS}.")
-    return CpuRunner(_Program(module, header, int(threads)))
+    return CpuRunner(_Code(module), header, min(int(threads), header.launch["useful_threads"]), {})
 
 
-class _Memory:
-    """Bytes that start on a cache line."""
+def _address(array: Array) -> int:
+    """`array.ctypes.data`, at a tenth of the cost. numpy's ABI puts it first after the header."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._array = np.empty(size + CACHE_LINE, np.uint8)
-        start = -self._array.ctypes.data % CACHE_LINE
-        self.address = self._array.ctypes.data + start
-        self.bytes = self._array[start:].data
+
+def _aligned_bytes(size: int) -> Array:
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return memory[-_address(memory) % CACHE_LINE :][:size]
 
 
 class _Workspace(threading.local):
     """Each calling thread keeps the largest workspace that it has needed, for all kernels."""
 
-    memory = _Memory(0)
+    memory = _aligned_bytes(0)
 
-    def reserve(self, size: int) -> _Memory:
+    def reserve(self, size: int) -> Array:
         if self.memory.size < size:
-            self.memory = _Memory(size)
+            self.memory = _aligned_bytes(size)
         return self.memory
 
 
 _WORKSPACE = _Workspace()
 
 
-class _Program:
-    """An artifact's native functions, and where a call's pieces lie in the workspace."""
+class _Code:
+    """An artifact's native functions, loaded."""
 
-    def __init__(self, module: Any, header: Header, threads: int) -> None:
-        launch = header.launch
-        self.threads: int = min(threads, launch["useful_threads"])
-        self.rounds: int = launch["rounds"]
-        self.packed_operand: str | None = launch["packed_operand"]
-        self.workspaces: dict[str, int] = launch["workspaces"]
-        self._names = [*(spec.name for spec in header.problem.operands), "result", *self.workspaces]
-        self._job = struct.Struct(f"{_job.Job.BUFFERS + len(self._names)}q")
-        self._scratch = _job.RECORD_BYTES + _job.counter_bytes(self.threads)
-        self._fixed_bytes: int = self._scratch + self.threads * launch["scratch_bytes"]
-
+    def __init__(self, module: Any) -> None:
         self._device = rt.get_device("local-sync")
         hal = rt.create_hal_module(vm_instance(), self._device)
         self._context = rt.VmContext(vm_instance(), [hal, module])
         function = module.lookup_function(_job.ENTRY_POINTS)
         addresses = rt.FunctionInvoker(self._context, self._device, function)().to_host()
         entry = dict(zip(_job.FUNCTIONS, addresses.tolist(), strict=True))
-        self._launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(entry["launch"])
+        self.launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(entry["launch"])
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry["serve"])
 
     def serve(self, seat: int) -> None:
         """A worker's life. It holds `self`, so the code stays loaded while it runs."""
         self._serve(seat)
 
-    def run(self, first: int, end: int, addresses: dict[str, int], needs: dict[str, int]) -> None:
-        """Run rounds on buffers at `addresses`, with workspaces of the sizes in `needs`."""
-        memory = _WORKSPACE.reserve(self._fixed_bytes + sum(needs.values()))
-        free = memory.address + self._fixed_bytes
-        for name, size in needs.items():
-            addresses[name] = free
-            free += size
-        pointers = [addresses.get(name, 0) for name in self._names]
-        places = memory.address + _job.RECORD_BYTES, memory.address + self._scratch
+
+class CpuRunner:
+    """`bound` holds the operands and packed weights that `bind` fixed, by buffer name."""
+
+    def __init__(self, code: _Code, header: Header, threads: int, bound: dict[str, Array]) -> None:
+        launch, operands = header.launch, [spec.name for spec in header.problem.operands]
+        self._code, self._header, self._threads, self._bound = code, header, threads, bound
+        self._rounds = (1 if "packed" in bound else 0), launch["rounds"]
+        self._names = [*operands, "result", *launch["workspaces"]]
+        self._job = struct.Struct(f"{_job.Job.BUFFERS + len(self._names)}q")
+        # The workspace holds the job, its counters, each thread's stages, then shared buffers.
+        self._scratch = _job.RECORD_BYTES + _job.counter_bytes(threads)
+        self.workspace_bytes: int = self._scratch + threads * launch["scratch_bytes"]
+        self._offsets = {}
+        for name, size in launch["workspaces"].items():
+            if name not in bound:
+                self._offsets[name] = self.workspace_bytes
+                self.workspace_bytes += size
+
+    def bind(self, operands: dict[str, Array]) -> CpuRunner:
+        launch = self._header.launch
+        bound = self._bound | {name: dense_copy(array) for name, array in operands.items()}
+        packs = launch["packed_operand"] in operands
+        if packs:
+            bound["packed"] = _aligned_bytes(launch["workspaces"]["packed"])
+        runner = CpuRunner(self._code, self._header, self._threads, bound)
+        if packs:
+            runner._launch(bound, (0, 1))
+        return runner
+
+    def run(self, operands: dict[str, Array], result: Array) -> None:
+        self._launch({**operands, **self._bound, "result": result}, self._rounds)
+
+    def _launch(self, buffers: dict[str, Array], rounds: tuple[int, int]) -> None:
+        memory = _WORKSPACE.reserve(self.workspace_bytes)
+        start = _address(memory)
+        fields = [
+            _address(buffers[name]) if name in buffers else start + self._offsets.get(name, 0)
+            for name in self._names
+        ]
+        places = start + _job.RECORD_BYTES, start + self._scratch
         # When another thread has the team, the cores are busy anyway: this call works alone.
-        if self.threads > 1 and TEAM.lock.acquire(blocking=False):
+        if self._threads > 1 and TEAM.lock.acquire(blocking=False):
             try:
-                threads = 1 + TEAM.hire(self.threads - 1, self.serve)
-                self._job.pack_into(memory.bytes, 0, threads, first, end, *places, *pointers)
-                self._launch(memory.address, TEAM.seats)
+                threads = 1 + TEAM.hire(self._threads - 1, self._code.serve)
+                self._job.pack_into(memory.data, 0, threads, *rounds, *places, *fields)
+                self._code.launch(start, TEAM.seats)
             finally:
                 TEAM.lock.release()
         else:
-            self._job.pack_into(memory.bytes, 0, 1, first, end, *places, *pointers)
-            self._launch(memory.address, None)
-
-
-@dataclass(frozen=True)
-class CpuRunner:
-    program: _Program
-    # Bound operands and packed weights: their addresses, and what keeps them alive.
-    addresses: dict[str, int] = field(default_factory=dict)
-    owners: tuple[object, ...] = ()
-
-    def bind(self, operands: dict[str, Array]) -> CpuRunner:
-        copies = {name: dense_copy(array) for name, array in operands.items()}
-        addresses = self.addresses | {name: copy.ctypes.data for name, copy in copies.items()}
-        owners = (*self.owners, *copies.values())
-        if self.program.packed_operand in operands:
-            packed = _Memory(self.program.workspaces["packed"])
-            addresses["packed"] = packed.address
-            self.program.run(0, 1, addresses, {})
-            owners += (packed,)
-        return replace(self, addresses=addresses, owners=owners)
-
-    def run(self, operands: dict[str, Array], result: Array) -> None:
-        program = self.program
-        addresses = {name: array.ctypes.data for name, array in operands.items()}
-        addresses.update(self.addresses, result=result.ctypes.data)
-        first = 1 if "packed" in addresses else 0
-        needs = {name: size for name, size in program.workspaces.items() if name not in addresses}
-        program.run(first, program.rounds, addresses, needs)
+            self._job.pack_into(memory.data, 0, 1, *rounds, *places, *fields)
+            self._code.launch(start, None)

@@ -108,7 +108,7 @@ def _direct_sum(
 
         def add_term(i: Value, partial: Value) -> list[Value]:
             point = {**where, **block.point(i)}
-            inside = lhs.holds(point, axis, 1)
+            inside = lhs.holds(point, axis, 1) & rhs.holds(point, axis, 1)
             a = lhs.buffer.scalar(select(inside, lhs.offset(point), 0))
             return [select(inside, fma(a, rhs.load(point, axis, count), partial), partial)]
 

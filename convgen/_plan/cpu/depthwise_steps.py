@@ -13,7 +13,7 @@ from convgen._plan.cpu.halo import Halo
 from convgen._plan.cpu.machine import FMA_LATENCY, L2_BANDWIDTH, Machine
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.method import MAX_RUN
-from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, even
+from convgen._plan.cpu.steps import ROUND_CYCLES, Choice, Packing, Step, Tiling, blocks, even
 from convgen._plan.view import Axes, Axis, ceil_div, extent
 
 
@@ -83,7 +83,7 @@ class PackFilter(Packing):
 
     @property
     def cycles(self) -> float:
-        return self.size * self.lanes.filter.cycles + 2000
+        return self.size * self.lanes.filter.cycles + ROUND_CYCLES
 
 
 @dataclass(frozen=True)

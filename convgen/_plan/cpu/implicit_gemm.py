@@ -9,7 +9,16 @@ from convgen._plan.contraction import Contraction
 from convgen._plan.cpu.machine import L1_WAYS, L2_BANDWIDTH, PAGE, Machine
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.method import MAX_RUN, Method, cuts
-from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, clamped_block, even
+from convgen._plan.cpu.steps import (
+    ROUND_CYCLES,
+    Choice,
+    Packing,
+    Step,
+    Tiling,
+    blocks,
+    clamped_block,
+    even,
+)
 from convgen._plan.view import Axes, Axis, ceil_div, coalesce, extent, round_up
 
 _WEIGHTS = ("weight", "b")
@@ -82,7 +91,7 @@ class PackPanels(Packing):
 
     @property
     def cycles(self) -> float:
-        return self.size * (self.operands.rhs.cycles + self.machine.far_cycles(1.5)) + 2000
+        return self.size * (self.operands.rhs.cycles + self.machine.far_cycles(1.5)) + ROUND_CYCLES
 
 
 @dataclass(frozen=True)
@@ -212,7 +221,7 @@ class BlockProducts(Step):
         down, across = ceil_div(m, block_m), ceil_div(n, block_n)
         k_blocks = splits * max(1, ceil_div(self.interval, block_k))
         cycles = tile_cycles(machine, self.choice.tile, operands.shape, k_blocks)
-        cycles += 60 * down * across * k_blocks + splits * m * n * operands.out.cycles
+        cycles += 200 * down * across * k_blocks + splits * m * n * operands.out.cycles
         # Reading in place overlaps with the multiply. A fill does not.
         far = machine.far_cycles(1)
         cycles += m * k * across * (far / 4 + self._staged_share * (far / 8 + operands.lhs.cycles))

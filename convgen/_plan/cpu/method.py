@@ -20,7 +20,7 @@ MAX_UNROLL = 16
 # and more than this many blocks into splits.
 MAX_RUN = 576
 # Of the register tiles that look best alone, how many are tried with every block.
-_SHORTLIST = 3
+_SHORTLIST = 5
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from convgen._plan.contraction import Contraction
+from convgen._plan.contraction import Contraction, Sliding
 from convgen._plan.cpu.machine import Machine
 from convgen._plan.cpu.toom_cook import MAX_PRODUCTS, Rows, transforms
 from convgen._plan.view import Affine, Axes, Axis, View, ceil_div, extent
@@ -108,11 +108,13 @@ class Tiled:
 
 def sliding_taps(part: Contraction) -> list[int]:
     """Along each axis, how many taps lie on one lattice with the positions that they slide over."""
-    s, counts = part.window, []
-    for tap, stride, dilation in zip(s.taps, s.strides, s.dilations, strict=True):
-        count, rest = divmod(tap.extent, stride // math.gcd(stride, dilation))
-        counts.append(1 if rest else count)
-    return counts
+    s = part.window
+    return [ceil_div(tap.extent, _interleave(s, axis)) for axis, tap in enumerate(s.taps)]
+
+
+def _interleave(s: Sliding, axis: int) -> int:
+    """How many lattices the taps fall on. One that is a tap short gets a tap of zero."""
+    return s.strides[axis] // math.gcd(s.strides[axis], s.dilations[axis])
 
 
 def output_counts(taps: int) -> range:
@@ -131,7 +133,7 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
         lattice = Axis(f"lattice_{axis}", min(spacing, position.extent))
         tile = Axis(f"tile_{axis}", ceil_div(position.extent, m * spacing))
         i, j = Axis(f"i_{axis}", m), Axis(f"j_{axis}", r)
-        offset = Axis(f"offset_{axis}", tap.extent // r)
+        offset = Axis(f"offset_{axis}", _interleave(s, axis) if m > 1 else tap.extent)
         c = c.substitute(position, (tile.index * m + i.index) * spacing + lattice.index)
         c = c.substitute(tap, j.index * offset.extent + offset.index)
         tiles += [lattice, tile]

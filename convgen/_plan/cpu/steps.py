@@ -9,6 +9,9 @@ from convgen._plan.cpu.machine import Machine
 from convgen._plan.view import Affine, Axes, Axis, ceil_div, round_up
 from convgen._problem import Problem
 
+# What a further round costs: threads meet, and one core reads what another wrote.
+ROUND_CYCLES = 10_000
+
 
 class Choice(NamedTuple):
     """The blueprint fields that apply to a CPU method, all filled in."""
@@ -121,7 +124,7 @@ class SumSplits(Step):
     @property
     def cycles(self) -> float:
         """This includes writing the partial results."""
-        return self.machine.far_cycles(1.5 * self.splits * self.problem.result.size) + 2000
+        return self.machine.far_cycles(2.5 * self.splits * self.problem.result.size) + ROUND_CYCLES
 
 
 def blocks(**sizes: tuple[int, int]) -> Axes:

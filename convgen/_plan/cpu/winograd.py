@@ -168,7 +168,7 @@ class Winograd(ConvMethod):
         if self.problem.strict:
             return "is ruled out by strict=True"
         if all(len(counts) == 1 for counts in self._counts):
-            return "needs an axis along which 2 to 5 taps slide in step with the output"
+            return "needs an axis along which 2 to 5 taps slide over the same inputs"
         return None
 
     @cached_property
