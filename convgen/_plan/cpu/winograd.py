@@ -159,7 +159,9 @@ class PointProducts(Step):
         cycles += (
             missed * machine.far_cycles(t.points * (touched + (not self.packed) * n * k * down)) / 3
         )
-        return extent(t.contraction.batch) * cycles
+        # Transformed weights are larger, and in a network they come from memory on every call.
+        cold = 2 * machine.far_cycles(t.points * n * k) * bool(self.packed)
+        return extent(t.contraction.batch) * max(cycles, cold + cycles / 4)
 
 
 @dataclass(frozen=True)
