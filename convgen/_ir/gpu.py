@@ -7,7 +7,7 @@ from typing import Any
 from iree.compiler import ir
 
 from convgen._ir.build import block, create, i64_array, integer_type, segments
-from convgen._ir.value import Index, Value, emit, index, shaped
+from convgen._ir.value import Index, Value, constant, emit, index, shaped
 
 
 @contextmanager
@@ -79,6 +79,12 @@ def as_index(value: Index) -> Index:
 def unit(element: ir.Type, width: int) -> ir.Type:
     """What one access moves. Memrefs of vectors keep accesses wide on both SPIR-V and PTX."""
     return shaped(element, (width,) if width > 1 else ())
+
+
+def zeros(unit: Any) -> Value:
+    if isinstance(unit, ir.VectorType):
+        return constant(0, unit.element_type, *unit.shape)
+    return constant(0, unit)
 
 
 def lanes(value: Value) -> list[Value]:

@@ -5,7 +5,6 @@ at `offset` moves to `offset ^ ((offset >> 3) & (swizzle - 16))`.
 """
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from iree.compiler import ir
@@ -34,7 +33,8 @@ def flatten_shared_memory(payload: ir.Module) -> None:
 
 def _lower(op: Any, view: Any, memory: Value, width: int) -> None:
     storing = op.name == "vector.store"
-    addresses = list(_addresses(view, list(op.operands)[1 + storing :], width))
+    row, units = list(op.operands)[1 + storing : -1], view.result.type.shape[-1] // width
+    addresses = [_address(view, row, unit, width) for unit in range(units)]
     if storing:
         elements = gpu.lanes(Value(op.operands[0]))
         for number, address in enumerate(addresses):
@@ -44,38 +44,34 @@ def _lower(op: Any, view: Any, memory: Value, width: int) -> None:
         op.result.replace_all_uses_with(emit("vector.from_elements", op.result.type, *elements).raw)
 
 
-def _addresses(view: Any, indices: list[Any], width: int) -> Iterator[Index]:
-    """The units of the row at `indices`.
+def _address(view: Any, row: list[Any], unit: int, width: int) -> Index:
+    """Where the `unit`-th vector of the row at these indices lies.
 
-    Each address is a register plus a constant, with as few different registers as can be had.
+    It is a register plus a constant, with as few different registers as can be had.
     """
     shape, unit_bytes = view.result.type.shape, width * view.result.type.element_type.width // 8
-    swizzle = view.attributes["swizzle"].value if "swizzle" in view.attributes else 16
-    mask, period = (swizzle - 16) // unit_bytes, 8 * swizzle // unit_bytes if swizzle > 16 else 1
+    swizzle = view.attributes["swizzle"].value if "swizzle" in view.attributes else 0
+    mask, period = ((swizzle - 16) // unit_bytes, 8 * swizzle // unit_bytes) if swizzle else (0, 1)
 
-    def swizzled(unit: Index) -> Index:
-        return unit ^ ((unit >> 3) & mask) if mask else unit
+    def swizzled(offset: Index) -> Index:
+        return offset ^ ((offset >> 3) & mask) if mask else offset
 
     # With powers of two each axis has bits of its own, and the swizzle of a sum is the XOR of
     # the swizzles. Otherwise only whole periods of the pattern can be added afterwards.
     separate = all(length.bit_count() == 1 for length in shape)
+    strides = [math.prod(shape[axis + 1 :]) // width for axis in range(len(row))]
     variable: Index = 0
     fixed = added = 0
-    for axis, (part, constant) in enumerate(map(_parts, indices[:-1])):
-        stride = math.prod(shape[axis + 1 :]) // width
+    for (part, constant), stride in zip([*map(_parts, row), (0, unit)], [*strides, 1], strict=True):
         variable += part * stride
         if separate and isinstance(part, int):
             fixed += constant * stride
         else:
             added += constant * stride
-    shift, start = _parts(view.operands[1])
-    for unit in range(shape[-1] // width):
-        own, (periods, rest) = (
-            swizzled(fixed + unit * separate),
-            divmod(added + unit * (not separate), period),
-        )
-        register = (swizzled(variable + rest) ^ (own & mask)) + shift // unit_bytes
-        yield register + ((own & ~mask) + periods * period + start // unit_bytes)
+    (periods, rest), (slot, start) = divmod(added, period), _parts(view.operands[1])
+    register: Index = (swizzled(variable + rest) ^ (swizzled(fixed) & mask)) + slot // unit_bytes
+    immediate: int = (fixed & ~mask) + periods * period + start // unit_bytes
+    return register + immediate
 
 
 def _parts(index: Any) -> tuple[Index, int]:

@@ -4,16 +4,18 @@ from functools import partial
 
 from iree.compiler import ir
 
-from convgen._ir.build import i64_array
+from convgen._ir.build import i64_array, integer_type
 from convgen._plan.gpu import Depthwise, ImplicitGemm, Plan
 from convgen._plan.gpu.matrix import Dim
-from convgen._plan.view import extent
+from convgen._plan.gpu.stage import Staging
 from convgen._transform import script as scripts
 from convgen._transform.script import Handle
 
 # A step of this many multiply-adds or fewer is unrolled whole. A longer one would outgrow the
 # instruction cache, so it loops over its panels.
 _UNROLLED = 1024
+# With this many bytes of sums, ptxas spills if it can overlap the loads of two tiles along K.
+_CROWDED_BYTES = 512
 
 
 def script(plan: Plan) -> str:
@@ -29,6 +31,9 @@ def _schedule(plan: Plan, payload: Handle) -> None:
             _depthwise(kernel, function)
         if kernel.launch.shared_bytes:
             function.match("memref.alloc").annotate("shared_width", kernel.launch.shared_width)
+        if plan.header.target.kind == "cuda":
+            # Unless told that one resident workgroup will do, ptxas spills to fit in another.
+            function.annotate("nvvm.minctasm", ir.IntegerAttr.get(integer_type(32), 1))
         function.include("map_to_workgroups")
         function.apply(
             "iree.map_nested_forall_to_gpu_threads",
@@ -50,10 +55,7 @@ def _implicit_gemm(kernel: ImplicitGemm, function: Handle) -> None:
     tile_m, tile_n, tile_k = staging.tile
     tile, loops = partition.tile_serial([0, 0, 1, 1, 1, 1, tile_k, tile_m, tile_n])
     tile.annotate("register_tile", staging.buffering)
-    short = staging.accumulators * staging.block(Dim.K) <= _UNROLLED
-    lone_fragment = staging.buffering == "double" and extent(staging.product_axes[3:5]) == 1
-    rolled = 0 if short or lone_fragment else 1
-    for loop, count in reversed(list(zip(loops, counts, strict=False))[rolled:]):
+    for loop, count in reversed(list(zip(loops, counts, strict=False))[_rolled_loops(staging) :]):
         if count > 1:
             loop.unroll(count)
 
@@ -61,6 +63,17 @@ def _implicit_gemm(kernel: ImplicitGemm, function: Handle) -> None:
     for ring in kernel.rings:
         if ring.stage.swizzle:
             function.match(stage=ring.name).annotate("swizzle", ring.stage.swizzle)
+
+
+def _rolled_loops(staging: Staging) -> int:
+    """How many of a partition's two loops along K stay loops."""
+    per_panel = staging.axes[Dim.K][1]
+    wanted = int(staging.accumulators * staging.block(Dim.K) > _UNROLLED)
+    if staging.accumulators * staging.itemsize >= _CROWDED_BYTES:
+        wanted = 2
+    if staging.buffering == "double" and staging.partition[Dim.N] == 1:
+        return min(wanted, int(per_panel.extent > 1))  # the body must hold two fragments
+    return wanted
 
 
 def _depthwise(kernel: Depthwise, function: Handle) -> None:

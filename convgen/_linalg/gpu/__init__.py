@@ -25,27 +25,26 @@ _BUILDERS: dict[type, Callable[[Any, Thread, Index], None]] = {
 def payload(plan: Plan) -> str:
     header, exports = plan.header, {}
     with new_module() as module:
-        element = element_type(header.problem.dtype)
         for name, kernel in plan.kernels.items():
             launch = kernel.launch
             # One export each, because IREE adds up the shared memory of an executable's exports.
             export = exports[name] = Export(
                 name, name, len(launch.inputs), 1, launch.grid(header.target)
             )
-            with executable(export), workgroup(launch, export, element) as (thread, number):
+            with executable(export), workgroup(launch, export, header.problem) as (thread, number):
                 _BUILDERS[type(kernel)](kernel, thread, number)
-        _main(plan, exports, element)
+        _main(plan, exports)
         return text(module)
 
 
-def _main(plan: Plan, exports: dict[str, Export], element: ir.Type) -> None:
+def _main(plan: Plan, exports: dict[str, Export]) -> None:
     problem = plan.header.problem
     with host_function("main", problem.operands, plan.header.to_reflection()) as tensors:
         result: Value | ir.Type = tensor_type(problem.result)
         for name, kernel in plan.kernels.items():
             inputs, out = [tensors[each] for each in kernel.launch.inputs], kernel.launch.sink.out
             if out.view.tensor == PARTIALS:
-                partials = ir.RankedTensorType.get([out.size], element)
+                partials = ir.RankedTensorType.get([out.size], element_type(problem.accumulator))
                 (tensors[PARTIALS],) = exports[name].dispatch(inputs, [partials])
             else:
                 (result,) = exports[name].dispatch(inputs, [result])

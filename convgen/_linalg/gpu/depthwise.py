@@ -26,9 +26,8 @@ def build(kernel: Depthwise, thread: Thread, workgroup: Index) -> None:
     counters = unflatten(kernel.owners, owner)
     patch = _Patch(kernel, thread)
     turns, begin = ceil_div(kernel.interval, lanes), split * kernel.interval
-    exact = (
-        turns * lanes * kernel.split.extent == extent(kernel.steps) and kernel.interval % lanes == 0
-    )
+    exact = kernel.interval * kernel.split.extent == extent(kernel.steps)
+    end = minimum(begin + kernel.interval, extent(kernel.steps))
 
     def place(counters: Mapping[Axis, Index], live: Condition) -> Place:
         point = {axis: origin.at(counters) for axis, origin in kernel.origin.items()}
@@ -39,7 +38,7 @@ def build(kernel: Depthwise, thread: Thread, workgroup: Index) -> None:
         count = kernel.chain if turns % kernel.chain == 0 else minimum(kernel.chain, turns - start)
         for turn in thread.loop(0, count):
             step = begin + (start + turn) * lanes + lane
-            inside = exact or step < minimum(begin + kernel.interval, extent(kernel.steps))
+            inside = (exact and kernel.interval % lanes == 0) or step < end
             patch.multiply(place(counters | unflatten(kernel.steps, step), live & inside))
         return patch.sums()
 
@@ -82,19 +81,15 @@ class _Patch:
 
     def _load(self, source: Access, place: Place) -> structured.Indexed:
         """Registers with the tensor's dimensions. Where windows overlap, they share one."""
-        indices = []
-        for dimension in source.view.dimensions:
-            terms = tuple(
-                (self._local[a], f) for a, f in dimension.index.terms if a in source.patch
-            )
-            if terms:
-                indices.append(Affine(terms) if len(terms) > 1 else terms[0][0].index)
+        met = (each.index.terms for each in source.view.dimensions)
+        moving = [tuple((self._local[a], f) for a, f in each if a in source.patch) for each in met]
+        indices = [Affine(terms) if terms[1:] else terms[0][0].index for terms in moving if terms]
         registers = self._registers(indices)
         every = points({self._local[axis]: count for axis, count in source.patch.items()})
-        elements = zip(every, self._thread.read(source, place), strict=True)
-        for at, element in {
-            tuple(i.at(point) for i in indices): x for point, x in elements
-        }.items():
+        positions = (tuple(index.at(point) for index in indices) for point in every)
+        for at, element in dict(
+            zip(positions, self._thread.read(source, place), strict=True)
+        ).items():
             gpu.store(element, registers[0], self._thread.id, *at)
         return registers
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from convgen._ir.control import when
 from convgen._ir.gpu import barrier
-from convgen._ir.value import Index, minimum
+from convgen._ir.value import Condition, Index, minimum
 from convgen._linalg.gpu.fill import Fill
 from convgen._linalg.gpu.thread import Thread
 from convgen._plan.gpu.stage import Staging
@@ -31,27 +31,29 @@ def walk(
             for each in fills:
                 each(step)
 
+    def consume_while_fetching(step: Index, more: Condition) -> None:
+        fetched = [each.fetch(step + ahead, more) for each in moving]
+        consume(step)
+        if staging.depth == 1:
+            barrier()
+        with when(more):
+            for each, registers in zip(moving, fetched, strict=True):
+                each.commit(step + ahead, registers)
+
     fill(0, constant)
     for step in thread.loop(0, minimum(ahead, steps)):
         fill(step)
     for step in thread.loop(0, steps):
         if not ahead:
             fill(step)
-        barrier()
-        coming = step + ahead
-        more = bool(ahead) and coming < steps
-        if staging.prefetch and more is not False:
-            fetched = [each.fetch(coming, more) for each in moving]
-            consume(step)
-            if staging.depth == 1:
-                barrier()
-            with when(more):
-                for each, registers in zip(moving, fetched, strict=True):
-                    each.commit(coming, registers)
-            continue
-        if more is not False:
-            with when(more):
-                fill(coming)
-        consume(step)
-        if not ahead:
             barrier()
+            consume(step)
+            barrier()
+        elif staging.prefetch:
+            barrier()
+            consume_while_fetching(step, step + ahead < steps)
+        else:
+            barrier()
+            with when(step + ahead < steps):
+                fill(step + ahead)
+            consume(step)

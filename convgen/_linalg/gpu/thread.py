@@ -5,16 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from iree.compiler import ir
-
 from convgen._ir import gpu
-from convgen._ir.build import integer_type
+from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import branch, loop, when
 from convgen._ir.host import Export
-from convgen._ir.value import Condition, Index, Value, constant, within
+from convgen._ir.value import Condition, Index, Value, within
 from convgen._plan.gpu.access import Access, Run
 from convgen._plan.gpu.launch import Launch
 from convgen._plan.view import Axis, ceil_div
+from convgen._problem import Problem
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,15 @@ class Place:
 class Thread:
     """Its indices are as wide as the launch says, which is narrower than CUDA's `index`."""
 
-    def __init__(self, launch: Launch, export: Export, element: ir.Type) -> None:
-        self.element = element
+    def __init__(self, launch: Launch, export: Export, problem: Problem) -> None:
+        self.element = element_type(problem.accumulator)
+        dtypes = {spec.name: spec.dtype for spec in (*problem.operands, problem.result)}
         self._integer = integer_type(launch.index_bits)
         self._result = launch.sink.out
         self._buffers = {}
         bound = (*launch.inputs.items(), (self._result.view.tensor, self._result))
         for ordinal, (name, access) in enumerate(bound):
-            unit = gpu.unit(element, access.width)
+            unit = gpu.unit(element_type(dtypes.get(name, problem.accumulator)), access.width)
             memref = gpu.storage_type(unit, ceil_div(access.size, access.width))
             self._buffers[name] = export.binding(ordinal, memref, alignment=16)
         self._shared = gpu.shared_memory(launch.shared_bytes) if launch.shared_bytes else None
@@ -51,7 +51,7 @@ class Thread:
         return map(self.integer, loop(start, gpu.as_index(stop), step))
 
     def zero(self) -> Value:
-        return constant(0.0, self.element)
+        return gpu.zeros(self.element)
 
     def shared(self, name: str, offset: Index, *shape: int) -> Value:
         """Shared memory from a byte offset on. The script finds it by `name`."""
@@ -62,7 +62,7 @@ class Thread:
         """The elements of a patch, from `tensor` if it is not the view's own."""
         buffer = self._buffers[tensor or access.view.tensor]
         elements: dict[int, Value] = {}
-        nothing = constant(0.0, self.element, *(access.width,) * (access.width > 1))
+        nothing = gpu.zeros(buffer.type.element_type)
         for run, offset, inside in self._runs(access, place):
             load = functools.partial(_load, buffer, offset)
             lanes = gpu.lanes(branch(inside, load, lambda: [nothing])[0])
@@ -96,10 +96,10 @@ def _load(buffer: Value, offset: Index) -> list[Value]:
 
 
 @contextmanager
-def workgroup(launch: Launch, export: Export, element: ir.Type) -> Iterator[tuple[Thread, Index]]:
+def workgroup(launch: Launch, export: Export, problem: Problem) -> Iterator[tuple[Thread, Index]]:
     """The body of a kernel, for one thread of the workgroup whose number is yielded with it."""
     with export.define():
-        thread = Thread(launch, export, element)
+        thread = Thread(launch, export, problem)
         along_x, along_y, along_z = export.grid
         with gpu.grid(export.grid) as ids:
             x, y, z = map(thread.integer, ids)

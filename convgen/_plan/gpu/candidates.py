@@ -15,9 +15,11 @@ from convgen._target.gpu import WARP
 # The model is a large GPU. It is a constant, so that a blueprint never depends on the machine.
 CORES = 128
 # With fewer threads on a core, their loads' latency shows.
-_BUSY_THREADS = 256
+_BUSY_THREADS = 192
+# A larger workgroup shares little more, and waits longer at its barriers.
+_MAX_THREADS = 256
 # In multiply-adds, what it costs to bring an element from shared memory, and from global memory.
-_SHARED_COST, _GLOBAL_COST = 2, 12
+_SHARED_COST, _GLOBAL_COST = 3, 24
 # A thread's sums and its prefetched operands. More would leave a core too few threads.
 _SUM_BYTES, _FETCH_BYTES = 256, 128
 # The depth of a block. A shallower one meets barriers too often, and a deeper one gains nothing.
@@ -53,6 +55,11 @@ def power_below(number: int) -> int:
     return 1 << max(number, 1).bit_length() - 1
 
 
+def divisor_below(number: int, most: int) -> int:
+    """The greatest divisor of `number` that is not above `most`."""
+    return max(each for each in range(1, most + 1) if number % each == 0)
+
+
 def squarest(threads: int) -> Triple:
     n = power_below(math.isqrt(max(threads, 1)))
     return power_below(threads) // n, n, 1
@@ -82,7 +89,7 @@ def _blocks(
     given: Blueprint, shape: Shape, tile: Triple, target: Target
 ) -> Iterator[tuple[tuple[int, int], Triple]]:
     """Each choice of a partition's M and N, with a stage."""
-    most = power_below(min(target.max_threads or 1, _BUSY_THREADS))
+    most = power_below(min(target.max_threads or 1, _MAX_THREADS))
     powers = [1 << power for power in range(most.bit_length())]
     stages = [(m, n, 1) for m, n in itertools.product(powers, powers) if m * n <= most]
     tiles = _SUM_BYTES // (tile[0] * tile[1] * shape.itemsize)
@@ -112,7 +119,8 @@ def _cost(
     work = max(threads, WARP) * (own_m * own_n + loads)
     if lean == "max":
         return blocks * work
-    return max(ceil_div(blocks, CORES), _BUSY_THREADS / max(threads, WARP)) * work
+    # The last wave of blocks leaves some cores idle.
+    return max(blocks / CORES + 0.25, 1, _BUSY_THREADS / max(threads, WARP)) * work
 
 
 def _pipelines(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from convgen._blueprint import Blueprint
 from convgen._errors import BlueprintError
 from convgen._plan.contraction import Contraction
-from convgen._plan.gpu import depthwise, presets, rules
+from convgen._plan.gpu import depthwise_rules, presets, rules
 from convgen._plan.gpu.candidates import Shape, candidates
 from convgen._plan.gpu.launch import Setting
 from convgen._plan.gpu.matrix import Orders, orders, pad_channels
@@ -14,6 +14,7 @@ from convgen._plan.gpu.rules import Broken
 from convgen._plan.gpu.splits import infer_splits, is_weight_gradient
 from convgen._plan.gpu.stage import Staging
 from convgen._plan.view import extent
+from convgen._problem import Conv
 
 
 def complete(setting: Setting, parts: Sequence[Contraction], given: Blueprint) -> Blueprint:
@@ -21,23 +22,26 @@ def complete(setting: Setting, parts: Sequence[Contraction], given: Blueprint) -
     outcome = _attempt(setting, parts, given)
     if isinstance(outcome, Blueprint):
         return outcome
-    blamed = [name for name in outcome.fields if getattr(given, name) is not None]
+    blamed = _blamed(outcome, given)
     if not blamed:
         raise BlueprintError(
-            f"{given} does not fit {setting.target!r}: {outcome.rule}. Describe a larger device."
+            f"{given} does not fit {setting.target!r}: {outcome.rule}. Use a larger device."
         )
-    # The values that work are those that inference finds once a field is left to it.
-    advice: list[str] = []
-    for names in (*([name] for name in blamed), blamed, list(given._given())):
-        if len(names) == 1 or not advice:
-            mended = _attempt(setting, parts, replace(given, **dict.fromkeys(names)))
-            if isinstance(mended, Blueprint):
-                changed = [name for name in names if getattr(mended, name) != getattr(given, name)]
-                advice.append(_spell(mended, changed))
-    raise BlueprintError(
-        f"{_spell(given, blamed)}: {outcome.rule}. "
-        + (f"Use {', or '.join(advice)}." if advice else "Describe a larger device.")
-    )
+
+    def mend(names: Sequence[str]) -> str | None:
+        """The values that inference finds for these fields, once they are left to it."""
+        mended = _attempt(setting, parts, replace(given, **dict.fromkeys(names)))
+        if isinstance(mended, Broken):
+            return None
+        return _spell(mended, [n for n in names if getattr(mended, n) != getattr(given, n)])
+
+    singly = ", or ".join(filter(None, (mend([name]) for name in blamed)))
+    advice = singly or mend(blamed) or mend(list(given._given())) or "a larger device"
+    raise BlueprintError(f"{_spell(given, blamed)}: {outcome.rule}. Use {advice}.")
+
+
+def _blamed(broken: Broken, given: Blueprint) -> list[str]:
+    return [name for name in broken.fields if getattr(given, name) is not None]
 
 
 def _spell(blueprint: Blueprint, names: Sequence[str]) -> str:
@@ -49,23 +53,26 @@ def _attempt(
 ) -> Blueprint | Broken:
     if broken := next(rules.unsupported(given, setting.target), None):
         return broken
-    suited = depthwise.is_depthwise(setting.problem) and not depthwise.staged_fields(given)
-    if given.method == "depthwise" or (suited and not given.method):
-        return _depthwise(setting, parts, given)
+    if depthwise_rules.is_depthwise(setting.problem):
+        open_to_it = not given.method and not depthwise_rules.staged_fields(given)
+        if open_to_it or given.method == "depthwise":
+            return _depthwise(setting.problem, setting.widest, parts, given)
+    elif given.method == "depthwise":
+        return Broken(("method",), "that method needs a convolution with groups = in_channels > 1")
     return _implicit_gemm(setting, [pad_channels(part, setting.widest) for part in parts], given)
 
 
 def _depthwise(
-    setting: Setting, parts: Sequence[Contraction], given: Blueprint
+    conv: Conv, widest: int, parts: Sequence[Contraction], given: Blueprint
 ) -> Blueprint | Broken:
-    if broken := next(depthwise.broken_by(given, setting.problem), None):
+    if broken := next(depthwise_rules.broken_by(given, conv), None):
         return broken
-    splits = parts and is_weight_gradient(setting.problem)
+    splits = parts and is_weight_gradient(conv)
     return Blueprint(
         method="depthwise",
         tile_kind="register",
-        tile=given.tile or depthwise.infer_tile(setting, given.tile_size),
-        split_k=given.split_k or (infer_splits(setting.problem, parts[0]) if splits else 1),
+        tile=given.tile or depthwise_rules.infer_tile(conv, widest, given.tile_size),
+        split_k=given.split_k or (infer_splits(conv, parts[0]) if splits else 1),
         persistent=False,
     )
 
@@ -91,4 +98,5 @@ def _implicit_gemm(
         if fault is None:
             return option
         faults.append(fault)
-    return faults[0]
+    # The best candidate may have failed for a choice of ours, and others for one of the caller's.
+    return next((each for each in faults if _blamed(each, given)), faults[0])

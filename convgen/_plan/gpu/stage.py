@@ -114,7 +114,10 @@ class Staging:
     def product_axes(self) -> Axes:
         """The owners, the loops over a partition from the outermost in, and a tile's K, M and N."""
         m, n, k = (self.axes[dim] for dim in Dim)
-        return *self.sum_axes[:2], k[0], k[1], n[0], m[0], k[2], m[2], n[2]
+        # The inner loop's fragments all stay in registers, so it is the shorter if it may be.
+        swap = self.buffering == "single" and m[0].extent * m[2].extent > n[0].extent * n[2].extent
+        outer, inner = (m[0], n[0]) if swap else (n[0], m[0])
+        return *self.sum_axes[:2], k[0], k[1], outer, inner, k[2], m[2], n[2]
 
     def block(self, dim: Dim) -> int:
         return extent(self.axes[dim])

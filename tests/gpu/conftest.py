@@ -1,0 +1,29 @@
+"""What the GPU tests need of the machine. A test skips without it, and in CI fails."""
+
+import os
+import shutil
+
+import pytest
+
+from convgen import TargetError
+from convgen._runtime.device import open_device
+
+
+def _lacking(message):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(message)
+
+
+@pytest.fixture(scope="session")
+def vulkan():
+    if not shutil.which("spirv-val"):
+        _lacking("spirv-val is missing: apt install spirv-tools")
+    try:
+        return open_device("vulkan", None)
+    except TargetError as error:
+        return _lacking(str(error))
+
+
+@pytest.fixture(scope="session")
+def ptxas():
+    if not shutil.which("ptxas"):
+        _lacking("ptxas is missing: pip install nvidia-cuda-nvcc, and add its bin folder to PATH")
