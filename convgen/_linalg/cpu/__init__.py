@@ -16,6 +16,7 @@ from convgen._ir.control import call, function
 from convgen._ir.value import Value, constant, emit, index
 from convgen._job import Job
 from convgen._linalg.cpu import (
+    clipped,
     depthwise,
     direct,
     dots,
@@ -29,6 +30,7 @@ from convgen._linalg.cpu.frame import Frame, buffer_names
 from convgen._linalg.cpu.memory import Buffer, Word, pointer
 from convgen._linalg.cpu.tensors import Point
 from convgen._plan.cpu import Plan
+from convgen._plan.cpu.clipped import ClippedCorrelate, ClippedSlide, PackTaps
 from convgen._plan.cpu.depthwise_steps import Correlate, PackFilter, Slide
 from convgen._plan.cpu.direct import RowProducts
 from convgen._plan.cpu.dots import DotProducts
@@ -45,6 +47,9 @@ _ITEMS: dict[type[Step], Callable[[Frame, Any, Point], None]] = {
     PackFilter: depthwise.pack_filter,
     Slide: depthwise.slide,
     Correlate: depthwise.correlate,
+    PackTaps: clipped.pack_taps,
+    ClippedSlide: clipped.clipped_slide,
+    ClippedCorrelate: clipped.clipped_correlate,
     RowProducts: direct.row_products,
     DotProducts: dots.dot_products,
     TransformFilter: winograd.transform_filter,

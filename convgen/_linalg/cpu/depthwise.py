@@ -1,6 +1,6 @@
 """The loop nests of depthwise and narrow-group convolutions."""
 
-from convgen._ir.control import loop
+from convgen._ir.control import loop, when
 from convgen._ir.value import Index
 from convgen._linalg.cpu.channels import Channels
 from convgen._linalg.cpu.frame import Frame
@@ -79,6 +79,8 @@ def correlate(frame: Frame, step: Correlate, item: Point) -> None:
     spread = (vector.index * channel.extent + channel.index) * lanes + lane.index
     shape = [axis.extent for axis in (vector, *halo.sliding.taps, channel)]
     place = flatten([vector.index, *taps, channel.index], shape)
+    width = halo.sliding.taps[-1].extent
+    ragged = width % held[-1].extent != 0
 
     sums = Stage(frame.stages["sums"], lanes)
     for row in loop(0, extent(gradient.rows) * step.vectors):
@@ -94,8 +96,9 @@ def correlate(frame: Frame, step: Correlate, item: Point) -> None:
         counts = block.counts | {tiling.reductions[-1]: block.spans[-1].count}
         with multiply(tiling, data, factor, counts | {vector: channels.count}) as (indices, tile):
             for within, value in tile.items():
-                row = place.at(dict(zip((*tiling.tiles, *held), (*indices, *within), strict=True)))
-                sums.store(sums.load(row, 0, lanes) + value, row, 0)
+                at = dict(zip((*tiling.tiles, *held), (*indices, *within), strict=True))
+                with when(not ragged or taps[-1].at(at) < width):
+                    sums.store(sums.load(place.at(at), 0, lanes) + value, place.at(at), 0)
 
     result = frame.result(gradient.view, step.lanes.part.channel, split)
     for v in loop(0, channels.count):

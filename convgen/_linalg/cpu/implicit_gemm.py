@@ -147,7 +147,7 @@ class _Block:
             rows = Span(
                 rows.axes, self.rows.start + top + skipped, self.height - skipped, rows.most
             )
-        finish_tile(sums, kept, last, self.result, self.at, rows, columns, skipped)
+        finish_tile(sums, kept, last, self.result, self.at, rows, columns, (skipped, 0))
 
     def _block_after(self, ks: Piece) -> tuple["_Block", Span]:
         """What this thread will most likely multiply next."""

@@ -16,12 +16,12 @@ def finish_tile(
     at: Point,
     rows: Span,
     columns: Span,
-    skipped: Index = 0,
+    skipped: tuple[Index, Index] = (0, 0),
 ) -> None:
     """After the `last` block of K store the tile's `rows` and `columns`; before it, keep the tile.
 
     A whole tile goes straight from its registers. A ragged one goes by way of `kept`, so that the
-    code for masks is not repeated per register. Its first `skipped` rows are not stored.
+    code for masks is not repeated per register. Its first `skipped` (rows, columns) are not stored.
     """
     height, vectors = (count + 1 for count in max(sums))
     width = vectors * result.lanes
@@ -38,7 +38,7 @@ def finish_tile(
     def through_stage() -> None:
         kept.store_tile(sums)
         with when(last):
-            drain(kept.corner(skipped, 0), result, at, rows, columns)
+            drain(kept.corner(*skipped), result, at, rows, columns)
 
     whole = last & equal(rows.count, height) & equal(columns.count, width)
     if len(axes) > 1 and run.extent % width:

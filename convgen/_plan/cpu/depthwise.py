@@ -10,6 +10,7 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._errors import BlueprintError
+from convgen._plan.cpu.clipped import ClippedCorrelate, ClippedSlide, PackTaps, can_clip
 from convgen._plan.cpu.depthwise_steps import Correlate, Lanes, PackFilter, Slide
 from convgen._plan.cpu.halo import Halo, shaped_block
 from convgen._plan.cpu.implicit_gemm import zero_steps
@@ -43,11 +44,11 @@ class Depthwise(ConvMethod):
         return tile[0] + min(tile[0], tile[2]) + self.machine.registers // 4 - 1
 
     def check_tile(self, tile: Triple) -> None:
-        if tile in self._tiles:
+        if tile in self._tiles or tile in self._clipped_tiles:
             return
         rule = "positions, the lanes, and a divisor of the kernel's row"
         if self._is_gradient:
-            rule = "a divisor of the kernel's row or some whole rows, the lanes, and an unroll"
+            rule = "part of the kernel's row or some whole rows, the lanes, and an unroll"
         raise BlueprintError(
             f"tile={tile} does not suit method='depthwise', whose tile is {rule}, within the "
             f"registers. Use tile={min(self._tiles, key=self._tiles.__getitem__)}."
@@ -59,7 +60,7 @@ class Depthwise(ConvMethod):
         (*outer, row), lanes = self.sliding.taps, self.machine.lanes
         taps, registers = _divisors(row.extent), self.machine.registers
         if self._is_gradient:
-            held = taps + [
+            held = [*range(1, min(row.extent, registers) + 1)] + [
                 rows * row.extent for tap in outer[-1:] for rows in _divisors(tap.extent)
             ]
             tiles = [(m, lanes, k) for m in held for k in range(1, MAX_UNROLL // 2 + 1)]
@@ -67,23 +68,38 @@ class Depthwise(ConvMethod):
             tiles = [(m, lanes, k) for m in range(1, registers // 2 + 1) for k in taps]
         halo = Halo(self.parts[0], (*[1] * len(outer), self.sliding.positions[-1].extent))
         return {
-            tile: self._step(self._lanes[0], halo, Choice(tile, (1, 1, 1), 1), []).cycles
+            tile: self._staged(self._lanes[0], halo, Choice(tile, (1, 1, 1), 1), 0).cycles
             for tile in tiles
             if self.registers(tile) <= registers and tile[0] * tile[2] <= _MAX_WRITTEN_OUT
+        }
+
+    @cached_property
+    def _clipped_tiles(self) -> dict[Triple, float]:
+        """Those of several vectors at one position or tap, which need no stage."""
+        lanes, channels = self.machine.lanes, self.sliding.group.extent
+        widths = range(2 * lanes, self.machine.registers * 3 // 4 * lanes + 1, lanes)
+        return {
+            (1, width, 1): ceil_div(channels, width) * (width / lanes + 2)
+            for width in widths
+            if all(can_clip(each, width) for each in self._lanes)
         }
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         self._check(asked)
         lanes, width = self._lanes[0], self.machine.lanes
         channels = cuts(lanes.vectors * width, width, 2048)
-        for tile in self.shortlist(asked, self._tiles)[:2]:
+        tiles = self.shortlist(asked, self._tiles)[:2]
+        if self._clipped_tiles and not asked.tile:
+            tiles += self.shortlist(asked, self._clipped_tiles)[:2]
+        for tile in tiles:
             if not self._is_gradient:
                 for m, n, _ in self.partitions(asked, tile, (*_POSITIONS, 1024), channels, [1]):
                     yield Choice(tile, (m, n, 1), 1)
                 continue
             for _, n, k in self.partitions(asked, tile, [1], channels, _POSITIONS):
-                blocks = extent(self._halo(lanes, Choice(tile, (1, n, k), 1)).blocks)
-                for splits in self.splits(asked, ceil_div(lanes.vectors, n), blocks):
+                (step,) = self.steps(Choice(tile, (1, n, k), 1))
+                assert isinstance(step, Correlate | ClippedCorrelate)
+                for splits in self.splits(asked, extent(step.grid), extent(step.pieces)):
                     yield Choice(tile, (1, n, k), splits)
 
     def _check(self, asked: Blueprint) -> None:
@@ -101,24 +117,29 @@ class Depthwise(ConvMethod):
             )
 
     def steps(self, choice: Choice) -> list[Step]:
-        packings: list[Packing] = []
-        steps = [
-            self._step(each, self._halo(each, choice), choice, packings) for each in self._lanes
-        ]
+        axis, packings, steps = 2 if self._is_gradient else 0, list[Packing](), list[Step]()
+        for lanes in self._lanes:
+            start = sum(packing.size for packing in packings)
+            if choice.tile[1] > self.machine.lanes:
+                step = self._clipped(lanes, choice, start)
+            else:
+                size, count = choice.tile[axis], choice.partition[axis]
+                halo = shaped_block(lanes.part, size, count, lanes.plain.transposed)
+                step = self._staged(lanes, halo, choice, start)
+            steps.append(step)
+            if isinstance(step, Slide | ClippedSlide):
+                packings.append(step.packed)
         return [*packings, *steps, *zero_steps(self, choice.split_k)]
 
-    def _halo(self, lanes: Lanes, choice: Choice) -> Halo:
-        axis = 2 if self._is_gradient else 0
-        return shaped_block(
-            lanes.part, choice.tile[axis], choice.partition[axis], lanes.plain.transposed
-        )
-
-    def _step(self, lanes: Lanes, halo: Halo, choice: Choice, packings: list[Packing]) -> Step:
+    def _staged(self, lanes: Lanes, halo: Halo, choice: Choice, start: int) -> Step:
         if self._is_gradient:
             return Correlate(self.machine, lanes, halo, choice)
-        packed = PackFilter(self.machine, sum(each.size for each in packings), lanes)
-        packings.append(packed)
-        return Slide(self.machine, lanes, halo, choice, packed)
+        return Slide(self.machine, lanes, halo, choice, PackFilter(self.machine, start, lanes))
+
+    def _clipped(self, lanes: Lanes, choice: Choice, start: int) -> Step:
+        if self._is_gradient:
+            return ClippedCorrelate(self.machine, lanes, choice)
+        return ClippedSlide(self.machine, lanes, choice, PackTaps(self.machine, start, lanes))
 
 
 def _divisors(number: int) -> list[int]:

@@ -121,7 +121,11 @@ class HaloStep(Step):
     @property
     def _data_stages(self) -> dict[str, int]:
         row = self.halo.shape[-1] * self.row_pitch if self.lanes.spreads else 0
-        return {"data": math.prod(self.halo.shape) * self.pitch, "row": row}
+        # A ragged tile of taps reads past the last position, and what it sums there is dropped.
+        slack = (
+            self.choice.tile[0] * self.halo.sliding.dilations[-1] * self.lanes.part.sums_positions
+        )
+        return {"data": (math.prod(self.halo.shape) + slack) * self.pitch, "row": row}
 
     def _position_cycles(self, multiply: float) -> float:
         """For all positions and vectors, given the multiply's cycles for one of each."""
@@ -233,6 +237,10 @@ class Correlate(HaloStep):
     def grid(self) -> Axes:
         return Axis("split", self.choice.split_k), *self.channel_blocks
 
+    @property
+    def pieces(self) -> Axes:
+        return self.halo.blocks
+
     @cached_property
     def tiling(self) -> Tiling:
         s, (taps, lanes, unroll) = self.halo.sliding, self.choice.tile
@@ -269,4 +277,7 @@ class Correlate(HaloStep):
         step = self.machine.step_cycles(taps, loads) + 2 / unroll + 24 / self.halo.block[-1]
         step += (100 + 8 * taps) / math.prod(self.halo.block)
         drained = self.choice.split_k * rows * self.lanes.vectors * self.lanes.used
-        return self._position_cycles(step * rows / taps) + drained * self.lanes.filter.cycles
+        return (
+            self._position_cycles(step * extent(self.tiling.tiles[1:]))
+            + drained * self.lanes.filter.cycles
+        )

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from convgen._plan.contraction import Contraction, Sliding
 from convgen._plan.cpu.machine import Machine
+from convgen._plan.cpu.steps import even
 from convgen._plan.cpu.toom_cook import MAX_PRODUCTS, Rows, transforms
 from convgen._plan.view import Affine, Axes, Axis, View, ceil_div, extent
 
@@ -107,9 +108,10 @@ class Tiled:
 
 
 def sliding_taps(part: Contraction) -> list[int]:
-    """Along each axis, how many taps lie on one lattice with the positions that they slide over."""
+    """Along each axis, how many taps slide over the same inputs. Many are taken in chunks."""
     s = part.window
-    return [ceil_div(tap.extent, _interleave(s, axis)) for axis, tap in enumerate(s.taps)]
+    lattices = (ceil_div(tap.extent, _interleave(s, axis)) for axis, tap in enumerate(s.taps))
+    return [taps if taps < MAX_PRODUCTS else even(taps, MAX_PRODUCTS - 2) for taps in lattices]
 
 
 def _interleave(s: Sliding, axis: int) -> int:
@@ -123,7 +125,7 @@ def output_counts(taps: int) -> range:
 
 
 def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
-    """position = (tile · m + i) · spacing + lattice, and tap = j · interleave + offset."""
+    """position = (tile · m + i) · spacing + lattice, and tap = (chunk · r + j) · gap + offset."""
     s, c = part.window, part
     tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
     for axis, (m, r) in enumerate(zip(outputs, sliding_taps(part), strict=True)):
@@ -135,9 +137,10 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
         i, j = Axis(f"i_{axis}", m), Axis(f"j_{axis}", r)
         offset = Axis(f"offset_{axis}", _interleave(s, axis) if m > 1 else tap.extent)
         c = c.substitute(position, (tile.index * m + i.index) * spacing + lattice.index)
-        c = c.substitute(tap, j.index * offset.extent + offset.index)
+        chunk = Axis(f"chunk_{axis}", ceil_div(tap.extent, r * offset.extent))
+        c = c.substitute(tap, (chunk.index * r + j.index) * offset.extent + offset.index)
         tiles += [lattice, tile]
-        offsets.append(offset)
+        offsets += [chunk, offset]
         i_axes.append(i)
         j_axes.append(j)
         forms.append(transforms(m, r))

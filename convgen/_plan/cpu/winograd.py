@@ -170,7 +170,7 @@ class Winograd(ConvMethod):
         if self.problem.strict:
             return "is ruled out by strict=True"
         if all(len(counts) == 1 for counts in self._counts):
-            return "needs an axis along which 2 to 5 taps slide over the same inputs"
+            return "needs an axis along which two or more taps slide over the same inputs"
         return None
 
     @cached_property
