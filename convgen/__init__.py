@@ -14,6 +14,7 @@ from convgen._errors import (
     TargetError,
 )
 from convgen._problem import Conv, Epilogue, Gemm, TensorSpec
+from convgen._problem.packed import Packed, pack
 from convgen._problem.reference import reference
 from convgen._runtime.artifact import Artifact, load
 from convgen._runtime.device import DeviceArray
@@ -33,12 +34,14 @@ __all__ = [
     "Gemm",
     "Kernel",
     "OperandError",
+    "Packed",
     "ProblemError",
     "Target",
     "TargetError",
     "TensorSpec",
     "compile",
     "load",
+    "pack",
     "reference",
 ]
 

@@ -10,6 +10,8 @@ from iree.compiler.passmanager import PassManager
 
 import convgen
 
+_MLIR_NAMES = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2", "u8": "i8"}
+
 
 @contextmanager
 def context() -> Iterator[None]:
@@ -81,8 +83,8 @@ def integer_type(bits: int) -> ir.Type:
 
 
 def element_type(dtype: str) -> ir.Type:
-    """The MLIR type of one of convgen's dtypes."""
-    return ir.Type.parse(dtype)
+    """The MLIR type of one of convgen's dtypes. Integers are signless."""
+    return ir.Type.parse(_MLIR_NAMES.get(dtype, dtype))
 
 
 @contextmanager

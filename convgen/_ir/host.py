@@ -122,6 +122,8 @@ def give(result: Value) -> None:
 
 
 def tensor_type(spec: TensorSpec) -> ir.Type:
+    if spec.flat:
+        return ir.RankedTensorType.get([spec.nbytes], element_type("i8"))
     return ir.RankedTensorType.get(list(spec.storage_shape), element_type(spec.dtype))
 
 

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-from convgen._problem.base import TensorSpec
 from convgen._problem.conv import Conv
 from convgen._problem.epilogue import Epilogue
 from convgen._problem.gemm import Gemm
+from convgen._problem.tensor import TensorSpec
 
 __all__ = ["Conv", "Epilogue", "Gemm", "Problem", "TensorSpec", "from_record", "to_record"]
 

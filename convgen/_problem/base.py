@@ -1,17 +1,16 @@
 """What convolutions and GEMMs have in common: dtypes, the epilogue and the list of operands."""
 
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from convgen._checks import Checks, assign
 from convgen._errors import ProblemError
-from convgen._problem.dtypes import NUMPY, dtype_name, itemsize
+from convgen._problem import numerics
+from convgen._problem.dtypes import is_wide_float
 from convgen._problem.epilogue import Epilogue
+from convgen._problem.tensor import TensorSpec
 
 check = Checks(ProblemError)
 
@@ -21,33 +20,8 @@ MAX_EXTENT = 2**30
 MAX_TENSOR_BYTES = 2**46
 
 
-@dataclass(frozen=True)
-class TensorSpec:
-    """An operand or result. `column_major` says that its last two axes are stored swapped."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    column_major: bool = False
-
-    @property
-    def storage_shape(self) -> tuple[int, ...]:
-        """The shape of the C-ordered array that holds the elements."""
-        if self.column_major:
-            return (*self.shape[:-2], self.shape[-1], self.shape[-2])
-        return self.shape
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * itemsize(self.dtype)
-
-
 class BaseProblem(ABC):
-    dtype: str
+    dtype: str | tuple[str, str]
     accumulator: str
     out_dtype: str
     epilogue: Epilogue
@@ -72,12 +46,17 @@ class BaseProblem(ABC):
     def operands(self) -> tuple[TensorSpec, ...]:
         """What a kernel takes, in order."""
         channels = (self.result.shape[self._channel_axis],)
+        bias_dtype = self.out_dtype if is_wide_float(self.out_dtype) else "f32"
         extras = (
             (self.epilogue.scale, TensorSpec("scale", channels, "f32")),
-            (self.epilogue.bias, TensorSpec("bias", channels, self.out_dtype)),
+            (self.epilogue.bias, TensorSpec("bias", channels, bias_dtype)),
             (self.epilogue.beta != 0, replace(self.result, name="residual")),
         )
         return (*self._factors(), *(spec for wanted, spec in extras if wanted))
+
+    @property
+    def _factor_dtypes(self) -> tuple[str, str]:
+        return (self.dtype, self.dtype) if isinstance(self.dtype, str) else self.dtype
 
     def _set_numerics(
         self,
@@ -90,13 +69,13 @@ class BaseProblem(ABC):
         strict: bool,
     ) -> None:
         """Check and set the fields that do not describe the geometry, which must be set."""
-        dtype = dtype_name("dtype", dtype)
-        for name, value in ("accumulator", accumulator), ("out_dtype", out_dtype):
-            if value is not None and dtype_name(name, value) != dtype:
-                raise ProblemError(f"{name}={value!r} must be the operands' dtype, {dtype}.")
-        _check_epilogue(epilogue, dtype)
-        if check.integer("input_zero_point", input_zero_point):
-            raise ProblemError(f"input_zero_point={input_zero_point} must be 0 for {dtype}.")
+        first, second = numerics.factor_dtypes(dtype)
+        dtype = first if first == second else (first, second)
+        accumulator = numerics.accumulator_dtype(accumulator, first)
+        out_dtype = numerics.result_dtype(out_dtype, first)
+        numerics.check_epilogue(epilogue, accumulator, out_dtype)
+        input_zero_point = check.integer("input_zero_point", input_zero_point)
+        numerics.check_input_zero_point(input_zero_point, first)
         if check.choice("precision", precision, ("full", "tf32")) == "tf32":
             if dtype != "f32":
                 raise ProblemError(f"precision='tf32' rounds f32 operands, and these are {dtype}.")
@@ -105,10 +84,10 @@ class BaseProblem(ABC):
         assign(
             self,
             dtype=dtype,
-            accumulator=dtype,
-            out_dtype=dtype,
+            accumulator=accumulator,
+            out_dtype=out_dtype,
             epilogue=epilogue,
-            input_zero_point=0,
+            input_zero_point=input_zero_point,
             precision=precision,
             strict=check.flag("strict", strict),
         )
@@ -122,20 +101,10 @@ class BaseProblem(ABC):
     def _numeric_defaults(self) -> dict[str, object]:
         return {
             "dtype": "f32",
-            "accumulator": self.dtype,
-            "out_dtype": self.dtype,
+            "accumulator": self.accumulator,
+            "out_dtype": numerics.result_dtype(None, self._factor_dtypes[0]),
             "epilogue": Epilogue(),
             "input_zero_point": 0,
             "precision": "full",
             "strict": False,
         }
-
-
-def _check_epilogue(epilogue: object, dtype: str) -> None:
-    if not isinstance(epilogue, Epilogue):
-        raise ProblemError(f"epilogue={epilogue!r} must be an Epilogue.")
-    if epilogue.output_zero_point:
-        raise ProblemError(f"output_zero_point={epilogue.output_zero_point} must be 0 for {dtype}.")
-    for name, value in ("alpha", epilogue.alpha), ("beta", epilogue.beta):
-        if abs(value) > float(np.finfo(NUMPY[dtype]).max):
-            raise ProblemError(f"{name}={value!r} must be within the range of {dtype}.")

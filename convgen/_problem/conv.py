@@ -7,8 +7,10 @@ from typing import Any, Self
 
 from convgen._checks import assign, terse_repr
 from convgen._errors import ProblemError
-from convgen._problem.base import BaseProblem, TensorSpec, check
+from convgen._problem.base import BaseProblem, check
+from convgen._problem.dtypes import packing
 from convgen._problem.epilogue import Epilogue
+from convgen._problem.tensor import TensorSpec
 from convgen._problem.window import (
     Padding,
     PerAxis,
@@ -45,7 +47,7 @@ class Conv(BaseProblem):
     groups: int
     op: str
     layout: str
-    dtype: str
+    dtype: str | tuple[str, str]
     accumulator: str
     out_dtype: str
     epilogue: Epilogue
@@ -103,6 +105,10 @@ class Conv(BaseProblem):
         )
         if op == "backward_weight" and epilogue != Epilogue(epilogue.alpha, epilogue.beta):
             raise ProblemError(f"epilogue={epilogue}: a weight gradient takes alpha and beta only.")
+        if op == "backward_weight" and input_zero_point:
+            raise ProblemError(f"input_zero_point={input_zero_point} must be 0 for op={op!r}.")
+        if op != "forward" and packing(self._factor_dtypes[1]):
+            raise ProblemError(f"dtype={dtype!r}: packed weights need op='forward', not {op!r}.")
 
     @classmethod
     def transposed(
@@ -163,12 +169,12 @@ class Conv(BaseProblem):
 
     @cached_property
     def result(self) -> TensorSpec:
-        return self._tensor(_TENSORS[self.op][2])
+        return self._tensor(_TENSORS[self.op][2], self.out_dtype)
 
     @property
     def flops(self) -> int:
         """Multiplications plus additions of the direct algorithm, the same for every pass."""
-        return 2 * self.batch * math.prod(self.out_size) * self._tensor("weight").size
+        return 2 * self.batch * math.prod(self.out_size) * math.prod(self._shape("weight"))
 
     @cached_property
     def _windows(self) -> tuple[Window, ...]:
@@ -180,18 +186,21 @@ class Conv(BaseProblem):
         return -1 if self.layout == "channels_last" else 1
 
     def _factors(self) -> tuple[TensorSpec, TensorSpec]:
-        first, second, _ = _TENSORS[self.op]
-        return self._tensor(first), self._tensor(second)
+        first, second = map(self._tensor, _TENSORS[self.op], self._factor_dtypes)
+        return first, second
 
-    def _tensor(self, name: str) -> TensorSpec:
+    def _tensor(self, name: str, dtype: str) -> TensorSpec:
+        return TensorSpec(name, self._shape(name), dtype)
+
+    def _shape(self, name: str) -> tuple[int, ...]:
         leading, channels, extent = {
             "input": (self.batch, self.in_channels, self.size),
             "weight": (self.out_channels, self.in_channels // self.groups, self.kernel),
             "output": (self.batch, self.out_channels, self.out_size),
         }[name.removeprefix("grad_")]
         if self.layout == "channels_last":
-            return TensorSpec(name, (leading, *extent, channels), self.dtype)
-        return TensorSpec(name, (leading, channels, *extent), self.dtype)
+            return (leading, *extent, channels)
+        return (leading, channels, *extent)
 
     def __repr__(self) -> str:
         rank = len(self.size)

@@ -17,6 +17,7 @@ class Epilogue:
     """result = activation(alpha · scale · product + beta · residual + bias), in the same kernel.
 
     `scale=True`, `bias=True` and `beta != 0` add the operands `scale`, `bias` and `residual`.
+    `output_zero_point` is added last, before the cast to an integer result.
     """
 
     alpha: float = 1.0
@@ -37,6 +38,11 @@ class Epilogue:
         )
         if self.activation is not None:
             _check.choice("activation", self.activation, ACTIVATIONS)
+
+    @property
+    def trivial(self) -> bool:
+        """Whether it leaves the sums as they are, but for the zero point."""
+        return self == Epilogue(output_zero_point=self.output_zero_point)
 
     def __repr__(self) -> str:
         return terse_repr(self)

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from convgen._checks import assign, terse_repr
-from convgen._problem.base import BaseProblem, TensorSpec, check
+from convgen._problem.base import BaseProblem, check
+from convgen._problem.dtypes import packing
 from convgen._problem.epilogue import Epilogue
+from convgen._problem.tensor import TensorSpec
 
 _LAYOUTS = ("row", "col")
 
@@ -15,7 +17,8 @@ _LAYOUTS = ("row", "col")
 class Gemm(BaseProblem):
     """`a` of shape (m, k) times `b` of shape (k, n), with a leading axis if `batch` is given.
 
-    A layout never changes a shape: "col" says that the matrix is stored column by column.
+    A layout never changes a shape: "col" says that the matrix is stored column by column. A
+    packed `b` always is.
     """
 
     m: int
@@ -25,7 +28,7 @@ class Gemm(BaseProblem):
     a_layout: str
     b_layout: str
     c_layout: str
-    dtype: str
+    dtype: str | tuple[str, str]
     accumulator: str
     out_dtype: str
     epilogue: Epilogue
@@ -67,7 +70,7 @@ class Gemm(BaseProblem):
 
     @cached_property
     def result(self) -> TensorSpec:
-        return self._matrix("c", self.m, self.n, self.c_layout)
+        return self._matrix("c", self.m, self.n, self.out_dtype, self.c_layout)
 
     @property
     def flops(self) -> int:
@@ -79,14 +82,15 @@ class Gemm(BaseProblem):
         return -1
 
     def _factors(self) -> tuple[TensorSpec, TensorSpec]:
+        first, second = self._factor_dtypes
         return (
-            self._matrix("a", self.m, self.k, self.a_layout),
-            self._matrix("b", self.k, self.n, self.b_layout),
+            self._matrix("a", self.m, self.k, first, self.a_layout),
+            self._matrix("b", self.k, self.n, second, "col" if packing(second) else self.b_layout),
         )
 
-    def _matrix(self, name: str, rows: int, columns: int, layout: str) -> TensorSpec:
+    def _matrix(self, name: str, rows: int, columns: int, dtype: str, layout: str) -> TensorSpec:
         leading = () if self.batch is None else (self.batch,)
-        return TensorSpec(name, (*leading, rows, columns), self.dtype, layout == "col")
+        return TensorSpec(name, (*leading, rows, columns), dtype, layout == "col")
 
     def __repr__(self) -> str:
         layouts = dict.fromkeys(("a_layout", "b_layout", "c_layout"), "row")

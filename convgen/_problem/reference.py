@@ -1,19 +1,21 @@
-"""The answer to a problem, computed plainly in f64. It shares no index logic with the kernels."""
+"""The answer to a problem, in f64 or exact integers. It shares no index logic with kernels."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convgen._errors import OperandError
 from convgen._problem.conv import Conv
+from convgen._problem.dtypes import is_integer, packing
 from convgen._problem.gemm import Gemm
+from convgen._problem.host import Array, as_numpy
+from convgen._problem.packed import checked_packed
+from convgen._problem.tensor import TensorSpec
 from convgen._problem.window import Window
-
-Array = NDArray[np.float64]
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
@@ -30,11 +32,25 @@ _ACTIVATIONS: dict[str | None, Callable[[Array], Array]] = {
 
 
 def reference(problem: Conv | Gemm, *operands: Any) -> Array:
-    """What a kernel for `problem` computes from `operands`, in f64."""
-    arrays = _as_f64(problem, operands)
+    """What a kernel for `problem` computes from `operands`, before the cast to `out_dtype`.
+
+    It is f64, or int64 for integer sums under a trivial epilogue. Those sums wrap modulo 2³².
+    """
+    if len(operands) != len(problem.operands):
+        names = ", ".join(spec.name for spec in problem.operands)
+        raise OperandError(f"Got {len(operands)} operands, and the problem takes {names}.")
+    arrays = {
+        spec.name: _as_f64(spec, operand)
+        for spec, operand in zip(problem.operands, operands, strict=True)
+    }
     first, second, *_ = arrays.values()
     with np.errstate(all="ignore"):
-        value = first @ second if isinstance(problem, Gemm) else _convolve(problem, first, second)
+        if is_integer(problem.accumulator):
+            value = _integer_product(problem, first - problem.input_zero_point, second)
+            if problem.epilogue.trivial:
+                return value + problem.epilogue.output_zero_point
+        else:
+            value = _product(problem, first, second)
         per_channel = [1] * value.ndim
         per_channel[problem._channel_axis] = value.shape[problem._channel_axis]
         value = problem.epilogue.alpha * value
@@ -44,24 +60,38 @@ def reference(problem: Conv | Gemm, *operands: Any) -> Array:
             value += problem.epilogue.beta * arrays["residual"]
         if "bias" in arrays:
             value += arrays["bias"].reshape(per_channel)
-        return _ACTIVATIONS[problem.epilogue.activation](value)
+        value = _ACTIVATIONS[problem.epilogue.activation](value)
+        zero_point = problem.epilogue.output_zero_point
+        return value + zero_point if zero_point else value
 
 
-def _as_f64(problem: Conv | Gemm, operands: tuple[Any, ...]) -> dict[str, Array]:
-    if len(operands) != len(problem.operands):
-        names = ", ".join(spec.name for spec in problem.operands)
-        raise OperandError(f"Got {len(operands)} operands, and the problem takes {names}.")
-    arrays = {}
-    for spec, operand in zip(problem.operands, operands, strict=True):
-        array = arrays[spec.name] = np.asarray(operand).astype(np.float64)
-        if array.shape != spec.shape:
-            raise OperandError(f"{spec.name} has shape {array.shape} and must have {spec.shape}.")
-    return arrays
+def _as_f64(spec: TensorSpec, operand: Any) -> Array:
+    if packing(spec.dtype):
+        operand = checked_packed(spec, operand).unpack()
+    elif not isinstance(operand, np.ndarray) and hasattr(operand, "__dlpack__"):
+        with contextlib.suppress(OperandError):  # an array on a device may yet copy itself
+            operand = as_numpy(spec.name, operand)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        array = np.asarray(operand).astype(np.float64)
+    if array.shape != spec.shape:
+        raise OperandError(f"{spec.name} has shape {array.shape} and must have {spec.shape}.")
+    return array
+
+
+def _integer_product(problem: Conv | Gemm, first: Array, second: Array) -> Array:
+    """Sums of 8-bit products are exact in f64, and far quicker there. Those of i32 are not."""
+    if problem.dtype == "i32":
+        first, second = first.astype(np.int64), second.astype(np.int64)
+    return _product(problem, first, second).astype(np.int64).astype(np.int32).astype(np.int64)
+
+
+def _product(problem: Conv | Gemm, first: Array, second: Array) -> Array:
+    return first @ second if isinstance(problem, Gemm) else _convolve(problem, first, second)
 
 
 def _convolve(conv: Conv, first: Array, second: Array) -> Array:
     """One matrix product per tap, over the outputs for which that tap is inside the input."""
-    result = np.zeros(conv.result.shape)
+    result = np.zeros(conv.result.shape, first.dtype)
     arrays = (first, second, result)
     roles = {
         spec.name.removeprefix("grad_"): np.moveaxis(array, conv._channel_axis, -1)

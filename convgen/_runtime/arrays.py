@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convgen._errors import OperandError
 from convgen._problem import TensorSpec
-from convgen._problem.dtypes import NUMPY
-
-Array = NDArray[Any]
+from convgen._problem.dtypes import NUMPY, packing
+from convgen._problem.host import Array as Array
+from convgen._problem.host import as_numpy as as_numpy
+from convgen._problem.host import to_nibbles
+from convgen._problem.packed import checked_packed
 
 CACHE_LINE = 64
 # Below this size, aligning an array costs more time than it saves the kernel.
@@ -22,6 +23,13 @@ def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
     array = value if type(value) is np.ndarray else as_numpy(name, value)
     check_matches(spec, array, name)
     return array.mT if spec.column_major else array
+
+
+def flat_bytes(spec: TensorSpec, value: Any) -> Array:
+    """`value`, checked, as the bytes of a packed or 4-bit operand."""
+    if packing(spec.dtype):
+        return checked_packed(spec, value).data
+    return to_nibbles(stored(spec, value))
 
 
 def check_matches(spec: TensorSpec, array: Any, name: str) -> None:
@@ -71,18 +79,3 @@ def _overlaps_itself(array: Array) -> bool:
             return True
         reach += stride * (length - 1)
     return False
-
-
-def as_numpy(name: str, value: Any) -> Array:
-    if isinstance(value, np.ma.MaskedArray):
-        raise OperandError(f"{name} is a masked array, and kernels know no masks. Use .filled().")
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)
-    if not hasattr(value, "__dlpack__"):
-        raise OperandError(
-            f"{name} is a {type(value).__name__} and must be a numpy array or have __dlpack__."
-        )
-    try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise OperandError(f"{name} cannot be read as a host array: {error}") from error

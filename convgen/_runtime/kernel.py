@@ -17,6 +17,7 @@ from convgen._runtime.arrays import (
     check_writable,
     dense_copy,
     empty,
+    flat_bytes,
     is_dense,
     stored,
 )
@@ -24,7 +25,10 @@ from convgen._target import Target
 
 
 class Runner(Protocol):
-    """Computes one problem. It is given checked, dense arrays in their storage shapes."""
+    """Computes one problem. It is given checked, dense arrays in their storage shapes.
+
+    Packed and 4-bit operands come as flat arrays of the bytes that the artifact reads.
+    """
 
     def bind(self, operands: dict[str, Array]) -> Runner:
         """A runner that has its own copy of these operands."""
@@ -98,7 +102,7 @@ class Kernel:
         return arrays
 
     def _operand(self, spec: TensorSpec, value: Any) -> Any:
-        array = stored(spec, value)
+        array = flat_bytes(spec, value) if spec.flat else stored(spec, value)
         return array if is_dense(array) else dense_copy(array)
 
     def _signature(self) -> str:

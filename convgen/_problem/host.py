@@ -1,0 +1,88 @@
+"""The caller's arrays as numpy arrays, whichever library made them."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convgen._errors import OperandError
+from convgen._problem.dtypes import NUMPY
+
+Array = NDArray[Any]
+
+# DLPack types that numpy cannot import, by (code, bits, lanes). Its f4 comes two to a byte.
+_FOREIGN = {(4, 16, 1): "bf16", (10, 8, 1): "f8e4m3", (12, 8, 1): "f8e5m2", (17, 4, 2): "f4e2m1"}
+_UNSIGNED = 1
+# Where the type lies in each kind of DLPack capsule.
+_TYPE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def as_numpy(name: str, value: Any) -> Array:
+    """A view of `value`. Only a foreign f4 array is copied, to one element a byte."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise OperandError(f"{name} is a masked array, and kernels know no masks. Use .filled().")
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        raise OperandError(
+            f"{name} is a {type(value).__name__} and must be a numpy array or have __dlpack__."
+        )
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return _import_foreign(name, value)
+
+
+def to_nibbles(codes: Array) -> NDArray[np.uint8]:
+    """The low four bits of each byte, in C order, two to a byte with the first in the low half."""
+    flat = codes.view(np.uint8).ravel()
+    pairs: NDArray[np.uint8] = flat[::2] & 15
+    pairs[: flat.size // 2] |= flat[1::2] << 4
+    return pairs
+
+
+def from_nibbles(pairs: Array) -> NDArray[np.uint8]:
+    """The reverse of `to_nibbles`, along the last axis."""
+    halves = np.stack([pairs & 15, pairs >> 4], axis=-1)
+    return halves.reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
+
+
+def _import_foreign(name: str, value: Any) -> Array:
+    exporter = _AsUnsigned(value)
+    try:
+        array = np.from_dlpack(exporter)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise OperandError(f"{name} cannot be read as a host array: {error}") from error
+    if exporter.dtype == "f4e2m1":
+        array = from_nibbles(np.atleast_1d(array))
+    return array.view(NUMPY[exporter.dtype]) if exporter.dtype else array
+
+
+class _DLDataType(ctypes.Structure):
+    _fields_ = (("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16))
+
+
+class _AsUnsigned:
+    """Exports an array of a foreign type as unsigned integers, and notes what it was."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self.dtype: str | None = None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._array.__dlpack__(**options)
+        kind = _capsule_name(capsule)
+        if kind in _TYPE_OFFSETS:
+            label = _DLDataType.from_address(_capsule_pointer(capsule, kind) + _TYPE_OFFSETS[kind])
+            self.dtype = _FOREIGN.get((label.code, label.bits, label.lanes))
+            if self.dtype:
+                label.code, label.bits, label.lanes = _UNSIGNED, label.bits * label.lanes, 1
+        return capsule

@@ -1,0 +1,74 @@
+"""An operand or result, and how it lies in memory."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from convgen._problem.dtypes import bits, packing
+
+SCALE_BYTES = 4
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An operand or result. `column_major` says that its last two axes are stored swapped.
+
+    Elements follow each other in storage order with no padding, 4-bit ones low nibble first. A
+    packed operand's f32 scales come after its last field, row after row.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    column_major: bool = False
+
+    @property
+    def storage_shape(self) -> tuple[int, ...]:
+        """The shape of the C-ordered array that holds the elements."""
+        if self.column_major:
+            return (*self.shape[:-2], self.shape[-1], self.shape[-2])
+        return self.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def flat(self) -> bool:
+        """Whether an artifact takes it as `nbytes` plain bytes, and not in its storage shape."""
+        return bits(self.dtype) < 8 or packing(self.dtype) is not None
+
+    @property
+    def nbytes(self) -> int:
+        if packing(self.dtype):
+            return self.scales_offset + self.rows * self.scales_per_row * SCALE_BYTES
+        return self._element_bytes
+
+    @property
+    def rows(self) -> int:
+        """The output channels of a packed operand, over all batches."""
+        return math.prod(self.storage_shape[: self._reduction_axis])
+
+    @property
+    def row_length(self) -> int:
+        """The fields of one output channel of a packed operand: the length of its reduction."""
+        return math.prod(self.storage_shape[self._reduction_axis :])
+
+    @property
+    def scales_per_row(self) -> int:
+        packed = packing(self.dtype)
+        return -(-self.row_length // packed.block) if packed else 0
+
+    @property
+    def scales_offset(self) -> int:
+        """The byte at which a packed operand's scales start."""
+        return -(-self._element_bytes // SCALE_BYTES) * SCALE_BYTES
+
+    @property
+    def _element_bytes(self) -> int:
+        return -(-self.size * bits(self.dtype) // 8)
+
+    @property
+    def _reduction_axis(self) -> int:
+        """Of packed operands, a GEMM's is column-major and a convolution's never is."""
+        return -1 if self.column_major else 1
