@@ -134,7 +134,8 @@ def _narrow(form: _Float, value: Value) -> Value:
     dropped = source.mantissa - form.mantissa
 
     def rounded(number: Value) -> Value:
-        return (number + ((1 << (dropped - 1)) - 1) + (number >> dropped & 1)) >> dropped
+        odd: Value = number >> dropped & 1
+        return (number + ((1 << (dropped - 1)) - 1) + odd) >> dropped
 
     if form.exponent == source.exponent:
         signed = rounded(bits)

@@ -44,7 +44,7 @@ def as_numpy(name: str, value: Any) -> Array:
 def to_nibbles(codes: Array) -> NDArray[np.uint8]:
     """The low four bits of each byte, in C order, two to a byte with the first in the low half."""
     flat = codes.view(np.uint8).ravel()
-    pairs: NDArray[np.uint8] = flat[::2] & 15
+    pairs: Array = flat[::2] & np.uint8(15)
     pairs[: flat.size // 2] |= flat[1::2] << 4
     return pairs
 

@@ -117,7 +117,7 @@ def _scales(rows: Array, packing: Packing) -> Array:
 
 def _spread(scales: Array, spec: TensorSpec, packing: Packing) -> Array:
     """The scale of each element of each row."""
-    return scales[:, np.arange(spec.row_length) // packing.block]
+    return np.take(scales, np.arange(spec.row_length) // packing.block, axis=1)
 
 
 def _nearest(ratios: Array, packing: Packing) -> NDArray[np.uint8]:

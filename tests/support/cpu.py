@@ -15,7 +15,7 @@ from convgen import Blueprint, Conv, Epilogue, Gemm, Target
 from convgen._plan.cpu import plan
 from convgen._target.cpu import instruction_set
 from tests.support.guards import guarded
-from tests.support.numbers import DTYPES, assert_matches_reference, full, random_operands, run
+from tests.support.numbers import NUMPY, assert_matches_reference, full, random_operands, run
 from tests.support.strategies import OPS, convs
 
 METHODS = ("implicit_gemm", "depthwise", "winograd", "direct")
@@ -51,7 +51,7 @@ def _as_direct_takes_it(conv):
 def blueprints(draw, method, problem, target="cpu"):
     """Legal blueprints, with some fields forced and the others left open."""
     isa = instruction_set(Target(target).features)
-    lanes = isa.vector_bytes // DTYPES[problem.dtype]().itemsize
+    lanes = isa.vector_bytes // NUMPY[problem.accumulator]().itemsize
     small = st.sampled_from([2, 1, 3, 5])
     vectors = 1 if method == "depthwise" else draw(st.sampled_from([2, 1, 3, 4]))
     rows = st.integers(1, min((isa.registers - 1) // vectors - 1, 14))

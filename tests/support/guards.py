@@ -2,9 +2,11 @@
 
 import ctypes
 import mmap
+from dataclasses import replace
 
 import numpy as np
 
+from convgen import Packed, TensorSpec
 from tests.support.numbers import laid_out
 
 _mprotect = ctypes.CDLL(None).mprotect
@@ -14,6 +16,11 @@ _NO_ACCESS = 0
 
 def guarded(spec, array, side):
     """A copy of an operand or result, with a forbidden page right "before" or "after" it."""
+    if isinstance(array, Packed):
+        as_bytes = TensorSpec(spec.name, (spec.nbytes,), "u8")
+        return replace(array, data=guarded(as_bytes, array.data, side))
+    if spec.flat:  # the kernel reads the runtime's own copy
+        return array
     room = -(-spec.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
     for offset in 0, mmap.PAGESIZE + room:

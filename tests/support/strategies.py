@@ -4,14 +4,22 @@ Any argument of the problem may be fixed by keyword, to a value or to a strategy
 `convs(op="forward", stride=1, kernel=st.sampled_from([1, 3]))`.
 """
 
+from dataclasses import replace
+
+import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 
 from convgen import Conv, Epilogue, Gemm
+from tests.support.numbers import INTEGERS, NARROW_FLOATS, retyped
 
 OPS = ("forward", "backward_data", "backward_weight")
 LAYOUTS = ("channels_last", "channels_first")
 ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+FIELDS = ("i4", "i8", "f4e2m1", "nf4")
+# What `dtype` takes beside f32, f64 and packed weights.
+OTHER_DTYPES = (*NARROW_FLOATS, *INTEGERS, ("u8", "i8"))
+OUT_DTYPES = ("f32", "f16", "bf16", "f8e4m3", "f8e5m2", *INTEGERS)
 
 # Hypothesis starts from the first of each list and returns to it often, so that one is no 1.
 # The lengths lie on, just under and just over the vector widths.
@@ -103,6 +111,34 @@ def gemms(draw, **fixed):
 def problems(**fixed):
     """Convolutions and GEMMs. Only arguments that both take may be fixed."""
     return convs(**fixed) | gemms(**fixed)
+
+
+def packed_dtypes():
+    packed = st.builds("{}/{}".format, st.sampled_from(FIELDS), st.sampled_from([32, 16, 64, 256]))
+    return st.tuples(st.sampled_from(["f32", "f32", "bf16", "f16"]), packed)
+
+
+@st.composite
+def in_any_dtype(draw, problems, **fixed):
+    """One of `problems` with its `dtype`, `out_dtype` and zero points drawn anew."""
+    problem, pick = _value(draw, problems), _picker(draw, fixed)
+    op, dtypes = getattr(problem, "op", "forward"), st.sampled_from([*OTHER_DTYPES, "f32", "f64"])
+    dtype = pick("dtype", dtypes | packed_dtypes() if op == "forward" else dtypes)
+    out_dtype = pick("out_dtype", st.none() | st.sampled_from(OUT_DTYPES))
+    problem = retyped(problem, dtype, out_dtype=out_dtype)
+    if op == "backward_weight":
+        return problem
+    first, last = problem.operands[0].dtype, problem.out_dtype
+    epilogue = replace(problem.epilogue, output_zero_point=draw(_zero_points(last)))
+    zero_point = 0 if first == "i32" else draw(_zero_points(first))
+    return replace(problem, epilogue=epilogue, input_zero_point=zero_point)
+
+
+def _zero_points(dtype):
+    if dtype not in INTEGERS:
+        return st.just(0)
+    info = np.iinfo(INTEGERS[dtype])
+    return st.sampled_from([7, 0, 101, int(info.min), int(info.max)])
 
 
 @st.composite
