@@ -1,7 +1,8 @@
-"""Times convgen beside PyTorch, ONNX Runtime, numpy's BLAS and stock IREE, in f32.
+"""Times convgen beside PyTorch, ONNX Runtime, numpy's BLAS and stock IREE.
 
 Every result is checked, then the contenders take turns and each returns a fresh result. A peer is
 shown at its fastest layout and call. Weights are bound or packed ahead for the forward pass only.
+In bf16 and int8 the one peer is PyTorch, with oneDNN held below AMX.
 """
 
 import argparse
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from convgen import Target
 from scripts.bench import environment
-from scripts.bench.cases import PASSES, TABLES
+from scripts.bench.cases import DTYPES, PASSES, TABLES
 from scripts.bench.results import PEERS, STOCK, Results
 from scripts.compiling import usable_cores
 from scripts.errors import plain_errors
@@ -31,9 +32,10 @@ def parser() -> argparse.ArgumentParser:
     modes = top.add_subparsers(dest="mode", required=True)
     layers = modes.add_parser("layers", help="time tables of layers (the default)", epilog=__doc__)
     network = modes.add_parser("resnet18", help="time ResNet-18 beside ONNX Runtime")
+    packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
-    for mode in layers, network:
+    for mode in layers, network, packed:
         add = mode.add_argument
         add(
             "--threads",
@@ -51,8 +53,24 @@ def parser() -> argparse.ArgumentParser:
             help="turns that each contender takes (default: %(default)s)",
         )
 
+    add = packed.add_argument
+    add("--shape", nargs=3, type=positive, default=[1, 4096, 4096], metavar=("M", "N", "K"))
+    add("--block", type=positive, default=32, help="weights per scale (default: %(default)s)")
+    add("--target", default="cpu", help="any CPU target that runs here")
+
     add = layers.add_argument
-    add("--passes", nargs="+", choices=PASSES, default=PASSES)
+    add(
+        "--dtype",
+        choices=DTYPES,
+        default="f32",
+        help="int8 is u8 × i8 with a scale and a bias per channel, requantised to u8",
+    )
+    add(
+        "--passes",
+        nargs="+",
+        choices=PASSES,
+        help="default: all for f32, the three of a convolution for bf16, forward for int8",
+    )
     add(
         "--layers",
         nargs="+",
@@ -106,6 +124,11 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import network
 
         network.run(options.threads, options.rounds)
+    elif options.mode == "packed":
+        environment.enter(Target("cpu"))
+        from scripts.bench import packed
+
+        packed.run(options)
     else:
         from scripts.bench import chart
 

@@ -8,12 +8,33 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from convgen import Conv, Gemm, ProblemError
+from convgen import Conv, Epilogue, Gemm, ProblemError
 from scripts.compiling import Problem
 from scripts.errors import ScriptError
 
 TABLES = Path(__file__).parent / "tables"
 PASSES = ("forward", "backward_data", "backward_weight", "gemm")
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """What `--dtype` stands for."""
+
+    passes: tuple[str, ...]
+    dtype: str | tuple[str, str]
+    out_dtype: str | None = None
+    epilogue: Epilogue = Epilogue()
+
+    def applied(self, problem: Problem) -> Problem:
+        fields: dict[str, Any] = {"dtype": self.dtype, "out_dtype": self.out_dtype}
+        return replace(problem, **fields | {"accumulator": None, "epilogue": self.epilogue})
+
+
+DTYPES = {
+    "f32": Numerics(PASSES, "f32"),
+    "bf16": Numerics(PASSES[:3], "bf16"),
+    "int8": Numerics(PASSES[:1], ("u8", "i8"), "u8", Epilogue(scale=True, bias=True)),
+}
 
 _COUNTS = ("batch", "in_channels", "out_channels", "groups")
 _PER_AXIS = ("size", "kernel", "stride", "padding", "dilation")
@@ -80,6 +101,15 @@ def select(cases: Sequence[Case], passes: Collection[str], patterns: Sequence[st
             raise ScriptError(f"{pattern!r} matches no layer or family of {', '.join(passes)}.")
     chosen = [case for case in wanted if any(matches(case, pattern) for pattern in patterns)]
     return sorted(chosen, key=lambda case: PASSES.index(case.pass_name))
+
+
+def in_dtype(cases: Sequence[Case], dtype: str) -> list[Case]:
+    numerics = DTYPES[dtype]
+    for case in cases:
+        if case.pass_name not in numerics.passes:
+            timed = ", ".join(numerics.passes)
+            raise ScriptError(f"--dtype {dtype} times {timed}, and not {case.pass_name}.")
+    return [replace(case, problem=numerics.applied(case.problem)) for case in cases]
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:

@@ -37,7 +37,7 @@ def draw(results: Results, path: Path) -> None:
     axes.set_xlabel("convgen's speed over the fastest peer's")
     axes.set_yticks(range(len(layers)), layers, fontsize=8)
     axes.set_ylim(len(layers) - 0.5, -0.5)
-    axes.set_title(f"{results.processor}, {results.target}, {conditions(rows[0])}")
+    axes.set_title(f"{results.processor}, {results.target}, {results.dtype}, {conditions(rows[0])}")
     axes.grid(color="0.9")
     figure.legend(title="Geometric means", loc="outside lower center", ncols=4, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "convgen"}):

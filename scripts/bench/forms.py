@@ -8,7 +8,16 @@ import numpy as np
 import torch
 
 from convgen import Conv, TensorSpec
+from scripts.bench.tensors import to_numpy, to_torch
 from scripts.compiling import Array, Problem
+
+# Each dtype's type and range. Without VNNI, oneDNN's sums saturate on weights of all 8 bits.
+_DRAWN = {
+    "f32": (torch.float32, -1, 1),
+    "bf16": (torch.bfloat16, -1, 1),
+    "u8": (torch.uint8, 0, 256),
+    "i8": (torch.int8, -64, 64),
+}
 
 
 @dataclass(frozen=True)
@@ -23,11 +32,18 @@ class Form:
 
 
 def random_operands(problem: Problem) -> tuple[Array, ...]:
-    """Zero-mean operands on cache lines, where PyTorch puts its own."""
+    """Uniform operands on cache lines, where PyTorch puts its own."""
     generator = torch.Generator().manual_seed(0)
 
     def draw(spec: TensorSpec) -> Array:
-        stored = torch.empty(spec.storage_shape).uniform_(-1, 1, generator=generator).numpy()
+        dtype, low, high = _DRAWN[spec.dtype]
+        numbers = torch.empty(spec.storage_shape).uniform_(low, high, generator=generator)
+        if spec.name == "scale":  # so that the results spread over the range of a byte
+            terms = problem.flops / 2 / problem.result.size
+            numbers = (numbers + 2) / (200 * math.sqrt(terms))
+        elif spec.name == "bias":
+            numbers = 128 + 32 * numbers
+        stored = to_numpy(numbers.to(dtype))
         return stored.mT if spec.column_major else stored
 
     return tuple(map(draw, problem.operands))
@@ -40,7 +56,7 @@ def forms(problem: Problem, operands: tuple[Array, ...]) -> Iterator[Form]:
         return
     layouts = [Form(problem.layout, problem, operands, imposed=problem.layout == "channels_first")]
     if problem.layout == "channels_last":
-        moved = tuple(torch.tensor(array).movedim(-1, 1).contiguous().numpy() for array in operands)
+        moved = (*map(_channels_first, operands[:2]), *operands[2:])
         other = replace(problem, layout="channels_first")
         layouts.append(Form(other.layout, other, moved, lambda result: np.moveaxis(result, 1, -1)))
     yield from layouts
@@ -58,6 +74,10 @@ def output_padding(conv: Conv) -> list[int]:
     """The inputs past the last window, which a transposed convolution must be told to add."""
     axes = zip(conv.size, conv.padding, conv.kernel, conv.dilation, conv.stride, strict=True)
     return [(n + sum(pair) - (k - 1) * d - 1) % s for n, pair, k, d, s in axes]
+
+
+def _channels_first(array: Array) -> Array:
+    return to_numpy(to_torch(array).movedim(-1, 1).clone(memory_format=torch.contiguous_format))
 
 
 def _as_2d(form: Form) -> Form:

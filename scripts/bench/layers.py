@@ -8,7 +8,7 @@ from itertools import product
 
 from convgen import Target
 from scripts.bench import environment, report
-from scripts.bench.cases import read_table, select
+from scripts.bench.cases import DTYPES, in_dtype, read_table, select
 from scripts.bench.measure import call_seconds, measure
 from scripts.bench.peak import PeakMeter
 from scripts.bench.results import PEERS, STOCK, Results
@@ -20,9 +20,11 @@ _PACKAGES = ("torch", "onnxruntime", "numpy", "iree-base-compiler")
 def run(options: Namespace) -> None:
     target = Target(options.target)
     listed = [case for table in options.tables for case in read_table(table, options.layout)]
-    chosen = select(listed, options.passes, options.layers)
+    passes = options.passes or DTYPES[options.dtype].passes
+    chosen = in_dtype(select(listed, passes, options.layers), options.dtype)
     cases = [case.enlarged(factor) for factor in options.batch_factors for case in chosen]
-    peers = [peer for peer in (*PEERS, STOCK) if peer not in options.without]
+    able = (*PEERS, STOCK) if options.dtype == "f32" else ("pytorch",)
+    peers = [peer for peer in able if peer not in options.without]
     if "onnxruntime" in peers and environment.holds_peers_back(target):
         print(f"ONNX Runtime is left out: it cannot be held to {target}.")
         peers.remove("onnxruntime")
@@ -32,6 +34,7 @@ def run(options: Namespace) -> None:
         command=shlex.join(["scripts/run", "bench", *sys.argv[1:]]),
         processor=environment.processor(),
         target=str(target),
+        dtype=options.dtype,
         versions={package: version(package) for package in _PACKAGES},
         call_seconds=call_seconds(target),
         peaks={str(threads): meter.gflops(tries=8) for threads, meter in meters.items()},

@@ -5,15 +5,16 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 
 import convgen
-from scripts.bench.cases import Case
-from scripts.bench.forms import forms, random_operands
+from scripts.bench.cases import DTYPES, Case
+from scripts.bench.forms import Form, forms, random_operands
 from scripts.bench.peers import blas, onnx_runtime, pytorch, stock_iree
 from scripts.bench.results import STOCK, Row
 from scripts.bench.timing import Call, take_turns
-from scripts.compiling import Array, Compiled
+from scripts.compiling import Array, Compiled, Problem
 from scripts.errors import ScriptError
 
 _WAYS = {"pytorch": pytorch.ways, "onnxruntime": onnx_runtime.ways, "numpy": blas.ways}
@@ -21,6 +22,7 @@ _WAYS = {"pytorch": pytorch.ways, "onnxruntime": onnx_runtime.ways, "numpy": bla
 # Both sides of the check round in f32, and not every peer sums in blocks. The tests hold convgen
 # to its own, tighter bounds.
 _TOLERANCE = 1e-4
+_BF16_ROUNDING = 2**-8
 
 
 def measure(
@@ -29,8 +31,7 @@ def measure(
     problem, artifact = case.problem, compiled.artifact
     operands = random_operands(problem)
     offered = list(forms(problem, operands))
-    plain = next(pytorch.ways(offered[0], threads))
-    check = partial(check_result, expected=np.ascontiguousarray(plain.read(plain.call())))
+    check = partial(check_result, expected=expected_result(problem, operands, threads))
     where = f"{case.name}, {case.pass_name}"
 
     kernel = artifact.load(threads=threads)
@@ -69,11 +70,27 @@ def measure(
     )
 
 
+def expected_result(problem: Problem, operands: Sequence[Array], threads: int) -> Array:
+    """The result before its cast, from PyTorch's plain call in f32 on the same operands."""
+    a, b, *extras = (array.astype(np.float32, copy=False) for array in operands)
+    plain = next(pytorch.ways(Form("f32", DTYPES["f32"].applied(problem), (a, b)), threads))
+    sums = np.ascontiguousarray(plain.read(plain.call()))
+    if not extras:
+        return sums
+    assert isinstance(problem, convgen.Conv)
+    after_channels = len(problem.size) if problem.layout == "channels_first" else 0
+    scale, bias = (each.reshape(-1, *[1] * after_channels) for each in extras)
+    return np.asarray(sums * scale + bias)
+
+
 def check_result(who: str, result: Array, expected: Array) -> None:
     if result.shape != expected.shape:
         raise ScriptError(f"{who} gave shape {result.shape}, not {expected.shape}.")
-    error = _norm(result - expected) / _norm(expected)
-    if not error <= _TOLERANCE:
+    distance = result.astype(expected.dtype, copy=False) - expected
+    if result.dtype == np.uint8:  # its cast saturates, and moves a number by up to half a step
+        distance = np.maximum(abs(result - expected.clip(0, 255)) - 0.5, 0)
+    error = _norm(distance) / _norm(expected)
+    if not error <= _TOLERANCE + (_BF16_ROUNDING if result.dtype == ml_dtypes.bfloat16 else 0):
         raise ScriptError(f"{who} has a relative error of {error:.2g}, so it was not timed.")
 
 
@@ -98,7 +115,8 @@ def call_seconds(target: convgen.Target) -> float:
 def _as_a_user_calls(kernel: convgen.Kernel, case: Case, operands: Sequence[Array]) -> Call:
     """Inference binds its weights. In training and in a GEMM, both operands are new each time."""
     if case.pass_name == "forward":
-        return partial(kernel.bind(weight=operands[1]), operands[0])
+        names = (spec.name for spec in kernel.operands[1:])
+        return partial(kernel.bind(**dict(zip(names, operands[1:], strict=True))), operands[0])
     return partial(kernel, *operands)
 
 

@@ -30,7 +30,8 @@ def conditions(row: Row) -> str:
 
 def print_machine(results: Results) -> None:
     peaks = (f"{peak:.0f} on {threads}" for threads, peak in results.peaks.items())
-    print(f"{results.processor}, {results.target}. Peak GFLOP/s by threads: {', '.join(peaks)}.")
+    print(f"{results.processor}, {results.target}, {results.dtype}.")
+    print(f"Peak GFLOP/s in f32, by threads: {', '.join(peaks)}.")
     print(", ".join(f"{name} {version}" for name, version in results.versions.items()))
 
 
@@ -56,7 +57,7 @@ def print_summary(results: Results) -> None:
     console = Console(width=120, highlight=False, markup=False)
     for title, rows in grouped(results.rows, conditions).items():
         peak = results.peaks[str(rows[0].threads)]
-        print(f"\nGeometric means in GFLOP/s, {title}, peak {peak:.0f}")
+        print(f"\nGeometric means in GFLOP/s, {title}, f32 peak {peak:.0f}")
         console.print(_means(rows, peak))
     _print_growth(results.rows)
     slowest = max(results.rows, key=lambda row: row.compile_seconds)

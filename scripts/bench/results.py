@@ -51,9 +51,10 @@ class Results:
     processor: str
     target: str
     versions: dict[str, str]
-    # GFLOP/s by thread count, which JSON makes a string.
+    # GFLOP/s in f32 by thread count, which JSON makes a string.
     peaks: dict[str, float]
     call_seconds: float
+    dtype: str = "f32"
     rows: list[Row] = field(default_factory=list)
 
     def save(self, path: Path) -> None:

@@ -8,15 +8,15 @@ import pytest
 
 import convgen
 from convgen import Conv, Gemm, Target
-from scripts.bench.cases import PASSES, TABLES, read_table, select
+from scripts.bench.cases import DTYPES, PASSES, TABLES, in_dtype, read_table, select
 from scripts.bench.forms import forms, random_operands
-from scripts.bench.measure import check_result
+from scripts.bench.measure import check_result, expected_result
 from scripts.bench.peers import blas, onnx_runtime, pytorch, stock_iree
 from scripts.bench.results import Results, Row
 from scripts.errors import ScriptError
-from tests.support.numbers import assert_matches_reference
+from tests.support.numbers import NUMPY, assert_matches_reference, cast
 from tests.support.process import python
-from tests.support.strategies import LAYOUTS, OPS
+from tests.support.strategies import FIELDS, LAYOUTS, OPS
 
 HEADER = "name,family,batch,in_channels,out_channels,size,kernel,stride,padding,dilation,groups"
 TABLE = f"{HEADER}\nsmall,other,2,8,12,9x10,3x1,2,1x0,1,2\n"
@@ -61,6 +61,35 @@ def test_every_way_of_every_peer_computes_the_problem(problem):
         assert_matches_reference(problem, operands, result)
         if getattr(problem, "layout", None) == "channels_first":
             assert result.flags.c_contiguous
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layer", LAYERS, ids=repr)
+@pytest.mark.parametrize(("dtype", "op"), [*(("bf16", op) for op in OPS), ("int8", "forward")])
+def test_pytorch_computes_the_problem_in_other_dtypes(dtype, op, layer, layout):
+    problem = DTYPES[dtype].applied(replace(layer, op=op, layout=layout))
+    operands = random_operands(problem)
+    expected = convgen.reference(problem, *operands)
+    check_result("the f32 model", expected_result(problem, operands, threads=1), expected)
+    ways = [(form, way) for form in forms(problem, operands) for way in pytorch.ways(form, 1)]
+    assert ways
+    for form, way in ways:
+        result = form.restore(way.read(way.call()))
+        assert result.dtype == NUMPY[problem.out_dtype]
+        check_result(way.name, result, expected)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "int8"])
+def test_a_narrow_result_that_is_off_is_not_timed(dtype):
+    problem = DTYPES[dtype].applied(SMALL)
+    expected = convgen.reference(problem, *random_operands(problem))
+    with pytest.raises(ScriptError, match="someone has a relative error"):
+        check_result("someone", cast(expected * 1.005, problem.out_dtype), expected)
+
+
+def test_a_pass_that_a_dtype_lacks_is_refused():
+    with pytest.raises(ScriptError, match="--dtype int8 times forward, and not backward_data"):
+        in_dtype(read_table(TABLES / "conv.csv"), "int8")
 
 
 @pytest.mark.parametrize("problem", [GEMMS[0], *(replace(SMALL, op=op) for op in OPS)], ids=repr)
@@ -147,3 +176,20 @@ def test_a_run_writes_results_that_make_a_chart(tmp_path):
     assert rows[0].seconds.keys() == {"convgen", "pytorch", "onnxruntime"}
     assert python("-m", "scripts.bench", "chart", results, chart).returncode == 0
     assert "small" in chart.read_text()
+
+
+def test_an_int8_run_is_beside_pytorch_alone(tmp_path):
+    table, results = tmp_path / "table.csv", tmp_path / "results.json"
+    table.write_text(TABLE)
+    options = "--dtype int8 --threads 1 --rounds 1"
+    done = python("-m", "scripts.bench", "--tables", table, "--json", results, *options.split())
+    assert done.returncode == 0, done.stderr
+    (row,) = Results.load(results).rows
+    assert (row.pass_name, set(row.seconds)) == ("forward", {"convgen", "pytorch"})
+
+
+def test_the_packed_mode_has_a_line_for_each_field():
+    options = "--shape 1 48 80 --block 16 --threads 1 --rounds 1"
+    done = python("-m", "scripts.bench", "packed", *options.split())
+    assert done.returncode == 0, done.stderr
+    assert set(re.findall(r"^(\w+)/16 ", done.stdout, re.MULTILINE)) == set(FIELDS)

@@ -1,0 +1,19 @@
+"""The same memory as a numpy array and as a tensor. PyTorch's own bridge knows no bf16."""
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from scripts.compiling import Array
+
+
+def to_torch(array: Array) -> torch.Tensor:
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def to_numpy(tensor: torch.Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
