@@ -13,7 +13,7 @@ from convgen._errors import (
     ProblemError,
     TargetError,
 )
-from convgen._problem import Conv, Epilogue, Gemm, TensorSpec
+from convgen._problem import Conv, Dynamic, Epilogue, Gemm, TensorSpec
 from convgen._problem.packed import Packed, pack
 from convgen._problem.reference import reference
 from convgen._runtime.artifact import Artifact, load
@@ -30,6 +30,7 @@ __all__ = [
     "Conv",
     "ConvgenError",
     "DeviceArray",
+    "Dynamic",
     "Epilogue",
     "Gemm",
     "Kernel",

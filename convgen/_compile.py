@@ -46,6 +46,12 @@ def compile(problem: Problem, blueprint: Blueprint | None, target: str | Target)
     if not isinstance(blueprint, Blueprint | None):
         raise BlueprintError(f"blueprint={blueprint!r} must be a Blueprint or None.")
     target = as_target(target)
+    if (
+        problem._dynamic
+        or problem.out_dtype != problem.dtype
+        or problem.dtype not in ("f32", "f64")
+    ):
+        raise CompileError(f"{problem}: kernels for {target} take fixed sizes in f32 or f64.")
     backend = _BACKENDS[target.kind]
     plan = backend.plan(problem, blueprint or Blueprint(), target)
     linalg, transform = backend.payload(plan), backend.script(plan)

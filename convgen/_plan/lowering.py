@@ -6,6 +6,7 @@ from convgen._plan.contraction import Contraction, Sliding
 from convgen._plan.phases import Phases, phase_combinations
 from convgen._plan.view import Affine, Axes, Axis, Bound, View, extent
 from convgen._problem import Conv, Gemm, Problem, TensorSpec
+from convgen._problem.dynamic import largest
 
 
 def contractions(problem: Problem) -> tuple[Contraction, ...]:
@@ -30,7 +31,7 @@ def _whole(axis: Axis) -> Bound:
 
 def _gemm(gemm: Gemm) -> Contraction:
     batch = Axis("batch", 1 if gemm.batch is None else gemm.batch)
-    m, n, k = Axis("m", gemm.m), Axis("n", gemm.n), Axis("k", gemm.k)
+    m, n, k = Axis("m", largest(gemm.m)), Axis("n", gemm.n), Axis("k", gemm.k)
 
     def matrix(spec: TensorSpec, row: Axis, column: Axis) -> View:
         order = (batch, column, row) if spec.column_major else (batch, row, column)
@@ -46,7 +47,7 @@ class _ConvViews:
 
     def __init__(self, conv: Conv) -> None:
         self.conv = conv
-        self.image, self.group = Axis("image", conv.batch), Axis("group", conv.groups)
+        self.image, self.group = Axis("image", largest(conv.batch)), Axis("group", conv.groups)
         self.c = Axis("in_channel", conv.in_channels // conv.groups)
         self.k = Axis("out_channel", conv.out_channels // conv.groups)
         names = "zyx"[-len(conv.size) :]

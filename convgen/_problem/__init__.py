@@ -4,11 +4,21 @@ from dataclasses import asdict
 from typing import Any
 
 from convgen._problem.conv import Conv
+from convgen._problem.dynamic import Dynamic
 from convgen._problem.epilogue import Epilogue
 from convgen._problem.gemm import Gemm
 from convgen._problem.tensor import TensorSpec
 
-__all__ = ["Conv", "Epilogue", "Gemm", "Problem", "TensorSpec", "from_record", "to_record"]
+__all__ = [
+    "Conv",
+    "Dynamic",
+    "Epilogue",
+    "Gemm",
+    "Problem",
+    "TensorSpec",
+    "from_record",
+    "to_record",
+]
 
 Problem = Conv | Gemm
 
@@ -22,4 +32,7 @@ def to_record(problem: Problem) -> dict[str, Any]:
 
 def from_record(record: dict[str, Any]) -> Problem:
     arguments: dict[str, Any] = record | {"epilogue": Epilogue(**record["epilogue"])}
-    return _KINDS[arguments.pop("kind")](**arguments)
+    kind = _KINDS[arguments.pop("kind")]
+    if isinstance(extent := arguments[kind._SIZED], dict):
+        arguments[kind._SIZED] = Dynamic(**extent)
+    return kind(**arguments)

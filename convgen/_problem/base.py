@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from convgen._checks import Checks, assign
 from convgen._errors import ProblemError
 from convgen._problem import numerics
 from convgen._problem.dtypes import is_wide_float
+from convgen._problem.dynamic import Dynamic
 from convgen._problem.epilogue import Epilogue
 from convgen._problem.tensor import TensorSpec
 
@@ -28,6 +29,9 @@ class BaseProblem(ABC):
     input_zero_point: int
     precision: str
     strict: bool
+
+    # The field that may be `Dynamic`.
+    _SIZED: ClassVar[str]
 
     @abstractmethod
     def _factors(self) -> tuple[TensorSpec, TensorSpec]:
@@ -53,6 +57,15 @@ class BaseProblem(ABC):
             (self.epilogue.beta != 0, replace(self.result, name="residual")),
         )
         return (*self._factors(), *(spec for wanted, spec in extras if wanted))
+
+    def at(self, extent: int | Dynamic) -> Self:
+        """The same problem with this as a convolution's `batch` or a GEMM's `m`."""
+        return replace(self, **{self._SIZED: extent})  # type: ignore[type-var]
+
+    @property
+    def _dynamic(self) -> Dynamic | None:
+        extent = getattr(self, self._SIZED)
+        return extent if isinstance(extent, Dynamic) else None
 
     @property
     def _factor_dtypes(self) -> tuple[str, str]:

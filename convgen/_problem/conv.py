@@ -9,6 +9,7 @@ from convgen._checks import assign, terse_repr
 from convgen._errors import ProblemError
 from convgen._problem.base import BaseProblem, check
 from convgen._problem.dtypes import packing
+from convgen._problem.dynamic import Dynamic, checked_extent, largest
 from convgen._problem.epilogue import Epilogue
 from convgen._problem.tensor import TensorSpec
 from convgen._problem.window import (
@@ -36,7 +37,7 @@ class Conv(BaseProblem):
     The geometry always describes the forward cross-correlation, whichever `op` is computed.
     """
 
-    batch: int
+    batch: int | Dynamic
     in_channels: int
     out_channels: int
     size: tuple[int, ...]
@@ -55,10 +56,12 @@ class Conv(BaseProblem):
     precision: str
     strict: bool
 
+    _SIZED = "batch"
+
     def __init__(
         self,
         *,
-        batch: int,
+        batch: int | Dynamic,
         in_channels: int,
         out_channels: int,
         size: PerAxis,
@@ -83,7 +86,7 @@ class Conv(BaseProblem):
         dilation = per_axis("dilation", dilation, len(size))
         assign(
             self,
-            batch=check.integer("batch", batch, 0),
+            batch=checked_extent("batch", batch),
             in_channels=check.integer("in_channels", in_channels, 0),
             out_channels=check.integer("out_channels", out_channels, 0),
             size=size,
@@ -114,7 +117,7 @@ class Conv(BaseProblem):
     def transposed(
         cls,
         *,
-        batch: int,
+        batch: int | Dynamic,
         in_channels: int,
         out_channels: int,
         size: PerAxis,
@@ -174,7 +177,8 @@ class Conv(BaseProblem):
     @property
     def flops(self) -> int:
         """Multiplications plus additions of the direct algorithm, the same for every pass."""
-        return 2 * self.batch * math.prod(self.out_size) * math.prod(self._shape("weight"))
+        positions = largest(self.batch) * math.prod(self.out_size)
+        return 2 * positions * math.prod(self._shape("weight"))
 
     @cached_property
     def _windows(self) -> tuple[Window, ...]:
@@ -190,13 +194,14 @@ class Conv(BaseProblem):
         return first, second
 
     def _tensor(self, name: str, dtype: str) -> TensorSpec:
-        return TensorSpec(name, self._shape(name), dtype)
+        dynamic = self._dynamic and not name.endswith("weight")
+        return TensorSpec(name, self._shape(name), dtype, dynamic_axis=0 if dynamic else None)
 
     def _shape(self, name: str) -> tuple[int, ...]:
         leading, channels, extent = {
-            "input": (self.batch, self.in_channels, self.size),
+            "input": (largest(self.batch), self.in_channels, self.size),
             "weight": (self.out_channels, self.in_channels // self.groups, self.kernel),
-            "output": (self.batch, self.out_channels, self.out_size),
+            "output": (largest(self.batch), self.out_channels, self.out_size),
         }[name.removeprefix("grad_")]
         if self.layout == "channels_last":
             return (leading, *extent, channels)

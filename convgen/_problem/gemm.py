@@ -7,6 +7,7 @@ from typing import Any
 from convgen._checks import assign, terse_repr
 from convgen._problem.base import BaseProblem, check
 from convgen._problem.dtypes import packing
+from convgen._problem.dynamic import Dynamic, checked_extent, largest
 from convgen._problem.epilogue import Epilogue
 from convgen._problem.tensor import TensorSpec
 
@@ -21,7 +22,7 @@ class Gemm(BaseProblem):
     packed `b` always is.
     """
 
-    m: int
+    m: int | Dynamic
     n: int
     k: int
     batch: int | None
@@ -36,9 +37,11 @@ class Gemm(BaseProblem):
     precision: str
     strict: bool
 
+    _SIZED = "m"
+
     def __init__(
         self,
-        m: int,
+        m: int | Dynamic,
         n: int,
         k: int,
         *,
@@ -56,7 +59,7 @@ class Gemm(BaseProblem):
     ) -> None:
         assign(
             self,
-            m=check.integer("m", m, 0),
+            m=checked_extent("m", m),
             n=check.integer("n", n, 0),
             k=check.integer("k", k, 0),
             batch=None if batch is None else check.integer("batch", batch, 0),
@@ -88,9 +91,12 @@ class Gemm(BaseProblem):
             self._matrix("b", self.k, self.n, second, "col" if packing(second) else self.b_layout),
         )
 
-    def _matrix(self, name: str, rows: int, columns: int, dtype: str, layout: str) -> TensorSpec:
+    def _matrix(
+        self, name: str, rows: int | Dynamic, columns: int, dtype: str, layout: str
+    ) -> TensorSpec:
         leading = () if self.batch is None else (self.batch,)
-        return TensorSpec(name, (*leading, rows, columns), dtype, layout == "col")
+        dynamic = len(leading) if isinstance(rows, Dynamic) else None
+        return TensorSpec(name, (*leading, largest(rows), columns), dtype, layout == "col", dynamic)
 
     def __repr__(self) -> str:
         layouts = dict.fromkeys(("a_layout", "b_layout", "c_layout"), "row")

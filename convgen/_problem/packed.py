@@ -112,12 +112,13 @@ def _scales(rows: Array, packing: Packing) -> Array:
     greatest = _values(packing).max()
     scales = peaks / greatest
     with np.errstate(over="ignore"):
-        return np.where(np.isinf(scales * greatest), np.nextafter(scales, 0), scales)
+        finite: Array = np.where(np.isinf(scales * greatest), np.nextafter(scales, 0), scales)
+    return finite
 
 
 def _spread(scales: Array, spec: TensorSpec, packing: Packing) -> Array:
     """The scale of each element of each row."""
-    return np.take(scales, np.arange(spec.row_length) // packing.block, axis=1)
+    return scales[:, np.arange(spec.row_length) // packing.block]
 
 
 def _nearest(ratios: Array, packing: Packing) -> NDArray[np.uint8]:

@@ -15,12 +15,15 @@ class TensorSpec:
 
     Elements follow each other in storage order with no padding, 4-bit ones low nibble first. A
     packed operand's f32 scales come after its last field, row after row.
+
+    `dynamic_axis` is the axis of `shape` that holds a `Dynamic` extent's `max`.
     """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     column_major: bool = False
+    dynamic_axis: int | None = None
 
     @property
     def storage_shape(self) -> tuple[int, ...]:

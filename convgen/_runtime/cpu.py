@@ -111,7 +111,7 @@ class CpuRunner:
             runner._launch(bound, (0, 1))
         return runner
 
-    def run(self, operands: dict[str, Array], result: Array) -> None:
+    def run(self, operands: dict[str, Array], result: Array, extent: int) -> None:
         self._launch({**operands, **self._bound, "result": result}, self._rounds)
 
     def _launch(self, buffers: dict[str, Array], rounds: tuple[int, int]) -> None:

@@ -71,7 +71,7 @@ class GpuRunner:
         }
         return replace(self, bound=self.bound | copies)
 
-    def run(self, operands: dict[str, Any], result: Array) -> None:
+    def run(self, operands: dict[str, Any], result: Array, extent: int) -> None:
         if result.size:
             self.device.download(self.compute(operands), result)
 
@@ -100,10 +100,12 @@ class GpuKernel(Kernel):
         resident = any(isinstance(each, DeviceArray) for each in (*operands, *named.values()))
         if not isinstance(out, DeviceArray) and not (resident and out is None):
             return super().__call__(*operands, out=out, **named)
-        spec = self.problem.result
+        given = self._by_name(operands, named)
+        sized = self._sized or self._size(given)
+        spec = sized.result
         if out is not None:
             self._check_resident(spec, out, "out")
-        result = self._runner.compute(self._checked(self._by_name(operands, named)))
+        result = self._runner.compute(self._checked(given, sized))
         result = result.mT if spec.column_major else result
         if out is None:
             return result

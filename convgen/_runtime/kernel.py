@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from convgen._errors import OperandError
 from convgen._header import Header
 from convgen._problem import Problem, TensorSpec
 from convgen._problem.dtypes import NUMPY
+from convgen._problem.extents import extent_of
 from convgen._runtime.arrays import (
     Array,
     as_numpy,
@@ -23,6 +24,8 @@ from convgen._runtime.arrays import (
 )
 from convgen._target import Target
 
+_REMEMBERED_EXTENTS = 256
+
 
 class Runner(Protocol):
     """Computes one problem. It is given checked, dense arrays in their storage shapes.
@@ -33,15 +36,31 @@ class Runner(Protocol):
     def bind(self, operands: dict[str, Array]) -> Runner:
         """A runner that has its own copy of these operands."""
 
-    def run(self, operands: dict[str, Array], result: Array) -> None:
-        """`result` is the residual or overlaps nothing."""
+    def run(self, operands: dict[str, Array], result: Array, extent: int) -> None:
+        """`result` is the residual or overlaps nothing. `extent` is that of a dynamic problem."""
+
+
+class _Sized(NamedTuple):
+    """The tensors of one call."""
+
+    operands: dict[str, TensorSpec]
+    result: TensorSpec
+    extent: int
+
+    @classmethod
+    def of(cls, problem: Problem, extent: int) -> _Sized:
+        return cls({spec.name: spec for spec in problem.operands}, problem.result, extent)
 
 
 class Kernel:
     """A loaded artifact. It may be called from several threads at once."""
 
     def __init__(
-        self, header: Header, runner: Runner, operands: tuple[TensorSpec, ...] | None = None
+        self,
+        header: Header,
+        runner: Runner,
+        operands: tuple[TensorSpec, ...] | None = None,
+        sized: _Sized | None = None,
     ) -> None:
         self.problem: Problem = header.problem
         self.blueprint: Blueprint = header.blueprint
@@ -51,30 +70,36 @@ class Kernel:
         self._header = header
         self._runner = runner
         self._specs = {spec.name: spec for spec in self.operands}
+        # None while each call chooses a dynamic extent. Binding an operand that has it fixes it.
+        self._sized = sized or (None if self.problem._dynamic else _Sized.of(self.problem, 0))
+        self._sizes: dict[int, _Sized] = {}
 
     def __call__(self, *operands: Any, out: Any = None, **named: Any) -> Any:
         """Compute the result, into `out` if it is given, and return it."""
-        arrays = self._checked(self._by_name(operands, named))
-        spec = self.problem.result
+        given = self._by_name(operands, named)
+        sized = self._sized or self._size(given)
+        arrays, spec = self._checked(given, sized), sized.result
         if out is None:
             result = empty(spec.storage_shape, NUMPY[spec.dtype])
-            self._runner.run(arrays, result)
+            self._runner.run(arrays, result, sized.extent)
             return result.mT if spec.column_major else result
         target = stored(spec, out, "out")
         check_writable(target)
         if is_dense(target) and not _clobbers(target, arrays):
-            self._runner.run(arrays, target)
+            self._runner.run(arrays, target, sized.extent)
         else:
             result = empty(target.shape, target.dtype)
-            self._runner.run(arrays, result)
+            self._runner.run(arrays, result, sized.extent)
             np.copyto(target, result)
         return out
 
     def bind(self, **operands: Any) -> Kernel:
         """A kernel with these operands fixed at their present values, packed for speed."""
-        runner = self._runner.bind(self._checked(operands))
+        sizes = any(s.dynamic_axis is not None and s.name in operands for s in self.operands)
+        sized = self._sized or (self._size(operands) if sizes else None)
+        runner = self._runner.bind(self._checked(operands, sized or _Sized.of(self.problem, 0)))
         left = tuple(spec for spec in self.operands if spec.name not in operands)
-        return type(self)(self._header, runner, left)
+        return type(self)(self._header, runner, left, sized)
 
     def to_device(self, array: Any) -> Any:
         """A copy of `array` where the kernel computes: on a GPU, a `DeviceArray`."""
@@ -93,12 +118,20 @@ class Kernel:
             raise OperandError(f"Missing {missing}. {self._signature()}")
         return given
 
-    def _checked(self, given: dict[str, Any]) -> dict[str, Array]:
+    def _size(self, given: dict[str, Any]) -> _Sized:
+        extent = extent_of(self.problem, given)
+        if not (sized := self._sizes.get(extent)):
+            if len(self._sizes) >= _REMEMBERED_EXTENTS:
+                self._sizes.clear()
+            sized = self._sizes[extent] = _Sized.of(self.problem.at(extent), extent)
+        return sized
+
+    def _checked(self, given: dict[str, Any], sized: _Sized) -> dict[str, Array]:
         arrays = {}
         for name, value in given.items():
             if name not in self._specs:
                 raise OperandError(f"{name} is not an open operand. {self._signature()}")
-            arrays[name] = self._operand(self._specs[name], value)
+            arrays[name] = self._operand(sized.operands[name], value)
         return arrays
 
     def _operand(self, spec: TensorSpec, value: Any) -> Any:

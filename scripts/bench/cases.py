@@ -26,8 +26,12 @@ class Numerics:
     epilogue: Epilogue = Epilogue()
 
     def applied(self, problem: Problem) -> Problem:
-        fields: dict[str, Any] = {"dtype": self.dtype, "out_dtype": self.out_dtype}
-        return replace(problem, **fields | {"accumulator": None, "epilogue": self.epilogue})
+        fields: dict[str, Any] = {
+            "dtype": self.dtype,
+            "out_dtype": self.out_dtype,
+            "accumulator": None,
+        }
+        return replace(problem, **fields, epilogue=self.epilogue)
 
 
 DTYPES = {

@@ -66,10 +66,10 @@ def clipped_correlate(frame: Frame, step: ClippedCorrelate, item: Point) -> None
             for tap in loop(0, taps.count):
                 met = _clip(data, row | taps.point(tap), xs)
                 at = row | taps.point(tap) | {x: met.start, s.group: start}
-                factors = (_in_place(side, at, tiling, (x,)) for side in (data, plain))
+                lhs, rhs = (_in_place(side, at, tiling, (x,)) for side in (data, plain))
                 with (
                     when(data.holds(at, x, 1)),
-                    multiply(tiling, *factors, {along: met.count}) as (_, tile),
+                    multiply(tiling, lhs, rhs, {along: met.count}) as (_, tile),
                 ):
                     kept = sums.corner(tap, own.start - channels.start)
                     kept.store_tile(kept.accumulate(tile, first=False))

@@ -35,7 +35,8 @@ class Frame:
         dtypes = {spec.name: spec.dtype for spec in plan.problem.operands}
         buffers = {
             name: Buffer.at(
-                (job + Job.BUFFERS + slot).get(), element_type(dtypes.get(name, plan.problem.dtype))
+                (job + Job.BUFFERS + slot).get(),
+                element_type(dtypes.get(name, plan.problem.accumulator)),
             )
             for slot, name in enumerate(buffer_names(plan))
         }

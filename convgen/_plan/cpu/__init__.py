@@ -118,7 +118,7 @@ def plan(problem: Problem, asked: Blueprint, target: Target) -> Plan:
     _check_fields(problem, asked)
     if not problem.result.size:
         return Plan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
-    machine = Machine.of(target, problem.dtype)
+    machine = Machine.of(target, problem.accumulator)
     name, choice = _choose(_without_batch(problem), asked, machine)
     filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
     _check_fields(problem, filled)

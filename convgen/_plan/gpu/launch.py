@@ -26,7 +26,7 @@ class Setting:
 
     @property
     def itemsize(self) -> int:
-        return itemsize(self.problem.dtype)
+        return itemsize(self.problem.accumulator)
 
     @property
     def widest(self) -> int:

@@ -68,7 +68,7 @@ def conv_module(conv: Conv) -> Module:
     def along(indices: Sequence[str], extents: Sequence[int]) -> dict[str, int]:
         return dict(zip(indices, extents, strict=True))
 
-    n = {"n": conv.batch}
+    n = {"n": conv.operands[0].shape[0]}
     x = access("%x", n, along(positions, conv.size), g | c)
     y = access("%y", n, along(positions, conv.out_size), g | k)
     w = access("%w", g | k, along(taps, conv.kernel), c)
