@@ -47,7 +47,7 @@ def compile(problem: Problem, blueprint: Blueprint | None, target: str | Target)
         raise BlueprintError(f"blueprint={blueprint!r} must be a Blueprint or None.")
     target = as_target(target)
     if (
-        problem._dynamic
+        (problem._dynamic and target.kind != "cpu")
         or problem.out_dtype != problem.dtype
         or problem.dtype not in ("f32", "f64")
     ):

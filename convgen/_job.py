@@ -16,7 +16,8 @@ class Job(IntEnum):
     END_ROUND = 2
     COUNTERS = 3  # the address of `counter_bytes(threads)` zeros
     SCRATCH = 4  # the address of each thread's stages, one after another
-    BUFFERS = 5  # the address of each operand, of the result, then of each workspace
+    EXTENT = 5  # the batch or m of a dynamic problem
+    BUFFERS = 6  # the address of each operand, of the result, then of each workspace
 
 
 class Seat(IntEnum):

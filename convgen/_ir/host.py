@@ -4,34 +4,47 @@ Modules are written as IREE's flow phase would leave them and compiled from ther
 IREE neither forms dispatches of its own nor rewrites ours.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from iree.compiler import ir
 
-from convgen._ir.build import block, create, element_type, index_attribute, segments
+from convgen._ir.build import block, create, element_type, index_attribute, integer_type, segments
 from convgen._ir.control import function
-from convgen._ir.value import Value, emit, index
+from convgen._ir.value import Index, Value, constant, emit, index, select
 from convgen._problem import TensorSpec
+
+_INVALID_ARGUMENT = 3  # IREE's status code
 
 
 @dataclass(frozen=True)
 class Export:
-    """An entry point of an executable. It binds `inputs` read-only buffers, then `outputs`."""
+    """An entry point of an executable. It binds `inputs` read-only buffers, then `outputs`.
+
+    A `dynamic` one is passed the problem's extent, from which `live_grid` may shrink the grid.
+    """
 
     executable: str
     name: str
     inputs: int
     outputs: int
     grid: tuple[int, int, int]
+    dynamic: bool = False
+    live_grid: Callable[[Value], Sequence[Index]] | None = None
 
     @property
     def layout(self) -> ir.Attribute:
         access = [", ReadOnly"] * self.inputs + [""] * self.outputs
         bindings = ", ".join(f"#hal.pipeline.binding<storage_buffer{each}>" for each in access)
-        return ir.Attribute.parse(f"#hal.pipeline.layout<bindings = [{bindings}]>")
+        constants = "constants = 1, " * self.dynamic
+        return ir.Attribute.parse(f"#hal.pipeline.layout<{constants}bindings = [{bindings}]>")
+
+    def extent(self) -> Value:
+        """Within its function: the extent that it was passed, as an i32."""
+        where = {"layout": self.layout, "ordinal": index_attribute(0)}
+        return emit("hal.interface.constant.load", integer_type(32), **where)
 
     @contextmanager
     def define(self, launch: str = "") -> Iterator[None]:
@@ -53,21 +66,39 @@ class Export:
             **segments(1, 0),
         )
 
-    def dispatch(self, inputs: Sequence[Value], outputs: Sequence[Value | ir.Type]) -> list[Value]:
+    def dispatch(
+        self,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value | ir.Type],
+        extent: Value | None = None,
+        sizes: Sequence[Value] = (),
+    ) -> list[Value]:
         """Call it from the host. An output given as a value is updated in place, and comes first.
 
         IREE drops a dispatch that has an empty tensor among its operands: do not bind one.
+        `sizes` are the dynamic dimensions of the inputs, then those of the outputs.
         """
         updated = [output for output in outputs if isinstance(output, Value)]
         tied = [len(inputs) + i if i < len(updated) else -1 for i in range(len(outputs))]
+        workload = [] if extent is None else [extent]
+        constants = [each.convert("index_cast", integer_type(32)) for each in workload]
+        of_inputs = sum(not each.type.has_static_shape for each in inputs)
         op = create(
             "flow.dispatch",
+            *workload,
             *inputs,
             *updated,
+            *constants,
+            *sizes,
             results=[each.type if isinstance(each, Value) else each for each in outputs],
             entry_points=[ir.SymbolRefAttr.get([self.executable, self.name])],
             tied_operands=[index_attribute(each) for each in tied],
-            **segments(0, len(inputs) + len(updated), 0, 0),
+            **segments(
+                len(workload),
+                len(inputs) + len(updated) + len(constants),
+                of_inputs,
+                len(sizes) - of_inputs,
+            ),
         )
         return [Value(result) for result in op.results]
 
@@ -85,46 +116,81 @@ def executable(*exports: Export) -> Iterator[None]:
                 layout=export.layout,
                 ordinal=index_attribute(ordinal),
             )
-            with block(op, ir.Type.parse("!hal.device")):
-                create("hal.return", *map(index, export.grid))
+            workload = [ir.IndexType.get()] * export.dynamic
+            with block(op, ir.Type.parse("!hal.device"), *workload) as (_, *extent):
+                grid = export.live_grid(Value(*extent)) if export.live_grid else export.grid
+                create("hal.return", *map(index, grid))
         with block(create("builtin.module", regions=1)):
             yield
         create("hal.executable.source_end")
 
 
+class Operands(dict[str, Value]):
+    """A host function's tensors by name, and the `extent` that they give a dynamic problem."""
+
+    extent: Value | None = None
+
+    def sizes(self, spec: TensorSpec) -> list[Value]:
+        """The dynamic dimensions of `tensor_type(spec)`."""
+        if spec.dynamic_axis is None or self.extent is None:
+            return []
+        return [(self.extent * spec.size_per_extent + 1) // 2 if spec.flat else self.extent]
+
+
 @contextmanager
 def host_function(
     name: str, operands: Sequence[TensorSpec], reflection: Mapping[str, str] | None = None
-) -> Iterator[dict[str, Value]]:
-    """A function of the vmfb. Yields its operands as tensors by name, and ends with `give`."""
+) -> Iterator[Operands]:
+    """A function of the vmfb, which ends with `give`. It refuses operands of the wrong shape."""
     buffers = [_buffer_view()] * len(operands)
     attributes: dict[str, Any] = {"iree.reflection": reflection and dict(reflection)}
     signature = ir.FunctionType.get(buffers, [_buffer_view()])
     op = create("util.func", regions=1, sym_name=name, function_type=signature, **attributes)
     with block(op, *buffers) as arguments:
-        yield {
-            spec.name: emit(
+        tensors = Operands()
+        for spec, argument in zip(operands, arguments, strict=True):
+            if spec.dynamic_axis is not None and tensors.extent is None:
+                tensors.extent = _checked_extent(spec, argument)
+            sizes = tensors.sizes(spec)
+            tensors[spec.name] = emit(
                 "hal.tensor.import",
                 tensor_type(spec),
                 argument,
+                *sizes,
                 name=spec.name,
                 target_encoding=tensor_type(spec),
-                **segments(1, 0, 0, 0),
+                **segments(1, len(sizes), 0, 0),
             )
-            for spec, argument in zip(operands, arguments, strict=True)
-        }
+        yield tensors
 
 
-def give(result: Value) -> None:
-    """Return a tensor from a host function."""
-    view = emit("hal.tensor.export", _buffer_view(), result, source_encoding=result.type)
+def _checked_extent(spec: TensorSpec, view: Any) -> Value:
+    assert spec.dynamic_axis is not None
+    axis = tensor_type(spec).shape.index(ir.ShapedType.get_dynamic_size())
+    extent = emit("hal.buffer_view.dim", ir.IndexType.get(), view, index=index_attribute(axis))
+    if spec.flat:
+        extent = extent * 2 // spec.size_per_extent
+    most, i32 = spec.shape[spec.dynamic_axis], integer_type(32)
+    status = select(extent > most, constant(_INVALID_ARGUMENT, i32), 0)
+    create("util.status.check_ok", status, message=f"{spec.name} is larger than max={most}")
+    return extent
+
+
+def give(result: Value, *sizes: Value) -> None:
+    """Return a tensor, which has these dynamic dimensions, from a host function."""
+    view = emit("hal.tensor.export", _buffer_view(), result, *sizes, source_encoding=result.type)
     create("util.return", view)
 
 
-def tensor_type(spec: TensorSpec) -> ir.Type:
+def tensor_type(spec: TensorSpec) -> Any:
+    shape, dynamic = list(spec.shape), spec.dynamic_axis is not None
     if spec.flat:
-        return ir.RankedTensorType.get([spec.nbytes], element_type("i8"))
-    return ir.RankedTensorType.get(list(spec.storage_shape), element_type(spec.dtype))
+        size = ir.ShapedType.get_dynamic_size() if dynamic else spec.nbytes
+        return ir.RankedTensorType.get([size], element_type("i8"))
+    if spec.dynamic_axis is not None:
+        shape[spec.dynamic_axis] = ir.ShapedType.get_dynamic_size()
+    stored = replace(spec, shape=tuple(shape)).storage_shape
+    return ir.RankedTensorType.get(list(stored), element_type(spec.dtype))
 
 
 def workgroup_id(dimension: int) -> Value:

@@ -68,6 +68,12 @@ class Value:
     def __mod__(self, other: Index) -> Any:
         return 0 if self._meets(other, 1) else _binary("remui", "", self, other)
 
+    def __rfloordiv__(self, other: Index) -> Value:
+        return _binary("divui", "", other, self)
+
+    def __rmod__(self, other: Index) -> Value:
+        return _binary("remui", "", other, self)
+
     def __divmod__(self, other: Index) -> tuple[Value, Any]:
         return self // other, self % other
 

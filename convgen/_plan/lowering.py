@@ -6,7 +6,7 @@ from convgen._plan.contraction import Contraction, Sliding
 from convgen._plan.phases import Phases, phase_combinations
 from convgen._plan.view import Affine, Axes, Axis, Bound, View, extent
 from convgen._problem import Conv, Gemm, Problem, TensorSpec
-from convgen._problem.dynamic import largest
+from convgen._problem.dynamic import Dynamic, largest
 
 
 def contractions(problem: Problem) -> tuple[Contraction, ...]:
@@ -25,13 +25,17 @@ def contractions(problem: Problem) -> tuple[Contraction, ...]:
     return tuple(sorted((part for part in parts if extent(part.m)), key=lambda c: -c.products))
 
 
+def sized_axis(name: str, size: int | Dynamic) -> Axis:
+    return Axis(name, largest(size), rate=int(isinstance(size, Dynamic)))
+
+
 def _whole(axis: Axis) -> Bound:
     return Bound(axis.index, axis.extent)
 
 
 def _gemm(gemm: Gemm) -> Contraction:
     batch = Axis("batch", 1 if gemm.batch is None else gemm.batch)
-    m, n, k = Axis("m", largest(gemm.m)), Axis("n", gemm.n), Axis("k", gemm.k)
+    m, n, k = sized_axis("m", gemm.m), Axis("n", gemm.n), Axis("k", gemm.k)
 
     def matrix(spec: TensorSpec, row: Axis, column: Axis) -> View:
         order = (batch, column, row) if spec.column_major else (batch, row, column)
@@ -47,7 +51,7 @@ class _ConvViews:
 
     def __init__(self, conv: Conv) -> None:
         self.conv = conv
-        self.image, self.group = Axis("image", largest(conv.batch)), Axis("group", conv.groups)
+        self.image, self.group = sized_axis("image", conv.batch), Axis("group", conv.groups)
         self.c = Axis("in_channel", conv.in_channels // conv.groups)
         self.k = Axis("out_channel", conv.out_channels // conv.groups)
         names = "zyx"[-len(conv.size) :]

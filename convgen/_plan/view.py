@@ -7,8 +7,9 @@ stores. Layouts, sliding windows, transposes and stride phases are all just coef
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 from convgen._problem.base import MAX_EXTENT
@@ -16,10 +17,18 @@ from convgen._problem.base import MAX_EXTENT
 
 @dataclass(frozen=True)
 class Axis:
-    """One loop of an iteration space, from 0 up to `extent`."""
+    """One loop of an iteration space, from 0 up to `extent`.
+
+    An axis that grows with a dynamic problem's size has a `rate`, and `extent` is its greatest.
+    """
 
     name: str
     extent: int
+    rate: Fraction | int = 0
+
+    def live(self, size: Any) -> Any:
+        """The extent of a dynamic axis when a call chooses `size`: an int or an IR value."""
+        return (size * self.rate.numerator + (self.rate.denominator - 1)) // self.rate.denominator
 
     @property
     def index(self) -> Affine:
@@ -33,6 +42,24 @@ def extent(axes: Iterable[Axis]) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
+def is_dynamic(axes: Iterable[Axis]) -> bool:
+    return any(axis.rate for axis in axes)
+
+
+def grain(axes: Iterable[Axis]) -> int:
+    """A number that divides the axes' extent in every call."""
+    return math.prod(
+        (int(axis.rate) if axis.rate.denominator == 1 else 1) if axis.rate else axis.extent
+        for axis in axes
+    )
+
+
+def blocked(name: str, axes: Axes, size: int) -> Axis:
+    """The axis that counts blocks of `size` of the flat index over `axes`."""
+    rate = Fraction(grain(axes), size) if is_dynamic(axes) else 0
+    return Axis(name, ceil_div(extent(axes), size), rate)
+
+
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
@@ -41,7 +68,9 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-def unflatten(axes: Axes, index: Any) -> dict[Axis, Any]:
+def unflatten(
+    axes: Axes, index: Any, extent_of: Callable[[Axis], Any] = lambda axis: axis.extent
+) -> dict[Axis, Any]:
     """The point that a flat index names, the last axis varying fastest.
 
     `index` is an int or an IR value. An index past the end lands past the first long axis' end.
@@ -49,7 +78,7 @@ def unflatten(axes: Axes, index: Any) -> dict[Axis, Any]:
     point: dict[Axis, Any] = dict.fromkeys(axes, 0)
     long = [axis for axis in axes if axis.extent > 1]
     for axis in reversed(long[1:]):
-        index, point[axis] = divmod(index, axis.extent)
+        index, point[axis] = index // extent_of(axis), index % extent_of(axis)
     if long:
         point[long[0]] = index
     return point
@@ -128,11 +157,22 @@ class View:
     offset: Affine
     # One per dimension of the tensor, so that they still hold after an axis is padded or tiled.
     dimensions: tuple[Bound, ...]
+    # Strides outside a dynamic dimension shrink with it: `offset` is that at the size
+    # `stretched_to`, and each unit less takes `stretch` off. Only a GEMM's tensors have any.
+    stretch: Affine = Affine()
+    stretched_to: int = 0
 
     @classmethod
     def dense(cls, tensor: str, dimensions: Sequence[Bound]) -> View:
         """A view of a C-ordered tensor, from how each of its dimensions is indexed."""
         offset = flatten([each.index for each in dimensions], [each.size for each in dimensions])
+        for number, each in enumerate(dimensions):
+            if is_dynamic(axis for axis, _ in each.index.terms):
+                outer, inner = dimensions[:number], dimensions[number + 1 :]
+                index = flatten([b.index for b in outer], [b.size for b in outer])
+                stretch = (Affine() + index) * math.prod(b.size for b in inner)
+                moving = tuple(term for term in stretch.terms if term[0].extent > 1)
+                return cls(tensor, offset, tuple(dimensions), Affine(moving), each.size)
         return cls(tensor, offset, tuple(dimensions))
 
     @property
@@ -146,11 +186,13 @@ class View:
     def substitute(self, axis: Axis, value: Affine) -> View:
         """The view with `axis` replaced by a function of other axes: tiled, shifted or padded."""
         dimensions = (Bound(b.index.substitute(axis, value), b.size) for b in self.dimensions)
-        return View(self.tensor, self.offset.substitute(axis, value), tuple(dimensions))
+        offset, stretch = (each.substitute(axis, value) for each in (self.offset, self.stretch))
+        return replace(self, offset=offset, dimensions=tuple(dimensions), stretch=stretch)
 
     def coalesce(self, outer: Axis, inner: Axis) -> View | None:
         """The view over `joined(outer, inner)`, if stepping through both is one even stride."""
-        if self.stride(outer) != self.stride(inner) * inner.extent:
+        even = (each[outer] == each[inner] * inner.extent for each in (self.offset, self.stretch))
+        if inner.rate or not all(even):
             return None
         bounds = []
         for bound in self.bounds:
@@ -166,7 +208,9 @@ class View:
 
 
 def joined(outer: Axis, inner: Axis) -> Axis:
-    return Axis(f"{outer.name}·{inner.name}", outer.extent * inner.extent)
+    return Axis(
+        f"{outer.name}·{inner.name}", outer.extent * inner.extent, outer.rate * inner.extent
+    )
 
 
 def coalesce(views: Sequence[View], axes: Axes) -> tuple[list[View], Axes]:

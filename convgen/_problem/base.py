@@ -110,6 +110,12 @@ class BaseProblem(ABC):
                     f"{spec.name} would have shape {spec.shape}. An axis may hold {MAX_EXTENT:,} "
                     f"elements and a tensor {MAX_TENSOR_BYTES:,} bytes."
                 )
+            if spec.flat and spec.dynamic_axis is not None and spec.size_per_extent < 2:
+                raise ProblemError(
+                    f"{self._SIZED}={self._dynamic}: {spec.name} is passed as bytes, and with "
+                    "under two elements to each unit their count would not tell the size. "
+                    f"Use a fixed {self._SIZED}."
+                )
 
     def _numeric_defaults(self) -> dict[str, object]:
         return {

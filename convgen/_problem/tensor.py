@@ -36,6 +36,11 @@ class TensorSpec:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def size_per_extent(self) -> int:
+        """The elements that each step along the dynamic axis adds."""
+        return math.prod(n for axis, n in enumerate(self.shape) if axis != self.dynamic_axis)
+
     @cached_property
     def flat(self) -> bool:
         """Whether an artifact takes it as `nbytes` plain bytes, and not in its storage shape."""

@@ -108,24 +108,29 @@ class CpuRunner:
             bound["packed"] = _aligned_bytes(launch["workspaces"]["packed"])
         runner = CpuRunner(self._code, self._header, self._threads, bound)
         if packs:
-            runner._launch(bound, (0, 1))
+            runner._launch(bound, (0, 1), 0, self._threads)
         return runner
 
     def run(self, operands: dict[str, Array], result: Array, extent: int) -> None:
-        self._launch({**operands, **self._bound, "result": result}, self._rounds)
+        threads = self._threads
+        if extent:
+            threads = min(threads, 1 + int(extent * self._header.launch["threads_per_extent"]))
+        self._launch({**operands, **self._bound, "result": result}, self._rounds, extent, threads)
 
-    def _launch(self, buffers: dict[str, Array], rounds: tuple[int, int]) -> None:
+    def _launch(
+        self, buffers: dict[str, Array], rounds: tuple[int, int], extent: int, wanted: int
+    ) -> None:
         memory = _WORKSPACE.reserve(self.workspace_bytes)
         start = _address(memory)
         fields = [
             _address(buffers[name]) if name in buffers else start + self._offsets.get(name, 0)
             for name in self._names
         ]
-        places = start + _job.RECORD_BYTES, start + self._scratch
+        places = start + _job.RECORD_BYTES, start + self._scratch, extent
         # When another thread has the team, the cores are busy anyway: this call works alone.
-        if self._threads > 1 and TEAM.lock.acquire(blocking=False):
+        if wanted > 1 and TEAM.lock.acquire(blocking=False):
             try:
-                threads = 1 + TEAM.hire(self._threads - 1, self._code.serve)
+                threads = 1 + TEAM.hire(wanted - 1, self._code.serve)
                 self._job.pack_into(memory.data, 0, threads, *rounds, *places, *fields)
                 self._code.launch(start, TEAM.seats)
             finally:

@@ -15,7 +15,7 @@ from convgen import Blueprint, Conv, Epilogue, Gemm, Target
 from convgen._plan.cpu import plan
 from convgen._target.cpu import instruction_set
 from tests.support.guards import guarded
-from tests.support.numbers import NUMPY, assert_matches_reference, full, random_operands, run
+from tests.support.numbers import NUMPY, assert_matches_reference, full, random_operands
 from tests.support.strategies import OPS, convs
 
 METHODS = ("implicit_gemm", "depthwise", "winograd", "direct")
@@ -85,13 +85,18 @@ def following_advice(problem, blueprint, target="cpu"):
     pytest.fail(f"the advice for {problem} goes round in circles at {blueprint}")
 
 
-def check_thoroughly(problem, blueprint=None, target="cpu"):
+def check_thoroughly(problem, blueprint=None, target="cpu", extents=()):
     """The reference's answer, in the same bits however it is called, and no stray access."""
     print(f"check_thoroughly({problem}, {blueprint}, {target!r})")  # shown on failure
     artifact = convgen.compile(problem, blueprint, target=target)
     assert_honoured(blueprint or Blueprint(), artifact.blueprint)
+    for sized in [problem.at(extent) for extent in extents] or [problem]:
+        _check_calls(artifact, sized)
+
+
+def _check_calls(artifact, problem):
     kernel, operands = artifact.load(threads=1), random_operands(problem)
-    result = run(kernel, *operands)
+    result = kernel(*operands, out=full(problem.result, np.nan))
     assert_matches_reference(problem, operands, result)
 
     specs = (*problem.operands, problem.result)
@@ -100,7 +105,8 @@ def check_thoroughly(problem, blueprint=None, target="cpu"):
         *fenced, out = (guarded(*pair, side) for pair in zip(specs, arrays, strict=True))
         np.testing.assert_array_equal(kernel(*fenced, out=out), result)
     bound = artifact.load(threads=3).bind(**{problem.operands[1].name: operands[1]})
-    np.testing.assert_array_equal(run(bound, operands[0], *operands[2:]), result)
+    out = full(problem.result, np.nan)
+    np.testing.assert_array_equal(bound(operands[0], *operands[2:], out=out), result)
 
 
 def assert_honoured(asked, filled):

@@ -29,6 +29,7 @@ from convgen._linalg.cpu import (
 from convgen._linalg.cpu.frame import Frame, buffer_names
 from convgen._linalg.cpu.memory import Buffer, Word, pointer
 from convgen._linalg.cpu.tensors import Point
+from convgen._linalg.extents import choosing
 from convgen._plan.cpu import Plan
 from convgen._plan.cpu.clipped import ClippedCorrelate, ClippedSlide, PackTaps
 from convgen._plan.cpu.depthwise_steps import Correlate, PackFilter, Slide
@@ -64,11 +65,12 @@ _MAX_WORKGROUPS = 64
 
 def payload(plan: Plan) -> str:
     header = plan.header
-    inputs = [spec.name for spec in plan.problem.operands if spec.size]
+    inputs = [spec for spec in plan.problem.operands if spec.size]
     workgroups = min(_MAX_WORKGROUPS, header.launch["useful_threads"])
     sizes = {"scratch": max(CACHE_LINE, workgroups * plan.scratch_bytes), **plan.workspaces}
     outputs = ["counters", plan.problem.result.name, *sizes]
-    main = host.Export("kernel", "main", len(inputs), len(outputs), (workgroups, 1, 1))
+    dynamic = plan.problem._dynamic is not None
+    main = host.Export("kernel", "main", len(inputs), len(outputs), (workgroups, 1, 1), dynamic)
     entry_points = host.Export("kernel", "entry_points", 0, 1, (1, 1, 1))
     with new_module() as module:
         with host.executable(main, entry_points):
@@ -78,17 +80,22 @@ def payload(plan: Plan) -> str:
             threads.define_work(plan)
             threads.define_launch()
             threads.define_serve()
-            _define_workgroup(plan, main, inputs + outputs)
+            _define_workgroup(plan, main, [spec.name for spec in inputs] + outputs)
             _define_entry_points(entry_points)
         with host.host_function("main", plan.problem.operands, header.to_reflection()) as operands:
-            result = host.tensor_type(plan.problem.result)
+            result, shape = (
+                host.tensor_type(plan.problem.result),
+                operands.sizes(plan.problem.result),
+            )
             if plan.steps:
                 counters = _bytes(_job.counter_bytes(workgroups))
                 zeros = emit("flow.tensor.splat", counters, constant(0, integer_type(8)))
                 written = [zeros, result, *map(_bytes, sizes.values())]
-                host.give(main.dispatch([operands[name] for name in inputs], written)[1])
+                read = [operands[spec.name] for spec in inputs]
+                shapes = [size for spec in inputs for size in operands.sizes(spec)] + shape
+                host.give(main.dispatch(read, written, operands.extent, shapes)[1], *shape)
             else:
-                host.give(emit("flow.tensor.empty", result))
+                host.give(emit("flow.tensor.empty", result, *shape), *shape)
         with host.host_function(_job.ENTRY_POINTS, []):
             addresses = ir.RankedTensorType.get([len(_job.FUNCTIONS)], integer_type(64))
             host.give(*entry_points.dispatch([], [addresses]))
@@ -101,7 +108,8 @@ def _define_step(plan: Plan, number: int, step: Step) -> None:
     apart = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
     with function(f"step_{number}", *[ir.IndexType.get()] * 3, **apart) as (job, scratch, item):
         frame = Frame.enter(plan, step, Word(job), scratch, item)
-        _ITEMS[type(step)](frame, step, frame.item())
+        with choosing((Word(job) + Job.EXTENT).get()):
+            _ITEMS[type(step)](frame, step, frame.item())
 
 
 def _define_workgroup(plan: Plan, export: host.Export, bindings: list[str]) -> None:
@@ -114,6 +122,8 @@ def _define_workgroup(plan: Plan, export: host.Export, bindings: list[str]) -> N
         (job + Job.END_ROUND).set(len(plan.rounds))
         (job + Job.COUNTERS).set(addresses["counters"])
         (job + Job.SCRATCH).set(addresses["scratch"])
+        extent = export.extent().convert("index_cast", ir.IndexType.get()) if export.dynamic else 0
+        (job + Job.EXTENT).set(extent)
         for slot, name in enumerate(names):
             (job + Job.BUFFERS + slot).set(addresses.get(name, 0))
         call("work", pointer(job.address))

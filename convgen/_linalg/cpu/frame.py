@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from convgen._ir.build import element_type
-from convgen._ir.value import Index, Value, constant
+from convgen._ir.value import Condition, Index, Value, constant
 from convgen._job import Job
 from convgen._linalg.cpu.memory import Buffer, Word
 from convgen._linalg.cpu.stages import Stage
 from convgen._linalg.cpu.tensors import Point, Result, Tensor
+from convgen._linalg.extents import chosen, live_offset, live_point
 from convgen._plan.cpu import Plan
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.steps import Step
-from convgen._plan.view import View, unflatten
+from convgen._plan.view import View
 from convgen._problem import Epilogue
 
 
@@ -50,7 +51,7 @@ class Frame:
 
     def item(self, ahead: Index = 0) -> Point:
         """This item's place in the grid, or that of one that this thread is likely to run soon."""
-        return unflatten(self.step.grid, self.number + ahead)
+        return live_point(self.step.grid, self.number + ahead)
 
     def tensor(self, view: View) -> Tensor:
         return Tensor(self.buffers[view.tensor], view, self.lanes)
@@ -58,7 +59,7 @@ class Frame:
     def in_place(self, matrix: Matrix, at: Point) -> Stage:
         """A plain row-major matrix, as the stage that it already is."""
         assert matrix.pitch is not None
-        return Stage(self.buffers[matrix.view.tensor], matrix.pitch, matrix.view.offset.at(at))
+        return Stage(self.buffers[matrix.view.tensor], matrix.pitch, live_offset(matrix.view, at))
 
     def zeros(self) -> Value:
         return constant(0, element_type(self.plan.problem.accumulator), self.lanes)
@@ -67,7 +68,13 @@ class Frame:
         """The problem's result. If the reduction is split, that split's partial result instead."""
         problem = self.plan.problem
         if split is None or "partials" not in self.buffers:
-            whole = replace(self.tensor(out), streams=self.plan.streams_result(self.step))
+            whole = replace(self.tensor(out), streams=self._streams())
             return Result(whole, problem.epilogue, channel, self.buffers)
         partial = Tensor(self.buffers["partials"], out, self.lanes, split * problem.result.size)
         return Result(partial, Epilogue(), channel, {})
+
+    def _streams(self) -> Condition:
+        least, spec = self.plan.streamed_bytes(self.step), self.plan.problem.result
+        if least is None or spec.dynamic_axis is None:
+            return least is not None
+        return chosen() >= least * spec.shape[spec.dynamic_axis] // spec.nbytes

@@ -12,11 +12,11 @@ from convgen._linalg.cpu.multiply import Factor, Sums, multiply
 from convgen._linalg.cpu.panels import Panels
 from convgen._linalg.cpu.spans import Piece, Span
 from convgen._linalg.cpu.stages import Stage, drain, fill
-from convgen._linalg.cpu.tensors import Point
+from convgen._linalg.cpu.tensors import Point, Tensor
 from convgen._linalg.cpu.tiles import finish_tile
 from convgen._plan.cpu.implicit_gemm import BlockProducts
 from convgen._plan.cpu.steps import Tiling
-from convgen._plan.view import Affine
+from convgen._plan.view import Affine, Axis
 
 Side = TypeVar("Side", Span, Affine, Index)
 
@@ -59,6 +59,8 @@ class _Block:
             for band in self.rows.blocks(self.step.band):
                 if self.step.window_run:
                     lhs = self._window_or_stage(band, ks, tiling)
+                elif self.step.stages_ragged_band:
+                    lhs = self._rows_or_stage(band, ks, tiling)
                 else:
                     lhs = self._lhs(band, ks).factor(*self._by_lhs(m, k))
                 counts = {
@@ -97,7 +99,7 @@ class _Block:
 
     def _window_or_stage(self, band: Span, ks: Span, tiling: Tiling) -> Factor:
         """A tile's windows are read where they lie, if they are in one row and meet no padding."""
-        row, (run, step) = tiling.registers[0], tiling.reductions
+        row, run = tiling.registers[0], tiling.reductions[0]
         source, k_axes = self.frame.tensor(self.operands.lhs.view).coalesced(ks.axes)
         source, m_axes = source.coalesced(band.axes)
         x, outer = m_axes[-1], k_axes[max(-2, -len(k_axes))]
@@ -105,17 +107,36 @@ class _Block:
         last = first | {x: first[x] + (row.extent - 1)} | ks.over(k_axes).point(ks.most - 1)
         inside = equal(band.count, row.extent) & (last[x] < x.extent)
         inside &= source.holds(first, x, 1) & source.holds(last, x, 1)
+        strides = {row: source.view.stride(x), run: source.view.stride(outer)}
+        return self._or_stage(inside, source, first, strides, band, ks, tiling)
+
+    def _rows_or_stage(self, band: Span, ks: Span, tiling: Tiling) -> Factor:
+        row, lhs = tiling.registers[0], self.operands.lhs
+        assert lhs.pitch is not None
+        source, first = self.frame.tensor(lhs.view), self.at | band.point(0) | ks.point(0)
+        whole = equal(band.count, row.extent)
+        return self._or_stage(whole, source, first, {row: lhs.pitch}, band, ks, tiling)
+
+    def _or_stage(
+        self,
+        inside: Condition,
+        source: Tensor,
+        first: Point,
+        strides: dict[Axis, int],
+        band: Span,
+        ks: Span,
+        tiling: Tiling,
+    ) -> Factor:
+        """A band where it lies, from `first` and with these strides, or else a stage of it."""
+        row, (run, step) = tiling.registers[0], tiling.reductions
         with when(negate(inside)):
             self._lhs(band, ks)
         stage = Stage(self.frame.stages["lhs"], self.step.lhs_pitch)
         staged = stage.factor(row.index, run.index * step.extent + step.index)
         in_place = source.buffer.address + source.offset(first) * source.buffer.itemsize
         buffer = Buffer.at(select(inside, in_place, stage.buffer.address), stage.buffer.element)
-        strides = {
-            axis: select(inside, source.view.stride(along), staged.offset[axis])
-            for axis, along in ((row, x), (run, outer))
-        }
-        return replace(staged, buffer=buffer, strides=strides)
+        chosen = {axis: select(inside, own, staged.offset[axis]) for axis, own in strides.items()}
+        return replace(staged, buffer=buffer, strides=chosen)
 
     def _rhs(self, ks: Span) -> Panels:
         rhs = self.operands.rhs

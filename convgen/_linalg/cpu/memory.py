@@ -119,7 +119,9 @@ class Buffer:
     def scalar(self, offset: Index) -> Value:
         return emit("memref.load", self.element, self.memref, index(offset))
 
-    def load(self, offset: Index, lanes: int, mask: Value | None = None, stride: int = 1) -> Value:
+    def load(
+        self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
+    ) -> Value:
         """Lanes that are masked off read no memory and give zero."""
         vector, start = shaped(self.element, (lanes,)), (self.memref, index(offset))
         if stride == 1 and mask is None:
@@ -128,13 +130,13 @@ class Buffer:
         zeros = constant(0, self.element, lanes)
         if stride == 1:
             return emit("vector.maskedload", vector, *start, mask, zeros)
-        if 1 < stride <= MAX_SHUFFLED_STRIDE:
+        if isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE:
             wide = self.load(offset, lanes * stride, _spread(mask, stride))
             return wide.shuffle(range(0, lanes * stride, stride))
         return emit("vector.gather", vector, *start, _offsets(lanes, stride), mask, zeros)
 
     def store(
-        self, value: Value, offset: Index, mask: Value | None = None, stride: int = 1
+        self, value: Value, offset: Index, mask: Value | None = None, stride: Index = 1
     ) -> None:
         start, (lanes,) = (self.memref, index(offset)), value.shape
         if stride == 1 and mask is None:
@@ -143,7 +145,7 @@ class Buffer:
         mask = _all_true(lanes) if mask is None else mask
         if stride == 1:
             create("vector.maskedstore", *start, mask, value)
-        elif 1 < stride <= MAX_SHUFFLED_STRIDE:
+        elif isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE:
             self.store(_spread(value, stride), offset, _spread(mask, stride))
         else:
             create("vector.scatter", *start, _offsets(lanes, stride), mask, value)
@@ -179,6 +181,9 @@ def _spread(vector: Value, stride: int) -> Value:
     return vector.shuffle(picks, constant(0, vector.element, lanes))
 
 
-def _offsets(lanes: int, stride: int) -> Value:
+def _offsets(lanes: int, stride: Index) -> Value:
+    if isinstance(stride, Value):
+        offsets: Value = constant(range(lanes), integer_type(64)) * _as_word(stride)
+        return offsets
     bits = 32 if abs(stride) * lanes < 2**31 else 64
     return constant([lane * stride for lane in range(lanes)], integer_type(bits))

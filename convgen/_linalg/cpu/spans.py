@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from convgen._ir.control import loop, when
 from convgen._ir.value import Condition, Index, equal, maximum, minimum, select
-from convgen._plan.view import Axes, Axis, ceil_div, extent, unflatten
+from convgen._linalg.extents import live_extent, live_point
+from convgen._plan.view import Axes, Axis, ceil_div, extent, grain
 
 # LLVM is not asked to unroll, so loops over at most this many vectors are written out here.
 _UNROLLED_VECTORS = 4
@@ -29,7 +30,7 @@ class Span:
 
     @classmethod
     def whole(cls, *axes: Axis) -> Span:
-        return Span(axes, 0, extent(axes), extent(axes), extent(axes))
+        return Span(axes, 0, live_extent(*axes), extent(axes), grain(axes))
 
     def piece(self, number: Index, size: int) -> Span:
         """One of the consecutive pieces of `size`. The last may be short."""
@@ -43,6 +44,10 @@ class Span:
     def split(self, number: Index, splits: int) -> Span:
         """One of `splits` intervals of a whole span. The last ones may be short or empty."""
         size = ceil_div(self.most, splits)
+        if splits > 1 and not isinstance(self.count, int):
+            share = self.pieces(splits)
+            first = minimum(number * share, self.count)
+            return Span(self.axes, first, minimum(self.count - first, share), size)
         if size * splits == self.most:
             return self.piece(number, size)
         start = minimum(number * size, self.most)
@@ -87,26 +92,27 @@ class Span:
         return replace(self, axes=axes)
 
     def point(self, position: Index) -> dict[Axis, Index]:
-        return unflatten(self.axes, self.start + position)
+        return live_point(self.axes, self.start + position)
 
     def runs(self) -> Iterator[Run]:
         """A loop over the stretches in which only the last axis moves."""
         *outer, inner = self.axes
         outer = [axis for axis in outer if axis.extent != 1]
-        size, end = inner.extent, self.start + self.count
+        size, end = live_extent(inner), self.start + self.count
         if not outer:
             yield Run({}, inner, self.start, self.count, 0, self.grain)
-        elif self.grain % size == 0:
+        elif isinstance(size, int) and self.grain % size == 0:
             for number in loop(0, self.count // size):
-                point = unflatten(tuple(outer), self.start // size + number)
+                point = live_point(tuple(outer), self.start // size + number)
                 yield Run(point, inner, 0, size, number * size, size)
         else:
+            common = math.gcd(self.grain, grain([inner]))
             for number in loop(self.start // size, (end + (size - 1)) // size):
                 first = maximum(self.start - number * size, 0)
                 count = minimum(end - number * size, size) - first
                 position = number * size + first - self.start
-                point = unflatten(tuple(outer), number)
-                yield Run(point, inner, first, count, position, math.gcd(self.grain, size))
+                point = live_point(tuple(outer), number)
+                yield Run(point, inner, first, count, position, common)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,38 +1,29 @@
 """The second step of split-K."""
 
-import math
-
 from convgen._ir.control import fold
 from convgen._ir.value import Index, Value
 from convgen._linalg.cpu.frame import Frame
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.tensors import Point, first_lanes
 from convgen._plan.cpu.steps import SumSplits
-from convgen._plan.view import Axis, Bound, View
+from convgen._plan.view import Bound, View
 
 
 def sum_splits(frame: Frame, step: SumSplits, item: Point) -> None:
     spec, lanes = step.problem.result, frame.lanes
-    shape, along = spec.storage_shape, -2 if spec.column_major else step.problem._channel_axis
-    outer, inner = (
-        Axis("outer", math.prod(shape[:along])),
-        Axis("inner", math.prod(shape[along:][1:])),
-    )
-    channel = Axis("channel", shape[along])
-    out = View.dense(
-        spec.name, [Bound(axis.index, axis.extent) for axis in (outer, channel, inner)]
-    )
-    per_channel = View.dense("channel", [Bound(channel.index, channel.extent)])
-    result, axes = frame.result(out, per_channel).coalesced((outer, channel, inner))
+    out = View.dense(spec.name, [Bound(axis.index, axis.extent) for axis in step.axes])
+    per_channel = View.dense("channel", [Bound(step.channel.index, step.channel.extent)])
+    result, axes = frame.result(out, per_channel).coalesced(step.axes)
 
     def total(offset: Index, count: Index) -> Value:
         def partial(split: Index) -> Value:
             start = split * spec.size + offset
             return frame.buffers["partials"].load(start, lanes, first_lanes(count, lanes))
 
-        return fold(1, step.splits, [partial(0)], lambda split, so_far: [so_far + partial(split)])[
-            0
-        ]
+        (sums,) = fold(
+            1, step.splits, [partial(0)], lambda split, so_far: [so_far + partial(split)]
+        )
+        return sums
 
     for run in Span.whole(*axes).piece(item[step.grid[0]], step.CHUNK).runs():
         for position, count in run.vectors(lanes):

@@ -11,6 +11,7 @@ from convgen._ir.control import branch, when
 from convgen._ir.value import Condition, Index, Value, constant, index, within
 from convgen._linalg.cpu.memory import Buffer
 from convgen._linalg.epilogue import apply_epilogue
+from convgen._linalg.extents import live_offset, live_stride
 from convgen._plan.view import Axes, Axis, Bound, View, coalesce
 from convgen._problem import Epilogue
 
@@ -39,7 +40,7 @@ class Tensor:
     lanes: int
     start: Index = 0
     # Whether aligned stores go past the cache.
-    streams: bool = False
+    streams: Condition = False
     # If not 0, each load prefetches the line this many elements further on.
     ahead: int = 0
 
@@ -52,8 +53,7 @@ class Tensor:
         return replace(self, view=replace(self.view, dimensions=bounds))
 
     def offset(self, point: Point) -> Index:
-        offset: Index = self.start + self.view.offset.at(point)
-        return offset
+        return self.start + live_offset(self.view, point)
 
     def holds(self, point: Point, axis: Axis, count: Index) -> Condition:
         """Whether all the elements are inside."""
@@ -73,19 +73,20 @@ class Tensor:
         offset, mask = self.offset(point), self._mask(point, axis, count)
         if self.ahead:
             self.buffer.prefetch(offset + self.ahead)
-        return self.buffer.load(offset, self.lanes, mask, self.view.stride(axis) or 1)
+        return self.buffer.load(offset, self.lanes, mask, self._stride(axis))
 
     def store(self, value: Value, point: Point, axis: Axis, count: Index) -> None:
-        offset, stride = self.offset(point), self.view.stride(axis) or 1
+        offset, stride = self.offset(point), self._stride(axis)
         mask = self._mask(point, axis, count)
+        whole = self.streams is not False and mask is None and stride == 1
         branch(
-            self.streams
-            and mask is None
-            and stride == 1
-            and self.buffer.is_aligned(offset, self.lanes),
+            whole and self.streams & self.buffer.is_aligned(offset, self.lanes),
             lambda: self.buffer.stream(value, offset),
             lambda: self.buffer.store(value, offset, mask, stride),
         )
+
+    def _stride(self, axis: Axis) -> Index:
+        return live_stride(self.view, axis) if self.view.stride(axis) else 1
 
     def _mask(self, point: Point, axis: Axis, count: Index) -> Value | None:
         across: Condition = True

@@ -1,16 +1,27 @@
 """The native functions that share a kernel's items out between threads. `_job` has the layouts."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 
 from iree.compiler import ir
 
 from convgen._ir.build import create, integer_type
 from convgen._ir.control import branch, call, fold, function, loop, repeat, when
-from convgen._ir.value import Condition, Index, Value, equal, index, negate, select, unequal
+from convgen._ir.value import (
+    Condition,
+    Index,
+    Value,
+    equal,
+    index,
+    maximum,
+    negate,
+    select,
+    unequal,
+)
 from convgen._job import RECORD_BYTES, SEAT_BYTES, Job, Seat, State
 from convgen._linalg.cpu.memory import Word, address_of, pointer, pointer_type, reinterpret
+from convgen._linalg.extents import choosing, live_extent
 from convgen._plan.cpu import Plan
-from convgen._plan.view import extent
 
 # How often an idle worker looks for a job before it sleeps: some hundred microseconds, which
 # bridges the Python between two layers but does not hold a core that another library wants.
@@ -34,6 +45,10 @@ def define_work(plan: Plan) -> None:
         job = Word(address_of(argument))
         threads, arrivals = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get())
         finished, taken = arrivals + _RECORD, arrivals + 2 * _RECORD
+        with choosing((job + Job.EXTENT).get()):
+            counts = [live_extent(*step.grid) for step in plan.steps]
+        # Each item of a round runs its share of the items of every step.
+        totals = [functools.reduce(maximum, (counts[s] for s in steps)) for steps in plan.rounds]
         me = arrivals.fetch_add(1)
         scratch = (job + Job.SCRATCH).get() + me * plan.scratch_bytes
         (callers_mode,) = call("float_mode", results=[integer_type(64)])
@@ -41,8 +56,8 @@ def define_work(plan: Plan) -> None:
 
         def run_round(number: Value, earlier_items: Value) -> list[Value]:
             items: Index = 0
-            for each, steps in enumerate(plan.rounds):
-                items = select(equal(number, each), plan.items(steps), items)
+            for each, total in enumerate(totals):
+                items = select(equal(number, each), total, items)
 
             def run_stretch(turn: Value, done: Value) -> list[Value]:
                 owner = (me + turn) % threads
@@ -52,7 +67,9 @@ def define_work(plan: Plan) -> None:
                     item = first + (taken + owner * _RECORD + number).fetch_add(1)
                     for each, steps in enumerate(plan.rounds):
                         with when((item < end) & equal(number, each)):
-                            _run_item(plan, steps, item, job.address, scratch)
+                            for step in steps:
+                                for own in _share(item, totals[each], counts[step]):
+                                    call(f"step_{step}", job.address, scratch, index(own))
                     return item < end, [select(item < end, done + 1, done)]
 
                 return repeat([done], take_item)
@@ -67,15 +84,11 @@ def define_work(plan: Plan) -> None:
         call("set_float_mode", callers_mode)
 
 
-def _run_item(plan: Plan, steps: list[int], item: Value, job: Value, scratch: Value) -> None:
-    total = plan.items(steps)
-    for step in steps:
-        count = extent(plan.steps[step].grid)
-        if count == total:
-            call(f"step_{step}", job, scratch, item)
-        else:
-            for own in loop(item * count // total, (item + 1) * count // total):
-                call(f"step_{step}", job, scratch, index(own))
+def _share(item: Value, total: Index, count: Index) -> Iterable[Index]:
+    """Which of a step's `count` items go with one of the round's `total`."""
+    if count == total:
+        return [item]
+    return loop(item * count // total, (item + 1) * count // total)
 
 
 def define_launch() -> None:

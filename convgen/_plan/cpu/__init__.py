@@ -13,7 +13,7 @@ from convgen._plan.cpu.direct import Direct
 from convgen._plan.cpu.dots import Dots
 from convgen._plan.cpu.implicit_gemm import ImplicitGemm
 from convgen._plan.cpu.machine import Machine
-from convgen._plan.cpu.method import MAX_PARTIAL_BYTES, Method, is_ordered
+from convgen._plan.cpu.method import MAX_PARTIAL_BYTES, Method
 from convgen._plan.cpu.steps import Choice, Packing, Step, SumSplits
 from convgen._plan.cpu.winograd import Winograd
 from convgen._plan.lowering import contractions
@@ -70,17 +70,14 @@ class Plan:
                 rounds.append([number])
         return rounds
 
-    def items(self, steps: list[int]) -> int:
-        """Of a round. Each item runs its share of the items of every step."""
-        return max(extent(self.steps[number].grid) for number in steps)
-
-    def streams_result(self, step: Step) -> bool:
-        """Whether to store past the cache, which saves reading each line before it is written.
+    def streamed_bytes(self, step: Step) -> int | None:
+        """From what size the result is stored past the cache, so that no line is read first.
 
         That pays once the result is too large to be in cache for its next reader anyway.
         """
-        large = self.problem.result.nbytes >= _STREAMED_L2_MULTIPLE * step.machine.l2
-        return large and step.stores_whole_lines and not self.problem.epilogue.beta
+        least = _STREAMED_L2_MULTIPLE * step.machine.l2
+        can = step.stores_whole_lines and not self.problem.epilogue.beta
+        return least if can and self.problem.result.nbytes >= least else None
 
     @property
     def scratch_bytes(self) -> int:
@@ -104,12 +101,14 @@ class Plan:
     def header(self) -> Header:
         items = max((extent(step.grid) for step in self.steps), default=1)
         busy = int(sum(step.cycles for step in self.steps)) // _CYCLES_PER_THREAD
+        dynamic = self.problem._dynamic
         launch: dict[str, Any] = {
             "rounds": len(self.rounds),
             "packed_operand": self.problem.operands[1].name if self.packings else None,
             "scratch_bytes": self.scratch_bytes,
             "workspaces": self.workspaces,
             "useful_threads": max(1, min(items, busy)),
+            "threads_per_extent": dynamic and busy / dynamic.max,
         }
         return Header(self.problem, self.blueprint, self.target, launch)
 
@@ -119,20 +118,11 @@ def plan(problem: Problem, asked: Blueprint, target: Target) -> Plan:
     if not problem.result.size:
         return Plan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
     machine = Machine.of(target, problem.accumulator)
-    name, choice = _choose(_without_batch(problem), asked, machine)
+    name, choice = _choose(problem, asked, machine)
     filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
     _check_fields(problem, filled)
     ((_, method),) = _eligible(problem, filled, machine)
     return Plan(problem, filled, target, tuple(_steps(method, choice)))
-
-
-def _without_batch(problem: Problem) -> Problem:
-    """A strict problem is planned for one typical batch, so every batch sums in the same order."""
-    if not is_ordered(problem):
-        return problem
-    if isinstance(problem, Gemm):
-        return replace(problem, m=256, batch=problem.batch and 1)
-    return replace(problem, batch=4)
 
 
 def _choose(problem: Problem, asked: Blueprint, machine: Machine) -> tuple[str, Choice]:
@@ -140,8 +130,8 @@ def _choose(problem: Problem, asked: Blueprint, machine: Machine) -> tuple[str, 
     refusals: list[BlueprintError] = []
     for name, method in _eligible(problem, asked, machine):
         try:
-            for choice in method.choices(asked):
-                steps = _steps(method, choice)
+            for choice in method.model.choices(asked):
+                steps = _steps(method.model, choice)
                 if refusal := _oversized(choice, steps):
                     refusals.append(refusal)
                 else:

@@ -12,7 +12,7 @@ from convgen._plan.cpu.depthwise_steps import Lanes
 from convgen._plan.cpu.machine import L2_BANDWIDTH
 from convgen._plan.cpu.method import MAX_RUN
 from convgen._plan.cpu.steps import ROUND_CYCLES, Choice, Packing, Step, Tiling, blocks
-from convgen._plan.view import Axes, Axis, ceil_div, extent, round_up
+from convgen._plan.view import Axes, Axis, blocked, ceil_div, extent, round_up
 
 
 def can_clip(lanes: Lanes, width: int) -> bool:
@@ -90,8 +90,7 @@ class ClippedSlide(ClippedStep):
 
     @property
     def grid(self) -> Axes:
-        positions = extent(self.lanes.part.m)
-        return blocks(positions=(positions, self.choice.block[0])) + self.channel_blocks
+        return blocked("positions", self.lanes.part.m, self.choice.block[0]), *self.channel_blocks
 
     @property
     def stages(self) -> dict[str, int]:

@@ -19,7 +19,17 @@ from convgen._plan.cpu.steps import (
     clamped_block,
     even,
 )
-from convgen._plan.view import Axes, Axis, ceil_div, coalesce, extent, round_up
+from convgen._plan.view import (
+    Axes,
+    Axis,
+    blocked,
+    ceil_div,
+    coalesce,
+    extent,
+    grain,
+    is_dynamic,
+    round_up,
+)
 
 _WEIGHTS = ("weight", "b")
 # Past this many rows a tile gains nothing, and its row addresses crowd the scalar registers.
@@ -114,9 +124,15 @@ class BlockProducts(Step):
     @cached_property
     def lhs_in_place(self) -> bool:
         """Whether the left operand is read where it lies."""
-        fits = self.block[0] <= self.operands.shape[0]
-        lhs = self.operands.lhs
+        lhs, m = self.operands.lhs, self.operands.contraction.m
+        fits = grain(m) >= self.block[0] or grain(m) % self.choice.tile[0] == 0
         return fits and (lhs.pitch is not None if self.operands.lhs_by_rows else lhs.is_narrow)
+
+    @property
+    def stages_ragged_band(self) -> bool:
+        """Whether only whole tiles are read in place, as a call may have too few rows for one."""
+        plain = self.operands.lhs_by_rows and self.operands.lhs.pitch is not None
+        return plain and not self.lhs_in_place and is_dynamic(self.operands.contraction.m)
 
     @cached_property
     def window_run(self) -> int:
@@ -125,6 +141,8 @@ class BlockProducts(Step):
         Tiles can then read their windows in place, and only those at an edge are staged.
         """
         if not self.operands.window_axes or not self.interval:
+            return 0
+        if is_dynamic(self.operands.contraction.k):
             return 0
         (x, (*outer, run)), depth = self.operands.window_axes, self.block[2]
         runs, rest = divmod(depth, run.extent)
@@ -145,14 +163,14 @@ class BlockProducts(Step):
     @property
     def starts_early(self) -> bool:
         """Whether the last block starts some rows early, so that its last tile is whole."""
-        return self.lhs_in_place and self.operands.shape[0] % self.choice.tile[0] != 0
+        return self.lhs_in_place and grain(self.operands.contraction.m) % self.choice.tile[0] != 0
 
     @cached_property
     def rhs_in_place(self) -> bool:
         """Whether the right operand is read where it lies, as a copy would not pay."""
-        (m, n, _), (rows, width, _) = self.operands.shape, self.choice.tile
-        plain = self.operands.rhs.pitch is not None and n % width == 0
-        return not self.packed and plain and (m <= rows or self.operands.rhs.is_narrow)
+        c, (rows, width, _) = self.operands.contraction, self.choice.tile
+        plain = self.operands.rhs.pitch is not None and grain(c.n) % width == 0
+        return not self.packed and plain and (extent(c.m) <= rows or self.operands.rhs.is_narrow)
 
     @property
     def band(self) -> int:
@@ -179,11 +197,11 @@ class BlockProducts(Step):
 
     @cached_property
     def grid(self) -> Axes:
-        (m, n, _), (block_m, block_n, _) = self.operands.shape, self.block
-        down, across = blocks(m=(m, block_m), n=(n, block_n))
+        c, (block_m, block_n, _) = self.operands.contraction, self.block
+        down, across = blocked("m", c.m, block_m), blocked("n", c.n, block_n)
         # Neighbouring items share the operand that is worth keeping in L2.
         order = (across, down) if self.holds_rhs else (down, across)
-        return (Axis("split", self.choice.split_k), *self.operands.contraction.batch, *order)
+        return (Axis("split", self.choice.split_k), *c.batch, *order)
 
     @cached_property
     def holds_rhs(self) -> bool:
@@ -258,7 +276,12 @@ def outer_product_tiles(method: Method, shape: Triple) -> dict[Triple, float]:
 class ImplicitGemm(Method):
     @cached_property
     def _operands(self) -> list[Operands]:
-        """The parts, turned so that N, which runs along the vector lanes, is the better side."""
+        turn = self.model._is_turned
+        return [Operands.of(self.machine, c.transposed() if turn else c) for c in self.parts]
+
+    @cached_property
+    def _is_turned(self) -> bool:
+        """Whether M is the better side to run along the vector lanes."""
 
         def estimate(operands: Operands) -> float:
             m, n, k = operands.shape
@@ -274,8 +297,7 @@ class ImplicitGemm(Method):
             and not plain.out.transposed
             and plain.shape[1] >= self.machine.lanes
         )
-        turn = not bound and estimate(turned) < 0.97 * estimate(plain)
-        return [Operands.of(self.machine, c.transposed() if turn else c) for c in self.parts]
+        return not bound and estimate(turned) < 0.97 * estimate(plain)
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         m, n, k = shape = self._operands[0].shape
@@ -303,9 +325,9 @@ class ImplicitGemm(Method):
     def steps(self, choice: Choice) -> list[Step]:
         packings: list[Packing] = []
         products: list[Step] = []
-        for operands in self._operands:
+        for operands, typical in zip(self._operands, self.model._operands, strict=True):
             packed = None
-            reused = operands.shape[0] > 2 * choice.block[0] or self.weights_are_bound
+            reused = typical.shape[0] > 2 * choice.block[0] or self.weights_are_bound
             if operands.rhs.view.tensor in _WEIGHTS and operands.shape[2] and reused:
                 start = sum(packing.size for packing in packings)
                 packed = PackPanels(self.machine, start, operands, choice.tile[1])

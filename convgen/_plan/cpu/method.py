@@ -4,13 +4,16 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
 from convgen._errors import BlueprintError
 from convgen._plan.contraction import Contraction, Sliding
 from convgen._plan.cpu.machine import Machine
 from convgen._plan.cpu.steps import Choice, Step, even
+from convgen._plan.lowering import contractions
 from convgen._plan.view import ceil_div
 from convgen._problem import Gemm, Problem
 
@@ -21,6 +24,8 @@ MAX_UNROLL = 16
 MAX_RUN = 576
 # Of the register tiles that look best alone, how many are tried with every block.
 _SHORTLIST = 5
+# The batch, and a GEMM's m, that choices are made for where the problem's own must not count.
+_TYPICAL_BATCH, _TYPICAL_ROWS = 8, 256
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,30 @@ class Method(ABC):
     problem: Problem
     parts: tuple[Contraction, ...]
     machine: Machine
+    # Of the model of a dynamic problem: how many times as large a call may be.
+    growth: float = 1
+
+    @cached_property
+    def model(self) -> Self:
+        """The method on the problem that choices are made for.
+
+        That is one of a typical size if the size is dynamic, or if every size must sum alike.
+        """
+        problem, growth = self.problem, 1.0
+        typical = _TYPICAL_ROWS if isinstance(problem, Gemm) else _TYPICAL_BATCH
+        if is_ordered(problem):
+            problem = problem.at(typical)
+            if isinstance(problem, Gemm):
+                problem = replace(problem, batch=problem.batch and 1)
+        elif dynamic := problem._dynamic:
+            problem, growth = problem.at(min(typical, dynamic.max)), max(1, dynamic.max / typical)
+        if problem == self.problem:
+            return self
+        return type(self)(problem, contractions(problem), self.machine, growth)
+
+    @property
+    def k_growth(self) -> float:
+        return self.growth if self.parts[0].sums_positions else 1
 
     def refusal(self) -> str | None:
         """Why the method cannot compute the problem, if it cannot."""
@@ -95,10 +124,11 @@ class Method(ABC):
         """Split counts worth weighing for a grid of `items` that each walk `k_blocks` blocks."""
         if asked.split_k:
             return [asked.split_k]
-        least = max(1, ceil_div(k_blocks, MAX_RUN // 2))
+        least = max(1, math.ceil(k_blocks * self.k_growth / (MAX_RUN // 2)))
         if is_ordered(self.problem):
             return [least]
-        most = max(1, min(k_blocks, MAX_PARTIAL_BYTES // self.problem.result.nbytes))
+        largest = math.ceil(self.problem.result.nbytes * self.growth / self.k_growth)
+        most = max(1, min(max(k_blocks, least), MAX_PARTIAL_BYTES // largest))
         wanted = (ceil_div(cores, items) for cores in (1, 2, 4, 8, 16, 32, 64))
         return sorted({min(most, max(least, count)) for count in wanted})
 

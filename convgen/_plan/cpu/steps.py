@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from convgen._blueprint import Triple
 from convgen._plan.cpu.machine import Machine
-from convgen._plan.view import Affine, Axes, Axis, ceil_div, round_up
+from convgen._plan.view import Affine, Axes, Axis, blocked, ceil_div, round_up
 from convgen._problem import Problem
 
 # What a further round costs: threads meet, and one core reads what another wrote.
@@ -108,7 +109,7 @@ class Packing(Step):
 class SumSplits(Step):
     """Adds the partial results of a split reduction in index order, and applies the epilogue.
 
-    Each partial result has the layout of the result, seen here as (outer, channel, inner).
+    Each partial result has the layout of the result.
     """
 
     problem: Problem
@@ -117,9 +118,25 @@ class SumSplits(Step):
     # Elements per item: enough to hide taking the item, few enough to share a small result.
     CHUNK = 2048
 
+    @cached_property
+    def _logical_axes(self) -> Axes:
+        spec = self.problem.result
+        sizes = enumerate(spec.shape)
+        return tuple(Axis(f"axis_{i}", size, int(i == spec.dynamic_axis)) for i, size in sizes)
+
+    @property
+    def axes(self) -> Axes:
+        """Those of the result, in the order of its storage."""
+        *outer, row, column = axes = self._logical_axes
+        return (*outer, column, row) if self.problem.result.column_major else axes
+
+    @property
+    def channel(self) -> Axis:
+        return self._logical_axes[self.problem._channel_axis]
+
     @property
     def grid(self) -> Axes:
-        return blocks(chunk=(self.problem.result.size, self.CHUNK))
+        return (blocked("chunk", self.axes, self.CHUNK),)
 
     @property
     def cycles(self) -> float:

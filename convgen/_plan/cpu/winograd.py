@@ -14,7 +14,7 @@ from convgen._plan.cpu.implicit_gemm import outer_product_tiles, tile_cycles, ze
 from convgen._plan.cpu.method import ConvMethod, cuts
 from convgen._plan.cpu.patches import STRIP_TILES, Tiled, output_counts, sliding_taps, tiled
 from convgen._plan.cpu.steps import Choice, Packing, Step, Tiling, blocks, clamped_block
-from convgen._plan.view import Axes, Axis, ceil_div, extent
+from convgen._plan.view import Axes, Axis, blocked, ceil_div, extent
 from convgen._problem.dtypes import NUMPY
 
 # The error that a plan may be expected to have: the promised bound, less a margin for the model.
@@ -72,9 +72,9 @@ class PointProducts(Step):
 
     @cached_property
     def grid(self) -> Axes:
-        (m, n, _), (block_m, block_n, _) = self.tiled.shape, self.block
-        across_then_down = blocks(n=(n, block_n), m=(m, block_m))
-        return Axis("split", self.choice.split_k), *self.tiled.contraction.batch, *across_then_down
+        c, (block_m, block_n, _) = self.tiled.contraction, self.block
+        across, down = blocked("n", c.n, block_n), blocked("m", c.m, block_m)
+        return Axis("split", self.choice.split_k), *c.batch, across, down
 
     @property
     def keeps_block(self) -> bool:
@@ -129,11 +129,13 @@ class PointProducts(Step):
         weights = self.tiled.points * self.block[1] * self.interval
         return (sum(self.stages.values()) + weights) * self.machine.itemsize > 0.8 * self.machine.l2
 
-    @property
-    def error(self) -> float:
-        """The relative error to expect on independent data, fitted to measurements."""
+    def error(self, growth: float) -> float:
+        """The relative error to expect on independent data, with K so many times as long.
+
+        The constants are fitted to measurements.
+        """
         rounding = float(np.finfo(NUMPY[self.machine.dtype]).eps) / 2
-        additions = self.block[2] + ceil_div(self.interval, self.block[2]) + 24
+        additions = self.block[2] + growth * ceil_div(self.interval, self.block[2]) + 24
         return 0.3 * rounding * math.sqrt(additions) * self.tiled.amplification
 
     @cached_property
@@ -218,10 +220,8 @@ class Winograd(ConvMethod):
                     counts = self.splits(asked, items, ceil_div(k, block_k))
                     for splits in counts[:1] if by_rows else counts:
                         choice = Choice(tile, partition, splits, form)
-                        if (
-                            PointProducts(self.machine, t, choice, None).error
-                            > _ALLOWED_ERROR[self.machine.dtype]
-                        ):
+                        error = PointProducts(self.machine, t, choice, None).error(self.k_growth)
+                        if error > _ALLOWED_ERROR[self.machine.dtype]:
                             inexact = choice
                         else:
                             found = True
@@ -236,9 +236,11 @@ class Winograd(ConvMethod):
         assert choice.winograd
         packings: list[Packing] = []
         products: list[Step] = []
-        for t in self._tiled(choice.winograd):
+        for t, typical in zip(
+            *(m._tiled(choice.winograd) for m in (self, self.model)), strict=True
+        ):
             step = PointProducts(self.machine, t, choice, None)
-            reused = self.weights_are_bound or t.shape[0] > 2 * choice.block[0]
+            reused = self.weights_are_bound or typical.shape[0] > 2 * choice.block[0]
             if t.lhs_by_rows and reused and choice.split_k == 1:
                 start = sum(packing.size for packing in packings)
                 packed = TransformFilter(self.machine, start, t, choice.tile[1], step.block[2])
