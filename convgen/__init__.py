@@ -1,9 +1,11 @@
 """convgen generates convolution and GEMM kernels, and runs them.
 
-The names in `__all__` are the whole public interface. Only `compile` needs IREE's compiler.
+The names in `__all__` are the whole public interface. IREE's compiler runs in child processes,
+and only for what the cache lacks.
 """
 
 from convgen._blueprint import Blueprint
+from convgen._driver import compile, compile_many
 from convgen._errors import (
     ArtifactError,
     BlueprintError,
@@ -41,20 +43,8 @@ __all__ = [
     "TargetError",
     "TensorSpec",
     "compile",
+    "compile_many",
     "load",
     "pack",
     "reference",
 ]
-
-
-def compile(
-    problem: Conv | Gemm, blueprint: Blueprint | None = None, *, target: str | Target = "cpu"
-) -> Artifact:
-    """Generate a kernel for `problem`. Whatever `blueprint` leaves open is inferred."""
-    try:
-        from convgen import _compile
-    except ImportError as error:
-        raise CompileError(
-            f"Compiling needs IREE's compiler ({error}). Install iree-base-compiler==3.14.0."
-        ) from error
-    return _compile.compile(problem, blueprint, target)

@@ -1,20 +1,20 @@
-"""The pipeline from a problem to an artifact. Importing this module imports IREE's compiler."""
+"""The pipeline from a problem to a vmfb, in this process. It imports IREE's compiler."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from convgen._blueprint import Blueprint
-from convgen._errors import BlueprintError, CompileError, ProblemError
+from convgen._errors import CompileError
+from convgen._header import Header
 from convgen._linalg import cpu as cpu_linalg
 from convgen._linalg import gpu as gpu_linalg
 from convgen._plan import cpu as cpu_plan
 from convgen._plan import gpu as gpu_plan
 from convgen._problem import Problem
-from convgen._runtime.artifact import Artifact
-from convgen._runtime.container import seal
 from convgen._scheduled import schedule
-from convgen._target import Target, as_target
+from convgen._target import Target
 from convgen._transform import cpu as cpu_transform
 from convgen._transform import gpu as gpu_transform
 from convgen._vmfb import Toolchain
@@ -40,12 +40,23 @@ _BACKENDS = {
 }
 
 
-def compile(problem: Problem, blueprint: Blueprint | None, target: str | Target) -> Artifact:
-    if not isinstance(problem, Problem):
-        raise ProblemError(f"problem={problem!r} must be a Conv or a Gemm.")
-    if not isinstance(blueprint, Blueprint | None):
-        raise BlueprintError(f"blueprint={blueprint!r} must be a Blueprint or None.")
-    target = as_target(target)
+@dataclass(frozen=True)
+class Compiled:
+    header: Header
+    vmfb: bytes
+    # The names of all stages, and the text of those up to `scheduled`.
+    stages: tuple[str, ...]
+    texts: dict[str, str]
+
+
+def toolchain(target: Target) -> Toolchain:
+    return _BACKENDS[target.kind].toolchain(target)
+
+
+def compile(
+    problem: Problem, blueprint: Blueprint, target: Target, trail: Path | None = None
+) -> Compiled:
+    """Each step's input is left in the folder `trail` first, in case the step does not return."""
     if (
         (problem._dynamic and target.kind != "cpu")
         or problem.out_dtype != problem.dtype
@@ -53,32 +64,12 @@ def compile(problem: Problem, blueprint: Blueprint | None, target: str | Target)
     ):
         raise CompileError(f"{problem}: kernels for {target} take fixed sizes in f32 or f64.")
     backend = _BACKENDS[target.kind]
-    plan = backend.plan(problem, blueprint or Blueprint(), target)
-    linalg, transform = backend.payload(plan), backend.script(plan)
-    scheduled = schedule(linalg, transform)
-    toolchain = backend.toolchain(target)
-    vmfb = toolchain.compile(scheduled)
-    texts = {"linalg": linalg, "transform": transform, "scheduled": scheduled}
-    origin = "inferred" if blueprint in (None, Blueprint()) else "given"
-    return Artifact(plan.header, seal(vmfb), origin, _Stages(texts, toolchain, vmfb))
-
-
-@dataclass
-class _Stages:
-    """The text of each stage. The compiler's own are dumped only when someone asks."""
-
-    texts: dict[str, str]
-    toolchain: Toolchain
-    vmfb: bytes
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple({**self.texts, **self.toolchain.dumps})
-
-    def text(self, stage: str) -> str:
-        if stage not in self.texts:
-            vmfb, dumped = self.toolchain.dump(self.texts["scheduled"])
-            if vmfb != self.vmfb:
-                raise CompileError(f"Compiling again to dump {stage!r} gave a different vmfb.")
-            self.texts.update(dumped)
-        return self.texts[stage]
+    plan = backend.plan(problem, blueprint, target)
+    texts = {"linalg": backend.payload(plan), "transform": backend.script(plan)}
+    if trail:
+        for stage, text in texts.items():
+            (trail / f"{stage}.mlir").write_text(text, encoding="utf-8")
+    texts["scheduled"] = schedule(texts["linalg"], texts["transform"])
+    tools = toolchain(target)
+    vmfb = tools.compile(texts["scheduled"], trail)
+    return Compiled(plan.header, vmfb, (*texts, *tools.dumps), texts)

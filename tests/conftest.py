@@ -1,5 +1,12 @@
-"""Hypothesis profiles. `--hypothesis-profile=long` draws fresh cases, and twenty times as many."""
+"""The run's own cache folder, and Hypothesis profiles.
 
+`--hypothesis-profile=long` draws fresh cases, and twenty times as many.
+"""
+
+import os
+import tempfile
+
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 # Most examples compile a kernel, so shrinking a failure takes minutes: only `long` does it.
@@ -20,3 +27,19 @@ settings.register_profile(
     print_blob=True,
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """All of a run's processes share one cache. CONVGEN_TEST_CACHE_DIR keeps it between runs."""
+    if not hasattr(config, "workerinput"):
+        temporary = tempfile.TemporaryDirectory(prefix="convgen-tests-")
+        config.add_cleanup(temporary.cleanup)
+        os.environ["CONVGEN_CACHE_DIR"] = os.environ.get("CONVGEN_TEST_CACHE_DIR", temporary.name)
+        os.environ.pop("CONVGEN_CACHE_SIZE", None)
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """An empty cache, for this test and the processes that it starts."""
+    monkeypatch.setenv("CONVGEN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -60,10 +60,12 @@ def test_the_filled_blueprint_gives_the_same_bytes(problem, blueprint):
     assert convgen.compile(problem, filled).vmfb == artifact.vmfb
 
 
-def test_another_process_and_folder_give_the_same_bytes(tmp_path):
+def test_another_process_and_folder_give_the_same_bytes(tmp_path, monkeypatch):
     problem = LAYERS["winograd"]
+    here = compiled(problem).vmfb
+    monkeypatch.setenv("CONVGEN_CACHE_DIR", str(tmp_path / "cache"))
     run_code(f"from convgen import *; compile({problem!r}).save('other.vmfb')", cwd=tmp_path)
-    assert (tmp_path / "other.vmfb").read_bytes() == compiled(problem).vmfb
+    assert (tmp_path / "other.vmfb").read_bytes() == here
 
 
 def test_origin():

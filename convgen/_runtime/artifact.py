@@ -25,9 +25,11 @@ _RUNNERS: dict[
 }
 
 
-class Stages(Protocol):
+class Source(Protocol):
+    """What the compiler knows of an artifact."""
+
     @property
-    def names(self) -> tuple[str, ...]: ...
+    def stages(self) -> tuple[str, ...]: ...
 
     def text(self, stage: str) -> str: ...
 
@@ -35,22 +37,22 @@ class Stages(Protocol):
 class Artifact:
     """What `compile` returns: a vmfb, what it was made from, and the IR of every step."""
 
-    def __init__(self, header: Header, vmfb: bytes, origin: str, stages: Stages) -> None:
+    def __init__(self, header: Header, vmfb: bytes, origin: str, source: Source) -> None:
         self.problem: Problem = header.problem
         self.blueprint: Blueprint = header.blueprint
         self.target: Target = header.target
         self.vmfb = vmfb
         self.origin = origin
-        self._stages = stages
+        self._source = source
 
     @property
     def stages(self) -> tuple[str, ...]:
         """The names that `ir` takes, in the order of the pipeline."""
-        return self._stages.names
+        return self._source.stages
 
     def ir(self, stage: str) -> str:
         """The text that went into the vmfb at `stage`."""
-        return self._stages.text(Checks(ArtifactError).choice("stage", stage, self.stages))
+        return self._source.text(Checks(ArtifactError).choice("stage", stage, self.stages))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         container.write(Path(path), self.vmfb)

@@ -5,11 +5,10 @@ the digest, and a magic word.
 """
 
 import hashlib
-import os
-import secrets
 from pathlib import Path
 
 from convgen._errors import ArtifactError
+from convgen._files import replace_file
 
 FORMAT_VERSION = 1
 
@@ -48,17 +47,7 @@ def read(path: Path) -> bytes:
 
 
 def write(path: Path, contents: bytes) -> None:
-    """Replace `path` in one step, so that a failure leaves what was there."""
-    final = path.resolve()
-    draft = final.parent / f".convgen-{secrets.token_hex(8)}"
     try:
-        with draft.open("xb") as file:
-            try:
-                file.write(contents)
-                file.flush()
-                os.fsync(file.fileno())
-                draft.replace(final)
-            finally:
-                draft.unlink(missing_ok=True)
+        replace_file(path, contents)
     except OSError as error:
         raise ArtifactError(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,5 +1,7 @@
-"""Runs IREE's compiler on scheduled IR, in a child process, because it can abort or hang."""
+"""Runs IREE's compiler on scheduled IR. It can hang: the driver sets the time limit."""
 
+import os
+import shlex
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -9,11 +11,10 @@ from pathlib import Path
 from iree.compiler.tools.binaries import find_tool
 
 from convgen._errors import CompileError
+from convgen._workers import ending
 
 __all__ = ["Toolchain"]
 
-# Far above any honest compile, even on a loaded machine.
-_TIME_LIMIT_SECONDS = 300
 # A vmfb records the name of its source, so this is relative and always the same.
 _SOURCE = "kernel.mlir"
 # Linked into the folder that the compiler runs in.
@@ -28,35 +29,38 @@ class Toolchain:
     # The stages after `scheduled`, each with the pattern of the files that the compiler dumps.
     dumps: Mapping[str, str]
 
-    def compile(self, scheduled: str) -> bytes:
+    def compile(self, scheduled: str, trail: Path | None = None) -> bytes:
+        """The folder `trail` gets the source and a script that compiles it."""
         with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
-            return self._run(scheduled, Path(folder))
+            return self._run(scheduled, Path(folder), trail)
 
-    def dump(self, scheduled: str) -> tuple[bytes, dict[str, str]]:
+    def dump(self, scheduled: str, trail: Path | None = None) -> tuple[bytes, dict[str, str]]:
         """The vmfb and the text of the later stages, which takes the compiler twice as long."""
         with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
             kinds = ("intermediates", "binaries")
             flags = (f"--iree-hal-dump-executable-{kind}-to=." for kind in kinds)
-            vmfb = self._run(scheduled, Path(folder), *flags)
+            vmfb = self._run(scheduled, Path(folder), trail, *flags)
             return vmfb, {
                 stage: "\n".join(path.read_text() for path in sorted(Path(folder).glob(pattern)))
                 for stage, pattern in self.dumps.items()
             }
 
-    def _run(self, scheduled: str, folder: Path, *extra: str) -> bytes:
+    def _run(self, scheduled: str, folder: Path, trail: Path | None, *extra: str) -> bytes:
+        common = ("--compile-from=flow", "--mlir-disable-threading")
+        command = [find_tool("iree-compile"), _SOURCE, *common, *self.flags, *extra]
         (folder / _SOURCE).write_text(scheduled, encoding="utf-8")
         # IREE hands its linker's path to a shell unquoted, which breaks on a space.
         (folder / LINKER).symlink_to(find_tool(LINKER))
-        common = ("--compile-from=flow", "--mlir-disable-threading")
-        command = [find_tool("iree-compile"), _SOURCE, *common, *self.flags, *extra]
-        try:
-            done = subprocess.run(
-                command, cwd=folder, capture_output=True, timeout=_TIME_LIMIT_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise CompileError(f"iree-compile ran for over {_TIME_LIMIT_SECONDS} s.") from None
-        if done.returncode:
+        if trail:
+            (trail / _SOURCE).write_text(scheduled, encoding="utf-8")
+            link = shlex.join(["ln", "-sf", find_tool(LINKER), LINKER])
+            script = f'cd "$(dirname "$0")"\n{link}\n{shlex.join(command)} >kernel.vmfb\n'
+            (trail / "compile.sh").write_text(script, encoding="utf-8")
+        # So are the paths of its temporary files.
+        environment = os.environ | {"TMPDIR": "."}
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+        if done.returncode or not done.stdout:
             lines = done.stderr.decode(errors="replace").splitlines()
-            message = "\n".join(line[:240] for line in lines[:12])
-            raise CompileError(f"iree-compile failed with status {done.returncode}:\n{message}")
+            message = "".join(f"\n{line[:240]}" for line in lines[:12])
+            raise CompileError(f"iree-compile {ending(done.returncode)}.{message}")
         return done.stdout

@@ -39,7 +39,7 @@ def test_loads_where_the_compiler_cannot_be_imported(saved):
         kernel = convgen.load(sys.argv[1])
         check_kernel(kernel)
         try:
-            convgen.compile(kernel.problem)
+            convgen.compile(kernel.problem.at(1234))
         except convgen.CompileError as error:
             print(error)
     """

@@ -4,7 +4,13 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
+
+from convgen import Blueprint
+from convgen._cache.key import Request
+from convgen._driver import as_artifact
+from convgen._target import as_target
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,3 +29,28 @@ def run_code(code, *arguments, cwd=ROOT):
     done = python("-c", textwrap.dedent(code), *arguments, cwd=cwd)
     assert done.returncode == 0, f"status {done.returncode}: {done.stderr}"
     return done.stdout
+
+
+def start(code, *arguments, **options):
+    """A running process, with pipes to its input and from its output."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=environment, **pipes | options)
+
+
+def wait_until(condition):
+    """Its first true value. Only a hang reaches the limit."""
+    for _ in range(30_000):
+        if value := condition():
+            return value
+        time.sleep(0.02)
+    raise TimeoutError(condition)
+
+
+def compile_here(problem, blueprint=None, target="cpu"):
+    """An artifact made in this process and past the cache, so that patches and debuggers apply."""
+    from convgen._driver import tasks
+
+    request = Request(problem, blueprint or Blueprint(), as_target(target))
+    return as_artifact(tasks.build(None, request), "given" if blueprint else "inferred")

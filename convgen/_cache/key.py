@@ -1,0 +1,63 @@
+"""What is asked of the compiler, and a digest of all that the answer depends on."""
+
+import functools
+import hashlib
+import json
+import re
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import iree
+
+from convgen._blueprint import Blueprint
+from convgen._problem import Problem, to_record
+from convgen._target import Target
+
+# No step of the compiler imports these, which import-linter checks.
+_BYSTANDERS = ("_cli", "_layers", "_runtime", "_tuning", "torch", "__pycache__")
+_IMPORTED = time.time()
+
+
+@dataclass(frozen=True)
+class Request:
+    problem: Problem
+    blueprint: Blueprint
+    target: Target
+
+    @property
+    def key(self) -> str:
+        asked = to_record(self.problem), self.blueprint.to_json(), asdict(self.target)
+        return digest(generator(), *asked)
+
+
+def digest(*values: object) -> str:
+    """Of JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:40]
+
+
+@functools.cache
+def generator() -> str:
+    """Tells one generator from another by IREE's version and by convgen's very source."""
+    package = Path(__file__).parents[1]
+    parts = [each for each in package.iterdir() if each.name not in _BYSTANDERS]
+    if not (package / "dialects").is_dir():  # a checkout has them beside the package
+        parts += [package.parent / "dialects", package.parent / "pipelines"]
+    summed = hashlib.sha256(_iree_version().encode())
+    for part in sorted(parts, key=lambda each: each.name):
+        for path in sorted(part.rglob("*")) if part.is_dir() else [part]:
+            if path.suffix in (".py", ".mlir") and path.is_file():
+                summed.update(f"\0{path.relative_to(part.parent)}\0".encode())
+                summed.update(path.read_bytes())
+                if (edited := path.stat().st_mtime) > _IMPORTED:  # the old text may be what runs
+                    summed.update(str(edited).encode())
+    return summed.hexdigest()
+
+
+def _iree_version() -> str:
+    """The compiler's, without importing it. The runtime's is the same, and stands in for it."""
+    for package in "compiler", "_runtime_libs":
+        for folder in iree.__path__:
+            if (path := Path(folder, package, "version.py")).is_file():
+                return " ".join(re.findall(r"^(?:VERSION|REVISIONS) = .*", path.read_text(), re.M))
+    return ""

@@ -1,0 +1,112 @@
+"""`compile` and `compile_many`: answers from the cache, or has a worker run the compiler."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from threading import Event
+
+from convgen import _cache
+from convgen._blueprint import Blueprint
+from convgen._cache import folder
+from convgen._cache.build import Build
+from convgen._cache.key import Request
+from convgen._driver import isolation
+from convgen._driver.source import Source
+from convgen._errors import BlueprintError, ConvgenError, ProblemError
+from convgen._problem import Problem
+from convgen._runtime.artifact import Artifact
+from convgen._runtime.container import seal
+from convgen._target import Target, as_target
+from convgen._workers import pool
+
+
+def compile(
+    problem: Problem, blueprint: Blueprint | None = None, *, target: str | Target = "cpu"
+) -> Artifact:
+    """Generate a kernel for `problem`, or take it from the cache.
+
+    Whatever `blueprint` leaves open is inferred.
+    """
+    request, origin = _request(problem, blueprint, as_target(target))
+    with pool.interruptible():
+        return as_artifact(cached(request), origin)
+
+
+def compile_many(
+    problems: Iterable[Problem], *, target: str | Target = "cpu", executor: Executor | None = None
+) -> list[Artifact]:
+    """The artifact of each problem, in order. They compile on `executor`, or on every core."""
+    return compile_each(problems, None, target, executor)
+
+
+def compile_each(
+    problems: Iterable[Problem],
+    blueprint: Blueprint | None,
+    target: str | Target,
+    executor: Executor | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Artifact]:
+    target = as_target(target)  # here, so that "cpu" is the caller's and not a remote worker's
+    asked = [_request(problem, blueprint, target) for problem in listed(problems, executor)]
+    wanted = {request.key: request for request, _ in asked}
+    builds = {key: build for key in wanted if (build := _cache.get(key))}
+
+    def keep(request: Request, build: Build) -> None:
+        if not _cache.get(request.key):  # it came from another machine
+            _cache.put(request.key, build)
+        builds[request.key] = build
+        progress(len(builds), len(wanted))
+
+    missing = [request for key, request in wanted.items() if key not in builds]
+    pool.spread(_cached_or_blamed, missing, executor, keep)
+    return [as_artifact(builds[request.key], origin) for request, origin in asked]
+
+
+def cached(request: Request, stop: Event | None = None) -> Build:
+    """Of all who ask for a build at once, one compiles it."""
+    key = request.key
+    if build := _cache.get(key):
+        return build
+    with folder.locked(key, stop):
+        if not (build := _cache.get(key)):
+            build = isolation.build(request, stop)
+            _cache.put(key, build)
+    return build
+
+
+def as_artifact(build: Build, origin: str) -> Artifact:
+    return Artifact(build.header, seal(build.vmfb), origin, Source(build))
+
+
+def checked(problem: object) -> Problem:
+    if not isinstance(problem, Problem):
+        raise ProblemError(f"problem={problem!r} must be a Conv or a Gemm.")
+    return problem
+
+
+def listed(problems: Iterable[Problem], executor: object) -> list[Problem]:
+    """Checks the arguments that `compile_many` and `tune_many` share."""
+    if not isinstance(problems, Iterable):
+        raise ProblemError(f"problems={problems!r} must be a list of problems.")
+    if not isinstance(executor, Executor | None):
+        raise TypeError(
+            f"executor={executor!r} must be a concurrent.futures.Executor. "
+            "A Dask client has one: client.get_executor()."
+        )
+    return [checked(problem) for problem in problems]
+
+
+def _request(problem: Problem, blueprint: Blueprint | None, target: Target) -> tuple[Request, str]:
+    """With the artifact's origin."""
+    checked(problem)
+    if not isinstance(blueprint, Blueprint | None):
+        raise BlueprintError(f"blueprint={blueprint!r} must be a Blueprint or None.")
+    if blueprint and blueprint != Blueprint():
+        return Request(problem, blueprint, target), "given"
+    return Request(problem, Blueprint(), target), "inferred"
+
+
+def _cached_or_blamed(request: Request, stop: Event | None) -> Build:
+    try:
+        return cached(request, stop)
+    except ConvgenError as error:
+        raise type(error)(f"{request.problem}: {error}") from None

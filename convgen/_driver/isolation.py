@@ -1,0 +1,93 @@
+"""Runs the compiler's steps in a worker, and keeps what is needed to repeat a failure."""
+
+import contextlib
+import importlib.util
+import shutil
+import tempfile
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from convgen._cache import folder
+from convgen._cache.build import Build
+from convgen._cache.key import Request
+from convgen._errors import CompileError
+from convgen._workers import WorkerError, pool, scratch_folder
+
+# Far above any honest compile, even on a loaded machine.
+TIME_LIMIT_SECONDS = 300
+_KEPT_FAILURES = 16
+
+_SCRIPT = '''\
+"""Repeats a failed compile in this process, with no cache and no time limit."""
+
+from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm, Target, _compile
+
+_compile.compile(
+    {0.problem!r},
+    {0.blueprint!r},
+    {0.target!r},
+)
+'''
+
+
+def build(request: Request, stop: Event | None) -> Build:
+    made: Build = run("build", request, script=_SCRIPT.format(request), stop=stop)
+    return made
+
+
+def dump(made: Build) -> dict[str, str]:
+    """The text of the stages after `scheduled`."""
+    vmfb, texts = run("dump", made.header.target, made.texts["scheduled"])
+    if vmfb != made.vmfb:
+        raise CompileError("Compiling again to dump the later stages gave a different vmfb.")
+    return dict(texts)
+
+
+def run(
+    task: str, *arguments: object, script: str = "", stop: Event | None = None, kernels: int = 1
+) -> Any:
+    """The result of a function of `tasks`. It leaves a trail in a folder, its first argument."""
+    if not importlib.util.find_spec("iree.compiler"):
+        raise CompileError("Compiling needs IREE's compiler. Install iree-base-compiler==3.14.0.")
+    try:
+        with scratch_folder() as name, pool.borrowed() as worker:
+            scratch, function = Path(name), f"convgen._driver.tasks:{task}"
+            (trail := scratch / "trail").mkdir()
+            seconds = TIME_LIMIT_SECONDS * (1 + (kernels - 1) / 20)
+            try:
+                return worker.call(
+                    function, trail, *arguments, seconds=seconds, stop=stop, folder=scratch
+                )
+            except WorkerError as error:
+                message, log = f"The compiler {error}.", error.log
+            except CompileError as error:
+                message = log = str(error)
+            raise CompileError(f"{message}\n{_save(trail, script, log)}")
+    except OSError as error:
+        raise CompileError(f"The compiler cannot be started: {error}.") from error
+
+
+def _save(trail: Path, script: str, log: str) -> str:
+    """A sentence that says where the reproducer is."""
+    try:
+        try:
+            saved = Path(tempfile.mkdtemp(dir=folder.make(folder.root() / "failures")))
+            _drop_old(saved.parent)
+        except OSError:
+            saved = Path(tempfile.mkdtemp(prefix="convgen-failure-"))
+        for path in trail.iterdir():
+            shutil.copy(path, saved)
+        (saved / "log.txt").write_text(log, encoding="utf-8")
+        if script:
+            (saved / "reproduce.py").write_text(script, encoding="utf-8")
+    except OSError as error:
+        return f"No reproducer could be saved: {error.strerror}."
+    return f"A reproducer is saved in {saved}"
+
+
+def _drop_old(failures: Path) -> None:
+    with contextlib.suppress(OSError):
+        logs = sorted(failures.glob("tmp*/log.txt"), key=lambda path: -path.stat().st_mtime)
+        for log in logs[_KEPT_FAILURES - 1 :]:
+            shutil.rmtree(log.parent)

@@ -1,0 +1,25 @@
+"""What an artifact knows beyond its vmfb."""
+
+from dataclasses import dataclass, field
+
+from convgen._cache.build import Build
+from convgen._driver import isolation
+
+
+@dataclass
+class Source:
+    """The compiler's own stages are dumped only when someone asks."""
+
+    build: Build
+    _dumped: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return self.build.stages
+
+    def text(self, stage: str) -> str:
+        if stage in (texts := self.build.texts):
+            return texts[stage]
+        if not self._dumped:
+            self._dumped = isolation.dump(self.build)
+        return self._dumped[stage]

@@ -1,0 +1,20 @@
+"""What a worker does for the driver. Importing this module imports IREE's compiler."""
+
+import time
+from pathlib import Path
+
+from convgen import _compile
+from convgen._cache.build import Build
+from convgen._cache.key import Request
+from convgen._target import Target
+
+
+def build(trail: Path | None, request: Request) -> Build:
+    key, start = request.key, time.perf_counter()
+    made = _compile.compile(request.problem, request.blueprint, request.target, trail)
+    seconds = time.perf_counter() - start
+    return Build(key, made.header, made.vmfb, made.stages, Build.compress(made.texts), seconds)
+
+
+def dump(trail: Path, target: Target, scheduled: str) -> tuple[bytes, dict[str, str]]:
+    return _compile.toolchain(target).dump(scheduled, trail)

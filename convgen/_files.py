@@ -1,0 +1,46 @@
+"""Writes files so that nobody ever finds one half-written."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+# A draft is left behind only by a process that is killed just before it renames it.
+DRAFT_PREFIX = ".convgen-"
+
+
+def replace_file(path: Path, contents: bytes, mode: int = 0o666) -> None:
+    """Replace `path` in one step. A failure, or a kill, leaves what was there."""
+    if path.exists() and not path.is_file():  # a pipe or a device is written to, not replaced
+        path.write_bytes(contents)
+        return
+    final = Path(os.path.realpath(path))
+    draft = final.parent / f"{DRAFT_PREFIX}{os.urandom(8).hex()}"
+    try:
+        try:
+            _write_then_name(draft, contents, mode)
+        except OSError:  # not every file system has files without a name
+            _write(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), contents)
+        with contextlib.suppress(OSError):
+            draft.chmod(stat.S_IMODE(final.stat().st_mode) & mode)
+        draft.replace(final)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _write_then_name(path: Path, contents: bytes, mode: int) -> None:
+    descriptor = os.open(path.parent, os.O_WRONLY | os.O_TMPFILE, mode)
+    try:
+        _write(os.dup(descriptor), contents)
+        # Any `src_dir_fd` selects `linkat`, which unlike `link` follows the link in /proc.
+        os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _write(descriptor: int, contents: bytes) -> None:
+    with open(descriptor, "wb") as file:
+        file.write(contents)
+        file.flush()
+        os.fsync(descriptor)
