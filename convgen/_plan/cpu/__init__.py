@@ -21,7 +21,7 @@ from convgen._plan.view import ceil_div, extent, round_up
 from convgen._problem import Gemm, Problem
 from convgen._target import Target
 
-__all__ = ["Plan", "plan"]
+__all__ = ["Plan", "plan", "ranked"]
 
 _METHODS: dict[str, type[Method]] = {
     "implicit_gemm": ImplicitGemm,
@@ -118,14 +118,24 @@ def plan(problem: Problem, asked: Blueprint, target: Target) -> Plan:
     if not problem.result.size:
         return Plan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
     machine = Machine.of(target, problem.accumulator)
-    name, choice = _choose(problem, asked, machine)
+    times = _weigh(problem, asked, machine)
+    name, choice = min(times, key=times.__getitem__)
     filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
     _check_fields(problem, filled)
     ((_, method),) = _eligible(problem, filled, machine)
     return Plan(problem, filled, target, tuple(_steps(method, choice)))
 
 
-def _choose(problem: Problem, asked: Blueprint, machine: Machine) -> tuple[str, Choice]:
+def ranked(problem: Problem, asked: Blueprint, target: Target) -> dict[Blueprint, float]:
+    """The estimated cycles of every blueprint that `plan` weighs, the least first."""
+    times = _weigh(problem, asked, Machine.of(target, problem.accumulator))
+    return {
+        Blueprint(method=name, tile_kind="register", **choice._asdict()): times[name, choice]
+        for name, choice in sorted(times, key=times.__getitem__)
+    }
+
+
+def _weigh(problem: Problem, asked: Blueprint, machine: Machine) -> dict[tuple[str, Choice], float]:
     times: dict[tuple[str, Choice], float] = {}
     refusals: list[BlueprintError] = []
     for name, method in _eligible(problem, asked, machine):
@@ -140,7 +150,7 @@ def _choose(problem: Problem, asked: Blueprint, machine: Machine) -> tuple[str, 
             refusals.append(error)
     if not times:
         raise refusals[0]
-    return min(times, key=times.__getitem__)
+    return times
 
 
 def _steps(method: Method, choice: Choice) -> list[Step]:
