@@ -1,6 +1,6 @@
 """`compile` and `compile_many`: answers from the cache, or has a worker run the compiler."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from threading import Event
 
@@ -13,6 +13,7 @@ from convgen._driver import isolation
 from convgen._driver.source import Source
 from convgen._errors import BlueprintError, ConvgenError, ProblemError
 from convgen._problem import Problem
+from convgen._progress import progress
 from convgen._runtime.artifact import Artifact
 from convgen._runtime.container import seal
 from convgen._target import Target, as_target
@@ -43,7 +44,6 @@ def compile_each(
     blueprint: Blueprint | None,
     target: str | Target,
     executor: Executor | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Artifact]:
     target = as_target(target)  # here, so that "cpu" is the caller's and not a remote worker's
     asked = [_request(problem, blueprint, target) for problem in listed(problems, executor)]
@@ -54,11 +54,19 @@ def compile_each(
         if not _cache.get(request.key):  # it came from another machine
             _cache.put(request.key, build)
         builds[request.key] = build
-        progress(len(builds), len(wanted))
+        bar.advance()
 
     missing = [request for key, request in wanted.items() if key not in builds]
-    pool.spread(_cached_or_blamed, missing, executor, keep)
+    with progress("Compiling", len(missing)) as bar:
+        pool.spread(_cached_or_blamed, missing, executor, keep)
     return [as_artifact(builds[request.key], origin) for request, origin in asked]
+
+
+def lookup(problem: Problem, target: str | Target = "cpu") -> Artifact | None:
+    """What `compile(problem, target=target)` gives, if that needs no compiler."""
+    request, origin = _request(problem, None, as_target(target))
+    build = _cache.get(request.key)
+    return as_artifact(build, origin) if build else None
 
 
 def cached(request: Request, stop: Event | None = None) -> Build:

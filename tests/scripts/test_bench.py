@@ -129,34 +129,19 @@ def test_layers_are_picked_by_name_family_and_pass():
         select(cases, PASSES, ["stem", "vgg"])
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        TABLE,
-        "\ufeff" + TABLE.replace("\n", "\r\n"),
-        TABLE.replace(",", ";") + ";;;\n\n",
-        TABLE.replace(",", " , ").replace("9x10", "9 × 10"),
-    ],
-)
-def test_a_table_may_come_from_a_spreadsheet(text, tmp_path):
-    (tmp_path / "table.csv").write_bytes(text.encode())
+def test_a_table_gives_every_pass(tmp_path):
+    (tmp_path / "table.csv").write_text(TABLE)
     problems = [case.problem for case in read_table(tmp_path / "table.csv")]
     assert problems == [replace(SMALL, op=op) for op in OPS]
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (HEADER, "at least one layer"),
-        (TABLE.replace("groups", "group"), "first line must name the columns"),
-        (TABLE + "short,row\n", "line 3: it has 2 cells"),
-        (TABLE.replace("9x10", "9.5"), "line 2: size='9.5' must be a whole number"),
-        (TABLE.replace(",12,", ",13,"), "line 2: out_channels=13 must be a multiple"),
-    ],
+    ("cell", "other", "message"),
+    [(",2,8,", ",0,8,", "is empty"), (",2,8,", ",<=2,8,", "fixed size"), ("1x0", "-1", "crop")],
 )
-def test_a_bad_table_is_refused_by_line(text, message, tmp_path):
-    (tmp_path / "table.csv").write_text(text)
-    with pytest.raises(ScriptError, match=re.escape(message)):
+def test_a_layer_that_cannot_be_compared_is_refused(cell, other, message, tmp_path):
+    (tmp_path / "table.csv").write_text(TABLE.replace(cell, other))
+    with pytest.raises(ScriptError, match=message):
         read_table(tmp_path / "table.csv")
 
 

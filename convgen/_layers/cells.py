@@ -1,0 +1,96 @@
+"""Values as people type them into a cell or after a flag. A parser's `ValueError` is the rule."""
+
+import re
+from typing import Any
+
+from convgen._problem import Dynamic
+
+_TIMES = r"\s*[x×*✕]\s*"
+_DYNAMIC = re.compile(r"(?:<=|≤|up to|dynamic[:=(]?(?:max=)?)\s*([^()]+)\)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.' \u2019])\d{3}(?:(?P=mark)\d{3})*")
+_YES, _NO = ("true", "yes", "y", "1", "x", "✓"), ("false", "no", "n", "0")
+
+
+def integer(text: str) -> int:
+    text = text.replace("−", "-")
+    if re.fullmatch(r"[1-9]\d{0,2}[,.]000", text):
+        raise ValueError(f"could mean {text[:-4]} or {text[:-4]}000. Write it in plain digits")
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["mark"], "")
+    if not (plain := re.fullmatch(r"([+-]?\d{1,18})(?:[,.]0+)?", text)):
+        raise ValueError("must be a whole number in plain digits")
+    return int(plain[1])
+
+
+def extent(text: str) -> int | Dynamic:
+    dynamic = _DYNAMIC.fullmatch(text)
+    return Dynamic(integer(dynamic[1].strip())) if dynamic else integer(text)
+
+
+def per_axis(text: str) -> int | tuple[int, ...]:
+    try:
+        values = tuple(map(integer, _axes(text)))
+    except ValueError as error:
+        raise ValueError(f"{error}, or one for each axis, as in 56x56") from None
+    return values if len(values) > 1 else values[0]
+
+
+def padding(text: str) -> Any:
+    """An axis may be "before..after". Spreadsheets would take a colon for a time of day."""
+    if text in ("same", "valid"):
+        return text
+    try:
+        ends = [tuple(integer(end.strip()) for end in axis.split("..", 1)) for axis in _axes(text)]
+    except ValueError:
+        raise ValueError("must be like 1, 1x2, 0..1x0..1 (before..after), same or valid") from None
+    pairs = tuple(pair if len(pair) == 2 else pair[0] for pair in ends)
+    return ends[0][0] if len(ends) == len(ends[0]) == 1 else pairs
+
+
+def number(text: str) -> float:
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+        raise ValueError("has a comma that could mark decimals or thousands. Use a decimal point")
+    try:
+        return float(text.replace("−", "-").replace(",", "."))
+    except ValueError:
+        raise ValueError("must be a number") from None
+
+
+def flag(text: str) -> bool:
+    if text not in _YES + _NO:
+        raise ValueError("must be yes or no")
+    return text in _YES
+
+
+def word(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text)
+
+
+def optional_word(text: str) -> str | None:
+    return None if text == "none" else word(text)
+
+
+def dtypes(text: str) -> str | tuple[str, ...]:
+    names = tuple(re.split(r"\s*[+,×]\s*", text))
+    return names if len(names) > 1 else names[0]
+
+
+def spell(value: Any) -> str:
+    """What the parser of its field reads back as `value`."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Dynamic):
+        return f"<={value.max}"
+    if not isinstance(value, tuple):
+        return "" if value is None else str(value)
+    if isinstance(value[0], str):
+        return "+".join(value)
+    if isinstance(value[0], tuple):
+        return "x".join(str(a) if a == b else f"{a}..{b}" for a, b in value)
+    return "x".join(map(str, value))
+
+
+def _axes(text: str) -> list[str]:
+    if listed := re.fullmatch(r"[(\[]([^()]+,[^()]*?)[)\]]", text):  # as Python prints a tuple
+        return [each.strip() for each in listed[1].removesuffix(",").split(",")]
+    return re.split(_TIMES, text)

@@ -1,0 +1,91 @@
+"""A problem as flat, named fields: the columns of a table, and the flags of the command line."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from convgen._errors import ProblemError
+from convgen._layers import cells
+from convgen._problem import Conv, Epilogue, Gemm, Problem
+
+KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
+REQUIRED = {"conv": ("in_channels", "out_channels", "size", "kernel"), "gemm": ("m", "n", "k")}
+
+_EPILOGUE = [field.name for field in fields(Epilogue)]
+
+
+@dataclass(frozen=True)
+class Field:
+    parse: Callable[[str], Any]
+    help: str
+
+    def read(self, text: str) -> Any:
+        return self.parse(" ".join(text.lower().split()))
+
+
+FIELDS = {
+    "batch": Field(cells.extent, "images (default: 1), or '<=64' for any count up to 64"),
+    "in_channels": Field(cells.integer, "channels of the input"),
+    "out_channels": Field(cells.integer, "channels of the output"),
+    "size": Field(cells.per_axis, "the input's extent, which gives the rank: 3000, 56x56, 8x28x28"),
+    "kernel": Field(cells.per_axis, "3, or for each axis: 1x7"),
+    "stride": Field(cells.per_axis, "2, or 2x1"),
+    "padding": Field(cells.padding, "1, 0x3, 0..1x0..1 (before..after), same or valid"),
+    "dilation": Field(cells.per_axis, "2, or 2x1"),
+    "groups": Field(cells.integer, "divides both channel counts"),
+    "op": Field(cells.word, "forward, backward_data or backward_weight"),
+    "layout": Field(cells.word, "channels_last or channels_first"),
+    "m": Field(cells.extent, "rows of a, or '<=512' for any count up to 512"),
+    "n": Field(cells.integer, "columns of b"),
+    "k": Field(cells.integer, "length of the sums"),
+    "a_layout": Field(cells.word, "row or col"),
+    "b_layout": Field(cells.word, "row or col"),
+    "c_layout": Field(cells.word, "row or col"),
+    "dtype": Field(cells.dtypes, "f32, bf16, ..., or a pair: u8+i8, f32+nf4/32"),
+    "accumulator": Field(cells.word, "the dtype of the sums"),
+    "out_dtype": Field(cells.word, "the dtype of the result"),
+    "input_zero_point": Field(cells.integer, "is taken off the first operand"),
+    "precision": Field(cells.word, "full or tf32"),
+    "strict": Field(cells.flag, "no Winograd, no TF32, and a fixed order of summation"),
+    "alpha": Field(cells.number, "multiplies the product"),
+    "beta": Field(cells.number, "multiplies a residual operand"),
+    "scale": Field(cells.flag, "take a factor for each channel"),
+    "bias": Field(cells.flag, "take a bias for each channel"),
+    "activation": Field(cells.optional_word, "relu, relu6, gelu, gelu_tanh, silu, sigmoid or tanh"),
+    "output_zero_point": Field(cells.integer, "is added to an integer result"),
+}
+
+
+def fields_of(kind: str) -> list[str]:
+    own = {field.name for field in fields(KINDS[kind])}
+    return [name for name in FIELDS if name in own or name in _EPILOGUE]
+
+
+def kind_of(problem: Problem) -> str:
+    return type(problem).__name__.lower()
+
+
+def guess_kind(values: Mapping[str, Any]) -> str:
+    return "gemm" if values.keys() & REQUIRED["gemm"] and "size" not in values else "conv"
+
+
+def make_problem(kind: str, values: Mapping[str, Any], spell: Callable[[str], str]) -> Problem:
+    """`spell` gives a field's name as the user knows it."""
+    if stray := [spell(name) for name in values if name not in fields_of(kind)]:
+        raise ProblemError(f"A {kind} takes no {' and no '.join(stray)}.")
+    if missing := [spell(name) for name in REQUIRED[kind] if name not in values]:
+        raise ProblemError(f"A {kind} needs {' and '.join(missing)}.")
+    epilogue = Epilogue(**{name: values[name] for name in _EPILOGUE if name in values})
+    arguments: dict[str, Any] = {"batch": 1} if kind == "conv" else {}
+    arguments |= {name: value for name, value in values.items() if name not in _EPILOGUE}
+    return KINDS[kind](**arguments, epilogue=epilogue)
+
+
+def values_of(problem: Problem) -> dict[str, Any]:
+    """The whole geometry, and those other fields that are not at their defaults."""
+    defaults = problem._numeric_defaults() | {name: getattr(Epilogue(), name) for name in _EPILOGUE}
+    values = {
+        name: getattr(problem.epilogue if name in _EPILOGUE else problem, name)
+        for name in fields_of(kind_of(problem))
+    }
+    return {name: value for name, value in values.items() if value != defaults.get(name)}

@@ -1,0 +1,143 @@
+"""Finds the header and the rows in whatever text a spreadsheet saved."""
+
+import codecs
+import csv
+import difflib
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+
+from convgen._errors import ProblemError
+from convgen._layers.fields import FIELDS
+
+MAX_BYTES = 4 * 2**20
+MAX_ROWS = 10_000
+
+COLUMNS = ("name", "kind", "family", *FIELDS)
+_REMARKS = ("note", "notes", "comment", "comments", "description", "count")
+_OTHER_NAMES = {
+    "name": "layer layer_name",
+    "batch": "batch_size",
+    "in_channels": "input_channels cin",
+    "out_channels": "output_channels cout",
+    "size": "input_size",
+    "kernel": "kernel_size",
+    "stride": "strides",
+    "padding": "pad pads",
+    "dilation": "dilations",
+    "groups": "group",
+    "op": "pass",
+    "dtype": "data_type",
+}
+# A title above the header may happen to hold a column's name or two.
+_HEADER_COLUMNS = 3
+
+Row = tuple[int, list[str]]
+
+
+def _squeezed(title: str) -> str:
+    return re.sub(r"[\W_]+", "", title.lower())
+
+
+_BY_TITLE = {
+    _squeezed(title): column
+    for column in COLUMNS
+    for title in (column, *_OTHER_NAMES.get(column, "").split())
+}
+
+
+def records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's number, and its cells that hold something, by column."""
+    titles: list[str] = []
+    columns: list[str | None] = []
+    for number, row in _rows(path):
+        where = f"{path}, row {number}"
+        if _is_header(row):
+            titles, columns = row, _columns(row, where)
+        elif columns and not (row[0].startswith("#") and not any(row[1:])):
+            _check_length(row, titles, where)
+            pairs = zip(columns, row, strict=False)
+            yield number, {column: cell for column, cell in pairs if column and cell}
+
+
+def _check_length(row: list[str], titles: list[str], where: str) -> None:
+    """With a cell too few or too many, the others may be in the wrong columns."""
+    counts = f"the row has {len(row)} cells and the header {len(titles)}"
+    if missing := next(filter(None, titles[len(row) :]), None):
+        raise ProblemError(f"{where}, column {missing} is missing: {counts}.")
+    for place, (cell, title) in enumerate(zip_longest(row, titles), 1):
+        if cell and not title and place > 1:  # the first may number the rows
+            raise ProblemError(f"{where}, column {place} has no title: {counts}.")
+
+
+def _rows(path: Path) -> list[Row]:
+    text = _text(path)
+    for delimiter in ",;\t|":
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = _filled(reader, path)
+        except csv.Error as error:
+            raise ProblemError(f"{path}, line {reader.line_num}: {error}.") from None
+        if any(_is_header(row) for _, row in rows):
+            return rows
+    raise ProblemError(
+        f"{path} has no header. A row must name the columns, as in "
+        "name,batch,in_channels,out_channels,size,kernel or name,m,n,k."
+    )
+
+
+def _filled(reader: Iterator[list[str]], path: Path) -> list[Row]:
+    rows = []
+    for number, cells in enumerate(reader, 1):
+        if any(row := [_cleaned(cell) for cell in cells]):
+            rows.append((number, row))
+        if len(rows) > MAX_ROWS:
+            raise ProblemError(f"{path} has over {MAX_ROWS:,} rows. Split it.")
+    return rows
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            contents = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ProblemError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(contents) > MAX_BYTES:
+        raise ProblemError(f"{path} has over {MAX_BYTES:,} bytes, which no table of layers needs.")
+    if contents.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise ProblemError(f"{path} is a workbook. Save its sheet as CSV.")
+    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return contents.decode("utf-16", errors="replace")
+    try:
+        return contents.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return contents.decode("cp1252", errors="replace")
+
+
+def _cleaned(cell: str) -> str:
+    """Without invisible characters, or the marks that tell a spreadsheet that a cell is text."""
+    cell = re.sub("[\ufeff\u200b\x1a]", "", cell).strip()
+    return re.sub(r'^="(.*)"$|^\'|(?<=;)\'', r"\1", cell)
+
+
+def _is_header(row: list[str]) -> bool:
+    named = {_BY_TITLE.get(_squeezed(cell)) for cell in row} - {None}
+    return len(named) >= _HEADER_COLUMNS and not any(cell.isdecimal() for cell in row)
+
+
+def _columns(header: list[str], where: str) -> list[str | None]:
+    columns = [_BY_TITLE.get(_squeezed(title)) for title in header]
+    for title, column in zip(header, columns, strict=True):
+        if column and columns.count(column) > 1:
+            raise ProblemError(f"{where}, column {title}: two columns give {column}. Drop one.")
+        if column or not title or title.lower() in _REMARKS:
+            continue
+        missing = [each for each in FIELDS if each not in columns]
+        if meant := difflib.get_close_matches(title.lower(), missing, 1, cutoff=0.75):
+            raise ProblemError(f"{where}, column {title} is unknown. Did you mean {meant[0]}?")
+        warnings.warn(f"{where}, column {title} is unknown, and is left out.", stacklevel=1)
+    return columns
