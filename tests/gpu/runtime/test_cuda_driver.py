@@ -8,6 +8,7 @@ import convgen
 from convgen import Gemm, Target, TargetError
 from convgen._runtime import gpu
 from convgen._target import drivers
+from tests.support.process import run_code
 
 
 def pretend(monkeypatch, capability, shared_memory):
@@ -48,13 +49,17 @@ def test_load_refuses_code_for_another_architecture(monkeypatch):
         convgen.compile(Gemm(4, 4, 4), target="cuda:sm_90a").load()
 
 
-def test_a_missing_driver_says_what_to_install():
-    try:
-        drivers.cuda_limits(0)
-    except TargetError:
-        artifact = convgen.compile(Gemm(4, 4, 4), target="cuda:sm_80")
-    else:
+def test_a_missing_driver_says_what_to_install(tmp_path):
+    """In a process of its own, which has not loaded the emulator's stand-in."""
+    convgen.compile(Gemm(4, 4, 4), target="cuda:sm_80").save(tmp_path / "gemm.vmfb")
+    code = """
+        import convgen, sys
+        for attempt in (lambda: convgen.load(sys.argv[1]), lambda: convgen.Target("cuda")):
+            try:
+                attempt()
+            except convgen.TargetError as error:
+                print(error)
+    """
+    if not (printed := run_code(code, tmp_path / "gemm.vmfb")):
         pytest.skip("This machine has a CUDA device.")
-    for attempt in (artifact.load, lambda: Target("cuda")):
-        with pytest.raises(TargetError, match="Install NVIDIA's driver"):
-            attempt()
+    assert printed.count("Install NVIDIA's driver") == 2

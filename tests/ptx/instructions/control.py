@@ -1,0 +1,75 @@
+"""Branches, and the instructions that manage a thread."""
+
+from tests.ptx.decoder import Step, instruction
+from tests.ptx.errors import Fault, Unsupported
+from tests.ptx.lanes import WARP_GROUP, whole
+from tests.ptx.syntax import integer
+
+_REGISTERS = 65536  # of one multiprocessor
+
+
+@instruction("bra")
+def branch(d):
+    d.flag("uni")
+    (label,) = d.operands(1)
+    if label not in d.statement.scope:
+        raise Unsupported(f"Unknown label {label}.")
+    return Step(target=d.statement.scope[label])
+
+
+@instruction("ret", "exit")
+def leave(d):
+    return Step(target=len(d.program.statements))
+
+
+@instruction("trap")
+def trap(d):
+    def run(lanes):
+        raise Fault(f"Thread {lanes.threads[0]} traps.")
+
+    return run
+
+
+@instruction("nanosleep")
+def sleep(d):
+    d.require("u32")
+    return lambda lanes: None
+
+
+class RegisterPool:
+    """The registers that a block has, taking it that ptxas gave it all that its bounds allow."""
+
+    def __init__(self, block):
+        tuning = block.program.kernel.tuning
+        share = _REGISTERS // (block.size * tuning.get("minnctapersm", [1])[0])
+        self.initial = min(share, *tuning.get("maxnreg", ()), 255) // 8 * 8
+        self.owned, self.free = {}, 0
+
+
+@instruction("setmaxnreg")
+def set_register_count(d):
+    d.require("sync", "aligned", "u32")
+    grows, count = d.take("inc", "dec") == "inc", integer(*d.operands(1))
+    if count % 8 or not 24 <= count <= 256:
+        raise Unsupported("The count must be a multiple of 8 from 24 to 256.")
+
+    def gate(lanes):
+        """One warp group at a time, once the pool has what it asks for."""
+        pool = lanes.block.register_pool
+        for number, group in lanes.units(WARP_GROUP).items():
+            if (
+                whole(WARP_GROUP)(group)
+                and count - pool.owned.get(number, pool.initial) <= pool.free
+            ):
+                return group.members
+        return 0
+
+    def run(lanes):
+        pool, number = lanes.block.register_pool, lanes.threads[0] // WARP_GROUP
+        owned = pool.owned.get(number, pool.initial)
+        if count < owned if grows else count > owned:
+            raise Fault(f"The warp group has {owned} registers a thread.")
+        pool.free -= count - owned
+        pool.owned[number] = count
+
+    return Step(run, gate)
