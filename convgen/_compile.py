@@ -57,8 +57,8 @@ def compile(
     problem: Problem, blueprint: Blueprint, target: Target, trail: Path | None = None
 ) -> Compiled:
     """Each step's input is left in the folder `trail` first, in case the step does not return."""
-    if (
-        (problem._dynamic and target.kind != "cpu")
+    if target.kind != "cpu" and (
+        problem._dynamic
         or problem.out_dtype != problem.dtype
         or problem.dtype not in ("f32", "f64")
     ):

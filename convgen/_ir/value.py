@@ -119,6 +119,10 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("An IR value has no truth while the IR is built. Use `when` or `select`.")
 
+    def shifted_right(self, places: Index) -> Value:
+        """As `>>`, but keeping the sign."""
+        return _binary("shrsi", "", self, places)
+
     def extract(self, *position: int) -> Value:
         """The element or sub-vector at a static position."""
         result = shaped(self.element, self.shape[len(position) :])
@@ -205,6 +209,11 @@ def fma(a: Operand, b: Operand, addend: Operand) -> Value:
     """a · b + addend, rounded once where the hardware can."""
     operands = unify(a, b, addend)
     return emit("vector.fma" if operands[0].shape else "math.fma", operands[0].type, *operands)
+
+
+def multiply_add(a: Value, b: Value, addend: Value) -> Value:
+    """As `fma`, for integers too."""
+    return fma(a, b, addend) if addend.is_float else addend + a * b
 
 
 def minimum(a: Index, b: Index) -> Index:

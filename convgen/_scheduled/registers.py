@@ -4,16 +4,21 @@ MLIR would read the left operand as a column and shuffle it into place, at half 
 an operand that does not run along the lanes is loaded as a scalar and broadcast, right beside
 the multiply-adds that use it. Elements at one address are loaded once, so a sliding window stays
 in registers.
+
+If the annotation names a dot instruction, the last axis runs within a word. Whole words are then
+loaded, and the instruction takes the place of the operands' widening too.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
 
 from convgen._ir.build import find
-from convgen._ir.value import Value, emit, fma, index, shaped
+from convgen._ir.control import call
+from convgen._ir.value import Value, emit, index, multiply_add, shaped
 
 Point = Sequence[int]
 
@@ -30,21 +35,30 @@ def _unroll(contract: Any) -> Value:
     """Both factors span the whole iteration space: the result's axes, then the reduced ones."""
     result = Value(contract.operands[2])
     lane = len(result.shape) - 1
-    lhs, rhs = (_Factor(operand.owner, lane) for operand in list(contract.operands)[:2])
-    space = [range(1 if axis == lane else size) for axis, size in enumerate(lhs.shape)]
+    annotation = contract.attributes["convgen.registers"]
+    dot = annotation.value if isinstance(annotation, ir.StringAttr) else None
+    lhs, rhs = (_Factor(each, lane, result.element) for each in list(contract.operands)[:2])
+    whole = (lane, len(lhs.shape) - 1) if dot else (lane,)
+    space = [range(1 if axis in whole else size) for axis, size in enumerate(lhs.shape)]
     sums = {at: result.extract(*at) for at in itertools.product(*space[:lane])}
     for point in sorted(itertools.product(*space), key=lhs.address):
-        right = rhs.load(point)
-        sums[point[:lane]] = fma(lhs.load(point), right, sums[point[:lane]])
+        b, a, total = rhs.load(point), lhs.load(point), sums[point[:lane]]
+        sums[point[:lane]] = (
+            call(dot, total, a, b, results=[total.type])[0] if dot else multiply_add(a, b, total)
+        )
     for at, total in sums.items():
         result = result.insert(total, *at)
     return result
 
 
 class _Factor:
-    """A `vector.transfer_read`, element by element."""
+    """A `vector.transfer_read`, in pieces as wide as an `element` of the sums."""
 
-    def __init__(self, read: Any, lane: int) -> None:
+    def __init__(self, operand: Any, lane: int, element: Any) -> None:
+        read = operand.owner
+        while read.name != "vector.transfer_read":
+            read = read.operands[0].owner
+        self._element = element
         self.source = read.operands[0]
         self.shape = Value(read.result).shape
         self._lane = lane
@@ -69,10 +83,17 @@ class _Factor:
                 index(origin + point[self._axes[dimension]]) if dimension in self._axes else origin
                 for dimension, origin in enumerate(self._origin)
             ]
-            element, lanes = self.source.type.element_type, self.shape[self._lane]
+            lanes = self.shape[self._lane]
             if self._lane in self._axes.values():
-                loaded = emit("vector.load", shaped(element, (lanes,)), self.source, *at)
+                self._loaded[address] = self._read(at, lanes)
             else:
-                loaded = emit("memref.load", element, self.source, *at).broadcast(lanes)
-            self._loaded[address] = loaded
+                self._loaded[address] = self._read(at).broadcast(lanes)
         return self._loaded[address]
+
+    def _read(self, at: list[Value], *shape: int) -> Value:
+        stored, wanted = self.source.type.element_type, shaped(self._element, shape)
+        if stored == self._element:
+            return emit("vector.load" if shape else "memref.load", wanted, self.source, *at)
+        count = math.prod(shape) * self._element.width // stored.width
+        elements = emit("vector.load", shaped(stored, (count,)), self.source, *at)
+        return emit("llvm.bitcast", wanted, elements)

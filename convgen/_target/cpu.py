@@ -22,6 +22,10 @@ class InstructionSet:
     features: frozenset[str]
     vector_bytes: int
     registers: int
+    # The file in `dialects/` with its instructions for narrow dtypes.
+    dialect: str
+    # Features for dot products, which a CPU of this instruction set may have too.
+    options: frozenset[str] = frozenset()
 
 
 _V1 = frozenset({"sse2"})
@@ -29,11 +33,15 @@ _V2 = _V1 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16"}
 _V3 = _V2 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 
-SSE2 = InstructionSet("x86-64", "x86_64", _V1, 16, 16)
-SSE4 = InstructionSet("x86-64-v2", "x86_64", _V2, 16, 16)
-AVX2 = InstructionSet("x86-64-v3", "x86_64", _V3, 32, 16)
-AVX512 = InstructionSet("x86-64-v4", "x86_64", _V4, 64, 32)
-NEON = InstructionSet("generic", "aarch64", frozenset({"neon"}), 16, 32)
+SSE2 = InstructionSet("x86-64", "x86_64", _V1, 16, 16, "sse2")
+SSE4 = InstructionSet("x86-64-v2", "x86_64", _V2, 16, 16, "sse2")
+AVX2 = InstructionSet("x86-64-v3", "x86_64", _V3, 32, 16, "avx2", frozenset({"avxvnni"}))
+AVX512 = InstructionSet(
+    "x86-64-v4", "x86_64", _V4, 64, 32, "avx512", frozenset({"avx512vnni", "avx512bf16"})
+)
+NEON = InstructionSet(
+    "generic", "aarch64", frozenset({"neon"}), 16, 32, "neon", frozenset({"dotprod", "bf16"})
+)
 
 _BEST_FIRST = (AVX512, AVX2, SSE4, SSE2, NEON)
 
@@ -60,6 +68,21 @@ _MODELS = {
     for isa, (l1, l2), names in _FAMILIES
     for name in names.split()
 }
+# The models that have each of the instruction sets' options.
+_WITH_AVX512_BF16 = "cooperlake znver4 znver5 sapphirerapids emeraldrapids graniterapids"
+_WITH_ARM_BF16 = (
+    "cortex-a710 cortex-a720 cortex-x2 cortex-x3 cortex-x4 neoverse-n2 neoverse-v1 neoverse-v2 "
+    "neoverse-v3 grace ampere1 apple-m2 apple-m3 apple-m4"
+)
+_OPTIONS = {
+    "avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
+    "avx512vnni": f"{_WITH_AVX512_BF16} cascadelake icelake-client icelake-server rocketlake "
+    "tigerlake",
+    "avx512bf16": _WITH_AVX512_BF16,
+    "dotprod": f"{_WITH_ARM_BF16} cortex-a55 cortex-a76 cortex-a77 cortex-a78 cortex-x1 "
+    "neoverse-n1 apple-m1",
+    "bf16": _WITH_ARM_BF16,
+}
 
 # Where Linux spells a feature otherwise than LLVM does.
 _LINUX_NAMES = {
@@ -69,6 +92,10 @@ _LINUX_NAMES = {
     "bmi": "bmi1",
     "lzcnt": "abm",
     "neon": "asimd",
+    "dotprod": "asimddp",
+    "avxvnni": "avx_vnni",
+    "avx512vnni": "avx512_vnni",
+    "avx512bf16": "avx512_bf16",
 }
 
 
@@ -77,12 +104,15 @@ def defaults(model: str, extra: frozenset[str]) -> dict[str, Any]:
     if model and model not in _MODELS:
         raise TargetError(f"Unknown CPU {model!r}. Known: {', '.join(sorted(_MODELS))}.")
     isa, caches = _MODELS[model] if model else _host()
-    features = isa.features | extra
-    if unused := features - instruction_set(features).features:
+    listed = {option for option, models in _OPTIONS.items() if model in models.split()}
+    best = instruction_set(isa.features | extra)
+    features = isa.features | extra | best.options & (listed if model else host_features())
+    if unused := features - best.features - best.options:
         known = [each.llvm_name for each in _BEST_FIRST if each.architecture == isa.architecture]
         raise TargetError(
             f"features={sorted(unused)} would go unused on {model or 'this CPU'}: convgen "
-            f"generates code for whole instruction sets ({', '.join(known)}). Name one instead."
+            f"generates code for whole instruction sets ({', '.join(known)}), and on this one for "
+            f"{sorted(best.options) or 'nothing more'}. Name one of those instead."
         )
     name = model or next(name for name, (each, _) in _MODELS.items() if each is isa)
     return {"name": f"cpu:{name}", "features": tuple(sorted(features)), "caches": caches}
@@ -101,7 +131,7 @@ def host_features() -> frozenset[str]:
     """Which of the features that convgen knows this machine has."""
     listed = re.search(r"^(?:flags|Features)\s*:(.*)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
     flags = set(listed[1].split()) if listed else set()
-    known = (feature for isa in _BEST_FIRST for feature in isa.features)
+    known = (feature for isa in _BEST_FIRST for feature in isa.features | isa.options)
     return frozenset(feature for feature in known if _LINUX_NAMES.get(feature, feature) in flags)
 
 

@@ -31,7 +31,9 @@ def _schedule_step(payload: Handle, name: str, tiling: Tiling) -> None:
     zero.vectorize(one_tile + registers)
     tile.vectorize(one_tile + registers + one_step + [axis.extent for axis in tiling.window])
     function.include("form_contraction")
-    function.match("vector.contract").annotate("convgen.registers")
+    function.match("vector.contract").annotate(
+        "convgen.registers", tiling.dot and tiling.dot.function
+    )
     zeroing.fuse_sibling(multiplying).fuse_sibling(stores)
     function.include("hoist_accumulators")
     if tiling.unroll > 1:

@@ -41,3 +41,22 @@ def test_the_inner_loop_is_vector_fmas_without_spills(target, kernel):
     loop = max(loops, key=lambda loop: len(re.findall(fma, loop)) / loop.count("\n"))
     assert not re.search(spill, loop), loop
     assert target == "cpu:x86-64-v4" or "zmm" not in assembly
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction"),
+    [
+        ("cpu:znver4", "bf16", r"vdpbf16ps\s.*%zmm"),
+        ("cpu:cascadelake", ("u8", "i8"), r"vpdpbusd\s.*%zmm"),
+        ("cpu:alderlake", "i8", r"\{vex\}\s+vpdpbusd\s.*%ymm"),
+        ("cpu:x86-64-v3", "i8", r"vpmaddwd\s.*%ymm"),
+        ("cpu:neoverse-v1", "i8", r"sdot\s+v\d+\.4s"),
+        ("cpu:neoverse-v1", "bf16", r"bfdot\s+v\d+\.4s"),
+    ],
+)
+def test_narrow_dtypes_use_the_dot_instruction_without_spills(target, dtype, instruction):
+    assembly = convgen.compile(Gemm(512, 512, 512, dtype=dtype), target=target).ir("asm")
+    loop = max(inner_loops(assembly), key=lambda loop: len(re.findall(instruction, loop)))
+    assert len(re.findall(instruction, loop)) >= 8
+    _, spill = INSTRUCTIONS.get(target, INSTRUCTIONS["cpu:x86-64-v4"])
+    assert not re.search(spill, loop), loop

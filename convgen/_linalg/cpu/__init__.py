@@ -39,6 +39,7 @@ from convgen._plan.cpu.implicit_gemm import BlockProducts, PackPanels
 from convgen._plan.cpu.machine import CACHE_LINE
 from convgen._plan.cpu.steps import Step, SumSplits
 from convgen._plan.cpu.winograd import PointProducts, TransformFilter
+from convgen._problem.dtypes import bits
 from convgen._target.cpu import instruction_set
 
 __all__ = ["payload"]
@@ -74,7 +75,10 @@ def payload(plan: Plan) -> str:
     entry_points = host.Export("kernel", "entry_points", 0, 1, (1, 1, 1))
     with new_module() as module:
         with host.executable(main, entry_points):
-            include(f"dialects/{instruction_set(plan.target.features).architecture}")
+            isa = instruction_set(plan.target.features)
+            include(f"dialects/{isa.architecture}")
+            if any(bits(spec.dtype) < 32 for spec in plan.problem.operands[:2]):
+                include(f"dialects/{isa.dialect}")
             for number, step in enumerate(plan.steps):
                 _define_step(plan, number, step)
             threads.define_work(plan)

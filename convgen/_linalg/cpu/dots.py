@@ -1,14 +1,16 @@
 """The loop nest of a matrix times a few vectors."""
 
+import math
+
 from convgen._ir.control import loop
-from convgen._ir.value import fma, minimum
+from convgen._ir.value import minimum, multiply_add
 from convgen._linalg.cpu.frame import Frame
+from convgen._linalg.cpu.lookahead import Share, prefetch
 from convgen._linalg.cpu.multiply import multiply
 from convgen._linalg.cpu.spans import Span
-from convgen._linalg.cpu.stages import Stage
-from convgen._linalg.cpu.tensors import Point, first_lanes
+from convgen._linalg.cpu.stages import Stage, fill
+from convgen._linalg.cpu.tensors import Point
 from convgen._plan.cpu.dots import DotProducts
-from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.view import extent
 
 
@@ -16,28 +18,42 @@ def dot_products(frame: Frame, step: DotProducts, item: Point) -> None:
     c, tiling, lanes = step.contraction, step.tiling, frame.lanes
     (tile,), (row, column, lane), (k,) = tiling.tiles, tiling.registers, tiling.reductions
     batch, split, down = step.grid
-    (m,), (n,), at = c.m, c.n, {batch: item[batch]}
+    (m,), (n,), (depth,), at = c.m, c.n, c.k, {batch: item[batch]}
     rows = Span.whole(m).piece(item[down], step.rows)
     top = minimum(rows.start, m.extent - step.rows)
-    interval = Span.whole(*c.k).split(item[split], step.choice.split_k)
-    matrix = frame.in_place(Matrix(step.machine, c.lhs, c.m, c.k), at).corner(top, interval.start)
-    vectors = frame.in_place(Matrix(step.machine, c.rhs, c.n, c.k), at).corner(0, interval.start)
-    sums = Stage(frame.stages["sums"], n.extent * lanes)
+    interval = Span.whole(depth).split(item[split], step.choice.split_k)
+    sums, along = Stage(frame.stages["sums"], n.extent * lanes), k.index * lanes + lane.index
 
-    lhs = matrix.factor(tile.index * row.extent + row.index, k.index * lanes + lane.index)
-    rhs = vectors.factor(column.index, k.index * lanes + lane.index)
+    def operand(name: str, lines: Span, ks: Span) -> Stage:
+        matrix = step.matrices[name]
+        if matrix.pitch is not None:
+            return frame.in_place(matrix, at).corner(lines.start, ks.start)
+        stage = Stage(frame.stages[name], step.pitch)
+        fill(stage, frame.tensor(matrix.view), at, lines, ks)
+        return stage
+
     steps = Span((k,), 0, interval.count // lanes, extent(c.k) // lanes)
-    for piece in steps.blocks(k.extent):
-        factors = lhs.advanced(k, piece.start), rhs.advanced(k, piece.start)
-        with multiply(tiling, *factors, {k: piece.count}) as ((i,), tile_sums):
-            kept = sums.corner(i * row.extent, 0)
-            kept.store_tile(kept.accumulate(tile_sums, piece.is_first))
+    for band in Span((m,), top, step.rows, step.rows).blocks(step.band):
+        for piece in steps.blocks(k.extent):
+            start, grain = interval.start + piece.start * lanes, math.gcd(interval.grain, lanes)
+            ks = Span(c.k, start, piece.count * lanes, piece.most * lanes, grain)
+            if step.stages["lhs"]:
+                below = Span((m,), band.start + step.band, step.band, step.band)
+                prefetch(Share(0, 1), frame.tensor(c.lhs), at, below, ks)
+            lhs = operand("lhs", band, ks).factor(tile.index * row.extent + row.index, along)
+            rhs = operand("rhs", Span.whole(n), ks).factor(column.index, along)
+            with multiply(tiling, lhs, rhs, {k: piece.count}) as ((i,), tile_sums):
+                kept = sums.corner(band.number * step.band + i * row.extent, 0)
+                kept.store_tile(kept.accumulate(tile_sums, piece.is_first))
 
-    result = frame.result(c.out, c.channel, item[split])
-    rest, mask = steps.count * lanes, first_lanes(interval.count % lanes, lanes)
+    result, rest = frame.result(c.out, c.channel, item[split]), interval.count % lanes
     for i in loop(rows.start - top, rows.start - top + rows.count):
         for j in loop(0, n.extent):
-            a = matrix.buffer.load(matrix.offset(i, rest), lanes, mask)
-            b = vectors.buffer.load(vectors.offset(j, rest), lanes, mask)
-            total = fma(a, b, sums.load(i, j * lanes, lanes)).reduce("add")
-            result.store(total.broadcast(lanes), at | {m: top + i, n: j}, n, 1)
+            point, total = at | {m: top + i, n: j}, sums.load(i, j * lanes, lanes)
+            if rest != 0:
+                tail = point | {
+                    depth: interval.start + minimum(steps.count * lanes, interval.count - 1)
+                }
+                a, b = (frame.tensor(side).load(tail, depth, rest) for side in (c.lhs, c.rhs))
+                total = multiply_add(a, b, total)
+            result.store(total.reduce("add").broadcast(lanes), point, n, 1)

@@ -7,8 +7,10 @@ from convgen._ir.build import element_type
 from convgen._ir.value import Condition, Index, Value, constant
 from convgen._job import Job
 from convgen._linalg.cpu.memory import Buffer, Word
+from convgen._linalg.cpu.operands import tensor_buffers
 from convgen._linalg.cpu.stages import Stage
 from convgen._linalg.cpu.tensors import Point, Result, Tensor
+from convgen._linalg.cpu.words import Restaged, Words
 from convgen._linalg.extents import chosen, live_offset, live_point
 from convgen._plan.cpu import Plan
 from convgen._plan.cpu.matrix import Matrix
@@ -33,15 +35,11 @@ class Frame:
 
     @classmethod
     def enter(cls, plan: Plan, step: Step, job: Word, scratch: Value, item: Value) -> "Frame":
-        dtypes = {spec.name: spec.dtype for spec in plan.problem.operands}
-        buffers = {
-            name: Buffer.at(
-                (job + Job.BUFFERS + slot).get(),
-                element_type(dtypes.get(name, plan.problem.accumulator)),
-            )
-            for slot, name in enumerate(buffer_names(plan))
-        }
         element, offsets = element_type(step.machine.dtype), step.stage_offsets
+        names = buffer_names(plan)
+        addresses = {name: (job + Job.BUFFERS + slot).get() for slot, name in enumerate(names)}
+        buffers = {name: Buffer.at(addresses[name], element) for name in plan.workspaces}
+        buffers |= tensor_buffers(plan.problem, plan.target, step.machine, addresses)
         stages = {name: Buffer.at(scratch + offsets[name], element) for name in step.stages}
         return cls(plan, step, item, buffers, stages)
 
@@ -54,7 +52,11 @@ class Frame:
         return live_point(self.step.grid, self.number + ahead)
 
     def tensor(self, view: View) -> Tensor:
-        return Tensor(self.buffers[view.tensor], view, self.lanes)
+        buffer, machine = self.buffers[view.tensor], self.step.machine
+        if isinstance(buffer, Restaged):
+            element = element_type(machine.dtype)
+            return Words(buffer, view, self.lanes, within=machine.within, element=element)
+        return Tensor(buffer, view, self.lanes)
 
     def in_place(self, matrix: Matrix, at: Point) -> Stage:
         """A plain row-major matrix, as the stage that it already is."""
@@ -62,16 +64,17 @@ class Frame:
         return Stage(self.buffers[matrix.view.tensor], matrix.pitch, live_offset(matrix.view, at))
 
     def zeros(self) -> Value:
-        return constant(0, element_type(self.plan.problem.accumulator), self.lanes)
+        return constant(0, element_type(self.step.machine.dtype), self.lanes)
 
     def result(self, out: View, channel: View, split: Index | None = None) -> Result:
         """The problem's result. If the reduction is split, that split's partial result instead."""
         problem = self.plan.problem
         if split is None or "partials" not in self.buffers:
             whole = replace(self.tensor(out), streams=self._streams())
-            return Result(whole, problem.epilogue, channel, self.buffers)
+            exact = problem.accumulator == "i32" and problem.epilogue.trivial
+            return Result(whole, problem.epilogue, channel, self.buffers, problem.out_dtype, exact)
         partial = Tensor(self.buffers["partials"], out, self.lanes, split * problem.result.size)
-        return Result(partial, Epilogue(), channel, {})
+        return Result(partial, Epilogue(), channel, {}, self.step.machine.dtype)
 
     def _streams(self) -> Condition:
         least, spec = self.plan.streamed_bytes(self.step), self.plan.problem.result

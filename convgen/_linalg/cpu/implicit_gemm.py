@@ -14,6 +14,7 @@ from convgen._linalg.cpu.spans import Piece, Span
 from convgen._linalg.cpu.stages import Stage, drain, fill
 from convgen._linalg.cpu.tensors import Point, Tensor
 from convgen._linalg.cpu.tiles import finish_tile
+from convgen._linalg.cpu.words import column_shifts
 from convgen._plan.cpu.implicit_gemm import BlockProducts
 from convgen._plan.cpu.steps import Tiling
 from convgen._plan.view import Affine, Axis
@@ -41,6 +42,7 @@ class _Block:
         self.result = frame.result(c.out, c.channel, split)
         self.sums = Stage(frame.stages["sums"], step.sums_pitch)
         self.height, self.width, _ = step.choice.tile
+        self.shifts = Stage(frame.stages["shifts"], self.width)
         # Rows that are multiplied ahead of the block's own, so that no tile reads past the end.
         self.early: Index = 0
         if step.starts_early:
@@ -55,6 +57,7 @@ class _Block:
         for ks in self.interval.blocks(self.step.block[2]):
             panels = self._rhs(ks)
             rhs = panels.first.factor(k, tile_n.index * panels.distance + tiling.column)
+            self._sum_shifts(panels, ks)
             ahead = self._block_after(ks)
             for band in self.rows.blocks(self.step.band):
                 if self.step.window_run:
@@ -70,7 +73,7 @@ class _Block:
                 }
                 with multiply(tiling, lhs, rhs, counts) as ((i, j), sums):
                     i += band.number * tile_m.extent
-                    self._accumulate(i, j, sums, ks.is_first, ks.is_last)
+                    self._accumulate(i, j, self._unshifted(j, sums), ks.is_first, ks.is_last)
                     self._look_ahead(i, j, ks, *ahead)
         if self.operands.out.transposed:
             self._drain(self.sums.corner(self.early, 0))
@@ -149,6 +152,20 @@ class _Block:
         panels = Panels(stage, self.width * self.step.block[2])
         panels.fill(self.frame.tensor(rhs.view), self.at, ks, self.columns, rhs.transposed)
         return panels
+
+    def _sum_shifts(self, panels: Panels, ks: Span) -> None:
+        dot, lanes = self.step.machine.dot, self.frame.lanes
+        if dot and dot.shift:
+            for j in loop(0, self.columns.pieces(self.width)):
+                panel = panels.first.corner(0, j * panels.distance)
+                for v, shifts in enumerate(column_shifts(dot, panel, ks.count, self.width, lanes)):
+                    self.shifts.store(shifts, j, v * lanes)
+
+    def _unshifted(self, j: Index, sums: Sums) -> Sums:
+        if not self.step.is_shifted:
+            return sums
+        lanes = self.frame.lanes
+        return {at: each - self.shifts.load(j, at[1] * lanes, lanes) for at, each in sums.items()}
 
     def _accumulate(
         self, i: Index, j: Index, sums: Sums, first: Condition, last: Condition

@@ -86,6 +86,10 @@ class Buffer:
     """A flat memref that promises no more than its elements' alignment."""
 
     memref: Value
+    # What lanes that are masked off load.
+    blank: int = 0
+    # Whether every offset that is loaded is a multiple of the lanes.
+    aligned: bool = False
 
     @classmethod
     def at(cls, address: Value, element: ir.Type) -> Buffer:
@@ -110,11 +114,16 @@ class Buffer:
 
     @property
     def itemsize(self) -> int:
-        return int(self.element.width) // 8
+        return int(self.memref.type.element_type.width) // 8
 
     @property
     def address(self) -> Value:
         return emit("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), self.memref)
+
+    def outside(self, lanes: int) -> Value:
+        """What a load gives where it is masked off."""
+        half = 2 ** (8 * self.itemsize - 1)
+        return constant((self.blank + half) % (2 * half) - half, self.element, lanes)
 
     def scalar(self, offset: Index) -> Value:
         return emit("memref.load", self.element, self.memref, index(offset))
@@ -122,18 +131,21 @@ class Buffer:
     def load(
         self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
     ) -> Value:
-        """Lanes that are masked off read no memory and give zero."""
+        """Lanes that are masked off read no memory."""
         vector, start = shaped(self.element, (lanes,)), (self.memref, index(offset))
         if stride == 1 and mask is None:
             return emit("vector.load", vector, *start)
-        mask = _all_true(lanes) if mask is None else mask
-        zeros = constant(0, self.element, lanes)
+        mask = all_lanes(lanes) if mask is None else mask
         if stride == 1:
-            return emit("vector.maskedload", vector, *start, mask, zeros)
+            return emit("vector.maskedload", vector, *start, mask, self.outside(lanes))
         if isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE:
             wide = self.load(offset, lanes * stride, _spread(mask, stride))
             return wide.shuffle(range(0, lanes * stride, stride))
-        return emit("vector.gather", vector, *start, _offsets(lanes, stride), mask, zeros)
+        return self.gather(offset, _offsets(lanes, stride), mask)
+
+    def gather(self, start: Index, offsets: Value, mask: Value) -> Value:
+        blank = self.outside(*offsets.shape)
+        return emit("vector.gather", blank.type, self.memref, index(start), offsets, mask, blank)
 
     def store(
         self, value: Value, offset: Index, mask: Value | None = None, stride: Index = 1
@@ -142,7 +154,7 @@ class Buffer:
         if stride == 1 and mask is None:
             create("vector.store", value, *start)
             return
-        mask = _all_true(lanes) if mask is None else mask
+        mask = all_lanes(lanes) if mask is None else mask
         if stride == 1:
             create("vector.maskedstore", *start, mask, value)
         elif isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE:
@@ -170,7 +182,7 @@ class Buffer:
         )
 
 
-def _all_true(lanes: int) -> Value:
+def all_lanes(lanes: int) -> Value:
     return constant(-1, integer_type(1), lanes)
 
 

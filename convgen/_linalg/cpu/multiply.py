@@ -12,8 +12,9 @@ from typing import Any, Self
 
 from iree.compiler import ir
 
-from convgen._ir.build import block, create, i64_array, segments
+from convgen._ir.build import block, create, i64_array, integer_type, segments
 from convgen._ir.value import Index, Value, constant, emit, index, shaped
+from convgen._linalg.codec import decode
 from convgen._linalg.cpu.memory import Buffer
 from convgen._plan.cpu.steps import Tiling
 from convgen._plan.view import Affine, Axes, Axis
@@ -34,6 +35,13 @@ class Factor:
     def advanced(self, axis: Axis, steps: Index) -> Self:
         return replace(self, start=self.start + steps * self.offset[axis])
 
+    def in_elements(self, within: Axis) -> "Factor":
+        """A factor of words, as the narrow elements in them."""
+        group = within.extent
+        buffer = Buffer.at(self.buffer.address, integer_type(32 // group))
+        strides = {axis: stride * group for axis, stride in self.strides.items()}
+        return Factor(buffer, self.start * group, self.offset * group + within.index, strides)
+
 
 @contextmanager
 def multiply(
@@ -45,12 +53,17 @@ def multiply(
     """
     element, parallel = lhs.buffer.element, tiling.tiles + tiling.registers
     sizes = {axis: counts.get(axis, axis.extent) for axis in tiling.axes}
+    sizes = {axis: _hidden_zero() if size == 0 else size for axis, size in sizes.items()}
+    last = tiling.registers[-1:]
+    if tiling.dot:
+        lhs, rhs = (factor.in_elements(*tiling.window) for factor in (lhs, rhs))
+        last += tiling.window
     zero, sums = constant(0, element), _allocate([sizes[axis] for axis in parallel], element)
     with block(create("linalg.fill", zero, sums, regions=1, **segments(1, 1)), element, element):
         create("linalg.yield", zero)
 
     # The lanes come last in an operand, where a vector load wants them.
-    order = sorted(tiling.axes, key=lambda axis: axis == tiling.registers[-1])
+    order = sorted(tiling.axes, key=lambda axis: axis in last)
     left, right = ({axis: sizes[axis] for axis in order if f.offset[axis]} for f in (lhs, rhs))
     kinds = ["parallel" if axis in parallel else "reduction" for axis in tiling.axes]
     op = create(
@@ -63,8 +76,10 @@ def multiply(
         iterator_types=[ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds],
         **segments(2, 1),
     )
-    with block(op, element, element, element) as arguments:
+    with block(op, lhs.buffer.element, rhs.buffer.element, element) as arguments:
         a, b, total = map(Value, arguments)
+        if tiling.dot:
+            a, b = _widened(a, tiling.dot.lhs), _widened(b, tiling.dot.rhs)
         create("linalg.yield", total + a * b)
 
     with _forall([sizes[axis] for axis in tiling.tiles]) as tile:
@@ -82,6 +97,17 @@ def multiply(
         )
         registers = itertools.product(*(range(axis.extent) for axis in tiling.registers[:-1]))
         yield tile, {at: read.extract(*[0] * len(tile), *at) for at in registers}
+
+
+def _hidden_zero() -> Value:
+    """MLIR crashes on tiling a loop that it can tell is empty."""
+    zero = constant(0, integer_type(64))
+    same = emit("llvm.inline_asm", zero.type, zero, asm_string="", constraints="=r,0")
+    return same.convert("index_cast", ir.IndexType.get())
+
+
+def _widened(element: Value, dtype: str) -> Value:
+    return element.convert("extsi", integer_type(32)) if dtype == "i16" else decode(dtype, element)
 
 
 def _allocate(sizes: Sequence[Index], element: ir.Type) -> Value:

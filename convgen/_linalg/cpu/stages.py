@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from convgen._ir.control import branch, loop, when
-from convgen._ir.value import Condition, Index, Value, constant, minimum
+from convgen._ir.value import Condition, Index, Value, minimum
 from convgen._linalg.cpu.memory import Buffer
 from convgen._linalg.cpu.multiply import Factor, Sums
 from convgen._linalg.cpu.spans import Run, Span
@@ -72,8 +72,9 @@ def fill(
         return
     for column, points in _bands(columns, at, source.lanes):
         for run in rows.runs():
+            tensor = source.in_steps_of(run.axis, run.grain)
             for step, count in run.vectors(source.lanes):
-                square = [source.load({**p, **run.point(step)}, run.axis, count) for p in points]
+                square = [tensor.load({**p, **run.point(step)}, run.axis, count) for p in points]
                 for row, vector in _first(transpose(square), count):
                     stage.store(vector, run.position + step + row, column)
 
@@ -137,12 +138,14 @@ def _coalesced(
 
 
 def _copy_run(stage: Stage, source: Tensor, point: Point, run: Run) -> None:
+    source = source.in_steps_of(run.axis, run.grain)
+
     def copy(tensor: Tensor | None, unroll: bool) -> None:
         for step, count in run.vectors(source.lanes, overlap=True, unroll=unroll):
             if tensor:
                 vector = tensor.load({**point, **run.point(step)}, run.axis, count)
             else:
-                vector = constant(0, stage.buffer.element, source.lanes)
+                vector = source.outside()
             stage.store(vector, 0, step, count)
 
     branch(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,17 +18,20 @@ from convgen._problem import Epilogue
 Point = Mapping[Axis, Index]
 
 
-def lane_ramp(start: Index, step: int, lanes: int) -> Value:
-    """start, start + step, ... as 32-bit lanes."""
+_UNIT = Axis("alone", 1)
+
+
+def lane_ramp(start: Index, steps: Sequence[int]) -> Value:
+    """`start` plus each of `steps`, as 32-bit lanes."""
     first = index(start).convert("index_cast", integer_type(32))
-    return first + constant([lane * step for lane in range(lanes)], integer_type(32))
+    return first + constant(steps, integer_type(32))
 
 
 def first_lanes(count: Index, lanes: int) -> Value | None:
     """The mask of the first `count` lanes, or None if that is all of them."""
     if isinstance(count, int) and count >= lanes:
         return None
-    return lane_ramp(0, 1, lanes) < index(count).convert("index_cast", integer_type(32))
+    return lane_ramp(0, range(lanes)) < index(count).convert("index_cast", integer_type(32))
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,17 @@ class Tensor:
         """For accesses that are known to be inside the other bounds."""
         return replace(self, view=replace(self.view, dimensions=bounds))
 
+    def in_steps_of(self, axis: Axis, grain: int) -> Self:
+        """For loads that start at multiples of `grain` along `axis`."""
+        offset = self.view.offset.substitute(axis, axis.index * grain)
+        steps = offset.constant, *(step for each, step in offset.terms if each.extent > 1)
+        aligned = not self.view.stretch.terms and all(step % self.lanes == 0 for step in steps)
+        return replace(self, buffer=replace(self.buffer, aligned=aligned))
+
+    def outside(self) -> Value:
+        """What a load gives outside the bounds: zero, as the multiply takes it."""
+        return self.buffer.outside(self.lanes)
+
     def offset(self, point: Point) -> Index:
         return self.start + live_offset(self.view, point)
 
@@ -69,15 +83,15 @@ class Tensor:
         return any(bound.index[axis] for bound in self.view.bounds)
 
     def load(self, point: Point, axis: Axis, count: Index) -> Value:
-        """Lanes past `count` or outside the bounds are zero."""
-        offset, mask = self.offset(point), self._mask(point, axis, count)
+        """Lanes past `count` or outside the bounds are `outside`."""
+        offset, mask = self.offset(point), self.mask(point, axis, count)
         if self.ahead:
             self.buffer.prefetch(offset + self.ahead)
-        return self.buffer.load(offset, self.lanes, mask, self._stride(axis))
+        return self.buffer.load(offset, self.lanes, mask, self.stride(axis))
 
     def store(self, value: Value, point: Point, axis: Axis, count: Index) -> None:
-        offset, stride = self.offset(point), self._stride(axis)
-        mask = self._mask(point, axis, count)
+        offset, stride = self.offset(point), self.stride(axis)
+        mask = self.mask(point, axis, count)
         whole = self.streams is not False and mask is None and stride == 1
         branch(
             whole and self.streams & self.buffer.is_aligned(offset, self.lanes),
@@ -85,20 +99,27 @@ class Tensor:
             lambda: self.buffer.store(value, offset, mask, stride),
         )
 
-    def _stride(self, axis: Axis) -> Index:
+    def stride(self, axis: Axis) -> Index:
         return live_stride(self.view, axis) if self.view.stride(axis) else 1
 
-    def _mask(self, point: Point, axis: Axis, count: Index) -> Value | None:
+    def mask(self, point: Point, axis: Axis, count: Index, inner: Axis = _UNIT) -> Value | None:
+        """Of the elements that an access takes, with all of `inner` for each step along `axis`."""
+        places = [(step, i) for step in range(self.lanes) for i in range(inner.extent)]
         across: Condition = True
-        along: Condition = True if (first := first_lanes(count, self.lanes)) is None else first
+        first = first_lanes(count * inner.extent, len(places))
+        along: Condition = True if first is None else first
         for bound in self.view.bounds:
-            if step := bound.index[axis]:
-                along &= within(lane_ramp(bound.index.at(point), step, self.lanes), bound.size)
+            slow, fast = bound.index[axis], bound.index[inner]
+            if slow or fast:
+                ramp = lane_ramp(
+                    bound.index.at(point), [step * slow + i * fast for step, i in places]
+                )
+                along &= within(ramp, bound.size)
             else:
                 across &= within(bound.index.at(point), bound.size)
         if (mask := along & across) is True:
             return None
-        return (constant(0, integer_type(1)) if mask is False else mask).broadcast(self.lanes)
+        return (constant(0, integer_type(1)) if mask is False else mask).broadcast(len(places))
 
 
 @dataclass(frozen=True)
@@ -109,6 +130,9 @@ class Result:
     epilogue: Epilogue
     channel: View
     buffers: Mapping[str, Buffer]
+    dtype: str
+    # Whether the sums are integers that must stay exact, even if they come as floats.
+    exact: bool = False
 
     @property
     def lanes(self) -> int:
@@ -143,5 +167,7 @@ class Result:
                 return buffer.scalar(self.channel.offset.at(point))
             return Tensor(buffer, self.channel, self.lanes).load(point, axis, count)
 
+        if self.exact:
+            sums = sums.convert("fptosi", integer_type(32))
         with when(self.out.bounded_by(across).holds(point, axis, count)):
-            out.store(apply_epilogue(self.epilogue, sums, read), point, axis, count)
+            out.store(apply_epilogue(self.epilogue, sums, read, self.dtype), point, axis, count)

@@ -8,17 +8,20 @@ from typing import Any
 from convgen._blueprint import Blueprint
 from convgen._errors import BlueprintError
 from convgen._header import Header
+from convgen._plan.cpu.arithmetic import dot_for
 from convgen._plan.cpu.depthwise import Depthwise
 from convgen._plan.cpu.direct import Direct
 from convgen._plan.cpu.dots import Dots
 from convgen._plan.cpu.implicit_gemm import ImplicitGemm
 from convgen._plan.cpu.machine import Machine
-from convgen._plan.cpu.method import MAX_PARTIAL_BYTES, Method
+from convgen._plan.cpu.method import MAX_PARTIAL_BYTES, Method, partial_bytes
 from convgen._plan.cpu.steps import Choice, Packing, Step, SumSplits
 from convgen._plan.cpu.winograd import Winograd
+from convgen._plan.cpu.words import WordGemm
 from convgen._plan.lowering import contractions
 from convgen._plan.view import ceil_div, extent, round_up
 from convgen._problem import Gemm, Problem
+from convgen._problem.dtypes import itemsize
 from convgen._target import Target
 
 __all__ = ["Plan", "plan", "ranked"]
@@ -76,7 +79,8 @@ class Plan:
         That pays once the result is too large to be in cache for its next reader anyway.
         """
         least = _STREAMED_L2_MULTIPLE * step.machine.l2
-        can = step.stores_whole_lines and not self.problem.epilogue.beta
+        as_wide = itemsize(self.problem.out_dtype) == step.machine.itemsize
+        can = as_wide and step.stores_whole_lines and not self.problem.epilogue.beta
         return least if can and self.problem.result.nbytes >= least else None
 
     @property
@@ -93,7 +97,7 @@ class Plan:
         splits = self.blueprint.split_k or 1
         sizes = {
             "packed": sum(step.size * step.machine.itemsize for step in self.packings),
-            "partials": splits * self.problem.result.nbytes if splits > 1 else 0,
+            "partials": splits * partial_bytes(self.problem) if splits > 1 else 0,
         }
         return {name: round_up(size, 64) for name, size in sizes.items() if size}
 
@@ -117,28 +121,27 @@ def plan(problem: Problem, asked: Blueprint, target: Target) -> Plan:
     _check_fields(problem, asked)
     if not problem.result.size:
         return Plan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
-    machine = Machine.of(target, problem.accumulator)
-    times = _weigh(problem, asked, machine)
+    times = _weigh(problem, asked, target)
     name, choice = min(times, key=times.__getitem__)
     filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
     _check_fields(problem, filled)
-    ((_, method),) = _eligible(problem, filled, machine)
+    ((_, method),) = _eligible(problem, filled, target)
     return Plan(problem, filled, target, tuple(_steps(method, choice)))
 
 
 def ranked(problem: Problem, asked: Blueprint, target: Target) -> dict[Blueprint, float]:
     """The estimated cycles of every blueprint that `plan` weighs, the least first."""
-    times = _weigh(problem, asked, Machine.of(target, problem.accumulator))
+    times = _weigh(problem, asked, target)
     return {
         Blueprint(method=name, tile_kind="register", **choice._asdict()): times[name, choice]
         for name, choice in sorted(times, key=times.__getitem__)
     }
 
 
-def _weigh(problem: Problem, asked: Blueprint, machine: Machine) -> dict[tuple[str, Choice], float]:
+def _weigh(problem: Problem, asked: Blueprint, target: Target) -> dict[tuple[str, Choice], float]:
     times: dict[tuple[str, Choice], float] = {}
     refusals: list[BlueprintError] = []
-    for name, method in _eligible(problem, asked, machine):
+    for name, method in _eligible(problem, asked, target):
         try:
             for choice in method.model.choices(asked):
                 steps = _steps(method.model, choice)
@@ -173,7 +176,7 @@ def _check_fields(problem: Problem, asked: Blueprint) -> None:
             f"winograd={asked.winograd} does not apply to method={asked.method!r}. "
             "Leave winograd=None, or use method='winograd'."
         )
-    splits, size = asked.split_k or 1, problem.result.nbytes
+    splits, size = asked.split_k or 1, partial_bytes(problem)
     if splits > 1 and splits * size > MAX_PARTIAL_BYTES:
         raise BlueprintError(
             f"split_k={splits} needs {splits * size:,} bytes of partial results, and the limit "
@@ -181,10 +184,15 @@ def _check_fields(problem: Problem, asked: Blueprint) -> None:
         )
 
 
-def _eligible(problem: Problem, asked: Blueprint, machine: Machine) -> Iterator[tuple[str, Method]]:
-    parts = contractions(problem)
+def _eligible(problem: Problem, asked: Blueprint, target: Target) -> Iterator[tuple[str, Method]]:
+    parts, machine = contractions(problem), Machine.of(target, problem)
+    dot = dot_for(problem, target)
     wanted = asked.method or ("winograd" if asked.winograd else None)
     for name in [wanted] if wanted else _METHODS:
+        if name == "implicit_gemm" and dot and not (asked.tile and asked.tile[2] % dot.group):
+            yield name, WordGemm(problem, parts, Machine.of(target, problem, dot))
+            if asked.tile:
+                continue
         method = (_GEMM_METHODS if isinstance(problem, Gemm) else _METHODS)[name](
             problem, parts, machine
         )

@@ -16,9 +16,10 @@ from convgen._plan.view import Axes, Axis, blocked, ceil_div, extent, round_up
 
 
 def can_clip(lanes: Lanes, width: int) -> bool:
-    """Whether both tensors have a whole tile of channels side by side."""
+    """Whether both tensors have a whole tile of channels side by side, with no need to decode."""
     s = lanes.sliding
     beside = all(side.view.stride(s.group) == 1 for side in (lanes.data, lanes.plain))
+    beside &= len(lanes.machine.undecoded) == 2
     return beside and not lanes.spreads and width <= s.group.extent and extent(s.taps) <= MAX_RUN
 
 

@@ -51,7 +51,8 @@ class Depthwise(ConvMethod):
             rule = "part of the kernel's row or some whole rows, the lanes, and an unroll"
         raise BlueprintError(
             f"tile={tile} does not suit method='depthwise', whose tile is {rule}, within the "
-            f"registers. Use tile={min(self._tiles, key=self._tiles.__getitem__)}."
+            "registers. Where f32 or f64 channels lie side by side, it may also be (1, some "
+            f"vectors, 1). Use tile={min(self._tiles, key=self._tiles.__getitem__)}."
         )
 
     @cached_property

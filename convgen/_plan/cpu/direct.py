@@ -148,6 +148,8 @@ class Direct(ConvMethod):
     def limitation(self) -> str | None:
         if self.parts[0].sums_positions:
             return "does not compute a weight gradient"
+        if self.has_packed_dtype:
+            return "would hold packed weights as f32"
         if self.sliding.strides[-1] != 1:
             return "needs a stride of 1 along the last axis of a forward convolution"
         return None

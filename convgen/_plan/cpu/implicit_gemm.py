@@ -6,7 +6,7 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._plan.contraction import Contraction
-from convgen._plan.cpu.machine import L1_WAYS, L2_BANDWIDTH, PAGE, Machine
+from convgen._plan.cpu.machine import L1_WAYS, L2_BANDWIDTH, PAGE, Machine, as_words
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.method import MAX_RUN, Method, cuts
 from convgen._plan.cpu.steps import (
@@ -31,7 +31,7 @@ from convgen._plan.view import (
     round_up,
 )
 
-_WEIGHTS = ("weight", "b")
+_WEIGHTS = ("weight", "b", as_words("weight"), as_words("b"))
 # Past this many rows a tile gains nothing, and its row addresses crowd the scalar registers.
 _MAX_ROWS = 16
 # A shorter run of K costs more in loop exits than staging it would.
@@ -66,7 +66,8 @@ class Operands:
         (view,), m = coalesce([view], self.contraction.m)
         forwards = all(view.stride(axis) > 0 for axis in (m[-1], *k[-2:]))
         runs = self.lhs_by_rows and self.lhs.pitch is None and view.stride(k[-1]) == 1
-        return (m[-1], k) if runs and forwards else None
+        undecoded = view.tensor in self.lhs.machine.undecoded
+        return (m[-1], k) if runs and forwards and undecoded else None
 
     @cached_property
     def lhs_by_rows(self) -> bool:
@@ -191,6 +192,10 @@ class BlockProducts(Step):
         return self.choice.tile[1] % self.machine.line == 0 and not self.operands.out.transposed
 
     @property
+    def is_shifted(self) -> bool:
+        return bool(self.machine.dot and self.machine.dot.shift)
+
+    @property
     def sums_pitch(self) -> int:
         width = self.block[1] if self.keeps_block or not self.interval else self.choice.tile[1]
         return self.machine.pitch(width + self.machine.lanes)
@@ -217,6 +222,7 @@ class BlockProducts(Step):
             "lhs": 0 if self.lhs_in_place else lhs_rows * self.lhs_pitch,
             "rhs": 0 if self.packed or self.rhs_in_place else n * k,
             "sums": kept_rows * self.sums_pitch,
+            "shifts": n * self.is_shifted,
         }
 
     @cached_property
@@ -229,7 +235,9 @@ class BlockProducts(Step):
             tiles=blocks(tile_m=(self.band, rows), tile_n=(n, width)),
             registers=(Axis("row", rows), Axis("vector", width // lanes), Axis("lane", lanes)),
             reductions=(Axis("run", k // run), Axis("k", run)),
+            window=(self.machine.within,) if self.machine.dot else (),
             unroll=unroll,
+            dot=self.machine.dot,
         )
 
     @cached_property
@@ -247,6 +255,7 @@ class BlockProducts(Step):
             cycles += n * k * (1 if self.holds_rhs else down) * far / 4
         else:
             cycles += n * k * down * (far / 2 + operands.rhs.cycles)
+        cycles += self.is_shifted * n * k * down * machine.itemsize / L2_BANDWIDTH
         resident = (block_n * block_k + self.stages["lhs"] + self.stages["sums"]) * machine.itemsize
         crowding = max(0.0, resident / machine.l2 - 0.7)
         return extent(operands.contraction.batch) * cycles * (1 + 0.3 * crowding)
@@ -275,9 +284,15 @@ def outer_product_tiles(method: Method, shape: Triple) -> dict[Triple, float]:
 @dataclass(frozen=True)
 class ImplicitGemm(Method):
     @cached_property
+    def contractions(self) -> list[Contraction]:
+        """The parts as they are multiplied."""
+        return list(self.parts)
+
+    @cached_property
     def _operands(self) -> list[Operands]:
-        turn = self.model._is_turned
-        return [Operands.of(self.machine, c.transposed() if turn else c) for c in self.parts]
+        if self.model._is_turned:
+            return [Operands.of(self.machine.turned(), c.transposed()) for c in self.contractions]
+        return [Operands.of(self.machine, c) for c in self.contractions]
 
     @cached_property
     def _is_turned(self) -> bool:
@@ -290,10 +305,13 @@ class ImplicitGemm(Method):
                 copied += operands.lhs.cycles * m * k * max(1, n / 256)
             return copied + min(outer_product_tiles(self, operands.shape).values())
 
-        largest = self.parts[0]
+        if self.machine.dot and self.machine.dot.shift:  # only the left operand can be shifted
+            return False
+        largest = self.contractions[0]
         plain, turned = (Operands.of(self.machine, c) for c in (largest, largest.transposed()))
         bound = (
             self.weights_are_bound
+            and not self.has_packed_dtype
             and not plain.out.transposed
             and plain.shape[1] >= self.machine.lanes
         )
@@ -316,7 +334,8 @@ class ImplicitGemm(Method):
 
     def _depths(self, k: int) -> set[int]:
         """Blocks of K. Whole runs of the innermost axes make the fills' loops static."""
-        _, (*outer, inner) = coalesce([self._operands[0].contraction.lhs], self.parts[0].k)
+        c = self._operands[0].contraction
+        _, (*outer, inner) = coalesce([c.lhs], c.k)
         if outer and inner.extent > MAX_RUN:
             return {even(inner.extent, most) for most in _DEPTHS}
         step = inner.extent if outer and inner.extent else self.machine.lanes
@@ -326,13 +345,14 @@ class ImplicitGemm(Method):
         packings: list[Packing] = []
         products: list[Step] = []
         for operands, typical in zip(self._operands, self.model._operands, strict=True):
-            packed = None
+            machine, packed = operands.lhs.machine, None
             reused = typical.shape[0] > 2 * choice.block[0] or self.weights_are_bound
-            if operands.rhs.view.tensor in _WEIGHTS and operands.shape[2] and reused:
+            is_weight = operands.rhs.view.tensor in _WEIGHTS and not self.has_packed_dtype
+            if is_weight and operands.shape[2] and reused:
                 start = sum(packing.size for packing in packings)
-                packed = PackPanels(self.machine, start, operands, choice.tile[1])
+                packed = PackPanels(machine, start, operands, choice.tile[1])
                 packings.append(packed)
-            products.append(BlockProducts(self.machine, operands, choice, packed))
+            products.append(BlockProducts(machine, operands, choice, packed))
         return [*packings, *products]
 
 

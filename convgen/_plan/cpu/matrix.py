@@ -33,6 +33,11 @@ class Matrix:
 
     @cached_property
     def pitch(self) -> int | None:
+        """`spacing`, if it can be multiplied where it lies."""
+        return self.spacing if self.view.tensor in self.machine.undecoded else None
+
+    @cached_property
+    def spacing(self) -> int | None:
         """The distance between rows, if it is a plain row-major matrix."""
         (view,), columns = coalesce([self.view], self.columns)
         (view,), rows = coalesce([view], self.rows)

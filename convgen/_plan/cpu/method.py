@@ -16,6 +16,7 @@ from convgen._plan.cpu.steps import Choice, Step, even
 from convgen._plan.lowering import contractions
 from convgen._plan.view import ceil_div
 from convgen._problem import Gemm, Problem
+from convgen._problem.dtypes import itemsize, packing
 
 MAX_PARTIAL_BYTES = 128 * 2**20
 MAX_UNROLL = 16
@@ -76,6 +77,11 @@ class Method(ABC):
         """Whether to expect that users pack the weights ahead, as they do for inference."""
         return not isinstance(self.problem, Gemm) and self.problem.op == "forward"
 
+    @property
+    def has_packed_dtype(self) -> bool:
+        """Whether the weights must stay as narrow as they came, and be decoded at every use."""
+        return packing(self.problem.operands[1].dtype) is not None
+
     def shortlist(self, asked: Blueprint, costs: dict[Triple, float]) -> list[Triple]:
         """The given tile, or the cheapest of `costs` on the side that `tile_size` leans to."""
         if asked.tile:
@@ -110,9 +116,8 @@ class Method(ABC):
         if asked.partition:
             return [asked.partition]
         if asked.preset_name:
-            m, n, k = (
-                max(1, round(b / t)) for b, t in zip(PRESETS[asked.preset_name], tile, strict=True)
-            )
+            sizes = zip(PRESETS[asked.preset_name], tile, (1, 1, self.machine.group), strict=True)
+            m, n, k = (max(1, round(block / size / group)) for block, size, group in sizes)
             return [(m, n, k)]
         counts = [
             sorted({max(1, ceil_div(size, step)) for size in sizes})
@@ -127,7 +132,7 @@ class Method(ABC):
         least = max(1, math.ceil(k_blocks * self.k_growth / (MAX_RUN // 2)))
         if is_ordered(self.problem):
             return [least]
-        largest = math.ceil(self.problem.result.nbytes * self.growth / self.k_growth)
+        largest = math.ceil(partial_bytes(self.problem) * self.growth / self.k_growth)
         most = max(1, min(max(k_blocks, least), MAX_PARTIAL_BYTES // largest))
         wanted = (ceil_div(cores, items) for cores in (1, 2, 4, 8, 16, 32, 64))
         return sorted({min(most, max(least, count)) for count in wanted})
@@ -153,6 +158,11 @@ class ConvMethod(Method):
     @abstractmethod
     def limitation(self) -> str | None:
         """Why the method cannot compute this convolution, if it cannot."""
+
+
+def partial_bytes(problem: Problem) -> int:
+    """Of the sums of one split."""
+    return problem.result.size * itemsize(problem.accumulator)
 
 
 def is_ordered(problem: Problem) -> bool:

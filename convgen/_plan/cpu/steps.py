@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from convgen._blueprint import Triple
+from convgen._plan.cpu.arithmetic import Dot
 from convgen._plan.cpu.machine import Machine
 from convgen._plan.view import Affine, Axes, Axis, blocked, ceil_div, round_up
 from convgen._problem import Problem
@@ -37,6 +38,7 @@ class Tiling:
     reductions: Axes  # loops that carry the accumulators
     window: Axes = ()  # reductions that are written out, so that loads are shared between them
     unroll: int = 1  # of the innermost reduction loop
+    dot: Dot | None = None  # if the operands are words, whose elements the window runs over
 
     @property
     def axes(self) -> Axes:

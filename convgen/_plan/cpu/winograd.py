@@ -171,6 +171,10 @@ class Winograd(ConvMethod):
     def limitation(self) -> str | None:
         if self.problem.strict:
             return "is ruled out by strict=True"
+        if self.problem.accumulator == "i32":
+            return "rounds, and sums of integers must be exact"
+        if self.has_packed_dtype:
+            return "would hold packed weights as f32, several times over"
         if all(len(counts) == 1 for counts in self._counts):
             return "needs an axis along which two or more taps slide over the same inputs"
         return None

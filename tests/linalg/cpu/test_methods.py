@@ -142,3 +142,15 @@ def test_known_cases_by_every_method_that_takes_them(case):
     for method in METHODS[1:]:
         with contextlib.suppress(convgen.BlueprintError):
             case.check(convgen.compile(case.problem, Blueprint(method=method)).load())
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_depthwise_windows_clipped_in_place(op):
+    problem = replace(LAYERS["depthwise"], op=op, stride=2, dilation=(2, 1), padding=(3, 1))
+    check_thoroughly(problem, Blueprint(method="depthwise", tile=(1, 48, 1)))
+
+
+def test_a_clipped_window_that_is_all_padding():
+    channels = {"in_channels": 32, "out_channels": 32, "groups": 32}
+    problem = Conv(batch=1, **channels, size=1, kernel=1, stride=9, padding=3)
+    check_thoroughly(problem, Blueprint(method="depthwise", tile=(1, 32, 1)))

@@ -1,0 +1,79 @@
+"""The types in which a CPU multiplies a problem's operands.
+
+Any operand can be decoded to f32, f64 or i32 as it is staged. Narrow ones may instead be kept two
+or four to a 32-bit word, for an instruction that multiplies two words and adds up the products.
+"""
+
+from dataclasses import dataclass
+
+from convgen._problem import Problem, TensorSpec
+from convgen._problem.dtypes import bits
+from convgen._target import Target
+
+# Up to this many products of 8-bit integers add up exactly in f32, which multiplies faster.
+_EXACT_TERMS = 2**24 // 255**2
+_OTHER_SIGN = {"i8": "u8", "u8": "i8"}
+
+
+@dataclass(frozen=True)
+class Dot:
+    """An instruction that multiplies words of these dtypes, lane by lane. See `dialects/`."""
+
+    lhs: str
+    rhs: str
+    # What the left operand's staged values exceed its true ones by. The kernel takes that many
+    # times the right operand's column sums off again.
+    shift: int = 0
+
+    @property
+    def function(self) -> str:
+        return f"dot_{self.lhs}_{self.rhs}"
+
+    @property
+    def bits(self) -> int:
+        return 8 if self.lhs in _OTHER_SIGN else 16
+
+    @property
+    def group(self) -> int:
+        """Elements in a word."""
+        return 32 // self.bits
+
+    @property
+    def cost(self) -> float:
+        """In FMAs. That of 16-bit integers needs an addition, which more ports can do."""
+        return 1.5 if self.lhs == "i16" else 1
+
+    def swapped(self) -> "Dot":
+        assert not self.shift
+        return Dot(self.rhs, self.lhs)
+
+
+def decoded_dtype(problem: Problem) -> str:
+    """What operands are decoded to, and what sums then run in."""
+    terms = problem.flops // (2 * problem.result.size)
+    bytewise = problem.accumulator == "i32" and bits(problem.operands[0].dtype) == 8
+    return "f32" if bytewise and terms <= _EXACT_TERMS else problem.accumulator
+
+
+def sides(problem: Problem) -> tuple[TensorSpec, TensorSpec]:
+    """The left and the right operand of the problem's contractions."""
+    first, second = problem.operands[:2]
+    return (second, first) if problem.result.name == "grad_weight" else (first, second)
+
+
+def dot_for(problem: Problem, target: Target) -> Dot | None:
+    """The target's best instruction for the operands, if it has one.
+
+    The right operand keeps its dtype. The left one gets whichever sign the instruction pairs with
+    that, and keeps its zero point: both only shift it.
+    """
+    (lhs, rhs), features = (spec.dtype for spec in sides(problem)), set(target.features)
+    if lhs == rhs == "bf16" and features & {"avx512bf16", "bf16"}:
+        return Dot(lhs, rhs)
+    if lhs not in _OTHER_SIGN:
+        return None
+    if features & {"dotprod", "avx512vnni", "avxvnni"}:
+        staged = rhs if "dotprod" in features else _OTHER_SIGN[rhs]
+        flip = 0 if staged == lhs else 128 if staged == "u8" else -128
+        return Dot(staged, rhs, problem.input_zero_point + flip)
+    return Dot("i16", "i16") if "sse2" in features else None

@@ -1,0 +1,44 @@
+// AVX-512's instructions for narrow dtypes. In a dot, each lane of %a and %b is a word of elements.
+
+// Four products of an unsigned and a signed byte. Needs avx512vnni.
+func.func private @dot_u8_i8(%sums: vector<16xi32>, %a: vector<16xi32>, %b: vector<16xi32>)
+    -> vector<16xi32> {
+  %x = llvm.bitcast %a : vector<16xi32> to vector<64xi8>
+  %y = llvm.bitcast %b : vector<16xi32> to vector<64xi8>
+  %new = llvm.call_intrinsic "llvm.x86.avx512.vpdpbusd.512"(%sums, %x, %y)
+    : (vector<16xi32>, vector<64xi8>, vector<64xi8>) -> vector<16xi32>
+  return %new : vector<16xi32>
+}
+
+func.func private @dot_i8_u8(%sums: vector<16xi32>, %a: vector<16xi32>, %b: vector<16xi32>)
+    -> vector<16xi32> {
+  %new = func.call @dot_u8_i8(%sums, %b, %a)
+    : (vector<16xi32>, vector<16xi32>, vector<16xi32>) -> vector<16xi32>
+  return %new : vector<16xi32>
+}
+
+// Two products of 16-bit integers. Bytes that are widened to those cannot saturate it.
+func.func private @dot_i16_i16(%sums: vector<16xi32>, %a: vector<16xi32>, %b: vector<16xi32>)
+    -> vector<16xi32> {
+  %x = llvm.bitcast %a : vector<16xi32> to vector<32xi16>
+  %y = llvm.bitcast %b : vector<16xi32> to vector<32xi16>
+  %pairs = llvm.call_intrinsic "llvm.x86.avx512.pmaddw.d.512"(%x, %y)
+    : (vector<32xi16>, vector<32xi16>) -> vector<16xi32>
+  %new = arith.addi %sums, %pairs : vector<16xi32>
+  return %new : vector<16xi32>
+}
+
+// Two products of bf16. Needs avx512bf16. It is spelled out, as IREE rewrites the type bf16.
+func.func private @dot_bf16_bf16(%sums: vector<16xf32>, %a: vector<16xf32>, %b: vector<16xf32>)
+    -> vector<16xf32> {
+  %new = llvm.inline_asm "vdpbf16ps $3, $2, $0", "=v,0,v,v" %sums, %a, %b
+    : (vector<16xf32>, vector<16xf32>, vector<16xf32>) -> vector<16xf32>
+  return %new : vector<16xf32>
+}
+
+// The entries that the low four bits of each lane name.
+func.func private @look_up(%table: vector<16xf32>, %at: vector<16xi32>) -> vector<16xf32> {
+  %found = llvm.call_intrinsic "llvm.x86.avx512.permvar.sf.512"(%table, %at)
+    : (vector<16xf32>, vector<16xi32>) -> vector<16xf32>
+  return %found : vector<16xf32>
+}

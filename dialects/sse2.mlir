@@ -1,0 +1,12 @@
+// SSE2's instructions for narrow dtypes. In a dot, each lane of %a and %b is a word of elements.
+
+// Two products of 16-bit integers. Bytes that are widened to those cannot saturate it.
+func.func private @dot_i16_i16(%sums: vector<4xi32>, %a: vector<4xi32>, %b: vector<4xi32>)
+    -> vector<4xi32> {
+  %x = llvm.bitcast %a : vector<4xi32> to vector<8xi16>
+  %y = llvm.bitcast %b : vector<4xi32> to vector<8xi16>
+  %pairs = llvm.call_intrinsic "llvm.x86.sse2.pmadd.wd"(%x, %y)
+    : (vector<8xi16>, vector<8xi16>) -> vector<4xi32>
+  %new = arith.addi %sums, %pairs : vector<4xi32>
+  return %new : vector<4xi32>
+}

@@ -1,0 +1,55 @@
+"""Runs a kernel that was planned for another CPU, with its dot instruction in plain arithmetic.
+
+Everything but the instruction itself is then checked on any host: words, signs and corrections.
+"""
+
+from dataclasses import replace
+from unittest import mock
+
+from iree.compiler import ir
+
+from convgen import Blueprint, Target, _compile
+from convgen._ir.build import block, create, element_type, include, integer_type
+from convgen._ir.value import Value, shaped
+from convgen._linalg import cpu as linalg
+from convgen._linalg.codec import decode
+from convgen._plan.cpu import plan
+from convgen._runtime import cpu
+from convgen._runtime.kernel import Kernel
+from convgen._runtime.module import open_module
+from convgen._scheduled import schedule
+from convgen._target.cpu import instruction_set
+from convgen._transform.cpu import script
+
+
+def emulated(problem, target, blueprint=None):
+    """The kernel, and the name of the function that it would call on `target`."""
+    host = Target("cpu")
+    planned = replace(plan(problem, blueprint or Blueprint(), Target(target)), target=host)
+    machine = planned.steps[0].machine
+
+    def include_or_emulate(source):
+        if source.endswith(instruction_set(host.features).dialect):
+            _define(machine)
+        else:
+            include(source)
+
+    with mock.patch.object(linalg, "include", include_or_emulate):
+        scheduled = schedule(linalg.payload(planned), script(planned))
+    module, header = open_module(_compile.toolchain(host).compile(scheduled), None, target)
+    return Kernel(header, cpu.start(module, header, None, None)), machine.dot.function
+
+
+def _define(machine):
+    dot, vector = machine.dot, shaped(element_type(machine.dtype), (machine.lanes,))
+    signature = ir.FunctionType.get([vector] * 3, [vector])
+    how = {"sym_name": dot.function, "sym_visibility": "private", "function_type": signature}
+    with block(create("func.func", regions=1, **how), *[vector] * 3) as arguments:
+        total, *words = map(Value, arguments)
+        for place in range(0, 32, dot.bits):
+            a, b = (
+                decode(dtype, word.convert("bitcast", integer_type(32)) >> place & 2**dot.bits - 1)
+                for word, dtype in zip(words, (dot.lhs, dot.rhs), strict=True)
+            )
+            total += a * b
+        create("func.return", total)
