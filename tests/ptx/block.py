@@ -74,6 +74,7 @@ class Block:
                 if not self._run_first_ready():
                     self._stall()
             self.order.check_finished(self.shared)
+            self.register_pool.check_finished()
         except Fault as error:
             where = "" if type(error) is Deadlock else f" At {self.statement}"
             name = self.program.kernel.name

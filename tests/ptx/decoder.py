@@ -35,7 +35,7 @@ class Step:
     statement: Statement | None = None
     rows: frozenset[int] = frozenset()
     # The rows to and from which it only copies.
-    move: tuple[int, int] | None = None
+    move: tuple[list[int], list[int]] | None = None
 
 
 def instruction(*names, types=None):

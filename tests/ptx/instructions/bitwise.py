@@ -115,15 +115,17 @@ def permute(d):
 def move(d):
     kind = d.take("pred", "f32", "f64", *BITS, *INTEGERS)
     target, source = d.operands(2)
-    raw = f"b{bits(kind)}"
-    if "{" not in target + source:
-        into, row = d.row(target), d.row(source, kind)
-        return Step(lambda lanes: lanes.put(raw, into, lanes.get(raw, row)), move=(into, row))
-    targets, sources = d.vector(target), d.vector(source)
+    targets, sources = d.vector(target), d.vector(source, kind)
     piece, given = (f"b{bits(kind) // len(each)}" for each in (targets, sources))
-    return lambda lanes: lanes.scatter(
-        piece, targets, lanes.gather(given, sources).view(NUMPY[piece])
-    )
+    rows = (into, *_), (row, *_) = targets.tolist(), sources.tolist()
+
+    def copy(lanes):
+        lanes.put(piece, into, lanes.get(given, row))
+
+    def repack(lanes):
+        lanes.scatter(piece, targets, lanes.gather(given, sources).view(NUMPY[piece]))
+
+    return Step(copy if piece == given else repack, move=rows)
 
 
 @instruction("selp")

@@ -2,7 +2,7 @@
 
 from tests.ptx.decoder import Step, instruction
 from tests.ptx.errors import Fault, Unsupported
-from tests.ptx.lanes import WARP_GROUP, whole
+from tests.ptx.lanes import WARP, WARP_GROUP
 from tests.ptx.syntax import integer
 
 _REGISTERS = 65536  # of one multiprocessor
@@ -42,8 +42,14 @@ class RegisterPool:
     def __init__(self, block):
         tuning = block.program.kernel.tuning
         share = _REGISTERS // (block.size * tuning.get("minnctapersm", [1])[0])
-        self.initial = min(share, *tuning.get("maxnreg", ()), 255) // 8 * 8
-        self.owned, self.free = {}, 0
+        each = min(share, *tuning.get("maxnreg", ()), 256) // 8 * 8
+        # A thread's, by warp.
+        self.owned, self.free = [each] * -(-block.size // WARP), 0
+
+    def check_finished(self):
+        warps = WARP_GROUP // WARP
+        if any(count != self.owned[n - n % warps] for n, count in enumerate(self.owned)):
+            raise Fault(f"The warps of a group disagree on setmaxnreg: {self.owned}.")
 
 
 @instruction("setmaxnreg")
@@ -54,21 +60,18 @@ def set_register_count(d):
         raise Unsupported("The count must be a multiple of 8 from 24 to 256.")
 
     def gate(lanes):
-        """One warp group at a time, once the pool has what it asks for."""
+        """One warp at a time, once the pool has what it asks for."""
         pool = lanes.block.register_pool
-        for number, group in lanes.units(WARP_GROUP).items():
-            if (
-                whole(WARP_GROUP)(group)
-                and count - pool.owned.get(number, pool.initial) <= pool.free
-            ):
-                return group.members
+        for number, warp in lanes.units(WARP).items():
+            if len(warp) == WARP and count - pool.owned[number] <= pool.free:
+                return warp.members
         return 0
 
     def run(lanes):
-        pool, number = lanes.block.register_pool, lanes.threads[0] // WARP_GROUP
-        owned = pool.owned.get(number, pool.initial)
+        pool, number = lanes.block.register_pool, lanes.warps[0]
+        owned = pool.owned[number]
         if count < owned if grows else count > owned:
-            raise Fault(f"The warp group has {owned} registers a thread.")
+            raise Fault(f"Warp {number} has {owned} registers a thread.")
         pool.free -= count - owned
         pool.owned[number] = count
 

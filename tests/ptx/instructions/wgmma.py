@@ -26,7 +26,8 @@ from tests.ptx.tensor_map import UNIT, swizzled
 
 _M, _K_BYTES = 64, 32
 _SWIZZLES = (0, 128, 64, 32)
-_DESCRIPTOR_BITS = 0x3FFF | 0x3FFF << 16 | 0x3FFF << 32 | 3 << 62
+_BASE_OFFSET = 7 << 49  # which means nothing without a swizzle
+_DESCRIPTOR_BITS = 0x3FFF | 0x3FFF << 16 | 0x3FFF << 32 | _BASE_OFFSET | 3 << 62
 
 
 class Accumulators:
@@ -42,10 +43,10 @@ class Accumulators:
         for group in lanes.warp_groups:
             held = self.held[group]
             if step.move:  # ptxas gives both one register, so a copy is as good as its source
-                into, source = step.move
-                if source in held:
-                    held[into] = held[source]
-                elif into in held:
+                targets, sources = step.move
+                if time := max(held.get(each, 0) for each in sources):
+                    held |= dict.fromkeys(targets, time)
+                elif not held.keys().isdisjoint(targets):
                     raise Race("It overwrites a register of a wgmma that may still run.")
             elif not held.keys().isdisjoint(step.rows):
                 raise Race("It touches a register of a wgmma that may still run.")
@@ -148,10 +149,10 @@ def _units(descriptor, extent, mn_major):
 
     They go along the major axis first. Only 16-bit types can be MN-major.
     """
-    if descriptor & ~_DESCRIPTOR_BITS:
+    span = _SWIZZLES[descriptor >> 62]
+    if descriptor & ~_DESCRIPTOR_BITS or (span and descriptor & _BASE_OFFSET):
         raise Unsupported(f"The descriptor {descriptor:#x} has a base offset or stray bits.")
     start, leading, stride = ((descriptor >> shift & 0x3FFF) * UNIT for shift in (0, 16, 32))
-    span = _SWIZZLES[descriptor >> 62]
     lines, units = (16, extent // 8) if mn_major else (extent, 2)
     line, unit = np.ogrid[:lines, :units]
     if not span:
