@@ -5,6 +5,7 @@ apart or have to wait. No check depends on this order: see `ordering`.
 """
 
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tests.ptx.instructions.control import RegisterPool
 from tests.ptx.instructions.wgmma import Accumulators
 from tests.ptx.lanes import Lanes, Registers
 from tests.ptx.memory import Private
-from tests.ptx.ordering import Ordering
+from tests.ptx.ordering import NEVER, TIME, Ordering
 from tests.ptx.shared import Shared
 
 # Far more steps than a test has time for.
@@ -38,8 +39,8 @@ class Block:
         }
         self.barriers, self.mbarriers = NamedBarriers(self), {}
         self.accumulators, self.register_pool = Accumulators(), RegisterPool(self)
-        # The addresses of the tensor maps in global memory that a fence has made usable.
-        self.tensor_maps = set()
+        # For each tensor map in global memory, by thread: when it first acquired the map.
+        self.tensor_maps = defaultdict(lambda: np.full(self.size, NEVER, TIME))
         # Counts the events that a waiting thread may be waiting for.
         self.progress = 0
         self.statement = None

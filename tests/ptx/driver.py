@@ -152,8 +152,6 @@ def _encode_im2col(session, *arguments):
 def _encode(out, kind, rank, address, dims, strides, steps, interleave, swizzle, _, fill, **box):
     if interleave or fill or kind >= len(_ELEMENT_BYTES) or swizzle >= len(_SWIZZLES):
         raise Unsupported("A tensor map is interleaved, fills with NaN, converts or packs.")
-    if out % 64:
-        raise Fault("A tensor map must be encoded at an address aligned to 64.")
     shape = tuple(dims[:rank]), tuple(strides[: rank - 1])
     steps, swizzle = tuple(steps[:rank]), _SWIZZLES[swizzle]
     made = TensorMap(

@@ -61,6 +61,7 @@ class TensorMap:
             "strides that are multiples of 16": all(each % UNIT == 0 for each in self.strides),
             "strides under 2**40": all(each < 2**40 for each in self.strides),
             "element strides of 1 to 8": all(0 < each <= 8 for each in self.element_strides),
+            "an element stride of 1 along its rows": self.element_strides[0] == 1,
             "rows that are a multiple of 16 bytes": row % UNIT == 0,
             "rows no longer than its swizzle": row <= (self.swizzle or row),
         }
@@ -71,6 +72,7 @@ class TensorMap:
             "a rank of 3 to 5": rank in _IM2COL_BITS,
             f"corners within ±{reach}": all(-reach <= c < reach for c in self.lower + self.upper),
             "a bounding box with an area": all(low < end for low, end in self._bounding_box()),
+            "an element stride of 1 between images": self.element_strides[-1] == 1,
             "1 to 256 channels per pixel": 0 < self.box[0] <= 256,
             "1 to 1024 pixels per column": 0 < self.box[1] <= 1024,
         }
@@ -125,4 +127,4 @@ class TensorMap:
             base = np.where(moves < ahead, first + moves * step, low + place * step)
             coordinates.append(base + offset)
             moves = np.where(moves < ahead, 0, laps + 1)
-        return [*coordinates, start[-1] + moves * self.element_strides[-1]]
+        return [*coordinates, start[-1] + moves]

@@ -1,4 +1,4 @@
-"""Kernels in Triton, which chooses its own instructions and layouts, and in its lower level Gluon."""
+"""Kernels in Triton, which chooses its own instructions and layouts, and in Gluon, below it."""
 
 import numpy as np
 import triton

@@ -104,4 +104,10 @@ def fence_tensor_map(d):
     if integer(size) != SIZE:
         raise Fault(f"A tensor map has {SIZE} bytes.")
     address = d.address(where, None)
-    return lambda lanes: lanes.block.tensor_maps.update(address(lanes).tolist())
+
+    def run(lanes):
+        for at, part in lanes.grouped(address(lanes)):
+            times = lanes.block.tensor_maps[at]
+            times[part.at] = np.minimum(times[part.at], lanes.block.order.now)
+
+    return run

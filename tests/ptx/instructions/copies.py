@@ -121,8 +121,9 @@ def _box(d, shared, tensor, rank, offsets):
 def _tensor_map(lane, pointer):
     check_aligned(pointer, 64, "tensor map's")
     space, address = resolve(None, pointer)
-    if space == "global" and address[0] not in lane.block.tensor_maps:
-        raise Race("This block has not acquired the tensor map with a fence.proxy.tensormap.")
+    order, acquired = lane.block.order, lane.block.tensor_maps[int(address[0])]
+    if space == "global" and (order.seen[lane.threads[0], order.writer] < acquired).all():
+        raise Race("The thread has not acquired the tensor map with a fence.proxy.tensormap.")
     pieces = address + np.arange(0, SIZE, UNIT)
     raw = lane.block.spaces[space].load(lane.threads, pieces, UNIT)
     return TensorMap.decode(raw.tobytes())

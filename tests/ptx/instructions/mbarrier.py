@@ -95,6 +95,8 @@ def initialise(d):
     def run(lanes):
         block = lanes.block
         for at, part in lanes.grouped(address(lanes)):
+            if at in block.mbarriers:
+                raise Fault(f"The mbarrier at {at} is initialised again without mbarrier.inval.")
             block.shared.reserve(at, True)
             block.mbarriers[at] = Mbarrier(part, at, int(part.get("u32", count)[0]))
 

@@ -32,6 +32,9 @@ def registers(first, count):
     return f"{{{', '.join(f'%r{first + n}' for n in range(count))}}}"
 
 
+SUMS = registers(8, 4)
+
+
 @pytest.mark.parametrize("form", LAYOUTS)
 def test_mma_fragments(form):
     k, (into, left, right) = int(re.search(r"k(\d+)", form)[1]), form.split(".")[3:6]
@@ -40,7 +43,7 @@ def test_mma_fragments(form):
     body = f"""
         mad.wide.u32 %d0, %t, 16, %a0; ld.global.v4.b32 {registers(0, 4)}, [%d0];
         mad.wide.u32 %d0, %t, 8, %a1; ld.global.v2.b32 {registers(4, 2)}, [%d0];
-        mma.sync.aligned.{form} {registers(8, 4)}, {registers(0, 4)}, {registers(4, 2)}, {{0,0,0,0}};
+        mma.sync.aligned.{form} {SUMS}, {registers(0, 4)}, {registers(4, 2)}, {{0,0,0,0}};
         mad.wide.u32 %d0, %t, 16, %a2; st.global.v4.b32 [%d0], {registers(8, 4)};
     """
     run(body, a[in_a(np.arange(k // 2))], b[in_b(np.arange(k // 4)), GROUP], out)
@@ -79,7 +82,6 @@ def test_wmma_multiplies_and_checks_alignment():
 
 
 # x times its first 8 rows, of which the tensor has 60 of 64, and 12 columns of 16.
-SUMS = registers(8, 4)
 WGMMA = f"""
     setp.eq.b32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s+2048], 1; bar.sync 0;
     fence.proxy.tensormap::generic.acquire.sys [%a0], 128;
@@ -121,6 +123,8 @@ def test_wgmma_reads_what_tma_wrote():
         ("], 2048;", "], 0;", Race, "may not have landed"),
         ("], 0; @!", "], 1; @!", Deadlock, "phase 1 lacks"),
         ("generic.acquire", "generic.release", Race, "not acquired the tensor map"),
+        ("fence.proxy.tensormap", "@!%p0 fence.proxy.tensormap", Race, "not acquired"),
+        ("bar.sync 0;", "@%p0 mbarrier.init.shared.b64 [%s+2048], 1;", Fault, "initialised again"),
         ("{0, 0}", "{4, 0}", BadAccess, "starts at element 4"),
         ("[%s], [%a0", "[%s+16], [%a0", BadAccess, "not aligned to 128"),
         ("wgmma.fence.sync.aligned;", "", Race, "No wgmma.fence"),
@@ -140,7 +144,12 @@ def test_wrong_use_of_tma_and_wgmma(old, new, fault, message):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"strides": (24,)}, {"box": (16, 257)}, {"box": (32, 8)}, {"element_strides": (1, 9)}],
+    [
+        {"strides": (24,)},
+        {"box": (16, 257)},
+        {"box": (32, 8)},
+        *({"element_strides": each} for each in [(1, 9), (2, 1)]),
+    ],
 )
 def test_the_rules_of_a_tensor_map(changes):
     with pytest.raises(Fault, match="must have"):
@@ -156,3 +165,24 @@ def test_im2col_walks_the_bounding_box_and_into_the_next_image():
     assert pixels.tolist() == [13, -1, 16, 18, -1, 26, 28, -1, -1, -1]
     with pytest.raises(BadAccess, match="outside the bounding box"):
         tensor_map.visit((0, 4, 1, 0), (0, 0))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_im2col_gives_a_column_of_windows_in_every_rank(seed):
+    """Corners as CUTLASS derives them from a convolution, against the padded array's slices."""
+    draw, rank = np.random.default_rng(seed).integers, 1 + seed % 3
+    size, kernel, stride, dilation = (draw(*span, rank) for span in ((5, 8), *[(1, 4)] * 2, (1, 3)))
+    (before, after), reach = draw(0, 3, (2, rank)), (kernel - 1) * dilation
+    offsets = draw(kernel) * dilation
+    pixels = np.arange(2 * size.prod()).reshape(2, *size)
+    padded = np.pad(pixels, [(0, 1), *zip(before, after, strict=True)], constant_values=-1)
+    column = padded[:, *map(slice, offsets, size + before + after - reach + offsets, stride)]
+    first, count = draw(column[:2].size), column[0].size
+    image, *position = np.unravel_index(first, column.shape)
+    shape = (16, *size[::-1], 2), tuple(16 * np.cumprod([1, *size[::-1]])), (16, count)
+    corners = {"lower": tuple(-before[::-1]), "upper": tuple((after - reach)[::-1])}
+    tensor_map = TensorMap(0, 1, *shape, (1, *stride[::-1], 1), **corners)
+    start = (0, *(position * stride - before)[::-1], image)
+    addresses, inside = tensor_map.visit(start, tuple(offsets[::-1]))
+    found = np.where(inside, addresses // 16, -1)[::16]
+    np.testing.assert_array_equal(found, column.ravel()[first:][:count])
