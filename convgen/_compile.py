@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from convgen._blueprint import Blueprint
-from convgen._errors import CompileError
 from convgen._header import Header
 from convgen._linalg import cpu as cpu_linalg
 from convgen._linalg import gpu as gpu_linalg
@@ -57,12 +56,6 @@ def compile(
     problem: Problem, blueprint: Blueprint, target: Target, trail: Path | None = None
 ) -> Compiled:
     """Each step's input is left in the folder `trail` first, in case the step does not return."""
-    if target.kind != "cpu" and (
-        problem._dynamic
-        or problem.out_dtype != problem.dtype
-        or problem.dtype not in ("f32", "f64")
-    ):
-        raise CompileError(f"{problem}: kernels for {target} take fixed sizes in f32 or f64.")
     backend = _BACKENDS[target.kind]
     plan = backend.plan(problem, blueprint, target)
     texts = {"linalg": backend.payload(plan), "transform": backend.script(plan)}

@@ -10,6 +10,8 @@ from convgen._target import Target
 
 # The header is this reflection string of the function that computes the problem.
 REFLECTION_KEY = "convgen"
+# A GPU artifact's function that takes what `main` takes, then the buffer that it writes.
+INTO = "convgen_into_v1"
 
 
 @dataclass(frozen=True)

@@ -76,13 +76,13 @@ class Export:
         """Call it from the host. An output given as a value is updated in place, and comes first.
 
         IREE drops a dispatch that has an empty tensor among its operands: do not bind one.
-        `sizes` are the dynamic dimensions of the inputs, then those of the outputs.
+        `sizes` are the dynamic dimensions of the inputs and updated values, then of the outputs.
         """
         updated = [output for output in outputs if isinstance(output, Value)]
         tied = [len(inputs) + i if i < len(updated) else -1 for i in range(len(outputs))]
         workload = [] if extent is None else [extent]
         constants = [each.convert("index_cast", integer_type(32)) for each in workload]
-        of_inputs = sum(not each.type.has_static_shape for each in inputs)
+        of_inputs = sum(not each.type.has_static_shape for each in (*inputs, *updated))
         op = create(
             "flow.dispatch",
             *workload,

@@ -20,7 +20,17 @@ from convgen._target import drivers
 _DLPACK_HOST = (1, 0)
 _DLPACK_KINDS = {"cuda": 2, "vulkan": 7}
 
-_ELEMENTS = {NUMPY["f32"]: rt.HalElementType.FLOAT_32, NUMPY["f64"]: rt.HalElementType.FLOAT_64}
+_ELEMENTS = {
+    NUMPY["f64"]: rt.HalElementType.FLOAT_64,
+    NUMPY["f32"]: rt.HalElementType.FLOAT_32,
+    NUMPY["f16"]: rt.HalElementType.FLOAT_16,
+    NUMPY["bf16"]: rt.HalElementType.BFLOAT_16,
+    NUMPY["f8e4m3"]: rt.HalElementType.FLOAT_8_E4M3_FN,
+    NUMPY["f8e5m2"]: rt.HalElementType.FLOAT_8_E5M2,
+    NUMPY["i32"]: rt.HalElementType.SINT_32,
+    NUMPY["i8"]: rt.HalElementType.SINT_8,
+    NUMPY["u8"]: rt.HalElementType.UINT_8,
+}
 _RESIDENT = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT
 _OPENING = threading.Lock()
 
@@ -53,9 +63,12 @@ class Device:
 
     def upload(self, array: Array) -> DeviceArray:
         """A copy of a dense host array."""
+        if array.dtype == NUMPY["f4e2m1"]:
+            raise OperandError("An f4e2m1 array stays on the device only as a bound operand.")
         if array.dtype not in _ELEMENTS:
             raise OperandError(f"The array has dtype {array.dtype}, which no kernel takes.")
-        contents = array if array.size else np.zeros(1, array.dtype)  # no buffer may be empty
+        # No buffer may be empty, and Python's buffers know none of the narrow floats.
+        contents = (array if array.size else np.zeros(1, array.dtype)).view(f"u{array.itemsize}")
         with self:
             buffer = self.hal.allocator.allocate_buffer_copy(*_RESIDENT, self.hal, contents)
         view = rt.HalBufferView(buffer, array.shape, _ELEMENTS[array.dtype])
@@ -71,7 +84,8 @@ class Device:
             buffer = source._view.get_buffer()
             staging = self.hal.allocator.allocate_buffer(memory, usage, buffer.byte_length())
             self.copy(buffer, staging)
-            np.copyto(target, staging.map().asarray(target.shape, target.dtype))
+            bits = staging.map().asarray(target.shape, np.dtype(f"u{target.itemsize}"))
+            np.copyto(target, bits.view(target.dtype))
 
     def copy(self, source: Any, target: Any) -> None:
         with self:

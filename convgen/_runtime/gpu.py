@@ -11,7 +11,7 @@ import numpy as np
 from convgen._errors import OperandError, TargetError
 from convgen._header import Header
 from convgen._problem import TensorSpec
-from convgen._problem.dtypes import NUMPY
+from convgen._problem.dtypes import NUMPY, bits, packing
 from convgen._runtime.arrays import Array, as_numpy, check_matches
 from convgen._runtime.device import Device, DeviceArray, open_device
 from convgen._runtime.kernel import Kernel
@@ -44,8 +44,9 @@ def _check_device(device: Device, header: Header) -> None:
                 f"The artifact assumes {name}={assumed}, and {device} has {real}. "
                 f"Compile it for Target({target.name!r}, {name}={real})."
             )
-    if header.problem.dtype not in limits.dtypes:
-        raise TargetError(f"{device} has no {header.problem.dtype}. Use dtype='f32'.")
+    for spec in (*header.problem.operands, header.problem.result):
+        if not packing(spec.dtype) and bits(spec.dtype) not in limits.element_bits:
+            raise TargetError(f"{device} has no {spec.dtype}, which {spec.name} is. Use 'f32'.")
     for name, size in header.launch["buffer_bytes"].items():
         if size > limits.buffer_bytes:
             raise TargetError(
@@ -73,14 +74,15 @@ class GpuRunner:
 
     def run(self, operands: dict[str, Any], result: Array, extent: int) -> None:
         if result.size:
-            self.device.download(self.compute(operands), result)
+            self.device.download(self.compute(operands, extent), result)
 
-    def compute(self, operands: dict[str, Any]) -> DeviceArray:
+    def compute(self, operands: dict[str, Any], extent: int) -> DeviceArray:
         """The result, in its storage shape."""
         problem, given = self.header.problem, self.bound | operands
         dtype = NUMPY[problem.result.dtype]
-        if not problem.result.size:
-            return self.device.upload(np.empty(problem.result.storage_shape, dtype))
+        if not problem.result.size or (not extent and problem.result.dynamic_axis is not None):
+            empty = (problem.at(extent) if problem._dynamic else problem).result
+            return self.device.upload(np.empty(empty.storage_shape, dtype))
         arguments, results = rt.VmVariantList(len(given)), rt.VmVariantList(1)
         for spec in problem.operands:
             array = given[spec.name]
@@ -105,7 +107,7 @@ class GpuKernel(Kernel):
         spec = sized.result
         if out is not None:
             self._check_resident(spec, out, "out")
-        result = self._runner.compute(self._checked(given, sized))
+        result = self._runner.compute(self._checked(given, sized), sized.extent)
         result = result.mT if spec.column_major else result
         if out is None:
             return result

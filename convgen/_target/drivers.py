@@ -1,6 +1,7 @@
 """Asks the Vulkan and CUDA drivers for a device's limits, which IREE's runtime does not pass on."""
 
 import ctypes
+import itertools
 import struct
 from dataclasses import dataclass
 
@@ -24,8 +25,8 @@ class Limits:
     max_threads: int
     subgroup_size: int
     buffer_bytes: int
-    # The dtypes that it computes in.
-    dtypes: tuple[str, ...]
+    # The widths of the dtypes that it can store.
+    element_bits: tuple[int, ...]
     capability: tuple[int, int] = (0, 0)
 
 
@@ -53,7 +54,7 @@ def cuda_limits(ordinal: int) -> Limits:
         max_threads=attribute(1),  # MAX_THREADS_PER_BLOCK
         subgroup_size=attribute(10),  # WARP_SIZE
         buffer_bytes=memory.value,
-        dtypes=("f32", "f64"),
+        element_bits=(4, 8, 16, 32, 64),
         capability=(attribute(75), attribute(76)),  # COMPUTE_CAPABILITY_MAJOR and _MINOR
     )
 
@@ -83,16 +84,30 @@ def _describe(vulkan: ctypes.CDLL, device: ctypes.c_void_p) -> tuple[bytes, Limi
     properties = _structure(1000059001)  # VkPhysicalDeviceProperties2
     struct.pack_into("P", properties, 8, ctypes.addressof(identity))
     vulkan.vkGetPhysicalDeviceProperties2(device, properties)
-    features = (ctypes.c_uint32 * 55)()
-    vulkan.vkGetPhysicalDeviceFeatures(device, features)
     limits = struct.unpack_from("60I", properties, 312)
     return identity.raw[16:32], Limits(
         shared_memory=limits[54],
         max_threads=min(limits[58], limits[59]),  # in all, and along x
         subgroup_size=struct.unpack_from("I", identity, 64)[0],
         buffer_bytes=limits[7],
-        dtypes=("f32", "f64") if features[39] and features[40] else ("f32",),  # Float64, Int64
+        element_bits=_element_bits(vulkan, device),
     )
+
+
+def _element_bits(vulkan: ctypes.CDLL, device: ctypes.c_void_p) -> tuple[int, ...]:
+    # VkPhysicalDeviceFeatures2, and the features of Vulkan 1.1 and 1.2.
+    chain = [_structure(kind) for kind in (1000059000, 49, 51)]
+    for each, following in itertools.pairwise(chain):
+        struct.pack_into("P", each, 8, ctypes.addressof(following))
+    vulkan.vkGetPhysicalDeviceFeatures2(device, chain[0])
+    core, first, second = (struct.unpack_from("55I", each, 16) for each in chain)
+    has_bytes = second[2] and second[8]  # storageBuffer8BitAccess, shaderInt8
+    has_halves = first[0] and core[41]  # storageBuffer16BitAccess, shaderInt16
+    has_doubles = core[39] and core[40]  # shaderFloat64, shaderInt64
+    # Two neighbouring bytes may be moved as one half.
+    narrow = has_bytes and has_halves
+    has = {4: narrow, 8: narrow, 16: has_halves, 32: True, 64: has_doubles}
+    return tuple(bits for bits, present in has.items() if present)
 
 
 def _structure(kind: int) -> "ctypes.Array[ctypes.c_char]":

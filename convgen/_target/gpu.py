@@ -29,6 +29,11 @@ ARCHITECTURES = {
 }
 
 
+def registers(threads: int) -> int:
+    """What each thread of a resident workgroup may use. Warps go to four files of 16,384."""
+    return min(255, 16384 // WARP // -(-threads // (4 * WARP)) // 8 * 8)
+
+
 def runs_on(model: str, capability: tuple[int, int]) -> bool:
     """Whether a GPU takes this model's PTX. That of a model ending in "a" runs on no later one."""
     own = ARCHITECTURES[model].capability

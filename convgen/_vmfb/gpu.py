@@ -20,7 +20,8 @@ def toolchain(target: Target) -> Toolchain:
         features, dumps = "spirv:v1.3,cap:Shader", {"spirv": "*.spirv.mlir"}
     threads, (along_x, along_others) = target.max_threads, GRID_LIMITS[target.kind]
     limits = (
-        "compute = fp64|fp32|int64|int32, storage = b64|b32, subgroup = none",
+        "compute = fp64|fp32|fp16|int64|int32|int16|int8",
+        "storage = b64|b32|b16|b8, subgroup = none",
         f"subgroup_size_choices = [{target.subgroup_size or 32}]",
         f"max_workgroup_sizes = [{threads}, {threads}, {threads}]",
         f"max_thread_count_per_workgroup = {threads}",

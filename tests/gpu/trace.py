@@ -28,6 +28,7 @@ _INTEGER_OPS = {
     "shli": operator.lshift,
     "shrui": operator.rshift,
     "minsi": np.minimum,
+    "maxsi": np.maximum,
     "select": np.where,
     "index_castui": np.asarray,
     "extui": np.asarray,
@@ -54,10 +55,11 @@ class Event:
 class Trace:
     """It fails on an access out of bounds, a divergent barrier, or a race in shared memory."""
 
-    def __init__(self, problem, blueprint=None, target="vulkan", workgroup=0, edit=str):
+    def __init__(self, problem, blueprint=None, target="vulkan", workgroup=0, edit=str, extent=0):
         plan = planned(problem, blueprint, target)
         self.threads = next(iter(plan.kernels.values())).launch.threads
         self.events, self.shared_bytes, self._workgroup, self._values = [], 0, workgroup, {}
+        self._extent = extent
         text = edit(schedule(payload(plan), script(plan)))
         with context():
             module = ir.Module.parse(text)
@@ -109,6 +111,8 @@ class Trace:
             case "hal.interface.workgroup.id":
                 along_x = op.attributes["dimension"].value == 0
                 return [np.full(self.threads, self._workgroup * along_x)]
+            case "hal.interface.constant.load":
+                return [np.full(self.threads, self._extent)]
             case "hal.interface.binding.subspan":
                 return [op.attributes["binding"].value]
             case "memref.alloc":
@@ -132,6 +136,8 @@ class Trace:
                 return self._loop(op, operands, active)
             case "math.fma":
                 self.events.append(Event("fma", None, np.flatnonzero(active)))
+            case "arith.cmpf":
+                return [np.ones(self.threads, bool)]
         assert _holds_floats(op.result.type), f"{op.name} is unknown."
         return [np.full((self.threads, _lanes(op.result.type)), np.nan)]
 

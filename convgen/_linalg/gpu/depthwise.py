@@ -6,11 +6,14 @@ from convgen._ir import gpu
 from convgen._ir.control import branch, fold, when
 from convgen._ir.value import Condition, Index, Value, equal, minimum
 from convgen._linalg.gpu import structured
+from convgen._linalg.gpu.carry import added, carry
+from convgen._linalg.gpu.matrix import ragged
 from convgen._linalg.gpu.sink import deliver
 from convgen._linalg.gpu.thread import Place, Thread
 from convgen._plan.gpu import Depthwise
 from convgen._plan.gpu.access import Access, points
-from convgen._plan.view import Affine, Axis, ceil_div, extent, unflatten
+from convgen._plan.gpu.depthwise import steps_per_split
+from convgen._plan.view import Affine, Axis, extent, unflatten
 
 
 def build(kernel: Depthwise, thread: Thread, workgroup: Index) -> None:
@@ -19,40 +22,46 @@ def build(kernel: Depthwise, thread: Thread, workgroup: Index) -> None:
         owner, lane = divmod(thread.id, lanes)
     else:
         lane, owner = divmod(thread.id, per_group) if lanes > 1 else (0, thread.id)
-    groups = Axis("group", ceil_div(extent(kernel.owners), per_group))
-    split, group = unflatten((kernel.split, groups), workgroup).values()
+    split, group = thread.point(kernel.launch.items, workgroup).values()
+    owners, steps = thread.extent(kernel.owners), thread.extent(kernel.steps)
     owner += group * per_group
-    live = extent(kernel.owners) % per_group == 0 or owner < extent(kernel.owners)
-    counters = unflatten(kernel.owners, owner)
+    live = not ragged(owners, per_group) or owner < owners
+    counters = thread.point(kernel.owners, owner)
     patch = _Patch(kernel, thread)
-    turns, begin = ceil_div(kernel.interval, lanes), split * kernel.interval
-    exact = kernel.interval * kernel.split.extent == extent(kernel.steps)
-    end = minimum(begin + kernel.interval, extent(kernel.steps))
+    terms = extent(kernel.summed) // extent(kernel.steps)
+    interval = steps_per_split(steps, terms, kernel.split.extent)
+    turns, begin = (interval + (lanes - 1)) // lanes, split * interval
+    exact = not ragged(interval, lanes) and interval * kernel.split.extent == steps
+    end = minimum(begin + interval, steps)
 
     def place(counters: Mapping[Axis, Index], live: Condition) -> Place:
         point = {axis: origin.at(counters) for axis, origin in kernel.origin.items()}
         return Place(point | {kernel.split: split}, live)
 
-    def chain_from(start: Index) -> list[Value]:
-        patch.clear()
-        count = kernel.chain if turns % kernel.chain == 0 else minimum(kernel.chain, turns - start)
-        for turn in thread.loop(0, count):
-            step = begin + (start + turn) * lanes + lane
-            inside = (exact and kernel.interval % lanes == 0) or step < end
+    def summed(start: Index, stop: Index, sums: Sequence[Value]) -> list[Value]:
+        patch.start_from(sums)
+        for turn in thread.loop(start, stop):
+            step = begin + turn * lanes + lane
+            inside = exact or step < end
             patch.multiply(place(counters | unflatten(kernel.steps, step), live & inside))
         return patch.sums()
 
-    def add_chain(number: Value, *totals: Value) -> list[Value]:
-        return _added(totals, chain_from(thread.integer(number) * kernel.chain))
+    def add_chain(number: Value, *carried: Value) -> list[Value]:
+        start = thread.integer(number) * kernel.chain
+        parts = summed(start, minimum(start + kernel.chain, turns), carried[patch.size :])
+        totals, rests = carry(carried[: patch.size], parts)
+        return totals + rests
 
-    if kernel.chain >= turns:
-        sums = chain_from(0)
+    sums = [thread.zero()] * patch.size
+    if kernel.chain:
+        chains = gpu.as_index((turns + (kernel.chain - 1)) // kernel.chain)
+        sums = fold(0, chains, sums * 2, add_chain)[: patch.size]
     else:
-        sums = fold(0, ceil_div(turns, kernel.chain), [thread.zero()] * patch.size, add_chain)
+        sums = summed(0, turns, sums)
     if lanes > 1:
         sums = _add_lanes(kernel, thread, sums, equal(lane, 0))
     with when(live & equal(lane, 0)):
-        deliver(thread, kernel.launch.sink, place(counters, True), sums)
+        deliver(thread, kernel.launch.sink, [(place(counters, True), sums)])
 
 
 class _Patch:
@@ -65,10 +74,12 @@ class _Patch:
         self._summed = [local for axis, local in self._local.items() if axis in kernel.summed]
         self._kept = tuple(self._local[axis] for axis in kernel.launch.sink.out.patch)
         self._sums = self._registers([axis.index for axis in self._kept])
+        self._own = [(thread.id, *at.values()) for at in points({a: a.extent for a in self._kept})]
         self.size = extent(self._kept)
 
-    def clear(self) -> None:
-        structured.clear((self._threads, *self._kept), self._sums, self._thread.zero())
+    def start_from(self, sums: Sequence[Value]) -> None:
+        for value, at in zip(sums, self._own, strict=True):
+            gpu.store(value, self._sums[0], *at)
 
     def multiply(self, place: Place) -> None:
         lhs, rhs = (self._load(source, place) for source in self._sources)
@@ -76,8 +87,7 @@ class _Patch:
         structured.multiply(axes, self._summed, lhs, rhs, self._sums)
 
     def sums(self) -> list[Value]:
-        every = points({axis: axis.extent for axis in self._kept})
-        return [gpu.load(self._sums[0], self._thread.id, *point.values()) for point in every]
+        return [gpu.load(self._sums[0], *at) for at in self._own]
 
     def _load(self, source: Access, place: Place) -> structured.Indexed:
         """Registers with the tensor's dimensions. Where windows overlap, they share one."""
@@ -109,7 +119,7 @@ def _add_lanes(
     padded = sums + [thread.zero()] * (-len(sums) % width)
 
     def add(lane: Value, *so_far: Value) -> list[Value]:
-        return _added(so_far, gpu.load_row(exchange, thread.id + thread.integer(lane) * apart))
+        return added(so_far, gpu.load_row(exchange, thread.id + thread.integer(lane) * apart))
 
     def exchanged(own: list[Value]) -> list[Value]:
         gpu.barrier()
@@ -119,7 +129,3 @@ def _add_lanes(
 
     vectors = (padded[first : first + width] for first in range(0, len(sums), width))
     return [total for own in vectors for total in exchanged(own)][: len(sums)]
-
-
-def _added(left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
-    return [a + b for a, b in zip(left, right, strict=True)]

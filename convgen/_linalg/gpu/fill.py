@@ -8,13 +8,13 @@ from convgen._ir import gpu
 from convgen._ir.control import when
 from convgen._ir.value import Condition, Index, Value
 from convgen._linalg.gpu.matrix import Span, places
-from convgen._linalg.gpu.thread import Thread
+from convgen._linalg.gpu.thread import Patch, Thread
 from convgen._linalg.gpu.turns import Turn, turns
 from convgen._plan.gpu.gemm import Ring
 from convgen._plan.gpu.matrix import Dim
 from convgen._plan.gpu.stage import Staging
 
-Fetched = list[tuple[Turn, list[Value]]]
+Fetched = list[tuple[Turn, list[Patch]]]
 
 # The loads that a thread issues before it stores any. Fewer expose latency, and more spill.
 _IN_FLIGHT = 8
@@ -39,18 +39,17 @@ class Fill:
         rows, columns = (self.block(step)[dim] for dim in stage.order)
         loader = self.thread.id - (self.staging.threads - self.staging.loaders)
         for turn in turns(self.staging, stage, loader, numbers or range(stage.turns)):
-            elements = []
-            for place in places(source, self.batch, (rows, turn.major), (columns, turn.minor)):
-                elements += self.thread.read(source.accesses[0], place.where(live & turn.live))
-            fetched.append((turn, elements))
+            where = places(source, self.batch, (rows, turn.major), (columns, turn.minor))
+            loads = (self.thread.load(source.accesses[0], p.where(live & turn.live)) for p in where)
+            fetched.append((turn, list(loads)))
         return fetched
 
     def commit(self, step: Index, fetched: Fetched) -> None:
         stage = self.ring.stage
         slot = self.slot(step, stage.size // stage.width, stage.width)
-        for turn, elements in fetched:
+        for turn, patches in fetched:
             with when(turn.live):
-                gpu.store_row(elements, slot, turn.vector)
+                gpu.store_row([x for patch in patches for x in patch.values()], slot, turn.vector)
 
     def __call__(self, step: Index) -> None:
         """Fetch and commit. A long fill is a loop, so that its addresses hold no registers."""

@@ -2,28 +2,31 @@
 
 from convgen._ir.control import fold
 from convgen._ir.value import Index, Value
-from convgen._linalg.gpu.matrix import Span, places
+from convgen._linalg.gpu.carry import added, carry
+from convgen._linalg.gpu.matrix import Span, in_patches, places, ragged
 from convgen._linalg.gpu.sink import deliver
 from convgen._linalg.gpu.thread import Thread
 from convgen._plan.gpu import Finish
 from convgen._plan.gpu.matrix import Matrix
-from convgen._plan.view import extent, unflatten
+from convgen._plan.view import extent
 
 
 def build(kernel: Finish, thread: Thread, workgroup: Index) -> None:
     out, number = kernel.out, workgroup * kernel.launch.threads + thread.id
-    batch, row, vector = unflatten(kernel.vectors, number).values()
-    live = number < extent(kernel.vectors)
-    width, columns = out.width, extent(out.minor)
-    where = (Span(0), row), (Span(0, end=columns if columns % width else None), vector * width)
+    batch, row, vector = thread.point(kernel.vectors, number).values()
+    live = number < thread.extent(kernel.vectors)
+    width, columns = out.width, thread.extent(out.minor)
+    across = Span(0, end=columns if ragged(columns, width) else None)
+    where = (Span(0), row), (across, vector * width)
 
-    def add(partials: Matrix, split: Value, *totals: Value) -> list[Value]:
+    def add(partials: Matrix, split: Value, *carried: Value) -> list[Value]:
         patches = places(partials, thread.integer(split) * extent(out.batch) + batch, *where)
-        parts = (x for at in patches for x in thread.read(partials.accesses[0], at.where(live)))
-        return [total + part for total, part in zip(totals, parts, strict=True)]
+        parts = [x for at in patches for x in thread.read(partials.accesses[0], at.where(live))]
+        totals, rests = carry(carried[:width], added(carried[width:], parts))
+        return totals + rests
 
     sums = [thread.zero()] * width
     if partials := kernel.partials:
-        sums = fold(0, kernel.splits, sums, lambda *carried: add(partials, *carried))
-    for lane, place in zip(range(0, width, out.run), places(out, batch, *where), strict=True):
-        deliver(thread, kernel.launch.sink, place.where(live), sums[lane : lane + out.run])
+        sums = fold(0, kernel.splits, sums * 2, lambda *carried: add(partials, *carried))[:width]
+    own = (place.where(live) for place in places(out, batch, *where))
+    deliver(thread, kernel.launch.sink, list(in_patches(out, own, sums)))

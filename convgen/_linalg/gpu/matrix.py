@@ -1,9 +1,9 @@
 """Finds a vector of a matrix from where its block starts and where it lies in the block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from convgen._ir.value import Index
+from convgen._ir.value import Index, Value
 from convgen._linalg.gpu.thread import Place
 from convgen._plan.gpu.matrix import Matrix
 from convgen._plan.view import Axes, Axis, unflatten
@@ -29,6 +29,11 @@ class Span:
         return Place(point, self.end is None or self.start + offset < self.end)
 
 
+def ragged(length: Index, block: int) -> bool:
+    """Whether a block may reach past the end."""
+    return not isinstance(length, int) or length % block > 0
+
+
 def places(
     matrix: Matrix, batch: Index, major: tuple[Span, Index], minor: tuple[Span, Index]
 ) -> Iterator[Place]:
@@ -39,3 +44,11 @@ def places(
         inner = columns.locate(matrix.minor, column + lane)
         point = {**unflatten(matrix.batch, batch), **outer.point, **inner.point}
         yield Place(point, outer.live & inner.live)
+
+
+def in_patches(
+    matrix: Matrix, where: Iterable[Place], vector: Sequence[Value]
+) -> Iterator[tuple[Place, Sequence[Value]]]:
+    """Each of a vector's `places`, with its elements."""
+    for lane, place in zip(range(0, matrix.width, matrix.run), where, strict=True):
+        yield place, vector[lane : lane + matrix.run]

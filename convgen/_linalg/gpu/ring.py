@@ -1,6 +1,6 @@
 """The walk of a workgroup: fills run ahead of the multiply, around a ring of slots."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from convgen._ir.control import when
 from convgen._ir.gpu import barrier
@@ -17,8 +17,9 @@ def walk(
     moving: Sequence[Fill],
     constant: Sequence[Fill],
     consume: Callable[[Index], None],
+    over: Iterable[Index],
 ) -> None:
-    """Call `consume(step)` once that step's slots are full.
+    """Call `consume(step)` once that step's slots are full. `over` is the loop of the steps.
 
     With two slots or more, one barrier a step is enough. It ends both the fill of the slot about
     to be read, and the reads of the slot about to be filled.
@@ -43,7 +44,7 @@ def walk(
     fill(0, constant)
     for step in thread.loop(0, minimum(ahead, steps)):
         fill(step)
-    for step in thread.loop(0, steps):
+    for step in over:
         if not ahead:
             fill(step)
             barrier()

@@ -15,7 +15,7 @@ Indexed = tuple[Value, Sequence[Axis | Affine]]
 def multiply(
     axes: Axes, summed: Collection[Axis], lhs: Indexed, rhs: Indexed, sums: Indexed
 ) -> None:
-    _generic("multiply", axes, summed, (lhs, rhs, sums), fma)
+    _generic("multiply", axes, summed, (lhs, rhs, sums), _multiply_add)
 
 
 def clear(axes: Axes, sums: Indexed, zero: Value) -> None:
@@ -24,6 +24,11 @@ def clear(axes: Axes, sums: Indexed, zero: Value) -> None:
 
 def copy(axes: Axes, source: Indexed, target: Indexed) -> None:
     _generic("move", axes, (), (source, target), lambda element, _: element)
+
+
+def _multiply_add(a: Value, b: Value, addend: Value) -> Value:
+    total: Value = fma(a, b, addend) if addend.is_float else a * b + addend
+    return total
 
 
 def _generic(

@@ -1,19 +1,18 @@
 """A kernel as one of its threads sees it: who it is, and the memory that it can reach."""
 
-import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from convgen._ir import gpu
 from convgen._ir.build import element_type, integer_type
-from convgen._ir.control import branch, loop, when
+from convgen._ir.control import loop, when
 from convgen._ir.host import Export
 from convgen._ir.value import Condition, Index, Value, within
+from convgen._linalg.gpu.buffer import Buffer, Loaded, memref_of
 from convgen._plan.gpu.access import Access, Run
-from convgen._plan.gpu.launch import Launch
-from convgen._plan.view import Axis, ceil_div
-from convgen._problem import Problem
+from convgen._plan.gpu.launch import Launch, Setting
+from convgen._plan.view import Axes, Axis, unflatten
 
 
 @dataclass(frozen=True)
@@ -27,28 +26,60 @@ class Place:
         return Place(self.point, self.live & condition)
 
 
+@dataclass(frozen=True)
+class Patch:
+    """The vectors that were loaded for a patch."""
+
+    buffer: Buffer
+    vectors: list[tuple[Run, Loaded]]
+
+    def values(self) -> list[Value]:
+        """Its elements, decoded."""
+        return [self.buffer.decode(loaded, field) for loaded, field in self.fields()]
+
+    def fields(self) -> list[tuple[Loaded, Value]]:
+        """The bits of its elements, each with the vector that it came in."""
+        found: dict[int, tuple[Loaded, Value]] = {}
+        for run, loaded in self.vectors:
+            words = self.buffer.words(loaded)
+            found |= {n: (loaded, self.buffer.field(words, lane)) for n, lane in run.lanes.items()}
+        return [found[number] for number in sorted(found)]
+
+
+def live(axes: Axes, size: Index) -> Index:
+    """The extent of `axes` in a call that chooses `size` for a dynamic problem."""
+    count: Index = math.prod(axis.live(size) if axis.rate else axis.extent for axis in axes)
+    return count
+
+
 class Thread:
     """Its indices are as wide as the launch says, which is narrower than CUDA's `index`."""
 
-    def __init__(self, launch: Launch, export: Export, problem: Problem) -> None:
+    def __init__(self, launch: Launch, export: Export, setting: Setting) -> None:
+        problem = setting.problem
         self.element = element_type(problem.accumulator)
-        dtypes = {spec.name: spec.dtype for spec in (*problem.operands, problem.result)}
         self._integer = integer_type(launch.index_bits)
-        self._result = launch.sink.out
-        self._buffers = {}
-        bound = (*launch.inputs.items(), (self._result.view.tensor, self._result))
-        for ordinal, (name, access) in enumerate(bound):
-            unit = gpu.unit(element_type(dtypes.get(name, problem.accumulator)), access.width)
-            memref = gpu.storage_type(unit, ceil_div(access.size, access.width))
-            self._buffers[name] = export.binding(ordinal, memref, alignment=16)
+        self.buffers: dict[str, Buffer] = {}
+        for ordinal, (name, access) in enumerate((launch.inputs | launch.outputs).items()):
+            memref = export.binding(ordinal, memref_of(access), alignment=16)
+            zero_point = problem.input_zero_point if name == problem.operands[0].name else 0
+            self.buffers[name] = Buffer(memref, access, zero_point, setting.target.kind == "cuda")
         self._shared = gpu.shared_memory(launch.shared_bytes) if launch.shared_bytes else None
         self.id = self.integer(gpu.thread_id())
+        self.size = export.extent().convert("extui", self._integer) if export.dynamic else 0
+
+    def extent(self, axes: Axes) -> Index:
+        return live(axes, self.size)
+
+    def point(self, axes: Axes, number: Index) -> dict[Axis, Index]:
+        """The point with this number, among those that the call has."""
+        return unflatten(axes, number, lambda axis: self.extent((axis,)))
 
     def integer(self, index: Index) -> Index:
         return index.convert("index_castui", self._integer) if isinstance(index, Value) else index
 
-    def loop(self, start: int, stop: Index, step: int = 1) -> Iterator[Index]:
-        return map(self.integer, loop(start, gpu.as_index(stop), step))
+    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+        return map(self.integer, loop(gpu.as_index(start), gpu.as_index(stop), step))
 
     def zero(self) -> Value:
         return gpu.zeros(self.element)
@@ -58,26 +89,21 @@ class Thread:
         assert self._shared is not None
         return gpu.view(self._shared, offset, shape, self.element, stage=name)
 
-    def read(self, access: Access, place: Place, tensor: str | None = None) -> list[Value]:
-        """The elements of a patch, from `tensor` if it is not the view's own."""
-        buffer = self._buffers[tensor or access.view.tensor]
-        elements: dict[int, Value] = {}
-        nothing = gpu.zeros(buffer.type.element_type)
-        for run, offset, inside in self._runs(access, place):
-            load = functools.partial(_load, buffer, offset)
-            lanes = gpu.lanes(branch(inside, load, lambda: [nothing])[0])
-            elements |= {number: lanes[lane] for number, lane in run.lanes.items()}
-        return [elements[number] for number in sorted(elements)]
+    def load(self, access: Access, place: Place) -> Patch:
+        buffer = self.buffers[access.spec.name]
+        runs = self.runs(access, place)
+        return Patch(buffer, [(run, buffer.load(number, inside)) for run, number, inside in runs])
 
-    def write(self, place: Place, elements: Sequence[Value]) -> None:
-        """Store a patch of the kernel's result."""
-        for run, offset, inside in self._runs(self._result, place):
+    def read(self, access: Access, place: Place) -> list[Value]:
+        return self.load(access, place).values()
+
+    def write(self, access: Access, place: Place, elements: Sequence[Value]) -> None:
+        for run, number, inside in self.runs(access, place):
             with when(inside):
-                numbers = sorted(run.lanes, key=run.lanes.__getitem__)
-                vector = gpu.joined([elements[number] for number in numbers])
-                gpu.store(vector, self._buffers[self._result.view.tensor], offset)
+                in_order = sorted(run.lanes, key=run.lanes.__getitem__)
+                self.buffers[access.spec.name].store(number, [elements[n] for n in in_order])
 
-    def _runs(self, access: Access, place: Place) -> Iterator[tuple[Run, Index, Condition]]:
+    def runs(self, access: Access, place: Place) -> Iterator[tuple[Run, Index, Condition]]:
         """Each run with its offset, in vectors, and whether it is in bounds."""
         view = access.view
         start = (view.offset - view.offset.constant).at(place.point)
@@ -88,23 +114,6 @@ class Thread:
             inside = place.live
             for bound, index in indices:
                 inside &= within(index + bound.index.at(run.first), bound.size)
-            yield run, (start + view.offset.at(run.first)) // access.width, inside
-
-
-def _load(buffer: Value, offset: Index) -> list[Value]:
-    return [gpu.load(buffer, offset)]
-
-
-@contextmanager
-def workgroup(launch: Launch, export: Export, problem: Problem) -> Iterator[tuple[Thread, Index]]:
-    """The body of a kernel, for one thread of the workgroup whose number is yielded with it."""
-    with export.define():
-        thread = Thread(launch, export, problem)
-        along_x, along_y, along_z = export.grid
-        with gpu.grid(export.grid) as ids:
-            x, y, z = map(thread.integer, ids)
-            number = (z * along_y + y) * along_x + x
-            with when(
-                along_x * along_y * along_z == launch.workgroups or number < launch.workgroups
-            ):
-                yield thread, number
+            stretch = view.stretch.at(place.point) + view.stretch.at(run.first)
+            offset = start + view.offset.at(run.first) - stretch * (view.stretched_to - self.size)
+            yield run, offset // access.width, inside

@@ -41,8 +41,8 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> Plan:
     buffers: dict[str, int] = {}
     for kernel in kernels:
         launch = kernel.launch
-        for name, each in (*launch.inputs.items(), (launch.sink.out.view.tensor, launch.sink.out)):
-            buffers[name] = max(buffers.get(name, 0), each.size * setting.itemsize)
+        for name, each in (launch.inputs | launch.outputs).items():
+            buffers[name] = max(buffers.get(name, 0), each.spec.nbytes)
         _check_addressable(launch, buffers, target)
     named = {f"{_NAMES[type(each)]}_{number}": each for number, each in enumerate(kernels)}
     return Plan(Header(problem, blueprint, target, {"buffer_bytes": buffers}), named)

@@ -1,11 +1,13 @@
 """How a thread reads or writes a small patch of a view in the fewest vector accesses."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from convgen._plan.view import Affine, Axis, View
+from convgen._problem import TensorSpec, dtypes
 
 Point = Mapping[Axis, int]
 
@@ -26,7 +28,7 @@ class Access:
     """A patch has `patch[axis]` points along each of some axes, and starts at multiples of that."""
 
     view: View
-    size: int  # of the tensor
+    spec: TensorSpec
     patch: Point
     width: int
     runs: tuple[Run, ...]
@@ -36,7 +38,7 @@ class Access:
         """The greatest magnitude in its index arithmetic."""
         indices = (self.view.offset, *(bound.index for bound in self.view.bounds))
         numbers = (n for each in indices for n in (*each.limits, *dict(each.terms).values()))
-        return max(self.size, *map(abs, numbers))
+        return max(self.spec.size, *map(abs, numbers))
 
 
 def points(patch: Point) -> Iterator[Point]:
@@ -45,13 +47,21 @@ def points(patch: Point) -> Iterator[Point]:
         yield dict(zip(patch, values, strict=True))
 
 
-def access(view: View, size: int, patch: Point, widest: int, store: bool = False) -> Access:
+def lanes_of(dtype: str) -> int:
+    """The elements in the widest vector."""
+    return 8 * VECTOR_BYTES // dtypes.bits(dtype)
+
+
+def access(view: View, spec: TensorSpec, patch: Point, store: bool = False) -> Access:
     """A load may fetch lanes that it does not need. A store writes only whole vectors."""
+    widest = lanes_of(spec.dtype)
+    if packing := dtypes.packing(spec.dtype):
+        widest = math.gcd(widest, packing.block, spec.row_length)  # so that it has one scale
     widths = (1 << power for power in range(widest.bit_length()))
     options = [
-        Access(view, size, patch, width, _runs(view, patch, width))
+        Access(view, spec, patch, width, _runs(view, patch, width))
         for width in widths
-        if _aligned(view.offset, size, patch, width)
+        if _aligned(view.offset, spec.size, patch, width)
     ]
     if store:
         options = [each for each in options if all(len(r.lanes) == each.width for r in each.runs)]

@@ -8,15 +8,17 @@ its lanes, take turns along one reduction.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from convgen._blueprint import Blueprint
 from convgen._plan.contraction import Contraction, Sliding
 from convgen._plan.gpu import splits
 from convgen._plan.gpu.access import VECTOR_BYTES, Access, Point, access
 from convgen._plan.gpu.candidates import divisor_below, power_below
-from convgen._plan.gpu.launch import Launch, Setting, Sink, partials
+from convgen._plan.gpu.launch import PARTIALS, Launch, Setting, Sink, partials
 from convgen._plan.gpu.matrix import orders
-from convgen._plan.view import Affine, Axes, Axis, View, ceil_div, extent, round_up
+from convgen._plan.view import Affine, Axes, Axis, View, blocked, ceil_div, extent, round_up
+from convgen._problem import TensorSpec
 
 _THREADS, _LANES = 256, 32
 # The taps that are unrolled: all of 3 × 3, or a row of a larger window. More would spill.
@@ -37,10 +39,9 @@ class Depthwise:
     steps: Axes
     origin: Mapping[Axis, Affine]
     split: Axis
-    interval: int  # in steps
     lanes: int
     lanes_adjacent: bool
-    chain: int  # the turns after which a thread's sums restart from zero
+    chain: int  # the turns after which a thread's sums are carried into totals, or 0
 
 
 class _Patches:
@@ -68,7 +69,7 @@ class _Patches:
     def counter(self, axis: Axis) -> Axis:
         """A new axis that counts the patches along `axis`."""
         size = self.patch.get(axis, 1)
-        counter = Axis(f"{axis.name}_patch", axis.extent // size)
+        counter = Axis(f"{axis.name}_patch", axis.extent // size, axis.rate)
         self.origin[axis] = counter.index * size
         return counter
 
@@ -99,14 +100,14 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
     can_exchange = threads * VECTOR_BYTES <= (setting.target.shared_memory or 0)
     lanes = min(_LANES, threads) if gradient and can_exchange else 1
     terms = extent(summed) // extent(steps)
-    interval = ceil_div(splits.interval(extent(summed), split.extent), terms)
-    workgroups = ceil_div(extent(owners), threads // lanes) * split.extent
+    interval = steps_per_split(extent(steps), terms, split.extent)
+    workgroups = split, blocked("group", owners, threads // lanes)
     launch = Launch(
         (lhs, rhs),
         sink,
         threads,
         workgroups,
-        extent=max(workgroups * threads, interval * split.extent),
+        extent=max(extent(workgroups) * threads, interval * split.extent),
         shared_bytes=threads * VECTOR_BYTES if lanes > 1 else 0,
         shared_width=setting.widest,
     )
@@ -118,11 +119,15 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
         steps,
         patches.origin,
         split,
-        interval,
         lanes,
         lanes_adjacent=abs(largest.stride(group)) > abs(largest.stride(summed[-1])),
-        chain=splits.chain(ceil_div(interval, lanes) * terms, terms) // terms,
+        chain=splits.chain(ceil_div(interval, lanes), terms, setting.problem.accumulator),
     )
+
+
+def steps_per_split(steps: Any, terms: int, split_k: int) -> Any:
+    """Of `steps`, an int or an IR value, that have `terms` each."""
+    return (splits.interval(steps * terms, split_k) + (terms - 1)) // terms
 
 
 def _taps(sliding: Sliding) -> dict[Axis, int]:
@@ -136,18 +141,19 @@ def _taps(sliding: Sliding) -> dict[Axis, int]:
 def _source(setting: Setting, patches: _Patches, view: View) -> Access:
     view = patches.view(view)
     moving = patches.along(axis for axis, _ in view.offset.terms)
-    return access(view, setting.sizes[view.tensor], moving, setting.widest)
+    return access(view, setting.specs[view.tensor], moving)
 
 
 def _sink(
     setting: Setting, contraction: Contraction, patches: _Patches, kept: Axes, split: Axis
 ) -> Sink:
-    def per_result(view: View, size: int, store: bool) -> Access:
-        return access(patches.view(view), size, patches.along(kept), setting.widest, store)
+    def per_result(view: View, spec: TensorSpec, store: bool) -> Access:
+        return access(patches.view(view), spec, patches.along(kept), store)
 
     if split.extent > 1:
         view = partials(contraction, orders(contraction).out, split)
-        return Sink(per_result(view, math.prod(each.size for each in view.dimensions), store=True))
-    out = per_result(contraction.out, setting.problem.result.size, store=True)
-    channel = per_result(contraction.channel, setting.sizes["channel"], store=False)
-    return Sink(out, channel, setting.problem.epilogue)
+        size = math.prod(each.size for each in view.dimensions)
+        return Sink(per_result(view, setting.workspace(PARTIALS, size), store=True))
+    out = per_result(contraction.out, setting.problem.result, store=True)
+    channel = per_result(contraction.channel, setting.specs["channel"], store=False)
+    return setting.sink(out, channel)

@@ -6,10 +6,11 @@ With no splits it writes the epilogue of zero, which is all that an empty reduct
 from dataclasses import dataclass
 
 from convgen._plan.contraction import Contraction
+from convgen._plan.gpu.access import lanes_of
 from convgen._plan.gpu.candidates import power_below
 from convgen._plan.gpu.launch import PARTIALS, Launch, Setting, Sink, partials
 from convgen._plan.gpu.matrix import Matrix, Order, axes_along, matrix, orders
-from convgen._plan.view import Axes, Axis, ceil_div, extent
+from convgen._plan.view import Axes, Axis, blocked, extent, round_up
 
 _THREADS = 128
 
@@ -32,26 +33,28 @@ def destination(
     major, minor = (axes_along(contraction, dim) for dim in order)
     if splits == 1:
         views = contraction.out, contraction.channel
-        out = matrix(views, setting.sizes, contraction.batch, major, minor, width, store=True)
-        return out, Sink(out.accesses[0], out.accesses[1], setting.problem.epilogue)
+        out = matrix(views, setting.specs, contraction.batch, major, minor, width, store=True)
+        return out, setting.sink(*out.accesses)
     split = Axis("split", splits)
     batch = (split, *contraction.batch)
-    sizes, view = {PARTIALS: extent(batch + major + minor)}, partials(contraction, order, split)
-    out = matrix([view], sizes, batch, major, minor, width, store=True)
+    specs = {PARTIALS: setting.workspace(PARTIALS, extent(batch + major + minor))}
+    out = matrix(
+        [partials(contraction, order, split)], specs, batch, major, minor, width, store=True
+    )
     return out, Sink(out.accesses[0])
 
 
 def plan_finish(setting: Setting, contraction: Contraction, splits: int) -> Finish:
-    order, width = orders(contraction).out, setting.widest
+    order, width = orders(contraction).out, max(setting.widest, lanes_of(setting.problem.out_dtype))
     out, sink = destination(setting, contraction, order, width)
     source = destination(setting, contraction, order, width, splits)[0] if splits else None
     vectors = (
         Axis("batch", extent(out.batch)),
-        Axis("major", extent(out.major)),
-        Axis("minor", ceil_div(extent(out.minor), width)),
+        blocked("major", out.major, 1),
+        blocked("minor", out.minor, width),
     )
     threads = power_below(min(_THREADS, setting.target.max_threads or 1))
-    workgroups = ceil_div(extent(vectors), threads)
+    reach = round_up(extent(vectors), threads) * width
     sources = source.accesses if source else ()
-    launch = Launch(sources, sink, threads, workgroups, workgroups * threads * width)
+    launch = Launch(sources, sink, threads, vectors, reach, per_workgroup=threads)
     return Finish(launch, vectors, splits, source, out)

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from convgen._blueprint import Blueprint
 from convgen._plan.contraction import Contraction
 from convgen._plan.gpu import splits
-from convgen._plan.gpu.access import Point
+from convgen._plan.gpu.access import Access, Point, access
 from convgen._plan.gpu.finish import destination
-from convgen._plan.gpu.launch import Launch, Setting
+from convgen._plan.gpu.launch import TOTALS, Launch, Setting, dense
 from convgen._plan.gpu.matrix import Dim, Matrix, axes_along, matrix, orders
 from convgen._plan.gpu.stage import Stage, Staging
-from convgen._plan.view import Axes, Axis, View, ceil_div, extent
+from convgen._plan.view import Axes, Axis, View, blocked, ceil_div, extent, is_dynamic
+from convgen._target.gpu import registers
 
 # Shared memory that slices of the sums may take even if the ring is smaller. Each costs barriers.
 _SLICE_BYTES = 8192
 # The least number of blocks that a sweep covers.
 _SWEEP = 4
-# Blocks of a long sum end on multiples of this many tiles, whatever partition is inferred.
-_CHAIN_TILES = 32
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,15 @@ class ImplicitGemm:
 
     launch: Launch
     staging: Staging
-    extents: tuple[int, int, int]
+    dims: tuple[Axes, Axes, Axes]
     # The split, the batch, and the blocks along M and along N.
     grid: Axes
-    interval: int
-    steps: int
-    chain: int  # the steps after which the sums are stored and restart from zero
+    steps: int  # at most
+    chain: int  # the steps after which the sums are carried into totals, or 0
     sweep: int
     rings: tuple[Ring, Ring]
+    # The workgroups and their threads, as they index totals in global memory.
+    keepers: Axes
     out: Matrix
     slice: Stage
     slice_offset: int
@@ -62,12 +62,13 @@ def plan_gemm(setting: Setting, contraction: Contraction, given: Blueprint) -> I
     block_m, block_n, block_k = map(staging.block, Dim)
     interval = splits.interval(k, split_k)
     steps = ceil_div(interval, block_k)
-    chain = splits.chain(interval, math.lcm(block_k, _CHAIN_TILES * staging.tile[Dim.K])) // block_k
-    sweep = _sweep(setting, staging, ceil_div(m, block_m)) if steps == split_k == 1 else 1
+    chain = splits.chain(steps, block_k, setting.problem.accumulator)
+    single = steps == split_k == 1 and not is_dynamic(contraction.k)
+    sweep = _sweep(setting, staging, ceil_div(m, block_m)) if single else 1
 
     def source(view: View, stage: Stage) -> Matrix:
         major, minor = (axes_along(contraction, dim) for dim in stage.order)
-        return matrix([view], setting.sizes, contraction.batch, major, minor, stage.width)
+        return matrix([view], setting.specs, contraction.batch, major, minor, stage.width)
 
     left, right = staging.stages
     slots = min(staging.depth, max(steps, sweep)), min(staging.depth, steps)
@@ -83,22 +84,36 @@ def plan_gemm(setting: Setting, contraction: Contraction, given: Blueprint) -> I
     grid = (
         Axis("split", split_k),
         Axis("batch", extent(contraction.batch)),
-        Axis("m", ceil_div(m, block_m * sweep)),
+        blocked("m", contraction.m, block_m * sweep),
         Axis("n", ceil_div(n, block_n)),
     )
     stages = left, right, piece
+    keepers = Axis("workgroup", extent(grid)), Axis("thread", staging.computers)
     launch = Launch(
         sources=lhs.source.accesses + rhs.source.accesses,
         sink=sink,
         threads=staging.threads,
-        workgroups=extent(grid),
+        items=grid,
         extent=max(m, n, interval * split_k),
         shared_bytes=max(end, slice_offset + piece.size * setting.itemsize),
         shared_width=math.gcd(setting.widest, *(stage.axes[-1].extent for stage in stages)),
+        totals=_totals(setting, staging, keepers) if chain else None,
     )
-    walk = interval, steps, min(chain, steps), sweep
-    leaving = out, piece, slice_offset, origins
-    return ImplicitGemm(launch, staging, (m, n, k), grid, *walk, (lhs, rhs), *leaving)
+    dims, walk = (contraction.m, contraction.n, contraction.k), (steps, chain, sweep)
+    return ImplicitGemm(
+        launch, staging, dims, grid, *walk, (lhs, rhs), keepers, out, piece, slice_offset, origins
+    )
+
+
+def _totals(setting: Setting, staging: Staging, keepers: Axes) -> Access | None:
+    """Where totals lie that would crowd the registers. Each thread has its own vectors there."""
+    if 2 * staging.sum_registers <= ceil_div(registers(staging.threads), 2):
+        return None
+    lane = Axis("lane", math.gcd(staging.accumulators, setting.widest))
+    vector = Axis("vector", staging.accumulators // lane.extent)
+    axes = keepers[0], vector, keepers[1], lane
+    patch = {vector: vector.extent, lane: lane.extent}
+    return access(dense(TOTALS, axes), setting.workspace(TOTALS, extent(axes)), patch, store=True)
 
 
 def _ends(staging: Staging, left_slots: int, right_slots: int) -> tuple[int, int]:

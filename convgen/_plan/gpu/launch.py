@@ -1,17 +1,18 @@
 """What every GPU kernel has: a grid, the tensors that it binds, and somewhere to put its sums."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from convgen._plan.contraction import Contraction
 from convgen._plan.gpu.access import VECTOR_BYTES, Access
 from convgen._plan.gpu.matrix import Order, axes_along
-from convgen._plan.view import Axis, Bound, View, ceil_div
-from convgen._problem import Epilogue, Problem
+from convgen._plan.view import Affine, Axes, Axis, Bound, View, ceil_div, extent
+from convgen._problem import Epilogue, Problem, TensorSpec
 from convgen._problem.dtypes import itemsize
 from convgen._target import Target
 
-PARTIALS = "partials"
+# What kernels pass on or keep for themselves, beside the operands and the result.
+PARTIALS, TOTALS = "partials", "totals"
 
 # The workgroups that a grid may have along x, and along each of y and z.
 GRID_LIMITS = {"vulkan": (65535, 65535), "cuda": (2**31 - 1, 65535)}
@@ -32,12 +33,25 @@ class Setting:
     def widest(self) -> int:
         return VECTOR_BYTES // self.itemsize
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The elements of each tensor that a view can name."""
+    @cached_property
+    def specs(self) -> dict[str, TensorSpec]:
+        """Each tensor that a view can name. "channel" is the wider of `scale` and `bias`."""
         problem = self.problem
-        sizes = {spec.name: spec.size for spec in (*problem.operands, problem.result)}
-        return sizes | {"channel": problem.result.shape[problem._channel_axis]}
+        specs = {spec.name: spec for spec in (*problem.operands, problem.result)}
+        unused = TensorSpec("channel", (problem.result.shape[problem._channel_axis],), "f32")
+        present = (specs[name] for name in ("scale", "bias") if name in specs)
+        widest = max(present, key=lambda spec: itemsize(spec.dtype), default=unused)
+        return specs | {"channel": widest}
+
+    def workspace(self, name: str, size: int) -> TensorSpec:
+        return TensorSpec(name, (size,), self.problem.accumulator)
+
+    def sink(self, out: Access, channel: Access) -> "Sink":
+        """The way to the result."""
+        extras = self.problem.operands[2:]
+        like = {"scale": channel, "bias": channel, "residual": out}
+        operands = {spec.name: replace(like[spec.name], spec=spec) for spec in extras}
+        return Sink(out, operands, self.problem.epilogue)
 
 
 @dataclass(frozen=True)
@@ -45,18 +59,9 @@ class Sink:
     """Where sums go: through the epilogue to the result, or as they are to the partials."""
 
     out: Access
-    channel: Access | None = None
+    # What the epilogue reads.
+    operands: dict[str, Access] = field(default_factory=dict)
     epilogue: Epilogue = field(default_factory=Epilogue)
-
-    @property
-    def operands(self) -> dict[str, Access]:
-        """What the epilogue reads."""
-        wanted = {
-            "scale": self.epilogue.scale and self.channel,
-            "bias": self.epilogue.bias and self.channel,
-            "residual": self.epilogue.beta != 0 and self.out,
-        }
-        return {name: each for name, each in wanted.items() if isinstance(each, Access)}
 
 
 @dataclass(frozen=True)
@@ -64,20 +69,32 @@ class Launch:
     sources: tuple[Access, ...]
     sink: Sink
     threads: int
-    workgroups: int
+    # What the workgroups share out.
+    items: Axes
     # The greatest flat index that the kernel forms, over a grid or along a dimension.
     extent: int
     shared_bytes: int = 0
     # The elements that every access to shared memory is a multiple of.
     shared_width: int = 1
+    # Where the totals of a long sum wait, if registers cannot hold them.
+    totals: Access | None = None
+    per_workgroup: int = 1  # items
 
     @property
-    def inputs(self) -> Mapping[str, Access]:
-        return {each.view.tensor: each for each in self.sources} | self.sink.operands
+    def workgroups(self) -> int:
+        return ceil_div(extent(self.items), self.per_workgroup)
+
+    @property
+    def inputs(self) -> dict[str, Access]:
+        return {each.spec.name: each for each in self.sources} | self.sink.operands
+
+    @property
+    def outputs(self) -> dict[str, Access]:
+        return {each.spec.name: each for each in (self.sink.out, self.totals) if each}
 
     @property
     def index_bits(self) -> int:
-        reaches = (each.reach for each in (*self.inputs.values(), self.sink.out))
+        reaches = (each.reach for each in (self.inputs | self.outputs).values())
         return 32 if max(self.extent, self.workgroups, *reaches) < 2**31 - 2**24 else 64
 
     def grid(self, target: Target) -> tuple[int, int, int]:
@@ -93,4 +110,10 @@ def partials(contraction: Contraction, order: Order, split: Axis) -> View:
     """A dense tensor of each split's sums, in the order of the result."""
     major, minor = (axes_along(contraction, dim) for dim in order)
     axes = (split, *contraction.batch, *major, *minor)
-    return View.dense(PARTIALS, [Bound(axis.index, axis.extent) for axis in axes])
+    return dense(PARTIALS, axes)
+
+
+def dense(workspace: str, axes: Axes) -> View:
+    """A view of a workspace, which keeps its greatest size in every call."""
+    view = View.dense(workspace, [Bound(axis.index, axis.extent) for axis in axes])
+    return replace(view, stretch=Affine())

@@ -7,7 +7,8 @@ from enum import IntEnum
 
 from convgen._plan.contraction import Contraction
 from convgen._plan.gpu.access import Access, access
-from convgen._plan.view import Axes, Axis, Bound, View, coalesce, round_up
+from convgen._plan.view import Axes, Axis, Bound, View, coalesce, grain, is_dynamic, round_up
+from convgen._problem import TensorSpec
 
 
 class Dim(IntEnum):
@@ -66,7 +67,7 @@ def orders(contraction: Contraction) -> Orders:
 
 def matrix(
     views: Sequence[View],
-    sizes: Mapping[str, int],
+    specs: Mapping[str, TensorSpec],
     batch: Axes,
     major: Axes,
     minor: Axes,
@@ -77,11 +78,11 @@ def matrix(
     views, batch = coalesce(views, batch)
     views, major = coalesce(views, major)
     views, minor = coalesce(views, minor)
-    if len(minor) == 1:
+    if len(minor) == 1 and not is_dynamic(minor):
         views, minor = _padded(views, minor, width)
-    run = math.gcd(width, minor[-1].extent)
+    run = math.gcd(width, grain(minor[-1:]))
     accesses = tuple(
-        access(view, sizes[view.tensor], {minor[-1]: run}, run, store and not number)
+        access(view, specs[view.tensor], {minor[-1]: run}, store and not number)
         for number, view in enumerate(views)
     )
     return Matrix(batch, major, minor, width, run, accesses)

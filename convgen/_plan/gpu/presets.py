@@ -8,7 +8,7 @@ from convgen._plan.gpu.matrix import Dim, Orders
 from convgen._plan.gpu.rules import shared_bytes
 from convgen._plan.gpu.stage import Staging
 from convgen._target import Target
-from convgen._target.gpu import WARP
+from convgen._target.gpu import WARP, registers
 
 _TILE, _STAGE = (4, 4, 4), (16, 8, 1)
 _SWIZZLE_FROM_K = 32
@@ -37,6 +37,10 @@ def fit(given: Blueprint, target: Target, orders: Orders, itemsize: int) -> Blue
             fitted = replace(fitted, stage=squarest(staging.computers // 2))
         else:
             break
+    # 128 sums in f64 are more registers than a CUDA thread has.
+    if target.kind == "cuda" and not given.partition and staging.sum_registers > registers(1):
+        m, n, k = staging.partition
+        fitted = replace(fitted, partition=(*_halved((m, n, 1))[:2], k))
     if not given.swizzle and staging.block(Dim.K) >= _SWIZZLE_FROM_K:
         return replace(fitted, swizzle="b128")
     return fitted

@@ -1,10 +1,10 @@
 """Cuts a long reduction: into splits for separate workgroups, and into blocks within a thread."""
 
-import math
+from typing import Any
 
 from convgen._plan.contraction import Contraction
 from convgen._plan.gpu.candidates import CORES, power_below
-from convgen._plan.view import ceil_div, extent, round_up
+from convgen._plan.view import extent
 from convgen._problem import Conv, Problem
 from convgen._problem.dtypes import itemsize
 
@@ -12,11 +12,11 @@ _MAX_INFERRED = 64
 _MAX_PARTIAL_BYTES = 128 * 2**20
 _ROWS_PER_SPLIT = 2048
 # Every split starts on a multiple of this, and so on a whole vector.
-_GRAIN = 32
+GRAIN = 32
 
-# A running f32 sum of equal terms drifts by up to 2e-8 a term. Longer sums restart in blocks, each
-# of which costs a pass over the results.
-_LONGEST_CHAIN, _BLOCK_TERMS = 2048, 1024
+# A running sum of equal terms drifts by up to 2.2e-8 a term in f32, and 4.2e-17 in f64. It is
+# carried into a total after this many, which leaves half of the promised error to the rest.
+_CHAIN_TERMS = {"f32": 256, "f64": 1024}
 
 
 def is_weight_gradient(problem: Problem) -> bool:
@@ -37,13 +37,12 @@ def infer_splits(problem: Problem, contraction: Contraction) -> int:
     return splits
 
 
-def interval(terms: int, splits: int) -> int:
-    """How many terms each split covers."""
-    return terms if splits == 1 else round_up(ceil_div(terms, splits), _GRAIN)
+def interval(terms: Any, splits: int, grain: int = GRAIN) -> Any:
+    """How many of `terms`, an int or an IR value, each split covers."""
+    return terms if splits == 1 else (terms + (splits * grain - 1)) // (splits * grain) * grain
 
 
-def chain(terms: int, grain: int) -> int:
-    """How many of `terms` are summed in one run, as a multiple of `grain`."""
-    if terms > _LONGEST_CHAIN:
-        terms = ceil_div(terms, ceil_div(terms, max(_BLOCK_TERMS, math.isqrt(terms))))
-    return round_up(terms, grain)
+def chain(steps: int, terms: int, dtype: str) -> int:
+    """How many steps of `terms` each are summed before a carry, or 0 if all of them may be."""
+    most = max(_CHAIN_TERMS.get(dtype, steps * terms) // terms, 1)
+    return most if steps > most else 0

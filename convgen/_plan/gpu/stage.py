@@ -149,6 +149,10 @@ class Staging:
     def accumulators(self) -> int:
         return self.block(Dim.M) * self.block(Dim.N) // self.computers
 
+    @property
+    def sum_registers(self) -> int:
+        return self.accumulators * self.itemsize // 4
+
     @cached_property
     def stages(self) -> tuple[Stage, Stage]:
         lhs, rhs = map(self._operand, (self.orders.lhs, self.orders.rhs), self.swizzles)

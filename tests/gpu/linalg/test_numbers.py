@@ -110,19 +110,24 @@ def _weight_gradient(groups, rows):
 
 
 @pytest.mark.parametrize(
-    ("problem", "split_k"),
+    ("problem", "blueprint"),
     [
-        (Gemm(4, 4, 100_003, epilogue=FUSED), 1),
-        (_weight_gradient(1, 300_000), None),
-        (_weight_gradient(4, 1_000_000), 1),
+        (Gemm(4, 4, 2040), Blueprint()),
+        (Gemm(4, 4, 100_003, epilogue=FUSED), Blueprint(split_k=1)),
+        (Gemm(4, 4, 100_003), Blueprint(split_k=3000)),
+        (Gemm(4, 4, 4000), Blueprint(tile=(4, 4, 1), partition=(2, 3, 4), stage=(2, 1, 1))),
+        (_weight_gradient(1, 300_000), Blueprint()),
+        (_weight_gradient(4, 1_000_000), Blueprint(split_k=1)),
     ],
-    ids=["gemm", "weight_gradient", "depthwise"],
+    ids=["short", "long", "splits", "totals_in_memory", "weight_gradient", "depthwise"],
 )
-def test_constant_data_does_not_drift(problem, split_k):
-    operands = [full(spec, 0.1) for spec in problem.operands]
-    result = validated(problem, Blueprint(split_k=split_k)).load()(*operands)
-    # Twice the drift of 1024 equal terms in f32. One running sum of them all is off by over 1e-4.
-    np.testing.assert_allclose(result, convgen.reference(problem, *operands), rtol=2e-5)
+def test_constant_data_does_not_drift(problem, blueprint):
+    kernel = validated(problem, blueprint).load()
+    for value in (0.1, 0.7, 1 / 3, np.inf):
+        operands = [full(spec, value) for spec in problem.operands[:2]]
+        operands += [full(spec, 0.1) for spec in problem.operands[2:]]
+        expected = convgen.reference(problem, *operands)
+        np.testing.assert_allclose(kernel(*operands), expected, rtol=1e-5)
 
 
 def test_a_long_sum_in_blocks_and_splits_on_random_data():

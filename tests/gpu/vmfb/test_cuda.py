@@ -66,6 +66,11 @@ def test_presets(name, op):
     assert_ideal(assembled(layer(op=op), Blueprint.preset(name)))
 
 
+@pytest.mark.parametrize("name", ["wide", "tall"])
+def test_the_largest_presets_in_f64(name):
+    assert_ideal(assembled(layer(dtype="f64"), Blueprint.preset(name)))
+
+
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_depthwise(op, layout):

@@ -1,0 +1,41 @@
+"""The workgroups of a launch, and which of them have work."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from convgen._ir import gpu
+from convgen._ir.control import when
+from convgen._ir.host import Export
+from convgen._ir.value import Index, Value, maximum
+from convgen._linalg.gpu.thread import Thread, live
+from convgen._plan.gpu.launch import Launch, Setting
+
+
+def live_workgroups(launch: Launch, size: Index) -> Index:
+    return (live(launch.items, size) + (launch.per_workgroup - 1)) // launch.per_workgroup
+
+
+def live_grid(launch: Launch, grid: tuple[int, int, int], size: Value) -> list[Index]:
+    """`grid`, with its slowest side cut to what a call of this size needs."""
+    slowest = max((side for side, count in enumerate(grid) if count > 1), default=0)
+    inner = math.prod(grid[:slowest])
+    count = maximum((live_workgroups(launch, size) + (inner - 1)) // inner, 1)
+    return [*grid[:slowest], count, *grid[slowest + 1 :]]
+
+
+@contextmanager
+def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tuple[Thread, Index]]:
+    """The body of a kernel, for one thread of the workgroup whose number is yielded with it."""
+    with export.define():
+        thread = Thread(launch, export, setting)
+        along_x, along_y, _ = export.grid
+        with gpu.grid(export.grid) as ids:
+            x, y, z = map(thread.integer, ids)
+            number = (z * along_y + y) * along_x + x
+            exact = math.prod(export.grid) == launch.workgroups and not export.dynamic
+            has_work = exact or number < live_workgroups(launch, thread.size)
+            if setting.problem.result.dynamic_axis is not None:
+                has_work &= thread.size > 0
+            with when(has_work):
+                yield thread, number
