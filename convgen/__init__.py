@@ -6,6 +6,7 @@ and only for what the cache lacks.
 
 from convgen._blueprint import Blueprint
 from convgen._driver import compile, compile_many
+from convgen._driver.bundling import bundle
 from convgen._errors import (
     ArtifactError,
     BlueprintError,
@@ -18,7 +19,7 @@ from convgen._errors import (
 from convgen._problem import Conv, Dynamic, Epilogue, Gemm, TensorSpec
 from convgen._problem.packed import Packed, pack
 from convgen._problem.reference import reference
-from convgen._runtime.artifact import Artifact, load
+from convgen._runtime.artifact import Artifact, Bundle, load
 from convgen._runtime.device import DeviceArray
 from convgen._runtime.kernel import Kernel
 from convgen._target import Target
@@ -28,6 +29,7 @@ __all__ = [
     "ArtifactError",
     "Blueprint",
     "BlueprintError",
+    "Bundle",
     "CompileError",
     "Conv",
     "ConvgenError",
@@ -42,6 +44,7 @@ __all__ = [
     "Target",
     "TargetError",
     "TensorSpec",
+    "bundle",
     "compile",
     "compile_many",
     "load",

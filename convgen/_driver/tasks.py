@@ -1,12 +1,14 @@
 """What a worker does for the driver. Importing this module imports IREE's compiler."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from convgen import _compile
 from convgen._cache.build import Build
 from convgen._cache.key import Request
 from convgen._target import Target
+from convgen._vmfb import joining
 
 
 def build(trail: Path | None, request: Request) -> Build:
@@ -18,3 +20,10 @@ def build(trail: Path | None, request: Request) -> Build:
 
 def dump(trail: Path, target: Target, scheduled: str) -> tuple[bytes, dict[str, str]]:
     return _compile.toolchain(target).dump(scheduled, trail)
+
+
+def join(trail: Path, target: Target, scheduled: dict[str, str]) -> bytes:
+    tools = _compile.toolchain(target)
+    # Unlinked, each executable is the very code of its own artifact.
+    flags = dict.fromkeys((*tools.flags, "--iree-hal-link-executables=false"))
+    return replace(tools, flags=tuple(flags), threaded=True).compile(joining.join(scheduled), trail)

@@ -34,7 +34,21 @@ class Source(Protocol):
     def text(self, stage: str) -> str: ...
 
 
-class Artifact:
+class _File:
+    vmfb: bytes
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `vmfb`. A failure leaves what was there."""
+        container.write(Path(path), self.vmfb)
+
+    def load(
+        self, *, name: str | None = None, device: str | None = None, threads: int | None = None
+    ) -> Kernel:
+        """The kernel, as `convgen.load` would give it from a saved file."""
+        return load_bytes(self.vmfb, f"The {type(self).__name__.lower()}", name, device, threads)
+
+
+class Artifact(_File):
     """What `compile` returns: a vmfb, what it was made from, and the IR of every step."""
 
     def __init__(self, header: Header, vmfb: bytes, origin: str, source: Source) -> None:
@@ -54,17 +68,20 @@ class Artifact:
         """The text that went into the vmfb at `stage`."""
         return self._source.text(Checks(ArtifactError).choice("stage", stage, self.stages))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        container.write(Path(path), self.vmfb)
-
-    def load(
-        self, *, name: str | None = None, device: str | None = None, threads: int | None = None
-    ) -> Kernel:
-        """The kernel, as `convgen.load` would give it from a saved file."""
-        return _load(self.vmfb, "The artifact", name, device, threads)
-
     def __repr__(self) -> str:
         return f"<Artifact of {self.problem} for {self.target}>"
+
+
+class Bundle(_File):
+    """What `bundle` returns: one vmfb with a function for each of its `artifacts`."""
+
+    def __init__(self, artifacts: dict[str, Artifact], vmfb: bytes) -> None:
+        self.artifacts = artifacts
+        self.target: Target = next(iter(artifacts.values())).target
+        self.vmfb = vmfb
+
+    def __repr__(self) -> str:
+        return f"<Bundle of {', '.join(self.artifacts)} for {self.target}>"
 
 
 def load(
@@ -76,14 +93,15 @@ def load(
 ) -> Kernel:
     """Check a saved artifact and make it callable.
 
-    `device` picks a GPU, as "vulkan:1" does. `threads` defaults to the CPU's usable cores.
+    `name` picks a kernel of a bundle, and `device` a GPU, as "vulkan:1" does. `threads` defaults to
+    the CPU's usable cores.
     """
-    return _load(container.read(Path(path)), os.fspath(path), name, device, threads)
+    return load_bytes(container.read(Path(path)), os.fspath(path), name, device, threads)
 
 
-def _load(
+def load_bytes(
     contents: bytes, source: str, name: str | None, device: str | None, threads: int | None
 ) -> Kernel:
-    module, header = open_module(container.unseal(contents, source), name, source)
+    module, header = open_module(container.Contents(contents, source).vmfb(name), source)
     start, kernel = _RUNNERS[header.target.kind]
     return kernel(header, start(module, header, device, threads))

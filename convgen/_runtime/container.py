@@ -2,9 +2,15 @@
 
 The trailer is the format version (4 bytes, little-endian), the SHA-256 of everything before
 the digest, and a magic word.
+
+Between the two, a bundle has each kernel's own artifact. IREE loads all of a module's executables
+at once, and on a GPU compiles them, so `load` takes the one that it is asked for from there.
 """
 
 import hashlib
+import json
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from convgen._errors import ArtifactError
@@ -15,6 +21,8 @@ FORMAT_VERSION = 1
 _MAGIC = b"convgen\0"
 _VERSION_BYTES = 4
 _DIGEST_BYTES = 32
+_BUNDLE_MAGIC = b"cgbundle"
+_LENGTH_BYTES = 8
 
 
 def seal(vmfb: bytes) -> bytes:
@@ -37,6 +45,54 @@ def unseal(contents: bytes, source: str) -> bytes:
             f"{FORMAT_VERSION}. Upgrade convgen."
         )
     return body[:-_VERSION_BYTES]
+
+
+def attach(vmfb: bytes, members: Mapping[str, bytes]) -> bytes:
+    """Append each distinct member deflated, an index of them, its length and a magic word."""
+    body, places = bytearray(vmfb), {}
+    for member in dict.fromkeys(members.values()):
+        start = len(body)
+        body += zlib.compress(member)
+        places[member] = start, len(body)
+    index = json.dumps({name: places[member] for name, member in members.items()}).encode()
+    return bytes(body) + index + len(index).to_bytes(_LENGTH_BYTES, "little") + _BUNDLE_MAGIC
+
+
+class Contents:
+    """The kernels of a file that the trailer has vouched for. A plain artifact has "main"."""
+
+    def __init__(self, contents: bytes, source: str) -> None:
+        self._body, self._source = unseal(contents, source), source
+        self.version = int.from_bytes(contents[len(self._body) :][:_VERSION_BYTES], "little")
+        self._places: dict[str, tuple[int, int]] = {}
+        if self._body.endswith(_BUNDLE_MAGIC):
+            end = len(self._body) - len(_BUNDLE_MAGIC) - _LENGTH_BYTES
+            length = int.from_bytes(self._body[end:][:_LENGTH_BYTES], "little")
+            try:
+                index = json.loads(self._body[end - length : end])
+                self._places = {name: (int(a), int(b)) for name, (a, b) in index.items()}
+            except (AttributeError, TypeError, ValueError) as error:
+                raise ArtifactError(f"{source} has an index that cannot be read.") from error
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._places) or ["main"]
+
+    def vmfb(self, name: str | None) -> bytes:
+        """`name` may be None where there is one kernel."""
+        names = self.names
+        if name is None and len(names) == 1:
+            name = names[0]
+        if name is None or name not in names:
+            wrong = f"{len(names)} kernels" if name is None else f"no kernel named {name!r}"
+            listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
+            raise ArtifactError(f"{self._source} has {wrong}. Pass one of these names: {listed}.")
+        if not self._places:
+            return self._body
+        try:
+            return unseal(zlib.decompress(self._body[slice(*self._places[name])]), self._source)
+        except zlib.error as error:
+            raise ArtifactError(f"{self._source} is damaged: {error}.") from error
 
 
 def read(path: Path) -> bytes:

@@ -14,13 +14,10 @@ def vm_instance() -> Any:
     return rt.VmInstance()
 
 
-def open_module(vmfb: bytes, name: str | None, source: str) -> tuple[Any, Header]:
+def open_module(vmfb: bytes, source: str) -> tuple[Any, Header]:
     """The VM module and the header of its kernel. None of its code runs yet."""
     try:
         module = rt.VmModule.copy_buffer(vm_instance(), vmfb)
-        header = Header.from_reflection(module.lookup_function("main").reflection)
+        return module, Header.from_reflection(module.lookup_function("main").reflection)
     except (ConvgenError, AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ArtifactError(f"{source} holds no kernel that convgen can read: {error}") from error
-    if name not in (None, "main"):
-        raise ArtifactError(f"{source} has no kernel named {name!r}. Its only one is 'main'.")
-    return module, header

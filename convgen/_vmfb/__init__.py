@@ -28,6 +28,8 @@ class Toolchain:
     flags: tuple[str, ...]
     # The stages after `scheduled`, each with the pattern of the files that the compiler dumps.
     dumps: Mapping[str, str]
+    # Threads pay only for a module of many executables.
+    threaded: bool = False
 
     def compile(self, scheduled: str, trail: Path | None = None) -> bytes:
         """The folder `trail` gets the source and a script that compiles it."""
@@ -46,7 +48,7 @@ class Toolchain:
             }
 
     def _run(self, scheduled: str, folder: Path, trail: Path | None, *extra: str) -> bytes:
-        common = ("--compile-from=flow", "--mlir-disable-threading")
+        common = ["--compile-from=flow"] + ["--mlir-disable-threading"] * (not self.threaded)
         command = [find_tool("iree-compile"), _SOURCE, *common, *self.flags, *extra]
         (folder / _SOURCE).write_text(scheduled, encoding="utf-8")
         # IREE hands its linker's path to a shell unquoted, which breaks on a space.

@@ -1,17 +1,13 @@
 import hashlib
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 import convgen
 from convgen import ArtifactError, Blueprint, Conv, Epilogue, Gemm, TargetError
 from tests.support.cpu import GEMM, LAYERS, compiled, runs_here
 from tests.support.numbers import assert_matches_reference, check_kernel, laid_out, random_operands
-from tests.support.process import run_code
+from tests.support.process import iree_run_module, run_code
 
 
 @pytest.fixture
@@ -64,13 +60,9 @@ def test_loads_where_the_compiler_cannot_be_imported(saved):
 def test_iree_run_module_runs_the_same_file(problem, blueprint, device, tmp_path):
     compiled(problem, blueprint).save(tmp_path / "kernel.vmfb")
     operands = random_operands(problem)
-    command = [Path(sys.executable).with_name("iree-run-module"), f"--device={device}"]
-    command += ["--module=kernel.vmfb", "--function=main", "--output=@result.npy"]
-    for spec, operand in zip(problem.operands, operands, strict=True):
-        np.save(tmp_path / f"{spec.name}.npy", laid_out(spec, operand))
-        command.append(f"--input=@{spec.name}.npy")
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=600)
-    result = laid_out(problem.result, np.load(tmp_path / "result.npy"))
+    stored = map(laid_out, problem.operands, operands)
+    result = iree_run_module(tmp_path / "kernel.vmfb", "main", stored, device)
+    result = laid_out(problem.result, result)
     assert_matches_reference(problem, operands, result)
 
 

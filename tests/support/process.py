@@ -7,6 +7,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import numpy as np
+
 from convgen import Blueprint
 from convgen._cache.key import Request
 from convgen._driver import as_artifact
@@ -54,3 +56,14 @@ def compile_here(problem, blueprint=None, target="cpu"):
 
     request = Request(problem, blueprint or Blueprint(), as_target(target))
     return as_artifact(tasks.build(None, request), "given" if blueprint else "inferred")
+
+
+def iree_run_module(path, function, arrays, device="local-task"):
+    """What IREE's own tool computes from arrays in their storage shapes."""
+    command = [Path(sys.executable).with_name("iree-run-module"), f"--device={device}"]
+    command += [f"--module={path.name}", f"--function={function}", "--output=@result.npy"]
+    for number, array in enumerate(arrays):
+        np.save(path.with_name(f"{number}.npy"), array)
+        command.append(f"--input=@{number}.npy")
+    subprocess.run(command, cwd=path.parent, check=True, timeout=600)
+    return np.load(path.with_name("result.npy"))

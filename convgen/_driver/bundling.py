@@ -1,0 +1,38 @@
+"""`bundle`: many kernels in one vmfb."""
+
+import re
+from collections.abc import Mapping
+
+from convgen._driver import isolation
+from convgen._errors import ArtifactError
+from convgen._runtime import container
+from convgen._runtime.artifact import Artifact, Bundle
+from convgen._workers import pool
+
+# The other names are IREE's own, such as `__init` and `hal.buffer.assert`.
+_NAME = re.compile(r"(?!__|hal\.)[^\x00-\x1f\x7f\ud800-\udfff]{1,255}")
+
+
+def bundle(artifacts: Mapping[str, Artifact]) -> Bundle:
+    """Join artifacts of one target into one vmfb, which has a function for each name."""
+    if not isinstance(artifacts, Mapping) or not artifacts:
+        raise ArtifactError(f"artifacts={artifacts!r} must map one name or more to an Artifact.")
+    first = next(iter(artifacts))
+    for name, artifact in artifacts.items():
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise ArtifactError(
+                f"The name {name!r} must be text of 1 to 255 characters, with no control "
+                "character and no '__' or 'hal.' at its start."
+            )
+        if not isinstance(artifact, Artifact):
+            raise ArtifactError(f"{name!r} is {artifact!r} and must be what compile returns.")
+        if artifact.target != artifacts[first].target:
+            raise ArtifactError(
+                f"{name!r} is for {artifact.target!r} and {first!r} for "
+                f"{artifacts[first].target!r}. Make a bundle for each target."
+            )
+    scheduled = {name: artifact.ir("scheduled") for name, artifact in artifacts.items()}
+    with pool.interruptible():
+        vmfb = isolation.run("join", artifacts[first].target, scheduled, kernels=len(scheduled))
+    members = {name: artifact.vmfb for name, artifact in artifacts.items()}
+    return Bundle(dict(artifacts), container.seal(container.attach(vmfb, members)))
