@@ -23,3 +23,9 @@ class Source:
         if not self._dumped:
             self._dumped = isolation.dump(self.build)
         return self._dumped[stage]
+
+    def explain(self, origin: str) -> str:
+        from convgen._explain import explain  # here, as a hit in the cache needs no planner
+
+        header = self.build.header
+        return str(explain(header.problem, header.blueprint, header.target, origin))

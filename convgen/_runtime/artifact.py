@@ -33,6 +33,8 @@ class Source(Protocol):
 
     def text(self, stage: str) -> str: ...
 
+    def explain(self, origin: str) -> str: ...
+
 
 class _File:
     vmfb: bytes
@@ -67,6 +69,10 @@ class Artifact(_File):
     def ir(self, stage: str) -> str:
         """The text that went into the vmfb at `stage`."""
         return self._source.text(Checks(ArtifactError).choice("stage", stage, self.stages))
+
+    def explain(self) -> str:
+        """What was chosen for the problem, and why."""
+        return self._source.explain(self.origin)
 
     def __repr__(self) -> str:
         return f"<Artifact of {self.problem} for {self.target}>"

@@ -1,0 +1,124 @@
+"""Says what was chosen for a problem, and why. It needs the planner, and not the compiler."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from convgen._blueprint import METHODS, Blueprint, Triple
+from convgen._errors import BlueprintError, TargetError
+from convgen._plan.lowering import contractions
+from convgen._plan.survey import Facts, Survey, block, survey
+from convgen._plan.view import extent
+from convgen._problem import Problem, to_record
+from convgen._target import Target
+
+_CHOSEN = {
+    "inferred": "chosen by inference",
+    "given": "chosen for the given blueprint",
+    "tuned": "chosen by a tuning record",
+}
+
+
+@dataclass(frozen=True)
+class Product:
+    batch: int
+    m: int
+    n: int
+    k: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    problem: Problem
+    blueprint: Blueprint
+    target: Target
+    origin: str
+    contractions: list[Product]
+    facts: Facts
+    # For each method, why it was or was not taken.
+    methods: dict[str, str]
+
+    @property
+    def block(self) -> Triple:
+        return block(self.blueprint)
+
+    @property
+    def tensor_bytes(self) -> int:
+        return sum(spec.nbytes for spec in (*self.problem.operands, self.problem.result))
+
+    @property
+    def arithmetic_intensity(self) -> float:
+        return self.problem.flops / max(self.tensor_bytes, 1)
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "problem": to_record(self.problem),
+            "blueprint": json.loads(self.blueprint.to_json()),
+            "target": asdict(self.target),
+            "origin": self.origin,
+            "contractions": list(map(asdict, self.contractions)),
+            "block": self.block,
+            **asdict(self.facts),
+            "split_k": self.blueprint.split_k or 1,
+            "flops": self.problem.flops,
+            "tensor_bytes": self.tensor_bytes,
+            "arithmetic_intensity": self.arithmetic_intensity,
+            "methods": self.methods,
+        }
+
+    def __str__(self) -> str:
+        facts, splits = self.facts, self.blueprint.split_k or 1
+        on_cpu = self.target.kind == "cpu"
+        unit = "items" if on_cpu else "workgroups"
+        owner = "a thread" if on_cpu else f"a workgroup of {facts.threads} threads"
+        holder = owner if self.blueprint.stage else "a thread"
+        rows = {
+            "problem": [repr(self.problem)],
+            "target": [str(self.target)],
+            "blueprint": [f"{self.blueprint!r}, {self.origin}"],
+            "contraction": [
+                f"M={each.m:,} N={each.n:,} K={each.k:,}"
+                + f", in a batch of {each.batch:,}" * (each.batch > 1)
+                for each in self.contractions
+            ],
+            "block": [f"{' × '.join(map(str, self.block))} for {holder}"] * bool(facts.grids),
+            "grid": [f"{name}: {count:,} {unit}" for name, count in facts.grids],
+            "stage memory": [f"{facts.stage_bytes:,} bytes for {owner}"] * bool(facts.stage_bytes),
+            "workspace": [f"{name}: {n:,} bytes" for name, n in facts.workspace_bytes.items()],
+            "splits": [f"{splits}, whose partial sums are added in order"] * (splits > 1),
+            "arithmetic intensity": [
+                f"{self.arithmetic_intensity:,.1f} flops a byte: {self.problem.flops:,} flops, "
+                f"{self.tensor_bytes:,} bytes of operands and result"
+            ],
+            "wasted lanes": [f"{facts.wasted_lanes:.1%}"] if facts.wasted_lanes else [],
+            "methods": [f"{name}: {verdict}" for name, verdict in self.methods.items()],
+        }
+        return "\n".join(
+            f"{'' if number else label:22}{line}"
+            for label, lines in rows.items()
+            for number, line in enumerate(lines or ["none"])
+        )
+
+
+def explain(problem: Problem, asked: Blueprint, target: Target, origin: str) -> Explanation:
+    space = survey(problem, target)
+    filled, cost = space.best(asked)
+    products = [Product(extent(part.batch), *part.shape) for part in contractions(problem)]
+    methods = {
+        name: _CHOSEN[origin] if name == filled.method else _verdict(space, name, cost)
+        for name in (METHODS if products else ())
+    }
+    return Explanation(problem, filled, target, origin, products, space.facts(filled), methods)
+
+
+def _verdict(space: Survey, method: str, chosen_cost: float | None) -> str:
+    try:
+        _, cost = space.best(Blueprint(method=method))
+    except (BlueprintError, TargetError) as refusal:
+        return "illegal: " + re.sub(r"^method='\w+':? |\. Use .*", "", str(refusal))
+    if cost and chosen_cost:
+        return f"estimated to take {cost / chosen_cost:.2f} times as long"
+    if (taken := space.inferred.method) == method:
+        return "legal, and what inference takes"
+    return f"legal, but inference takes {taken} wherever that is legal"

@@ -1,0 +1,91 @@
+"""What the tuner and `explain` ask of a planner."""
+
+import contextlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from convgen._blueprint import PRESETS, Blueprint, Triple
+from convgen._errors import BlueprintError, TargetError
+from convgen._problem import Problem
+from convgen._target import Target
+
+# Filled blueprints, each with its estimated time in the planner's own unit, if it has estimates.
+Ranking = dict[Blueprint, float | None]
+
+
+@dataclass(frozen=True)
+class Facts:
+    # For each step on a CPU, or kernel on a GPU: its items or workgroups.
+    grids: list[tuple[str, int]]
+    # Of one item or workgroup.
+    threads: int
+    stage_bytes: int
+    workspace_bytes: dict[str, int]
+    # The share of the lanes of the largest multiply that hold no element, if it has one.
+    wasted_lanes: float | None
+
+
+@dataclass(frozen=True)
+class Survey(ABC):
+    """The legal blueprints of one problem. Only the planner says what is legal."""
+
+    problem: Problem
+    target: Target
+
+    @abstractmethod
+    def ranked(self, asked: Blueprint) -> Ranking:
+        """Ways to fill in `asked`, the planner's own first. Raises the planner's refusal."""
+
+    @abstractmethod
+    def facts(self, filled: Blueprint) -> Facts: ...
+
+    @abstractmethod
+    def neighbours(self, filled: Blueprint) -> Ranking:
+        """Those one step away."""
+
+    def best(self, asked: Blueprint) -> tuple[Blueprint, float | None]:
+        return next(iter(self.ranked(asked).items()))
+
+    @cached_property
+    def inferred(self) -> Blueprint:
+        return self.best(Blueprint())[0]
+
+    def may_replace_inferred(self, filled: Blueprint) -> bool:
+        """A strict problem keeps its order of summation, which these fields set."""
+
+        def order(each: Blueprint) -> tuple[object, ...]:
+            return each.method, each.tile_kind, each.split_k, block(each)[2]
+
+        return not self.problem.strict or order(filled) == order(self.inferred)
+
+    def starts(self) -> Ranking:
+        """Where a search begins: all that inference weighs, then the presets."""
+        return self.ranked(Blueprint()) | self.legal(map(Blueprint.preset, PRESETS))
+
+    def legal(self, asked: Iterable[Blueprint]) -> Ranking:
+        """The best filling of each that has one."""
+        found: Ranking = {}
+        for each in asked:
+            with contextlib.suppress(BlueprintError, TargetError):
+                found.update([self.best(each)])
+        return found
+
+
+def block(filled: Blueprint) -> Triple:
+    factors = [each for each in (filled.tile, filled.partition, filled.stage) if each]
+    m, n, k = (math.prod(each[axis] for each in factors) for axis in range(3))
+    return m, n, k
+
+
+def with_side(triple: Triple, axis: int, side: int) -> Triple:
+    m, n, k = (side if place == axis else each for place, each in enumerate(triple))
+    return m, n, k
+
+
+def doubled_and_halved(triple: Triple, axes: Iterable[int] = range(3)) -> Iterator[Triple]:
+    for axis in axes:
+        for side in {2 * triple[axis], (triple[axis] + 1) // 2} - {triple[axis]}:
+            yield with_side(triple, axis, side)
