@@ -5,6 +5,7 @@ and only for what the cache lacks.
 """
 
 from convgen._blueprint import Blueprint
+from convgen._cache.records import export_tuning, import_tuning
 from convgen._driver import compile, compile_many
 from convgen._driver.bundling import bundle
 from convgen._errors import (
@@ -23,6 +24,7 @@ from convgen._runtime.artifact import Artifact, Bundle, load
 from convgen._runtime.device import DeviceArray
 from convgen._runtime.kernel import Kernel
 from convgen._target import Target
+from convgen._tuning import tune, tune_many
 
 __all__ = [
     "Artifact",
@@ -47,7 +49,11 @@ __all__ = [
     "bundle",
     "compile",
     "compile_many",
+    "export_tuning",
+    "import_tuning",
     "load",
     "pack",
     "reference",
+    "tune",
+    "tune_many",
 ]

@@ -1,8 +1,10 @@
 """Writes files so that nobody ever finds one half-written."""
 
 import contextlib
+import fcntl
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 
 # A draft is left behind only by a process that is killed just before it renames it.
@@ -27,6 +29,18 @@ def replace_file(path: Path, contents: bytes, mode: int = 0o666) -> None:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+@contextlib.contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Wait for whoever else, of any user, has asked for `folder`. It leaves no lock file."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # not every file system can lock a folder
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # A forked child may have the descriptor too, so closing it is not enough.
+            held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield
 
 
 def _write_then_name(path: Path, contents: bytes, mode: int) -> None:

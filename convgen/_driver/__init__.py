@@ -1,17 +1,19 @@
 """`compile` and `compile_many`: answers from the cache, or has a worker run the compiler."""
 
+import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from threading import Event
 
 from convgen import _cache
 from convgen._blueprint import Blueprint
-from convgen._cache import folder
+from convgen._cache import folder, records
 from convgen._cache.build import Build
 from convgen._cache.key import Request
+from convgen._checks import Checks
 from convgen._driver import isolation
 from convgen._driver.source import Source
-from convgen._errors import BlueprintError, ConvgenError, ProblemError
+from convgen._errors import BlueprintError, ConvgenError, ProblemError, TargetError
 from convgen._problem import Problem
 from convgen._progress import progress
 from convgen._runtime.artifact import Artifact
@@ -21,32 +23,41 @@ from convgen._workers import pool
 
 
 def compile(
-    problem: Problem, blueprint: Blueprint | None = None, *, target: str | Target = "cpu"
+    problem: Problem,
+    blueprint: Blueprint | None = None,
+    *,
+    target: str | Target = "cpu",
+    tuned: bool = True,
 ) -> Artifact:
     """Generate a kernel for `problem`, or take it from the cache.
 
-    Whatever `blueprint` leaves open is inferred.
+    Whatever `blueprint` leaves open is inferred. If it sets nothing, a tuning record is used.
     """
-    request, origin = _request(problem, blueprint, as_target(target))
+    request, origin = resolve(problem, blueprint, as_target(target), tuned)
     with pool.interruptible():
         return as_artifact(cached(request), origin)
 
 
 def compile_many(
-    problems: Iterable[Problem], *, target: str | Target = "cpu", executor: Executor | None = None
+    problems: Iterable[Problem],
+    *,
+    target: str | Target = "cpu",
+    tuned: bool = True,
+    executor: Executor | None = None,
 ) -> list[Artifact]:
     """The artifact of each problem, in order. They compile on `executor`, or on every core."""
-    return compile_each(problems, None, target, executor)
+    return compile_each(problems, None, target, tuned, executor)
 
 
 def compile_each(
     problems: Iterable[Problem],
     blueprint: Blueprint | None,
     target: str | Target,
+    tuned: bool,
     executor: Executor | None = None,
 ) -> list[Artifact]:
     target = as_target(target)  # here, so that "cpu" is the caller's and not a remote worker's
-    asked = [_request(problem, blueprint, target) for problem in listed(problems, executor)]
+    asked = [resolve(problem, blueprint, target, tuned) for problem in listed(problems, executor)]
     wanted = {request.key: request for request, _ in asked}
     builds = {key: build for key in wanted if (build := _cache.get(key))}
 
@@ -64,7 +75,7 @@ def compile_each(
 
 def lookup(problem: Problem, target: str | Target = "cpu") -> Artifact | None:
     """What `compile(problem, target=target)` gives, if that needs no compiler."""
-    request, origin = _request(problem, None, as_target(target))
+    request, origin = resolve(problem, None, as_target(target), tuned=True)
     build = _cache.get(request.key)
     return as_artifact(build, origin) if build else None
 
@@ -103,14 +114,36 @@ def listed(problems: Iterable[Problem], executor: object) -> list[Problem]:
     return [checked(problem) for problem in problems]
 
 
-def _request(problem: Problem, blueprint: Blueprint | None, target: Target) -> tuple[Request, str]:
-    """With the artifact's origin."""
+def resolve(
+    problem: Problem, blueprint: Blueprint | None, target: Target, tuned: bool
+) -> tuple[Request, str]:
+    """What to compile, and the origin of its blueprint."""
     checked(problem)
     if not isinstance(blueprint, Blueprint | None):
         raise BlueprintError(f"blueprint={blueprint!r} must be a Blueprint or None.")
+    tuned = Checks(BlueprintError).flag("tuned", tuned)
     if blueprint and blueprint != Blueprint():
         return Request(problem, blueprint, target), "given"
+    if tuned and (record := records.find(problem, target)):
+        request = Request(problem, record.blueprint, target)
+        if _cache.get(request.key) or _is_legal(request):
+            return request, "tuned"
     return Request(problem, Blueprint(), target), "inferred"
+
+
+def _is_legal(request: Request) -> bool:
+    """A record may be from another release."""
+    from convgen._plan.survey import survey  # here, as a hit in the cache needs no planner
+
+    try:
+        space = survey(request.problem, request.target)
+        if not space.may_replace_inferred(space.best(request.blueprint)[0]):
+            raise BlueprintError("It sums in another order, which strict=True rules out.")
+    except (BlueprintError, TargetError) as error:
+        message = f"The tuning record of {request.problem} is not used. Tune it again. {error}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return False
+    return True
 
 
 def _cached_or_blamed(request: Request, stop: Event | None) -> Build:

@@ -49,12 +49,13 @@ def spread(
     items: Iterable[Item],
     executor: Executor | None,
     done: Callable[[Item, Result], None],
+    stop: Event | None = None,
 ) -> None:
     """`work(item, stop)` on an executor, or else on a thread for each core.
 
     `done` sees each result as it comes. The first error cancels whatever can be cancelled.
     """
-    stop = None if executor else Event()  # an event cannot reach another process
+    stop = None if executor else stop or Event()  # an event cannot reach another process
     threads = ThreadPoolExecutor(usable_cores(), "convgen-compile")
     futures = {}
     with interruptible(), threads:

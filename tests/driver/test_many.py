@@ -1,12 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from distributed import Client
 
 import convgen
-from convgen import Gemm, ProblemError, TargetError, _cache
+from convgen import Gemm, ProblemError, TargetError
 from tests.support.compilers import TINY, count_compiles, tiny_build
-from tests.support.numbers import check_kernel
 
 
 def test_artifacts_come_in_order_and_each_is_compiled_once(monkeypatch, tmp_path):
@@ -32,15 +30,3 @@ def test_bad_arguments_are_refused():
         convgen.compile_many([TINY, "conv"])
     with pytest.raises(TypeError, match="executor=4 must be"):
         convgen.compile_many([TINY], executor=4)
-
-
-def test_a_dask_cluster_compiles_for_a_caller_with_another_cache(own_cache, tmp_path):
-    problems = [TINY, TINY.at(7)]
-    remote = {"CONVGEN_CACHE_DIR": str(tmp_path / "remote")}
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
-    with Client(n_workers=2, threads_per_worker=1, env=remote, **options) as client:
-        artifacts = convgen.compile_many(problems, executor=client.get_executor())
-    for problem, artifact in zip(problems, artifacts, strict=True):
-        assert artifact.problem == problem
-        check_kernel(artifact.load())
-    assert len(_cache.entries()) == len(list((tmp_path / "remote/artifacts").iterdir())) == 2

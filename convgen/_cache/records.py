@@ -1,0 +1,157 @@
+"""Tuning records. Each has a file of its own, so that writers never need to agree."""
+
+import contextlib
+import json
+import math
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from convgen import _devices
+from convgen._blueprint import Blueprint
+from convgen._cache import folder
+from convgen._cache.key import digest
+from convgen._checks import Checks
+from convgen._errors import ArtifactError, ConvgenError
+from convgen._files import locked_folder, replace_file
+from convgen._problem import Problem, from_record, to_record
+from convgen._runtime import container
+from convgen._target import Target
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    problem: Problem
+    target: Target
+    device: str
+    blueprint: Blueprint
+    # Of one call, measured in turns.
+    seconds: float
+    inferred_seconds: float
+
+    @property
+    def path(self) -> Path:
+        return _folder(self.problem, self.target) / f"{digest(self.device)}.json"
+
+    def to_json(self) -> str:
+        """A line for each field, so that a diff shows what changed."""
+        fields = vars(self) | {
+            "problem": to_record(self.problem),
+            "target": asdict(self.target),
+            "blueprint": json.loads(self.blueprint.to_json()),
+        }
+        lines = (f"    {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
+        return "  {\n" + ",\n".join(lines) + "\n  }"
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any]) -> Self:
+        if not isinstance(values["device"], str):
+            raise ValueError("device must be text")
+        times = [values["seconds"], values["inferred_seconds"]]
+        if not all(type(each) in (int, float) and 0 < each < math.inf for each in times):
+            raise ValueError("seconds must be numbers above 0")
+        blueprint = Blueprint.from_json(json.dumps(values["blueprint"]))
+        problem, target = from_record(values["problem"]), Target(**values["target"])
+        return cls(problem, target, values["device"], blueprint, *times)
+
+
+def find(problem: Problem, target: Target, device: str | None = None) -> Record | None:
+    """That of the device, by default this machine's. Cross-compiling takes any device's."""
+    records = {record.device: record for record in _stored(_folder(problem, target), "*.json")}
+    if device or not records:
+        return records.get(device or "")
+    for name in _devices.present(target.kind):
+        if name in records:
+            return records[name]
+    return None if _devices.is_this_machine(target) else records[min(records)]
+
+
+def keep(record: Record) -> None:
+    with folder.or_warn("The tuning record is lost: pass the blueprint to compile."):
+        _write(record)
+
+
+def everything() -> list[Record]:
+    return _stored(folder.root() / "tuned", "*/*.json")
+
+
+def clear() -> None:
+    for path in (folder.root() / "tuned").glob("*/*.json"):
+        path.unlink(missing_ok=True)
+
+
+def export_tuning(path: str | os.PathLike[str]) -> int:
+    """Add this machine's tuning records to a JSON file. Returns how many the file then has."""
+    path = Path(path)
+    with locked_folder(path.resolve().parent):
+        kept = _parse(container.read(path), path) if path.is_file() and path.stat().st_size else []
+        merged = {record.path: record for record in (*kept, *everything())}.values()
+        try:
+            replace_file(path, _text(merged))
+        except OSError as error:
+            raise ArtifactError(f"Cannot write {path}: {error.strerror}.") from error
+    return len(merged)
+
+
+def import_tuning(path: str | os.PathLike[str]) -> int:
+    """Take over the records of a file that `export_tuning` wrote. Returns how many it has."""
+    records = _parse(container.read(Path(path)), Path(path))
+    try:
+        for record in records:
+            _write(record)
+    except OSError as error:
+        raise ArtifactError(f"Cannot write to {folder.root()}: {error.strerror}.") from error
+    return len(records)
+
+
+def _folder(problem: Problem, target: Target) -> Path:
+    return folder.root() / "tuned" / digest(to_record(problem), asdict(target))
+
+
+def _write(record: Record) -> None:
+    folder.write(record.path, _text([record]))
+
+
+def _stored(parent: Path, pattern: str) -> list[Record]:
+    found = []
+    with contextlib.suppress(OSError):
+        for path in parent.glob(pattern):
+            try:
+                contents = folder.read(path)
+                records = [] if contents is None else _parse(contents, path)
+                found += [each for each in records if each.path == path]
+            except ArtifactError as error:
+                warnings.warn(f"{error} It is not used.", RuntimeWarning, stacklevel=1)
+    return found
+
+
+def _text(records: Iterable[Record]) -> bytes:
+    body = ",\n".join(sorted(record.to_json() for record in records))
+    return f'{{"version": {FORMAT_VERSION}, "records": [\n{body}\n]}}\n'.encode()
+
+
+def _parse(contents: bytes, path: Path) -> list[Record]:
+    where = str(path)
+    try:
+        if not isinstance(top := json.loads(contents), dict):
+            raise ValueError("it must be a JSON object")
+        version = Checks(ArtifactError).integer("version", top["version"], 1)
+        if version > FORMAT_VERSION:
+            raise ValueError(f"it has format version {version}. Upgrade convgen")
+        if not isinstance(top["records"], list):
+            raise ValueError("records must be a list")
+        records = []
+        for number, values in enumerate(top["records"], 1):
+            where = f"{path}, record {number},"
+            records.append(Record.from_values(values))
+    except KeyError as error:
+        raise ArtifactError(f"{where} cannot be read as tuning: it lacks {error}.") from None
+    except (ConvgenError, ArithmeticError, RecursionError, TypeError, ValueError) as error:
+        reason = str(error).removesuffix(".")
+        raise ArtifactError(f"{where} cannot be read as tuning: {reason}.") from None
+    return records

@@ -1,0 +1,95 @@
+"""Checks kernels and times them. The tuner runs this in a worker, which may crash."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convgen._errors import CompileError
+from convgen._files import locked_folder
+from convgen._problem import Conv, Problem
+from convgen._problem.dtypes import is_integer, packing
+from convgen._runtime.artifact import load_bytes
+from convgen._runtime.kernel import Kernel
+from convgen._verify import Expected, random_operands
+
+Call = Callable[[], Any]
+
+# Long enough for threads to wake and caches to fill, and short enough for the clock speed to hold.
+_TURN_SECONDS = 0.012
+
+
+def alone() -> AbstractContextManager[None]:
+    """Wait until no other timing runs on this machine, whichever user or cache it has."""
+    cores = Path("/sys/devices/system/cpu")
+    return locked_folder(cores if cores.is_dir() else Path("/"))
+
+
+def as_applications_call(kernel: Kernel, operands: Sequence[Any]) -> Call:
+    """With its operands where it computes, and with weights bound if it is for inference."""
+    problem = kernel.problem
+    given = {spec.name: each for spec, each in zip(problem.operands, operands, strict=True)}
+    second = problem.operands[1]
+    if packing(second.dtype) or (isinstance(problem, Conv) and problem.op == "forward"):
+        kernel = kernel.bind(**{second.name: given.pop(second.name)})
+    if kernel.target.kind != "cpu":
+        return functools.partial(kernel, *map(kernel.to_device, given.values()))
+    out = kernel(*given.values())
+    out[...] = 0x5A if is_integer(problem.out_dtype) else np.nan  # so that a skipped element shows
+    return functools.partial(kernel, *given.values(), out=out)
+
+
+def take_turns(calls: Sequence[Call], rounds: int) -> list[list[float]]:
+    """For each call, its seconds in each round. Whatever slows the machine slows them all."""
+    seconds: list[list[float]] = [[] for _ in calls]
+    for number in range(rounds):
+        for place in range(len(calls))[:: -1 if number % 2 else 1]:
+            seconds[place].append(_turn(calls[place]))
+    return seconds
+
+
+@functools.lru_cache(1)
+def _data(problem: Problem) -> tuple[list[Any], Expected]:
+    operands = random_operands(problem)
+    return operands, Expected(problem, operands)
+
+
+def prepare(problem: Problem) -> None:
+    _data(problem)
+
+
+def race(
+    vmfbs: list[bytes], rounds: int, device: str | None, threads: int | None
+) -> list[list[float]]:
+    """The seconds of each kernel in each round, once all of them have given the right answer."""
+    kernels, bits = zip(*(_checked(vmfb, device, threads) for vmfb in vmfbs), strict=True)
+    if len(set(bits)) > 1:
+        raise CompileError("It sums in another order, which strict=True rules out.")
+    # Bound afresh for each race, since where its weights happen to lie can favour a kernel.
+    operands, _ = _data(kernels[0].problem)
+    return take_turns([as_applications_call(kernel, operands) for kernel in kernels], rounds)
+
+
+@functools.lru_cache(3)  # the inferred kernel, the leader and its challenger
+def _checked(vmfb: bytes, device: str | None, threads: int | None) -> tuple[Kernel, bytes]:
+    kernel = load_bytes(vmfb, "The candidate", None, device, threads)
+    operands, expected = _data(kernel.problem)
+    result = np.asarray(as_applications_call(kernel, operands)())
+    if not (error := expected.error(result)) <= expected.bound:
+        raise CompileError(f"Its error is {error:.2g}, where {expected.bound:.2g} is allowed.")
+    return kernel, result.tobytes() if kernel.problem.strict else b""
+
+
+def _turn(call: Call) -> float:
+    """The median of calls back to back. The first counts only if it fills the turn."""
+    stamps = [time.perf_counter()]
+    while stamps[-1] - stamps[0] < _TURN_SECONDS:
+        call()
+        stamps.append(time.perf_counter())
+    seconds = np.diff(stamps).tolist()
+    return float(statistics.median(seconds[1:] or seconds))

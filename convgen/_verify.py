@@ -1,0 +1,122 @@
+"""Random operands, and how far a result lies from the reference."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from convgen._problem import Problem, TensorSpec
+from convgen._problem.dtypes import NUMPY, integer_range, is_integer, packing
+from convgen._problem.extents import extent_of
+from convgen._problem.host import Array
+from convgen._problem.packed import Packed, pack
+from convgen._problem.reference import _ACTIVATIONS, reference
+
+# With fewer results than this, all of them may cancel by chance and leave no norm to divide by.
+_FEW_RESULTS = 64
+# The spread that random scales give integer sums: most then fit 8 bits, and some saturate.
+_REQUANTISED_SPREAD = 50
+
+_finfo: Any = ml_dtypes.finfo
+
+
+def random_operands(problem: Problem, seed: int = 0) -> list[Any]:
+    """Standard normal floats, and integers of up to 8 bits, each dense in its layout."""
+    rng = np.random.default_rng(seed)
+
+    def draw(spec: TensorSpec) -> Any:
+        numbers: Array
+        if is_integer(spec.dtype):
+            narrow = NUMPY["u8" if spec.dtype == "u8" else "i8"]
+            numbers = rng.integers(256, size=spec.storage_shape, dtype=np.uint8).view(narrow)
+        else:
+            numbers = rng.standard_normal(spec.storage_shape, np.float32)
+        if spec.name == "scale" and problem.accumulator == "i32":
+            numbers *= _REQUANTISED_SPREAD / 2**13 / math.sqrt(max(_terms(problem), 1))
+        numbers = numbers.mT if spec.column_major else numbers
+        if packed := packing(spec.dtype):
+            return pack(numbers, packed.field, packed.block, gemm=spec.column_major)
+        if spec.dtype == "f64":  # all of its bits, or narrower sums would pass
+            return numbers.astype(np.float64) * math.sqrt(1.01)
+        return numbers.astype(NUMPY[spec.dtype], copy=False)
+
+    return [draw(spec) for spec in problem.operands]
+
+
+class Expected:
+    """The right answer for some operands, and the error that the docs promise to stay within."""
+
+    def __init__(self, problem: Problem, operands: Sequence[Any]) -> None:
+        if problem._dynamic:
+            names = (spec.name for spec in problem.operands)
+            problem = problem.at(extent_of(problem, dict(zip(names, operands, strict=True))))
+        epilogue, self._dtype = problem.epilogue, problem.out_dtype
+        linear = replace(epilogue, activation=None, output_zero_point=0)
+        sums = reference(replace(problem, epilogue=linear), *operands)
+        with np.errstate(all="ignore"):
+            self._values = _ACTIVATIONS[epilogue.activation](sums) + epilogue.output_zero_point
+        self._norm = max(_norm(sums), _norm(self._values))
+        if sums.size < _FEW_RESULTS:
+            typical = math.prod(_norm(_numbers(each)) / _root(each) for each in operands[:2])
+            spread = abs(epilogue.alpha) * typical * math.sqrt(_terms(problem) * sums.size)
+            self._norm = max(self._norm, 0 if epilogue.scale else spread)
+        self._rounds = problem.out_dtype != problem.accumulator or (
+            problem.accumulator == "i32" and not epilogue.trivial
+        )
+        self.bound = _bound(problem)
+
+    def error(self, result: Any) -> float:
+        """‖result − reference‖ / ‖reference‖, beyond what the cast to the result's dtype adds."""
+        with np.errstate(all="ignore"):
+            found, wanted = self._clipped(_numbers(result)), self._clipped(self._values)
+            if (np.isfinite(found) != np.isfinite(wanted)).any():
+                return math.inf
+            distance = abs(found - wanted)
+            if self._rounds:
+                distance = np.maximum(distance - self._half_step(found), 0)
+        off = _norm(distance)
+        return off / self._norm if self._norm else (math.inf if off else 0.0)
+
+    def _clipped(self, numbers: Array) -> Array:
+        """Within the range of the result's dtype, so that saturation and overflow are no error."""
+        if is_integer(self._dtype):
+            return np.asarray(np.clip(np.nan_to_num(numbers), *integer_range(self._dtype)))
+        greatest = float(_finfo(NUMPY[self._dtype]).max)
+        return np.clip(numbers, -greatest, greatest) if self._rounds else numbers
+
+    def _half_step(self, numbers: Array) -> Array | float:
+        if is_integer(self._dtype):
+            return 0.5
+        info = _finfo(NUMPY[self._dtype])
+        binade = np.exp2(np.floor(np.log2(np.maximum(abs(numbers), float(info.smallest_normal)))))
+        return np.asarray(binade * float(info.eps) / 2)
+
+
+def _bound(problem: Problem) -> float:
+    if problem.accumulator == "i32" and problem.epilogue.trivial and is_integer(problem.out_dtype):
+        return 0.0
+    if problem.accumulator == "f64":
+        return 1e-13
+    if problem.precision == "tf32":
+        return 1e-3
+    return 3e-5 if _terms(problem) > 10**6 else 1e-5
+
+
+def _terms(problem: Problem) -> int:
+    return problem.flops // 2 // max(problem.result.size, 1)
+
+
+def _numbers(operand: Any) -> Array:
+    return np.asarray(operand.unpack() if isinstance(operand, Packed) else operand, np.float64)
+
+
+def _root(operand: Any) -> float:
+    return math.sqrt(max(math.prod(operand.shape), 1))
+
+
+def _norm(numbers: Array) -> float:
+    """Of those that are finite."""
+    return float(np.linalg.norm(np.where(np.isfinite(numbers), numbers, 0.0)))

@@ -1,0 +1,31 @@
+"""Searches that end when their candidates do, so that no test depends on the machine's speed."""
+
+from convgen import Blueprint, Target
+from convgen._cache.records import Record
+from convgen._devices import processor
+from convgen._plan.survey import Survey, survey
+from convgen._plan.survey.cpu import CpuSurvey
+from convgen._plan.survey.gpu import GpuSurvey
+from tests.support.compilers import TINY
+
+AMPLE = 3600
+SPLIT = Blueprint(split_k=2)
+
+
+def offer_only(*asked, assign=setattr):
+    """Beside the inferred blueprint. `assign` may be `monkeypatch.setattr`."""
+
+    def starts(space: Survey):
+        return dict.fromkeys(space.legal([Blueprint(), *asked]))
+
+    for kind in CpuSurvey, GpuSurvey:
+        assign(kind, "starts", starts)
+        assign(kind, "neighbours", lambda *_: {})
+
+
+def filled(asked, problem=TINY, target="cpu"):
+    return survey(problem, Target(target)).best(asked)[0]
+
+
+def record(problem=TINY, target="cpu", device=None, blueprint=SPLIT):
+    return Record(problem, Target(target), device or processor(), blueprint, 1e-6, 2e-6)
