@@ -33,9 +33,10 @@ def parser() -> argparse.ArgumentParser:
     layers = modes.add_parser("layers", help="time tables of layers (the default)", epilog=__doc__)
     network = modes.add_parser("resnet18", help="time ResNet-18 beside ONNX Runtime")
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
+    tuning = modes.add_parser("tuning", help="time what tuning gains over inference")
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
-    for mode in layers, network, packed:
+    for mode in layers, network, packed, tuning:
         add = mode.add_argument
         add(
             "--threads",
@@ -43,7 +44,7 @@ def parser() -> argparse.ArgumentParser:
             type=thread_count,
             default=sorted({1, usable_cores()}),
             metavar="N",
-            help="thread counts, or 'all' (default: 1 all)",
+            help="thread counts, or 'all' (default: %(default)s)",
         )
         add(
             "--rounds",
@@ -58,7 +59,34 @@ def parser() -> argparse.ArgumentParser:
     add("--block", type=positive, default=32, help="weights per scale (default: %(default)s)")
     add("--target", default="cpu", help="any CPU target that runs here")
 
+    _add_cases(tuning)
+    add = tuning.add_argument
+    add("--budget", type=float, default=30, metavar="SECONDS", help="for each layer (default: 30)")
+    add("--candidates", action="store_true", help="list each one's measured and estimated time")
+    add("--target", default="cpu", help="any CPU target that runs here")
+    tuning.set_defaults(threads=[usable_cores()])
+
+    _add_cases(layers)
     add = layers.add_argument
+    add("--target", default="cpu", help="cpu, or cpu:x86-64-v3 with the peers held to AVX2")
+    add(
+        "--batch-factors",
+        nargs="+",
+        type=positive,
+        default=[1],
+        metavar="N",
+        help="multiply the batch, or a GEMM's m; '1 10' also reports how time and workspace grow",
+    )
+    add("--without", nargs="+", choices=(*PEERS[1:], STOCK), default=[], help="peers to leave out")
+    add("--json", type=Path, metavar="FILE", help="write the results here too")
+
+    chart.add_argument("json", type=Path)
+    chart.add_argument("image", type=Path, help="an .svg or .png file")
+    return top
+
+
+def _add_cases(mode: argparse.ArgumentParser) -> None:
+    add = mode.add_argument
     add(
         "--dtype",
         choices=DTYPES,
@@ -92,21 +120,6 @@ def parser() -> argparse.ArgumentParser:
         default="channels_last",
         help="with channels_first, the peers must take and return it too",
     )
-    add("--target", default="cpu", help="cpu, or cpu:x86-64-v3 with the peers held to AVX2")
-    add(
-        "--batch-factors",
-        nargs="+",
-        type=positive,
-        default=[1],
-        metavar="N",
-        help="multiply the batch, or a GEMM's m; '1 10' also reports how time and workspace grow",
-    )
-    add("--without", nargs="+", choices=(*PEERS[1:], STOCK), default=[], help="peers to leave out")
-    add("--json", type=Path, metavar="FILE", help="write the results here too")
-
-    chart.add_argument("json", type=Path)
-    chart.add_argument("image", type=Path, help="an .svg or .png file")
-    return top
 
 
 def main(arguments: list[str]) -> None:
@@ -129,6 +142,11 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import packed
 
         packed.run(options)
+    elif options.mode == "tuning":
+        environment.enter(Target("cpu"))
+        from scripts.bench import tuning
+
+        tuning.run(options)
     else:
         from scripts.bench import chart
 

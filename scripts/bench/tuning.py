@@ -1,0 +1,68 @@
+"""What a tune gains over inference, for each layer. It starts from an empty cache of its own."""
+
+import os
+import statistics
+import tempfile
+import time
+from argparse import Namespace
+from itertools import product
+
+import convgen
+from convgen import Target
+from convgen._tuning import Options, Outcome, tune_each
+from convgen._tuning.stopwatch import alone, as_applications_call
+from convgen._verify import random_operands
+from scripts.bench import environment
+from scripts.bench.cases import DTYPES, Case, in_dtype, read_table, select
+from scripts.bench.timing import take_turns
+
+# From this gain on, the cost model has something to learn.
+_NOTABLE = 1.1
+
+
+def run(options: Namespace) -> None:
+    listed = [case for table in options.tables for case in read_table(table, options.layout)]
+    passes = options.passes or DTYPES[options.dtype].passes
+    cases = in_dtype(select(listed, passes, options.layers), options.dtype)
+    target, gains = Target(options.target), []
+    print(f"{environment.processor()}, {target}, {options.budget:g} s for each layer.")
+    print(f"{'layer':28}{'pass':16}threads  tuned for s  timed  inferred ms  tuned ms   gain")
+    for threads, case in product(options.threads, cases):
+        with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
+            os.environ["CONVGEN_CACHE_DIR"] = folder
+            gains.append(_tune(case, Options(target, options.budget, None, threads), options))
+    print(
+        f"\nGain: geometric mean {statistics.geometric_mean(gains):.2f}, most {max(gains):.2f}, "
+        f"above {_NOTABLE:.2f} in {sum(gain > _NOTABLE for gain in gains)} of {len(gains)}."
+    )
+
+
+def _tune(case: Case, how: Options, options: Namespace) -> float:
+    start = time.perf_counter()
+    (outcome,) = tune_each([case.problem], how)
+    spent = time.perf_counter() - start
+    before, after = _seconds(case, how, outcome, options.rounds)
+    print(
+        f"{case.name:28}{case.pass_name:16}{how.threads:7}{spent:13.1f}{len(outcome.timed):7}"
+        f"{1e3 * before:13.3f}{1e3 * after:10.3f}{before / after:7.2f}"
+    )
+    print(f"    inferred  {outcome.inferred}")
+    print(f"    winner    {outcome.blueprint}")
+    if options.candidates:
+        for blueprint, (measured, estimated) in sorted(outcome.timed.items(), key=lambda x: x[1]):
+            print(f"    measured {measured:4.2f}, estimated {estimated:4.2f}  {blueprint}")
+    for blueprint, why in outcome.rejected.items():
+        print(f"    rejected  {blueprint}: {why}")
+    print(end="", flush=True)
+    return before / after
+
+
+def _seconds(case: Case, how: Options, outcome: Outcome, rounds: int) -> tuple[float, float]:
+    """Of the inferred blueprint and the winner, timed afresh: the tuner's own figure picked it."""
+    operands, calls = random_operands(case.problem), {}
+    for blueprint in {outcome.inferred, outcome.blueprint}:
+        artifact = convgen.compile(case.problem, blueprint, target=how.target)
+        calls[repr(blueprint)] = as_applications_call(artifact.load(threads=how.threads), operands)
+    with alone():
+        seconds = take_turns(calls, rounds)
+    return seconds[repr(outcome.inferred)], seconds[repr(outcome.blueprint)]
