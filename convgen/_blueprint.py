@@ -82,7 +82,7 @@ class Blueprint:
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         try:
-            record = json.loads(text)
+            record = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         except (ValueError, TypeError, RecursionError) as error:
             raise BlueprintError(f"A blueprint must be JSON text: {error}") from None
         if not isinstance(record, dict):

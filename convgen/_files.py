@@ -1,6 +1,7 @@
-"""Writes files so that nobody ever finds one half-written."""
+"""Reads files within a limit, and writes them so that nobody ever finds one half-written."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import stat
@@ -9,6 +10,16 @@ from pathlib import Path
 
 # A draft is left behind only by a process that is killed just before it renames it.
 DRAFT_PREFIX = ".convgen-"
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    """A file of over `limit` bytes is an `OSError`, so that a wrong path cannot fill the memory."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size <= limit:  # a pipe or a device says 0
+            contents = file.read(limit + 1)
+            if len(contents) <= limit:
+                return contents
+    raise OSError(errno.EFBIG, f"It has over {limit:,} bytes")
 
 
 def replace_file(path: Path, contents: bytes, mode: int = 0o666) -> None:

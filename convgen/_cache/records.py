@@ -16,12 +16,13 @@ from convgen._cache import folder
 from convgen._cache.key import digest
 from convgen._checks import Checks
 from convgen._errors import ArtifactError, ConvgenError
-from convgen._files import locked_folder, replace_file
+from convgen._files import locked_folder, read_file, replace_file
 from convgen._problem import Problem, from_record, to_record
-from convgen._runtime import container
 from convgen._target import Target
 
 FORMAT_VERSION = 1
+# Of an exported file: about 60,000 records.
+MAX_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def export_tuning(path: str | os.PathLike[str]) -> int:
     """Add this machine's tuning records to a JSON file. Returns how many the file then has."""
     path = Path(path)
     with locked_folder(path.resolve().parent):
-        kept = _parse(container.read(path), path) if path.is_file() and path.stat().st_size else []
+        kept = _read(path) if path.is_file() and path.stat().st_size else []
         merged = {record.path: record for record in (*kept, *everything())}.values()
         try:
             replace_file(path, _text(merged))
@@ -100,7 +101,7 @@ def export_tuning(path: str | os.PathLike[str]) -> int:
 
 def import_tuning(path: str | os.PathLike[str]) -> int:
     """Take over the records of a file that `export_tuning` wrote. Returns how many it has."""
-    records = _parse(container.read(Path(path)), Path(path))
+    records = _read(Path(path))
     try:
         for record in records:
             _write(record)
@@ -111,6 +112,13 @@ def import_tuning(path: str | os.PathLike[str]) -> int:
 
 def _folder(problem: Problem, target: Target) -> Path:
     return folder.root() / "tuned" / digest(to_record(problem), asdict(target))
+
+
+def _read(path: Path) -> list[Record]:
+    try:
+        return _parse(read_file(path, MAX_BYTES), path)
+    except OSError as error:
+        raise ArtifactError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _write(record: Record) -> None:

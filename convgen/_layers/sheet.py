@@ -11,6 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from convgen._errors import ProblemError
+from convgen._files import read_file
 from convgen._layers.fields import FIELDS
 
 MAX_BYTES = 4 * 2**20
@@ -102,12 +103,9 @@ def _filled(reader: Iterator[list[str]], path: Path) -> list[Row]:
 
 def _text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            contents = file.read(MAX_BYTES + 1)
+        contents = read_file(path, MAX_BYTES)
     except OSError as error:
         raise ProblemError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(contents) > MAX_BYTES:
-        raise ProblemError(f"{path} has over {MAX_BYTES:,} bytes, which no table of layers needs.")
     if contents.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise ProblemError(f"{path} is a workbook. Save its sheet as CSV.")
     if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -120,7 +118,7 @@ def _text(path: Path) -> str:
 
 def _cleaned(cell: str) -> str:
     """Without invisible characters, or the marks that tell a spreadsheet that a cell is text."""
-    cell = re.sub("[\ufeff\u200b\x1a]", "", cell).strip()
+    cell = re.sub("[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff]", "", cell).strip()
     return re.sub(r'^="(.*)"$|^\'|(?<=;)\'', r"\1", cell)
 
 

@@ -9,6 +9,7 @@ at once, and on a GPU compiles them, so `load` takes the one that it is asked fo
 
 import hashlib
 import json
+import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,8 +33,7 @@ def seal(vmfb: bytes) -> bytes:
 
 def unseal(contents: bytes, source: str) -> bytes:
     """The vmfb within `contents`, once the trailer has vouched for it."""
-    if not contents.endswith(_MAGIC):
-        raise ArtifactError(f"{source} is not a convgen artifact, or it was cut short.")
+    _check_magic(contents, source)
     signed = contents.removesuffix(_MAGIC)
     body, digest = signed[:-_DIGEST_BYTES], signed[-_DIGEST_BYTES:]
     if hashlib.sha256(body).digest() != digest:
@@ -45,6 +45,11 @@ def unseal(contents: bytes, source: str) -> bytes:
             f"{FORMAT_VERSION}. Upgrade convgen."
         )
     return body[:-_VERSION_BYTES]
+
+
+def _check_magic(contents: bytes, source: str) -> None:
+    if not contents.endswith(_MAGIC):
+        raise ArtifactError(f"{source} is not a convgen artifact, or it was cut short.")
 
 
 def attach(vmfb: bytes, members: Mapping[str, bytes]) -> bytes:
@@ -96,8 +101,14 @@ class Contents:
 
 
 def read(path: Path) -> bytes:
+    """A foreign file is known by its end, and is not read: it may be of any size."""
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            if file.seekable():
+                file.seek(max(0, file.seek(0, os.SEEK_END) - len(_MAGIC)))
+                _check_magic(file.read(len(_MAGIC)), str(path))
+                file.seek(0)
+            return file.read()
     except OSError as error:
         raise ArtifactError(f"Cannot read {path}: {error.strerror}.") from error
 

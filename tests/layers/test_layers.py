@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from convgen import Conv, Dynamic, Epilogue, Gemm, ProblemError
 from convgen._layers import Layer, file_names, read_layers, sheet, write_layers
+from tests.support.mangling import spliced
 from tests.support.strategies import convs, gemms
 
 HEADER = "name,batch,in_channels,out_channels,size,kernel,stride,padding"
@@ -78,6 +79,7 @@ def test_every_way_to_save_it_gives_the_same_layers(contents, path):
         (TABLE.replace("zweite Schicht ü", "first"), "row 3, column name: row 2 has 'first'"),
         ("m,n,k,stride\n1,2,3,4", "row 2: A gemm takes no column stride"),
         ("m,n,k\n" + "1,2,3\n" * sheet.MAX_ROWS, "over 10,000 rows"),
+        (b" " * (sheet.MAX_BYTES + 1), "over 4,194,304 bytes"),
     ],
     ids=lambda value: str(value)[-30:],
 )
@@ -128,16 +130,13 @@ def test_a_name_is_never_a_path(names):
         assert len(each.encode()) <= 250
 
 
-@given(st.data())
-def test_a_mangled_table_is_read_or_refused(path, data):
-    contents = bytearray(TABLE.encode())
-    noise = st.binary(max_size=4) | st.text('0123456789x,;."\n-(<=', max_size=6).map(str.encode)
-    for _ in range(data.draw(st.integers(1, 4))):
-        start = data.draw(st.integers(0, len(contents)))
-        contents[start : start + data.draw(st.integers(0, 3))] = data.draw(noise)
+@given(
+    contents=spliced(TABLE.encode(), st.text('0123456789x,;."\n-(<=', max_size=6).map(str.encode))
+)
+def test_a_mangled_table_is_read_or_refused(path, contents):
     with warnings.catch_warnings(action="ignore"):
         try:
-            outcome = read(path, bytes(contents))
+            outcome = read(path, contents)
         except ProblemError as error:
             outcome = str(error)
     assert "table.csv" in outcome or all(isinstance(each.problem, Conv) for each in outcome)
