@@ -10,7 +10,8 @@ import convgen
 
 assert Path(convgen.__file__).is_relative_to(sys.prefix), convgen.__file__
 top_level = {file.parts[0] for file in files("convgen") or ()}
-assert {name for name in top_level if not name.endswith(".dist-info")} == {"convgen"}, top_level
+packages = {name for name in top_level if not name.endswith(".dist-info")} - {".."}  # the command
+assert packages == {"convgen"}, top_level
 
 problem = convgen.Conv(batch=2, in_channels=8, out_channels=16, size=(9, 9), kernel=3, padding=1)
 rng = np.random.default_rng(0)

@@ -15,7 +15,7 @@ from convgen._problem import Problem, to_record
 from convgen._target import Target
 
 # No step of the compiler imports these, which import-linter checks.
-_BYSTANDERS = ("_cli", "_layers", "_runtime", "_tuning", "torch", "__pycache__")
+_BYSTANDERS = ("__main__.py", "_cli", "_layers", "_runtime", "_tuning", "torch", "__pycache__")
 _IMPORTED = time.time()
 
 

@@ -70,7 +70,7 @@ def optional_word(text: str) -> str | None:
     return None if text == "none" else word(text)
 
 
-def dtypes(text: str) -> str | tuple[str, ...]:
+def pair(text: str) -> str | tuple[str, ...]:
     names = tuple(re.split(r"\s*[+,×]\s*", text))
     return names if len(names) > 1 else names[0]
 

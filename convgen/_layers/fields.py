@@ -41,7 +41,7 @@ FIELDS = {
     "a_layout": Field(cells.word, "row or col"),
     "b_layout": Field(cells.word, "row or col"),
     "c_layout": Field(cells.word, "row or col"),
-    "dtype": Field(cells.dtypes, "f32, bf16, ..., or a pair: u8+i8, f32+nf4/32"),
+    "dtype": Field(cells.pair, "f32, bf16, ..., or a pair: u8+i8, f32+nf4/32"),
     "accumulator": Field(cells.word, "the dtype of the sums"),
     "out_dtype": Field(cells.word, "the dtype of the result"),
     "input_zero_point": Field(cells.integer, "is taken off the first operand"),

@@ -1,0 +1,98 @@
+"""The command line. Results go to standard output, and everything else to standard error."""
+
+import argparse
+import io
+import os
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from convgen._cli import building, running, state
+from convgen._cli.command import UsageError
+from convgen._errors import ConvgenError
+
+_COMMANDS = (
+    building.COMPILE,
+    running.RUN,
+    building.IR,
+    building.EXPLAIN,
+    running.BENCH,
+    running.TUNE,
+    state.INSPECT,
+    state.DEVICES,
+    state.CACHE,
+)
+_FAILED, _MISUSED, _SIGNALLED = 1, 2, 128
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(**options, allow_abbrev=False, formatter_class=formatter)
+        # So that -1x0 and -1e-3 are values, as -1 is, and not flags.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib import metadata  # here, as it is slow to import
+
+        try:
+            print(f"convgen {metadata.version('convgen')}")
+        except metadata.PackageNotFoundError:
+            print("convgen, from a checkout that is not installed")
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="convgen",
+        description="Generates convolution and GEMM kernels.",
+        epilog=f"example:\n  {running.RUN.examples[0]}",
+    )
+    top.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    commands = top.add_subparsers(metavar="COMMAND", required=True)
+    for command in _COMMANDS:
+        own = commands.add_parser(
+            command.name,
+            help=command.summary,
+            usage=f"convgen {command.name} {command.usage}".strip(),
+            description=f"{command.summary[0].upper()}{command.summary[1:]}.",
+            epilog="\n  ".join(["examples:", *command.examples]),
+        )
+        own.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.configure(own)
+        own.set_defaults(run=command.run)
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a layer's name may be anything
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        try:
+            options = parser().parse_args(arguments)
+            options.run(options)
+            sys.stdout.flush()
+        except BrokenPipeError:  # as in `convgen ir ... | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return _SIGNALLED + signal.SIGPIPE
+        except (ConvgenError, OSError, MemoryError) as error:
+            _say("error", str(error) or "Out of memory.")
+            return _MISUSED if isinstance(error, UsageError) else _FAILED
+        except KeyboardInterrupt as interrupt:
+            _say("interrupted", interrupt)
+            return _SIGNALLED + signal.SIGINT
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"convgen: {kind}: {' '.join(str(message).split())}".removesuffix(": "), file=sys.stderr)

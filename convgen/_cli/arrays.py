@@ -1,0 +1,59 @@
+"""Operands and results as .npy files."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convgen._cli.command import UsageError
+from convgen._errors import OperandError
+from convgen._files import replace_file
+from convgen._problem import Problem, TensorSpec
+from convgen._problem.dtypes import NUMPY, packing
+from convgen._problem.host import Array
+from convgen._problem.packed import pack
+
+
+def read_operands(problem: Problem, arguments: Sequence[str]) -> list[Any]:
+    """Each argument is "NAME=FILE", or a file for the first operand that has none."""
+    specs = {spec.name: spec for spec in problem.operands}
+    files, unnamed = {}, []
+    for argument in arguments:
+        name, _, file = argument.partition("=")
+        if file and name in specs:
+            files[name] = file
+        else:
+            unnamed.append(argument)
+    if not len(arguments) == len(files) + len(unnamed) == len(specs):
+        raise UsageError(f"Give one file for each operand, or none: {', '.join(specs)}.")
+    files |= dict(zip([name for name in specs if name not in files], unnamed, strict=True))
+    return [_read(Path(files[name]), spec) for name, spec in specs.items()]
+
+
+def write_result(path: Path, result: Array) -> None:
+    contents = io.BytesIO()
+    # .npy has no names for ml_dtypes' types. It would call f8e5m2 "f1", which numpy cannot read.
+    plain = result if result.dtype.isbuiltin == 1 else result.view(f"V{result.itemsize}")
+    np.save(contents, plain, allow_pickle=False)
+    try:
+        replace_file(path, contents.getvalue())
+    except OSError as error:
+        raise OperandError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _read(path: Path, spec: TensorSpec) -> Any:
+    try:
+        with path.open("rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise OperandError(f"Cannot read {path}: {error.strerror}.") from error
+    except Exception as error:  # numpy parses the header with Python's own tokenizer
+        raise OperandError(f"{path} is not a .npy file of numbers: {error}") from error
+    if packed := packing(spec.dtype):
+        return pack(array, packed.field, packed.block, gemm=spec.column_major)
+    dtype = NUMPY[spec.dtype]
+    if array.dtype == np.dtype(f"V{dtype.itemsize}"):
+        return array.view(dtype)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -1,0 +1,128 @@
+"""The commands that need no device: `compile`, `ir` and `explain`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from convgen import _driver
+from convgen._cli import flags
+from convgen._cli.command import Command, UsageError, show, show_rows
+from convgen._driver.bundling import bundle
+from convgen._explain import explain
+from convgen._files import replace_file
+from convgen._layers import Layer, file_names
+from convgen._runtime.artifact import Artifact
+
+CONV = "conv --batch 8 --in-channels 64 --out-channels 64 --size 56x56 --kernel 3 --padding 1"
+GEMM = "gemm --m 512 --n 512 --k 512"
+
+_SUFFIXES = {"llvm": "ll", "asm": "s", "ptx": "ptx"}
+
+
+def compiled(options: Namespace, layers: Sequence[Layer]) -> list[Artifact]:
+    blueprint, target, tuned = flags.blueprint(options), flags.target(options), flags.tuned(options)
+    if not options.layers:
+        return [_driver.compile(layers[0].problem, blueprint, target=target, tuned=tuned)]
+    return _driver.compile_each([layer.problem for layer in layers], blueprint, target, tuned)
+
+
+def _configure_compile(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="PATH",
+        help="the file to write. With --layers, a folder for a file each, or a .vmfb file for "
+        "one bundle. Without it, only the cache is filled",
+    )
+    flags.add_problem(parser, tables=True)
+    flags.add_blueprint(parser)
+
+
+def _compile(options: Namespace) -> None:
+    layers, output = flags.layers(options), options.output
+    artifacts, names = compiled(options, layers), [layer.name for layer in layers]
+    files = [output] * len(layers)
+    if output and options.layers and output.suffix == ".vmfb":
+        bundle(dict(zip(names, artifacts, strict=True))).save(output)
+    elif output:
+        if options.layers:
+            output.mkdir(parents=True, exist_ok=True)
+            files = [output / f"{name}.vmfb" for name in file_names(names)]
+        for artifact, file in zip(artifacts, files, strict=True):
+            artifact.save(file)
+    rows = [
+        {"name": name, "file": file, "bytes": len(artifact.vmfb)}
+        | {key: getattr(artifact, key) for key in ("problem", "target", "origin", "blueprint")}
+        for name, artifact, file in zip(names, artifacts, files, strict=True)
+    ]
+    show_rows(options, rows, ("name", "file", "bytes", "target", "origin", "blueprint"))
+
+
+def _configure_ir(parser: ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
+        "--stage",
+        dest="shown",
+        metavar="STAGE",
+        help="linalg, transform, scheduled (the default), then llvm, asm, ptx or spirv",
+    )
+    which.add_argument("--all", type=Path, metavar="DIR", help="write every stage to this folder")
+    flags.add_problem(parser)
+    flags.add_blueprint(parser, stage_flag="--blueprint-stage")
+
+
+def _ir(options: Namespace) -> None:
+    if options.shown and options.shown[0].isdecimal():
+        raise UsageError("Here --stage picks the IR. The blueprint's field is --blueprint-stage.")
+    (artifact,) = compiled(options, flags.layers(options))
+    if not options.all:
+        text = artifact.ir(stage := options.shown or "scheduled")
+        show(options, {stage: text}, text.removesuffix("\n"))
+        return
+    options.all.mkdir(parents=True, exist_ok=True)
+    files = {
+        each: options.all / f"{each}.{_SUFFIXES.get(each, 'mlir')}" for each in artifact.stages
+    }
+    for stage, file in files.items():
+        replace_file(file, artifact.ir(stage).encode())
+    show(options, files, "\n".join(map(str, files.values())))
+
+
+def _configure_explain(parser: ArgumentParser) -> None:
+    flags.add_problem(parser)
+    flags.add_blueprint(parser)
+
+
+def _explain(options: Namespace) -> None:
+    (layer,) = flags.layers(options)
+    asked = flags.blueprint(options), flags.target(options), flags.tuned(options)
+    request, origin = _driver.resolve(layer.problem, *asked)
+    explanation = explain(request.problem, request.blueprint, request.target, origin)
+    show(options, explanation.to_record(), str(explanation))
+
+
+COMPILE = Command(
+    "compile",
+    "compile a problem, or a table of layers, to a vmfb",
+    "(KIND | --layers FILE) [-o PATH] [FLAG...]",
+    (f"convgen compile {CONV} -o conv.vmfb", "convgen compile --layers layers.csv -o network.vmfb"),
+    _configure_compile,
+    _compile,
+)
+IR = Command(
+    "ir",
+    "print the IR of one stage, or write that of all",
+    "KIND [--stage STAGE | --all DIR] [FLAG...]",
+    (f"convgen ir {GEMM} --stage transform", f"convgen ir {GEMM} --target cuda:sm_80 --all ir"),
+    _configure_ir,
+    _ir,
+)
+EXPLAIN = Command(
+    "explain",
+    "say what is chosen for a problem, and why",
+    "KIND [FLAG...]",
+    (f"convgen explain {CONV}",),
+    _configure_explain,
+    _explain,
+)

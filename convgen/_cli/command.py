@@ -1,0 +1,92 @@
+"""What a command is, and how it shows its result."""
+
+import json
+import math
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from convgen._blueprint import Blueprint
+from convgen._errors import ConvgenError
+from convgen._layers import write_table
+from convgen._problem import Problem, TensorSpec, to_record
+from convgen._target import Target
+
+Row = Mapping[str, Any]
+
+# Cells are never wrapped or cut, whatever the terminal's width.
+_WIDTH = 10_000
+
+
+class UsageError(ConvgenError):
+    """The arguments do not go together."""
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    summary: str
+    usage: str
+    examples: tuple[str, ...]
+    configure: Callable[[ArgumentParser], None]
+    run: Callable[[Namespace], None]
+
+
+def show(options: Namespace, result: object, text: str) -> None:
+    print(json.dumps(_plain(result), indent=2) if options.json else text)
+
+
+def show_rows(
+    options: Namespace, rows: Sequence[Row], columns: Sequence[str], *, several: bool = False
+) -> None:
+    """As a table of some columns, or as JSON: one object, or a list if there may be several."""
+    listed = several or options.layers
+    show(options, rows if listed else rows[0], _table(rows, columns))
+    if path := getattr(options, "csv", None):
+        write_table(path, columns, [_as_saved(row, columns) for row in rows])
+
+
+def _as_saved(row: Row, columns: Sequence[str]) -> Row:
+    return {name: repr(row[name]) if name == "blueprint" else row[name] for name in columns}
+
+
+def _table(rows: Sequence[Row], columns: Sequence[str]) -> str:
+    table = Table(box=None, pad_edge=False)
+    for name in columns:
+        numeric = any(isinstance(row[name], int | float) for row in rows)
+        table.add_column(name, justify="right" if numeric else "left")
+    for row in rows:
+        table.add_row(*(_cell(row[name]) for name in columns))
+    console = Console(width=_WIDTH, markup=False, emoji=False, highlight=False, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return "-" if value is None else str(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Problem):
+        return to_record(value)
+    if isinstance(value, Blueprint):
+        return json.loads(value.to_json())
+    if isinstance(value, Target | TensorSpec):
+        return asdict(value)
+    if isinstance(value, Mapping):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no such numbers
+        return str(value)
+    return str(value) if isinstance(value, Path) else value

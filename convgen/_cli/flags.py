@@ -1,0 +1,165 @@
+"""The flags that describe a problem, a blueprint and a target. They carry the API's names."""
+
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from convgen._blueprint import ALGORITHMS, METHODS, PRESETS, TILE_KINDS, Blueprint
+from convgen._cli.command import UsageError
+from convgen._errors import BlueprintError, ProblemError
+from convgen._files import read_file
+from convgen._layers import Layer, cells, fields, read_layers
+from convgen._layers.fields import FIELDS, KINDS, Field
+from convgen._target import Target
+
+_BLUEPRINT_BYTES = 2**16
+
+
+def _counts(text: str) -> tuple[int, ...]:
+    counts = cells.per_axis(text.strip("()[]").replace(",", "x"))
+    return counts if isinstance(counts, tuple) else (counts,)
+
+
+_BLUEPRINT = {
+    "preset": Field(cells.word, ", ".join(PRESETS)),
+    "method": Field(cells.word, ", ".join(METHODS)),
+    "algorithm": Field(cells.word, f"how stages are filled, such as {ALGORITHMS[0]}"),
+    "tile_kind": Field(cells.word, ", ".join(TILE_KINDS)),
+    "tile": Field(_counts, "elements of a tile, as MxNxK"),
+    "partition": Field(_counts, "tiles of an owner, as MxNxK"),
+    "stage": Field(_counts, "owners of a workgroup, as MxNx1"),
+    "tile_size": Field(cells.word, "min or max"),
+    "swizzle": Field(cells.pair, "none, b32, b64, b128, or a pair: b128+none"),
+    "depth": Field(cells.integer, "slots in the ring of stages"),
+    "prefetch": Field(cells.flag, "fetch the next fill into registers"),
+    "fillers": Field(cells.integer, "warps that only fill"),
+    "partition_buffering": Field(cells.word, "single or double"),
+    "split_k": Field(cells.integer, "intervals of the reduction"),
+    "persistent": Field(cells.flag, "a fixed grid that walks the blocks"),
+    "winograd": Field(_counts, "outputs of a Winograd tile, as in 4x4"),
+}
+_TARGET = {
+    "target": Field(str, "cpu (the default), cpu:x86-64-v3, vulkan, cuda:sm_80, ..."),
+    "shared_memory": Field(cells.integer, "bytes that a workgroup may use"),
+    "max_threads": Field(cells.integer, "threads that a workgroup may have"),
+    "subgroup_size": Field(cells.integer, "threads of a subgroup"),
+    "features": Field(str, "in addition to the named device's, between commas"),
+    "caches": Field(_counts, "bytes of a core's L1 data and L2 caches, as in 32768x1048576"),
+}
+
+
+def add_problem(parser: ArgumentParser, *, tables: bool = False, files: bool = False) -> None:
+    kinds = "conv, gemm or a .vmfb file" if files else "conv or gemm"
+    parser.add_argument("subject", nargs="?", metavar="KIND", help=kinds)
+    parser.set_defaults(layers=None)
+    if tables:
+        parser.add_argument(
+            "--layers",
+            type=Path,
+            metavar="FILE",
+            help="a CSV table with a problem in each row, whose columns the flags override",
+        )
+    conv, gemm = map(fields.fields_of, KINDS)
+    _add(parser, "conv", {name: FIELDS[name] for name in conv if name not in gemm})
+    _add(parser, "gemm", {name: FIELDS[name] for name in gemm if name not in conv})
+    _add(parser, "conv and gemm", {name: FIELDS[name] for name in conv if name in gemm})
+    _add(parser, "target", _TARGET)
+
+
+def add_blueprint(parser: ArgumentParser, *, stage_flag: str = "--stage") -> None:
+    group = _add(parser, "blueprint (what is left out is inferred)", _BLUEPRINT, stage_flag)
+    group.add_argument(
+        "--blueprint", type=Path, default=SUPPRESS, metavar="FILE", help="from Blueprint.to_json"
+    )
+    tuning = "use a tuning record if no field is set (default: yes)"
+    group.add_argument("--tuned", action=BooleanOptionalAction, default=SUPPRESS, help=tuning)
+
+
+def add_loading(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", help="which GPU, as in vulkan:1")
+    threads = "the most CPU threads (default: all cores)"
+    parser.add_argument("--threads", type=typed(cells.integer), metavar="N", help=threads)
+
+
+def layers(options: Namespace) -> list[Layer]:
+    """The rows of the table, or the one problem that the flags describe."""
+    kind, values = options.subject, _given(options, FIELDS)
+    if kind not in (None, *KINDS):
+        raise UsageError(f"The kind of problem is {kind!r} and must be conv or gemm.")
+    if options.layers:
+        if (csv := getattr(options, "csv", None)) and csv.resolve() == options.layers.resolve():
+            raise UsageError(f"--csv would overwrite the table of layers, {csv}.")
+        rows = read_layers(options.layers, values)
+        if rows := [row for row in rows if kind in (None, fields.kind_of(row.problem))]:
+            return rows
+        raise ProblemError(f"{options.layers} has no {kind}.")
+    if kind is None:
+        raise UsageError("Name the kind of problem, conv or gemm, and describe it with flags.")
+    return [Layer(kind, fields.make_problem(kind, values, _flag))]
+
+
+def blueprint(options: Namespace) -> Blueprint:
+    values = _given(options, _BLUEPRINT)
+    if "preset" in values:
+        values["preset_name"] = values.pop("preset")
+    if "blueprint" in options:
+        try:
+            values = (
+                Blueprint.from_json(read_file(options.blueprint, _BLUEPRINT_BYTES))._given()
+                | values
+            )
+        except BlueprintError as error:
+            raise BlueprintError(f"{options.blueprint}: {error}") from None
+        except OSError as error:
+            raise BlueprintError(f"Cannot read {options.blueprint}: {error.strerror}.") from error
+    return Blueprint(**values)
+
+
+def target(options: Namespace) -> Target:
+    values = _given(options, _TARGET)
+    return Target(values.pop("target", "cpu"), **values)
+
+
+def tuned(options: Namespace) -> bool:
+    return bool(getattr(options, "tuned", True))
+
+
+def refuse_description(options: Namespace) -> None:
+    """For a subject that is compiled already."""
+    names = [*_given(options, (*FIELDS, *_BLUEPRINT, *_TARGET, "blueprint", "tuned"))]
+    if names := names + ["layers"] * bool(options.layers):
+        raise UsageError(f"{options.subject} is compiled already. Drop {_flag(names[0])}.")
+
+
+def typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """A cell's parser as argparse wants one."""
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as rule:
+            raise ArgumentTypeError(f"{text!r} {rule}".removesuffix(".")) from None
+
+    return convert
+
+
+def _add(
+    parser: ArgumentParser, title: str, table: Mapping[str, Field], stage_flag: str = "--stage"
+) -> Any:
+    group = parser.add_argument_group(title)
+    for name, field in table.items():
+        flag = stage_flag if name == "stage" else _flag(name)
+        how: dict[str, Any] = {"type": typed(field.read), "metavar": "X"}
+        if field.parse is cells.flag:
+            how = {"action": BooleanOptionalAction}
+        group.add_argument(flag, dest=name, default=SUPPRESS, help=field.help, **how)
+    return group
+
+
+def _given(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names if name in options}
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,207 @@
+"""The commands that run kernels: `run`, `bench` and `tune`."""
+
+import statistics
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convgen import _tuning
+from convgen._cache.records import export_tuning
+from convgen._cli import arrays, flags
+from convgen._cli.building import CONV, GEMM, compiled
+from convgen._cli.command import Command, Row, UsageError, show, show_rows
+from convgen._errors import ConvgenError
+from convgen._layers import cells
+from convgen._layers.fields import KINDS
+from convgen._progress import progress
+from convgen._runtime import container
+from convgen._runtime.artifact import load_bytes
+from convgen._runtime.kernel import Kernel
+from convgen._tuning import stopwatch
+from convgen._verify import Expected, random_operands
+
+_ROUNDS = 15
+_UNCHECKED = {"error": None, "error_bound": None, "ok": None}
+
+
+def _kernels(options: Namespace, *, several: bool) -> dict[str, Kernel]:
+    """Those of a file, or else of the problems that the flags describe."""
+    subject, loading = options.subject, (options.device, options.threads)
+    if subject in (None, *KINDS) or not ("." in subject or Path(subject).exists()):
+        if options.name:
+            raise UsageError("--name picks a kernel of a .vmfb file, and none is given.")
+        layers = flags.layers(options)
+        pairs = zip(layers, compiled(options, layers), strict=True)
+        return {one.name: load_bytes(its.vmfb, one.name, None, *loading) for one, its in pairs}
+    flags.refuse_description(options)
+    contents = container.read(Path(subject))
+    names: list[Any] = container.Contents(contents, subject).names
+    if options.name or (names[1:] and not several):
+        names = [options.name]
+    return {name: load_bytes(contents, subject, name, *loading) for name in names}
+
+
+def _add_kernels(parser: ArgumentParser, *, tables: bool) -> None:
+    parser.add_argument("--name", help="which kernel of a bundle")
+    parser.add_argument("--no-check", action="store_true", help="skip the reference")
+    flags.add_loading(parser)
+    flags.add_problem(parser, tables=tables, files=True)
+    flags.add_blueprint(parser)
+
+
+def _add_csv(parser: ArgumentParser) -> None:
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="write the table here too")
+
+
+def _described(name: str, kernel: Kernel) -> dict[str, Any]:
+    return {"name": name} | {
+        key: getattr(kernel, key) for key in ("problem", "target", "blueprint")
+    }
+
+
+def _checked(kernel: Kernel, operands: list[Any], result: Any) -> Row:
+    expected = Expected(kernel.problem, operands)
+    error = expected.error(result)
+    return {"error": error, "error_bound": expected.bound, "ok": error <= expected.bound}
+
+
+def _fail_if_wrong(rows: list[Row]) -> None:
+    if wrong := [row["name"] for row in rows if row["ok"] is False]:
+        raise ConvgenError(f"The error of {', '.join(wrong)} is above its bound.")
+
+
+def _configure_run(parser: ArgumentParser) -> None:
+    data = parser.add_mutually_exclusive_group()
+    data.add_argument(
+        "--input",
+        action="extend",
+        nargs="+",
+        metavar="FILE",
+        help="a .npy file for each operand, in order or as NAME=FILE (default: random data)",
+    )
+    data.add_argument("--seed", type=flags.typed(cells.integer), help="of the random data")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the result, as .npy")
+    _add_kernels(parser, tables=False)
+
+
+def _run(options: Namespace) -> None:
+    ((name, kernel),) = _kernels(options, several=False).items()
+    if options.input:
+        operands = arrays.read_operands(kernel.problem, options.input)
+    else:
+        operands = random_operands(kernel.problem, (options.seed or 0) % 2**64)
+    result = kernel(*operands)
+    if options.output:
+        arrays.write_result(options.output, result)
+    check = _UNCHECKED if options.no_check else _checked(kernel, operands, result)
+    spec = kernel.problem.result
+    text = f"{spec.name}: {spec.dtype} of shape {result.shape}, on {kernel.target}"
+    if not options.no_check:
+        verdict = "within" if check["ok"] else "above"
+        text += f"\nerror: {check['error']:.2g}, {verdict} the bound of {check['error_bound']:.2g}"
+    row = _described(name, kernel) | {"shape": result.shape, "file": options.output, **check}
+    show(options, row, text)
+    _fail_if_wrong([row])
+
+
+def _configure_bench(parser: ArgumentParser) -> None:
+    _add_csv(parser)
+    _add_kernels(parser, tables=True)
+
+
+def _bench(options: Namespace) -> None:
+    kernels = _kernels(options, several=True)
+    rows = list(_timed(kernels, check=not options.no_check))
+    columns = "name", "milliseconds", "gflops", "error", "blueprint"
+    show_rows(options, rows, columns, several=len(rows) > 1)
+    _fail_if_wrong(rows)
+
+
+def _timed(kernels: dict[str, Kernel], *, check: bool) -> Iterator[Row]:
+    """All are timed before any is checked, since the reference leaves threads spinning."""
+    seconds = {}
+    with progress("Timing", len(kernels) * (1 + check)) as bar:
+        with stopwatch.alone():
+            for name, kernel in kernels.items():
+                call = stopwatch.as_applications_call(kernel, random_operands(kernel.problem))
+                seconds[name] = statistics.median(*stopwatch.take_turns([call], _ROUNDS))
+                bar.advance()
+        for name, kernel in kernels.items():
+            row = _described(name, kernel) | _UNCHECKED
+            if check:
+                operands = random_operands(kernel.problem)
+                result = np.asarray(stopwatch.as_applications_call(kernel, operands)())
+                row |= _checked(kernel, operands, result)
+                bar.advance()
+            speed = kernel.problem.flops / seconds[name] / 1e9
+            yield row | {"milliseconds": 1e3 * seconds[name], "gflops": speed}
+
+
+def _configure_tune(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--budget",
+        type=flags.typed(cells.number),
+        default=30.0,
+        metavar="SECONDS",
+        help="for each problem (default: 30)",
+    )
+    parser.add_argument("--export", type=Path, metavar="FILE", help="then add all records to this")
+    _add_csv(parser)
+    flags.add_loading(parser)
+    flags.add_problem(parser, tables=True)
+
+
+def _tune(options: Namespace) -> None:
+    layers = flags.layers(options)
+    how = _tuning.Options(flags.target(options), options.budget, options.device, options.threads)
+    try:
+        outcomes = _tuning.tune_each([layer.problem for layer in layers], how)
+    except KeyboardInterrupt:
+        if options.export:
+            export_tuning(options.export)
+        raise KeyboardInterrupt("The winners so far are kept.") from None
+    rows: list[Row] = []
+    for layer, outcome in zip(layers, outcomes, strict=True):
+        record = outcome.record
+        rows.append(
+            {"name": layer.name, "problem": layer.problem, "target": how.target}
+            | {"blueprint": outcome.blueprint, "inferred": outcome.inferred}
+            | {
+                "timed": len(outcome.timed),
+                "rejected": [{"blueprint": b, "why": why} for b, why in outcome.rejected.items()],
+                "milliseconds": record and 1e3 * record.seconds,
+                "gain": record and record.inferred_seconds / record.seconds,
+            }
+        )
+    show_rows(options, rows, ("name", "timed", "milliseconds", "gain", "blueprint"))
+    if options.export:
+        export_tuning(options.export)
+
+
+RUN = Command(
+    "run",
+    "run a kernel on .npy files or random data, and check it against the reference",
+    "(KIND | FILE.vmfb) [--input FILE...] [-o FILE] [FLAG...]",
+    (f"convgen run {GEMM}", "convgen run conv.vmfb --input x.npy w.npy -o y.npy"),
+    _configure_run,
+    _run,
+)
+BENCH = Command(
+    "bench",
+    "time a kernel, a bundle or a table of layers",
+    "(KIND | FILE.vmfb | --layers FILE) [FLAG...]",
+    (f"convgen bench {CONV}", "convgen bench --layers layers.csv --batch 1 --csv times.csv"),
+    _configure_bench,
+    _bench,
+)
+TUNE = Command(
+    "tune",
+    "find the fastest blueprint by timing, and keep it for compile",
+    "(KIND | --layers FILE) [--budget SECONDS] [FLAG...]",
+    (f"convgen tune {GEMM} --budget 10", "convgen tune --layers layers.csv --export tuning.json"),
+    _configure_tune,
+    _tune,
+)

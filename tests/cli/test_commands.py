@@ -1,0 +1,135 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import convgen
+from convgen import _cache
+from convgen._cache import records
+from convgen._cli import running
+from convgen._problem import from_record
+from tests.support.compilers import TINY, count_compiles, tiny_build
+from tests.support.numbers import assert_matches_reference, random_operands, retyped
+from tests.support.tuning import AMPLE, offer_only
+
+GEMM = "gemm --m 4 --n 5 --k 6"
+NAMES = ["../../outside", "=1+1"]
+
+
+@pytest.fixture
+def table(cli):
+    rows = "".join(f"{name};4;5;6\r\n" for name in NAMES)
+    Path("layers.csv").write_text(f"Our layers\r\nName;M;N;K\r\n{rows}", "utf-8-sig")
+
+
+def test_compile_writes_what_the_api_does_and_inspect_reads_it(cli):
+    artifact = convgen.compile(TINY)
+    assert cli.json(f"compile {GEMM} -o a.vmfb")["origin"] == "inferred"
+    assert Path("a.vmfb").read_bytes() == artifact.vmfb
+    (kernel,) = cli.json("inspect a.vmfb")["kernels"]
+    assert (kernel["name"], from_record(kernel["problem"])) == ("main", TINY)
+    assert "main(a: f32[4, 6], b: f32[6, 5])" in cli("inspect a.vmfb")
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_run_reads_and_writes_npy_files(dtype, cli):
+    problem = retyped(TINY, dtype)
+    a, b = operands = random_operands(problem)
+    np.save("a.npy", np.asfortranarray(a))
+    np.save("b.npy", b)
+    assert cli.json(f"run {GEMM} --dtype {dtype} --input b=b.npy a.npy -o c.npy")["ok"]
+    assert_matches_reference(problem, operands, np.load("c.npy").view(a.dtype))
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.ones((4, 6)), "float64"),
+        (np.ones((6, 4), np.float32), "(6, 4)"),
+        (np.array([print]), "a.npy is not a .npy file of numbers"),
+    ],
+)
+def test_run_neither_converts_nor_unpickles(array, message, cli):
+    np.save("a.npy", array)
+    np.save("b.npy", np.ones((6, 5), np.float32))
+    status, _, errors = cli.outcome(f"run {GEMM} --input a.npy b.npy")
+    assert status == 1
+    assert message in errors
+
+
+@pytest.mark.parametrize("command", ["run", "bench"])
+def test_a_wrong_result_fails(command, cli, monkeypatch):
+    expected = running.Expected
+    monkeypatch.setattr(
+        running, "Expected", lambda problem, _: expected(problem, random_operands(problem, 9))
+    )
+    status, _, errors = cli.outcome(f"{command} {GEMM}")
+    assert (status, errors) == (1, "convgen: error: The error of gemm is above its bound.\n")
+    assert cli.json(f"{command} {GEMM} --no-check")["ok"] is None
+
+
+def test_ir_prints_one_stage_or_writes_all(cli):
+    artifact = convgen.compile(TINY)
+    assert cli(f"ir {GEMM} --stage transform").strip() == artifact.ir("transform").strip()
+    files = cli.json(f"ir {GEMM} --all new/folder")
+    assert tuple(files) == artifact.stages
+    assert Path(files["linalg"]).read_text() == artifact.ir("linalg")
+    assert "define " in Path("new/folder/llvm.ll").read_text()
+
+
+def test_explain_says_what_the_artifact_does(cli):
+    assert cli(f"explain {GEMM}").strip() == convgen.compile(TINY).explain()
+    assert cli.json(f"explain {GEMM} --split-k 2 --target cuda:sm_80")["split_k"] == 2
+
+
+def test_a_table_becomes_files_within_the_folder(cli, table, tmp_path):
+    rows = cli.json("compile --layers layers.csv -o a/b/c")
+    assert [row["name"] for row in rows] == NAMES
+    written = sorted(path.relative_to(tmp_path) for path in tmp_path.rglob("*.vmfb"))
+    assert written == [Path("a/b/c/1+1.vmfb"), Path("a/b/c/outside.vmfb")]
+
+
+def test_a_table_becomes_a_bundle_that_is_run_and_timed(cli, table):
+    cli("compile --layers layers.csv -o all.vmfb")
+    assert "within the bound" in cli("run all.vmfb --name =1+1 --seed 3")
+    assert "Pass one of these names" in cli.outcome("run all.vmfb")[2]
+    rows = cli.json("bench all.vmfb --threads 1 --csv times.csv")
+    assert [(row["name"], row["ok"]) for row in rows] == [(name, True) for name in NAMES]
+    saved = csv.DictReader(Path("times.csv").read_text().splitlines())
+    assert [row["name"] for row in saved] == ["../../outside", "'=1+1"]
+
+
+def test_tune_stores_and_cache_exchanges_records(cli, table, monkeypatch, tmp_path):
+    count_compiles(monkeypatch, tiny_build())
+    monkeypatch.setenv("CONVGEN_CACHE_DIR", str(tmp_path / "cache"))
+    offer_only(assign=monkeypatch.setattr)
+    rows = cli.json(f"tune --layers layers.csv --budget {AMPLE} --export tuning.json")
+    assert [(row["timed"], row["gain"]) for row in rows] == [(1, 1)] * 2
+    (record,) = records.everything()
+    assert repr(record.blueprint) in cli("cache list")
+    assert cli.json(f"compile {GEMM}")["origin"] == "tuned"
+    assert cli.json(f"compile {GEMM} --no-tuned")["origin"] == "inferred"
+
+    assert cli.json("cache")["artifacts"] == len(_cache.entries()) == 2
+    cleared = cli.json("cache clear")
+    assert (cleared["artifacts"], cleared["records"]) == (0, 1)
+    assert cli.json("cache clear --records")["records"] == 0
+    assert cli.json("cache import tuning.json")["records"] == 1
+    assert records.everything() == [record]
+
+
+def test_ctrl_c_still_exports_the_winners(cli, own_cache, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(running._tuning, "tune_each", interrupted)
+    status, _, errors = cli.outcome(f"tune {GEMM} --export tuning.json")
+    assert (status, errors) == (130, "convgen: interrupted: The winners so far are kept.\n")
+    assert Path("tuning.json").exists()
+
+
+def test_devices_lists_each_kind(cli):
+    rows = cli.json("devices")
+    assert {row["device"].partition(":")[0] for row in rows} == {"cpu", "vulkan", "cuda"}
+    assert convgen.Target(**rows[0]["target"]) == convgen.Target("cpu")
