@@ -1,4 +1,4 @@
-"""Runs a GPU artifact by calling its `main`, with host arrays moved to the device and back."""
+"""Runs a GPU artifact on arrays that are on its device, and moves there those that are not."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import iree.runtime as rt
 import numpy as np
 
 from convgen._errors import OperandError, TargetError
-from convgen._header import Header
+from convgen._header import INTO, Header
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import NUMPY, bits, packing
-from convgen._runtime.arrays import Array, as_numpy, check_matches
+from convgen._runtime.arrays import Array, as_numpy, check_matches, check_writable
 from convgen._runtime.device import Device, DeviceArray, open_device
+from convgen._runtime.device.tensor_maps import TensorMaps
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.module import vm_instance
 from convgen._target.gpu import runs_on
@@ -24,9 +25,11 @@ def start(module: Any, header: Header, device: str | None, threads: int | None) 
         raise TargetError(f"threads={threads!r} applies to CPUs only. Leave threads=None.")
     opened = open_device(header.target.kind, device)
     _check_device(opened, header)
+    described = header.launch.get("tensor_maps")
+    maps = TensorMaps(opened, described) if described else None
     with opened:
         context = rt.VmContext(vm_instance(), [opened.module, module])
-    return GpuRunner(opened, header, context, module.lookup_function("main"))
+    return GpuRunner(opened, header, context, module.lookup_function(INTO), maps)
 
 
 def _check_device(device: Device, header: Header) -> None:
@@ -62,7 +65,8 @@ class GpuRunner:
     device: Device
     header: Header
     context: Any
-    main: Any
+    into: Any
+    maps: TensorMaps | None
     bound: dict[str, DeviceArray] = field(default_factory=dict)
 
     def bind(self, operands: dict[str, Any]) -> GpuRunner:
@@ -73,24 +77,23 @@ class GpuRunner:
         return replace(self, bound=self.bound | copies)
 
     def run(self, operands: dict[str, Any], result: Array, extent: int) -> None:
-        if result.size:
-            self.device.download(self.compute(operands, extent), result)
-
-    def compute(self, operands: dict[str, Any], extent: int) -> DeviceArray:
-        """The result, in its storage shape."""
-        problem, given = self.header.problem, self.bound | operands
-        dtype = NUMPY[problem.result.dtype]
-        if not problem.result.size or (not extent and problem.result.dynamic_axis is not None):
-            empty = (problem.at(extent) if problem._dynamic else problem).result
-            return self.device.upload(np.empty(empty.storage_shape, dtype))
-        arguments, results = rt.VmVariantList(len(given)), rt.VmVariantList(1)
-        for spec in problem.operands:
-            array = given[spec.name]
-            resident = array if isinstance(array, DeviceArray) else self.device.upload(array)
-            arguments.push_ref(resident._view)
         with self.device:
-            self.context.invoke(self.main, arguments, results)
-        return DeviceArray(self.device, results.get_as_object(0, rt.HalBufferView), dtype)
+            resident = self.device.empty(result.shape, result.dtype)
+            self.compute(operands, resident, extent)
+            self.device.download(resident, result)
+
+    def compute(self, operands: dict[str, Any], result: DeviceArray, extent: int) -> None:
+        """`result` has the storage shape, and overlaps no operand."""
+        if 0 in result.shape:
+            return
+        given = self.bound | {
+            name: each if isinstance(each, DeviceArray) else self.device.upload(each)
+            for name, each in operands.items()
+        }
+        arrays = [given[spec.name] for spec in self.header.problem.operands]
+        if self.maps:
+            arrays.append(self.maps.of(given, extent))
+        self.device.invoke(self.context, self.into, [*arrays, result])
 
 
 class GpuKernel(Kernel):
@@ -99,38 +102,62 @@ class GpuKernel(Kernel):
     _runner: GpuRunner
 
     def __call__(self, *operands: Any, out: Any = None, **named: Any) -> Any:
-        resident = any(isinstance(each, DeviceArray) for each in (*operands, *named.values()))
-        if not isinstance(out, DeviceArray) and not (resident and out is None):
-            return super().__call__(*operands, out=out, **named)
-        given = self._by_name(operands, named)
+        given = self._borrowed(self._by_name(operands, named))
+        target = self._runner.device.borrow("out", out)
+        resident = given.values() if out is None else [target]
+        if not any(isinstance(each, DeviceArray) for each in resident):
+            return super().__call__(out=out, **given)
         sized = self._sized or self._size(given)
-        spec = sized.result
+        arrays, spec = self._checked(given, sized), sized.result
         if out is not None:
-            self._check_resident(spec, out, "out")
-        result = self._runner.compute(self._checked(given, sized), sized.extent)
-        result = result.mT if spec.column_major else result
+            target = self._stored(spec, target, "out")
+            if not target._layout.dense and not target._column_major:
+                check_writable(target._layout.outline())
+        in_place = out is not None and target._layout.usable and not _clobbers(target, arrays)
+        device = self._runner.device
+        result = target if in_place else device.empty(spec.storage_shape, NUMPY[spec.dtype])
+        self._runner.compute(arrays, result, sized.extent)
         if out is None:
-            return result
-        out._assign(result)
+            return result.mT if spec.column_major else result
+        if not in_place:
+            target._assign(result)
         return out
 
+    def bind(self, **operands: Any) -> Kernel:
+        return super().bind(**self._borrowed(operands))
+
     def to_device(self, array: Any) -> DeviceArray:
+        device = self._runner.device
+        array = device.borrow("array", array)
+        if isinstance(array, DeviceArray) and array._device is device:
+            return array.copy()
         host = array.numpy() if isinstance(array, DeviceArray) else as_numpy("array", array)
         if host.ndim > 1 and host.mT.flags.c_contiguous and not host.flags.c_contiguous:
-            return self._runner.device.upload(host.mT).mT
-        return self._runner.device.upload(np.asarray(host, order="C"))
+            return device.upload(host.mT).mT
+        return device.upload(np.asarray(host, order="C"))
+
+    def _borrowed(self, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._runner.device.borrow(name, each) for name, each in given.items()}
 
     def _operand(self, spec: TensorSpec, value: Any) -> Any:
-        if not isinstance(value, DeviceArray):
+        if not isinstance(value, DeviceArray) or packing(spec.dtype):
             return super()._operand(spec, value)
-        self._check_resident(spec, value, spec.name)
-        array = value.mT if spec.column_major else value
-        return super()._operand(spec, value.numpy()) if array._swapped else array
+        array = self._stored(spec, value, spec.name)
+        return array if array._layout.usable else array._dense_copy()
 
-    def _check_resident(self, spec: TensorSpec, array: DeviceArray, name: str) -> None:
+    def _stored(self, spec: TensorSpec, array: DeviceArray, name: str) -> DeviceArray:
+        """`array`, checked, as a view in the storage shape."""
         check_matches(spec, array, name)
         if array._device is not self._runner.device:
             raise OperandError(
                 f"{name} is on {array.device} and the kernel on {self._runner.device}. "
                 "Move it with kernel.to_device."
             )
+        return array.mT if spec.column_major else array
+
+
+def _clobbers(result: DeviceArray, operands: dict[str, Any]) -> bool:
+    """Kernels take their operands to be constant, so even the residual may not be the result."""
+    return any(
+        isinstance(each, DeviceArray) and each._overlaps(result) for each in operands.values()
+    )

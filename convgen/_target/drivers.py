@@ -1,11 +1,16 @@
-"""Asks the Vulkan and CUDA drivers for a device's limits, which IREE's runtime does not pass on."""
+"""Calls the Vulkan and CUDA drivers, for what IREE's runtime does not pass on."""
 
 import ctypes
+import functools
 import itertools
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from convgen._errors import TargetError
+
+# The version of the driver's interface that we ask for, as IREE does.
+_CUDA_ABI = 11030
 
 INSTALL = {
     "vulkan": (
@@ -34,26 +39,49 @@ def missing(kind: str, what: str) -> TargetError:
     return TargetError(f"No {kind} device: {what}. {INSTALL[kind]}")
 
 
+def cuda(function: str, *arguments: object) -> None:
+    """Call the CUDA driver. An int is passed in 64 bits, which serves for narrower ones too."""
+    wide = (ctypes.c_int64(each) if isinstance(each, int) else each for each in arguments)
+    if status := _cuda_function(function)(*wide):
+        name = ctypes.c_char_p()
+        _cuda_function("cuGetErrorName")(status, ctypes.byref(name))
+        raise TargetError(f"{function} failed with {(name.value or b'').decode() or status}.")
+
+
+def cuda_query(function: str, *arguments: object) -> int:
+    """The number or handle that a function writes through its first parameter."""
+    answer = ctypes.c_uint64()
+    cuda(function, ctypes.byref(answer), *arguments)
+    return answer.value
+
+
+def cuda_attribute(device: int, number: int) -> int:
+    return cuda_query("cuDeviceGetAttribute", number, device)
+
+
+@functools.cache
+def _cuda_function(name: str) -> Callable[..., int]:
+    library, address = _library("cuda", "libcuda.so.1"), ctypes.c_void_p()
+    if find := getattr(library, "cuGetProcAddress", None):
+        find(name.encode(), ctypes.byref(address), _CUDA_ABI, ctypes.c_uint64(0))
+    if not address.value:
+        raise missing("cuda", f"the driver is too old to have {name}")
+    return ctypes.CFUNCTYPE(ctypes.c_int)(address.value)
+
+
 def cuda_limits(ordinal: int) -> Limits:
-    cuda, device, memory = _library("cuda", "libcuda.so.1"), ctypes.c_int(), ctypes.c_size_t()
-
-    def call(function: str, *arguments: object) -> None:
-        if status := getattr(cuda, function)(*arguments):
-            raise missing("cuda", f"{function} returned {status}")
-
-    def attribute(number: int) -> int:
-        value = ctypes.c_int()
-        call("cuDeviceGetAttribute", ctypes.byref(value), number, device)
-        return value.value
-
-    call("cuInit", 0)
-    call("cuDeviceGet", ctypes.byref(device), ordinal)
-    call("cuDeviceTotalMem_v2", ctypes.byref(memory), device)
+    _cuda_function("cuInit")  # a missing library has its own message
+    try:
+        cuda("cuInit", 0)
+        device = cuda_query("cuDeviceGet", ordinal)
+    except TargetError as error:
+        raise missing("cuda", str(error).rstrip(".")) from None
+    attribute = functools.partial(cuda_attribute, device)
     return Limits(
         shared_memory=attribute(97),  # MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         max_threads=attribute(1),  # MAX_THREADS_PER_BLOCK
         subgroup_size=attribute(10),  # WARP_SIZE
-        buffer_bytes=memory.value,
+        buffer_bytes=cuda_query("cuDeviceTotalMem", device),
         element_bits=(4, 8, 16, 32, 64),
         capability=(attribute(75), attribute(76)),  # COMPUTE_CAPABILITY_MAJOR and _MINOR
     )

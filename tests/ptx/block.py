@@ -56,7 +56,7 @@ class Block:
             "ctaid": self.index,
             "nctaid": self.launch.grid,
         }
-        special = {"%laneid": thread % 32, "%warpid": thread // 32}
+        special = {"%laneid": thread % 32, "%warpid": thread // 32, "%nsmid": self.launch.cores}
         for name, vector in vectors.items():
             special |= {f"%{name}.{axis}": each for axis, each in zip("xyz", vector, strict=True)}
         for name in special.keys() & rows.keys():

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from convgen._target.gpu import ARCHITECTURES
-from tests.ptx.errors import Fault, Unsupported
-from tests.ptx.grid import Launch
+from tests.ptx.errors import Fault, Race, Unsupported
+from tests.ptx.grid import CORES, Launch
 from tests.ptx.memory import Allocation
 from tests.ptx.program import load
 from tests.ptx.tensor_map import SIZE, TensorMap
@@ -34,6 +34,7 @@ class Session:
 
     edit: object
     blocks: int | None
+    cores: int
     launches: list[Launch] = field(default_factory=list)
     errors: list[BaseException] = field(default_factory=list)
     result: object = None
@@ -45,13 +46,14 @@ def device_for(target):
 
 
 @contextlib.contextmanager
-def emulated(edit=None, blocks=None):
+def emulated(edit=None, blocks=None, cores=CORES):
     """Within it, CUDA kernels run in the emulator. It raises their first fault as it ends.
 
     `edit` changes the text of each kernel's PTX. `blocks` runs only so many of each grid.
+    `cores` is the value of %nsmid.
     """
     library()
-    _sessions.append(session := Session(edit, blocks))
+    _sessions.append(session := Session(edit, blocks, cores))
     try:
         yield session
     finally:
@@ -60,9 +62,9 @@ def emulated(edit=None, blocks=None):
             raise session.errors[0]
 
 
-def emulate(artifact, *operands, edit=None, blocks=None):
+def emulate(artifact, *operands, **options):
     """Loads and calls a CUDA artifact. Gives the `Session`, with the result."""
-    with emulated(edit, blocks) as session:
+    with emulated(**options) as session:
         session.result = artifact.load(device=device_for(artifact.target))(*operands)
     return session
 
@@ -112,8 +114,13 @@ def _launch(session, function, *rest):
     function = function.contents
     if session.errors:
         return
-    if shared_bytes > function.limit or stream != 256 * function.context:
+    if shared_bytes > function.limit or stream // 256 != function.context:
         raise Fault("The kernel is launched with too much shared memory, or on another device.")
+    busy = (c_size_t * (len(_CAPABILITIES) + 1)).in_dll(library(), "standin_busy")
+    if busy[function.context] not in (0, stream):
+        raise Race("The kernel is launched while another stream has work under way.")
+    busy[function.context] = stream
+    library().standin_land(c_size_t(stream))
     ptx = function.ptx.decode()
     program = load(session.edit(ptx) if session.edit else ptx, function.name.decode())
     sizes = [each.size for each in program.kernel.parameters]
@@ -124,7 +131,8 @@ def _launch(session, function, *rest):
         for address, size, context in table[: library().standin_allocations(table)]
         if context in (0, function.context)
     ]
-    session.launches.append(Launch(program, tuple(sides[:3]), tuple(sides[3:]), shared_bytes))
+    grid, block = tuple(sides[:3]), tuple(sides[3:])
+    session.launches.append(Launch(program, grid, block, shared_bytes, session.cores))
     session.launches[-1].run(arguments, allocations, session.blocks)
 
 
@@ -150,6 +158,7 @@ def _encode_im2col(session, *arguments):
 
 
 def _encode(out, kind, rank, address, dims, strides, steps, interleave, swizzle, _, fill, **box):
+    """`out` need not be aligned to 64, as cuda.h asks: NVIDIA's own Python bindings do not."""
     if interleave or fill or kind >= len(_ELEMENT_BYTES) or swizzle >= len(_SWIZZLES):
         raise Unsupported("A tensor map is interleaved, fills with NaN, converts or packs.")
     shape = tuple(dims[:rank]), tuple(strides[: rank - 1])

@@ -12,6 +12,9 @@ from tests.ptx.errors import BadAccess, Fault
 from tests.ptx.memory import Allocation, Global
 from tests.ptx.program import Program
 
+# The multiprocessors that %nsmid tells of: so few that a persistent kernel walks many blocks.
+CORES = 2
+
 
 @dataclass
 class Launch:
@@ -19,6 +22,7 @@ class Launch:
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     shared_bytes: int
+    cores: int = CORES
     # By statement: how often some threads ran it together, and the extra passes over the banks.
     executed: Counter = field(default_factory=Counter, repr=False)
     bank_conflicts: Counter = field(default_factory=Counter, repr=False)

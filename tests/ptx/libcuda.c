@@ -41,7 +41,7 @@ int cuGetErrorString(int code, const char **text) { return cuGetErrorName(code, 
 int cuDeviceGetCount(int *count) { return *count = DEVICES, OK; }
 int cuDeviceGet(int *device, int n) { return *device = n, n < DEVICES ? OK : INVALID_DEVICE; }
 int cuDeviceGetUuid(char *uuid, int device) { return memset(uuid, device + 1, 16), OK; }
-int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = (size_t)1 << 34, OK; }
+int cuDeviceTotalMem(size_t *bytes, int device) { return *bytes = (size_t)1 << 34, OK; }
 int cuDeviceGetName(char *name, int length, int n) {
     return snprintf(name, length, "emulated sm_%d%d", devices[n].major, devices[n].minor), OK;
 }
@@ -67,6 +67,15 @@ int cuCtxPopCurrent(intptr_t *context) {
     if (!depth) return INVALID_CONTEXT;
     if (context) *context = CURRENT;
     return depth--, OK;
+}
+
+/* A stream is 256 times its context, plus a serial number. For each context, this is the one with
+ * work that nothing has waited for. A launch on another would race with it. */
+intptr_t standin_busy[DEVICES + 1];
+static int enqueue(intptr_t stream) { return standin_busy[stream / 256] = stream, OK; }
+static int drain(intptr_t stream) {
+    if (standin_busy[stream / 256] == stream) standin_busy[stream / 256] = 0;
+    return OK;
 }
 
 /* Memory. What is new is all ones: a NaN in every float type. */
@@ -105,14 +114,14 @@ int cuMemAllocManaged(void **address, size_t size, unsigned flags) { return cuMe
 int cuMemHostGetDevicePointer(void **device, void *host, unsigned flags) { return *device = host, OK; }
 int cuMemFreeHost(void *address) { return cuMemFree(address); }
 int cuMemPoolCreate(intptr_t *pool, const int *properties) { return *pool = properties[3] + 1, OK; }
-int cuMemAllocFromPoolAsync(void **address, size_t size, intptr_t pool, void *stream) { return allocate(address, size, pool); }
+int cuMemAllocFromPoolAsync(void **address, size_t size, intptr_t pool, intptr_t stream) { return enqueue(stream), allocate(address, size, pool); }
 int cuMemFreeAsync(void *address, void *stream) { return cuMemFree(address); }
 int cuMemcpy(void *to, const void *from, size_t size) {
     NEEDS_CONTEXT;
     return standin_copied += size, memmove(to, from, size), OK;
 }
-int cuMemcpyAsync(void *to, const void *from, size_t size, void *stream) { return cuMemcpy(to, from, size); }
-int cuMemcpyHtoDAsync(void *to, const void *from, size_t size, void *stream) { return cuMemcpy(to, from, size); }
+int cuMemcpyAsync(void *to, const void *from, size_t size, intptr_t stream);
+int cuMemcpyHtoDAsync(void *to, const void *from, size_t size, intptr_t stream) { return cuMemcpyAsync(to, from, size, stream); }
 #define MEMSET(bits) \
     int cuMemsetD##bits##Async(uint##bits##_t *to, uint##bits##_t value, size_t count, void *stream) { \
         while (count--) *to++ = value; \
@@ -120,22 +129,34 @@ int cuMemcpyHtoDAsync(void *to, const void *from, size_t size, void *stream) { r
     }
 MEMSET(8) MEMSET(16) MEMSET(32)
 
-/* Streams and events. A test can leave one copy on a stream, to land when that is waited for. */
+/* Streams and events. A test can leave one copy on a stream, as another library's unfinished work.
+ * It lands only when that stream is waited for or given more to do. */
 
-static struct { intptr_t stream, context; void *to; const void *from; size_t size; } deferred;
+static struct { intptr_t stream; void *to; const void *from; size_t size; } deferred;
 
-void standin_defer(intptr_t stream, intptr_t context, void *to, const void *from, size_t size) {
-    deferred = (typeof(deferred)){stream, context, to, from, size};
+void standin_defer(intptr_t stream, void *to, const void *from, size_t size) {
+    deferred = (typeof(deferred)){stream, to, from, size};
 }
-int cuStreamSynchronize(intptr_t stream) {
-    NEEDS_CONTEXT;
-    if (deferred.size && deferred.stream == stream && deferred.context == CURRENT)
+void standin_land(intptr_t stream) {
+    if (deferred.size && deferred.stream == stream)
         memcpy(deferred.to, deferred.from, deferred.size), deferred.size = 0;
-    return OK;
 }
-int cuStreamCreate(intptr_t *stream, unsigned flags) { NEEDS_CONTEXT; return *stream = 256 * CURRENT, OK; }
+int cuMemcpyAsync(void *to, const void *from, size_t size, intptr_t stream) {
+    return standin_land(stream), enqueue(stream), cuMemcpy(to, from, size);
+}
+int cuStreamSynchronize(intptr_t stream) { NEEDS_CONTEXT; return standin_land(stream), drain(stream); }
+int cuCtxSynchronize(void) {
+    NEEDS_CONTEXT;
+    if (deferred.stream / 256 == CURRENT) standin_land(deferred.stream);
+    return drain(standin_busy[CURRENT]);
+}
+int cuStreamCreate(intptr_t *stream, unsigned flags) {
+    static int serial;
+    NEEDS_CONTEXT;
+    return *stream = 256 * CURRENT + serial++ % 256, OK;
+}
 int cuEventCreate(intptr_t *event, unsigned flags) { NEEDS_CONTEXT; return *event = CURRENT, OK; }
-int cuEventRecord(intptr_t event, intptr_t stream) { return 256 * event == stream ? OK : INVALID_CONTEXT; }
+int cuEventRecord(intptr_t event, intptr_t stream) { return event == stream / 256 ? drain(stream) : INVALID_CONTEXT; }
 int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) { return function(data), OK; }
 static int nothing_to_do(void) { return OK; }
 static const char trivial[] =

@@ -28,7 +28,7 @@ def load(ptx, name=None, *, shared_alignment=1):
 class Program:
     SPECIAL = frozenset(
         [f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"]
-        + ["%laneid", "%warpid"]
+        + ["%laneid", "%warpid", "%nsmid"]
     )
 
     def __init__(self, kernel, shared_alignment):

@@ -1,52 +1,46 @@
-"""What convgen makes of the CUDA driver's answers, which a stand-in gives here."""
+"""What convgen makes of the CUDA driver's answers."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
 import convgen
 from convgen import Gemm, Target, TargetError
-from convgen._runtime import gpu
 from convgen._target import drivers
+from tests.ptx import emulated
 from tests.support.process import run_code
 
 
-def pretend(monkeypatch, capability, shared_memory):
-    attributes = {1: 1024, 10: 32, 75: capability[0], 76: capability[1], 97: shared_memory}
-
-    def answer(pointer, value):
-        pointer._obj.value = value
-
-    library = SimpleNamespace(
-        cuInit=lambda flags: 0,
-        cuDeviceGet=answer,
-        cuDeviceTotalMem_v2=lambda out, device: answer(out, 2**34),
-        cuDeviceGetAttribute=lambda out, number, device: answer(out, attributes[number]),
-    )
-    monkeypatch.setattr(drivers, "_library", lambda kind, name: library)
-    monkeypatch.setattr(
-        gpu, "open_device", lambda *_: SimpleNamespace(limits=drivers.cuda_limits(0))
-    )
+def pretend(monkeypatch, **limits):
+    with emulated():
+        found = replace(drivers.cuda_limits(0), **limits)
+    monkeypatch.setattr(drivers, "cuda_limits", lambda ordinal: found)
 
 
 @pytest.mark.parametrize(
     ("capability", "model"), [((8, 7), "sm_86"), ((9, 0), "sm_90a"), ((10, 3), "sm_100")]
 )
 def test_cuda_alone_names_the_gpu_present(monkeypatch, capability, model):
-    pretend(monkeypatch, capability, 100_000)
+    pretend(monkeypatch, capability=capability, shared_memory=100_000)
     assert Target("cuda") == Target(f"cuda:{model}", shared_memory=100_000)
 
 
 def test_an_old_gpu_is_refused(monkeypatch):
-    pretend(monkeypatch, (7, 5), 65536)
+    pretend(monkeypatch, capability=(7, 5))
     with pytest.raises(TargetError, match="older than sm_80"):
         Target("cuda")
 
 
-def test_load_refuses_code_for_another_architecture(monkeypatch):
-    pretend(monkeypatch, (10, 0), 232448)
-    with pytest.raises(TargetError, match=r"cuda:sm_90a.* is sm_100"):
-        convgen.compile(Gemm(4, 4, 4), target="cuda:sm_90a").load()
+def test_the_limits_are_the_drivers():
+    with emulated():
+        assert Target("cuda") == Target("cuda:sm_80")
+        with pytest.raises(TargetError, match="No cuda device: cuDeviceGet failed with CUDA_ERROR"):
+            drivers.cuda_limits(99)
+
+
+def test_load_refuses_code_for_another_architecture():
+    with emulated(), pytest.raises(TargetError, match=r"cuda:sm_90a.* is sm_100"):
+        convgen.compile(Gemm(4, 4, 4), target="cuda:sm_90a").load(device="cuda:4")
 
 
 def test_a_missing_driver_says_what_to_install(tmp_path):

@@ -1,0 +1,121 @@
+"""An array in a GPU's memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from convgen._errors import OperandError
+from convgen._runtime.arrays import Array
+from convgen._runtime.device import dlpack
+from convgen._runtime.device.layout import Layout
+
+if TYPE_CHECKING:
+    from convgen._runtime.device.base import Device
+
+
+@dataclass(eq=False)
+class Memory:
+    """What an array and its views share."""
+
+    # It keeps the bytes alive.
+    owner: Any
+    # Whether another library has been given them, and so may have work on them under way.
+    lent: bool = False
+
+
+class DeviceArray:
+    """An array in a GPU's memory. `Kernel.to_device` makes one, as does a call that gets one."""
+
+    def __init__(self, device: Device, memory: Memory, layout: Layout) -> None:
+        self._device, self._memory, self._layout = device, memory, layout
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._layout.dtype
+
+    @property
+    def device(self) -> str:
+        """As `load` takes it."""
+        return f"{self._device.kind}:{self._device.ordinal}"
+
+    @property
+    def mT(self) -> DeviceArray:
+        """The same memory with the last two axes swapped, as a "col" layout takes it."""
+        if len(self.shape) < 2:
+            raise OperandError(f"An array of shape {self.shape} has no two axes to swap.")
+        return DeviceArray(self._device, self._memory, self._layout.mT)
+
+    def numpy(self) -> Array:
+        """A copy on the host."""
+        if self._column_major:
+            return self.mT.numpy().mT
+        array = np.empty(self.shape, self.dtype)
+        self._device.download(self if self._layout.dense else self.copy(), array)
+        return array
+
+    def copy(self) -> DeviceArray:
+        """A copy on the same device."""
+        return self.mT.copy().mT if self._column_major else self._dense_copy()
+
+    def _dense_copy(self) -> DeviceArray:
+        copy = self._device.empty(self.shape, self.dtype)
+        copy._assign(self)
+        return copy
+
+    def _assign(self, source: DeviceArray) -> None:
+        if self._column_major:
+            self.mT._assign(source.mT)
+        elif math.prod(self.shape):
+            self._device.copy(source, self)
+
+    def _overlaps(self, other: DeviceArray) -> bool:
+        """Of two dense ones."""
+        mine, theirs = self._layout, other._layout
+        if not mine.address:
+            return self._memory is other._memory
+        return -mine.nbytes < mine.address - theirs.address < theirs.nbytes
+
+    @property
+    def _column_major(self) -> bool:
+        return len(self.shape) > 1 and not self._layout.dense and self._layout.mT.dense
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("A DeviceArray can reach the host only as a copy.")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.KINDS[self._device.kind], self._device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Every call has finished when it returns, so no `stream` has anything to wait for."""
+        if dl_device == dlpack.HOST and copy is not False:
+            host = self.numpy()
+            return dlpack.export(Layout.of(host), host, dlpack.HOST, max_version)
+        here = self.__dlpack_device__()
+        if dl_device not in (None, here) or self._device.kind != "cuda":
+            raise BufferError(
+                "Only an array on CUDA can be shared, and only where it is. For a copy on the "
+                "host use .numpy(), or from_dlpack(array, device='cpu')."
+            )
+        shared = self.copy() if copy else self
+        shared._memory.lent = True
+        return dlpack.export(shared._layout, shared._memory, here, max_version)
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self.shape} of {self.dtype} on {self.device}>"

@@ -1,0 +1,109 @@
+"""What every GPU offers the runtime."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from convgen._errors import OperandError, TargetError
+from convgen._problem.dtypes import NUMPY
+from convgen._runtime.arrays import Array
+from convgen._runtime.device.array import DeviceArray
+from convgen._runtime.module import vm_instance
+from convgen._target import drivers
+
+_ELEMENTS = {
+    NUMPY["f64"]: rt.HalElementType.FLOAT_64,
+    NUMPY["f32"]: rt.HalElementType.FLOAT_32,
+    NUMPY["f16"]: rt.HalElementType.FLOAT_16,
+    NUMPY["bf16"]: rt.HalElementType.BFLOAT_16,
+    NUMPY["f8e4m3"]: rt.HalElementType.FLOAT_8_E4M3_FN,
+    NUMPY["f8e5m2"]: rt.HalElementType.FLOAT_8_E5M2,
+    NUMPY["i32"]: rt.HalElementType.SINT_32,
+    NUMPY["i8"]: rt.HalElementType.SINT_8,
+    NUMPY["u8"]: rt.HalElementType.UINT_8,
+}
+
+
+class Device(ABC):
+    """Its work is synchronous, and one thread's at a time: that of the `with` block."""
+
+    kind: str
+
+    def __init__(self, ordinal: int, listing: dict[str, Any], limits: drivers.Limits) -> None:
+        self.ordinal, self.name, self.limits = ordinal, listing["name"], limits
+        try:
+            self.hal = rt.get_driver(self.kind).create_device(listing)
+        except (RuntimeError, ValueError) as error:
+            raise drivers.missing(self.kind, f"{self.name} cannot be opened ({error})") from None
+        self.module = rt.create_hal_module(vm_instance(), self.hal)
+        self._process, self._lock = os.getpid(), threading.RLock()
+
+    def __enter__(self) -> None:
+        if os.getpid() != self._process:
+            raise TargetError(f"{self} was opened before a fork. Start processes with 'spawn'.")
+        self._lock.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._lock.release()
+        if isinstance(error, RuntimeError):  # how IREE reports a lost or a full device
+            raise TargetError(f"{self} failed: {error}") from error
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        if dtype == NUMPY["f4e2m1"]:
+            raise OperandError("An f4e2m1 array stays on the device only as a bound operand.")
+        if dtype not in _ELEMENTS:
+            raise OperandError(f"The array has dtype {dtype}, which no kernel takes.")
+        with self:
+            return self._allocate(shape, dtype)
+
+    def upload(self, array: Array) -> DeviceArray:
+        """A copy of a dense host array."""
+        with self:
+            target = self.empty(array.shape, array.dtype)
+            if array.size:
+                self._write(array, target)
+        return target
+
+    def download(self, source: DeviceArray, target: Array) -> None:
+        """Copy between dense arrays."""
+        if target.size:
+            with self:
+                self._read(source, target)
+
+    def invoke(self, context: Any, function: Any, arrays: Sequence[DeviceArray]) -> None:
+        """Call a function of an artifact on arrays that it can use as they lie."""
+        arguments = rt.VmVariantList(len(arrays))
+        with self:
+            for each in arrays:
+                view = rt.HalBufferView(self._buffer(each), each.shape, _ELEMENTS[each.dtype])
+                arguments.push_ref(view)
+            context.invoke(function, arguments, rt.VmVariantList(1))
+
+    def borrow(self, name: str, value: Any) -> Any:
+        """Another library's array on this device as a `DeviceArray`, and anything else as it is."""
+        return value
+
+    @abstractmethod
+    def copy(self, source: DeviceArray, target: DeviceArray) -> None:
+        """Between arrays of one shape and any strides."""
+
+    @abstractmethod
+    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray: ...
+
+    @abstractmethod
+    def _write(self, source: Array, target: DeviceArray) -> None: ...
+
+    @abstractmethod
+    def _read(self, source: DeviceArray, target: Array) -> None: ...
+
+    @abstractmethod
+    def _buffer(self, array: DeviceArray) -> Any:
+        """IREE's name for its memory."""
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.ordinal} ({self.name})"

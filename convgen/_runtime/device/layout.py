@@ -1,0 +1,65 @@
+"""Where the elements of an array lie, in memory that the host cannot read."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from convgen._runtime.arrays import Array
+
+# Kernels move 16 bytes at a time, and the driver asks the same of a tensor map's address.
+_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    address: int  # 0 on Vulkan, which has none
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def row_major(cls, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Layout:
+        strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(address, shape, tuple(strides), dtype)
+
+    @classmethod
+    def of(cls, array: Array) -> Layout:
+        return cls(array.ctypes.data, array.shape, array.strides, array.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @cached_property
+    def dense(self) -> bool:
+        """Whether it is in C order, with no gaps."""
+        wanted = Layout.row_major(0, self.shape, self.dtype).strides
+        axes = zip(self.shape, self.strides, wanted, strict=True)
+        return not self.nbytes or all(length == 1 or a == b for length, a, b in axes)
+
+    @property
+    def usable(self) -> bool:
+        """Whether a kernel can use it as it lies."""
+        return self.dense and self.address % _ALIGNMENT == 0
+
+    @property
+    def mT(self) -> Layout:
+        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
+
+    def outline(self, owner: Any = None) -> Array:
+        """It as numpy would describe it, in unsigned integers. The elements must not be touched."""
+        interface = {
+            "version": 3,
+            "data": (self.address, False),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"<u{self.dtype.itemsize}",
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))

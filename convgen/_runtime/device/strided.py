@@ -1,0 +1,72 @@
+"""Copies between CUDA arrays of any strides.
+
+The kernel is written in PTX, which the driver compiles, because the runtime has no compiler.
+"""
+
+import ctypes
+import functools
+import math
+
+from convgen._runtime.device.layout import Layout
+from convgen._target.drivers import cuda, cuda_query
+
+_THREADS = 256
+
+# A thread takes one element. It peels its coordinates off its index, innermost first.
+_KERNEL = """
+.version 7.0
+.target sm_80
+.address_size 64
+.visible .entry strided_copy(.param .align 8 .b8 words[{size}])
+{{
+    .reg .pred %past;
+    .reg .b32 %block, %thread;
+    .reg .b64 %index, %count, %from, %to, %length, %stride, %coordinate, %element;
+    mov.u32 %block, %ctaid.x;
+    mov.u32 %thread, %tid.x;
+    cvt.u64.u32 %index, %thread;
+    mad.wide.u32 %index, %block, {threads}, %index;
+    ld.param.u64 %count, [words];
+    setp.ge.u64 %past, %index, %count;
+    @%past ret;
+    ld.param.u64 %from, [words+8];
+    ld.param.u64 %to, [words+16];{axes}
+    ld.global.u{bits} %element, [%from];
+    st.global.u{bits} [%to], %element;
+    ret;
+}}
+"""
+_AXIS = """
+    ld.param.u64 %length, [words+{}];
+    rem.u64 %coordinate, %index, %length;
+    div.u64 %index, %index, %length;
+    ld.param.s64 %stride, [words+{}];
+    mad.lo.s64 %from, %coordinate, %stride, %from;
+    ld.param.s64 %stride, [words+{}];
+    mad.lo.s64 %to, %coordinate, %stride, %to;"""
+
+
+def ptx(rank: int, itemsize: int) -> str:
+    axes = (_AXIS.format(at, at + 8, at + 16) for at in range(24, 24 * (rank + 1), 24))
+    return _KERNEL.format(
+        size=24 * (rank + 1), threads=_THREADS, axes="".join(axes), bits=8 * itemsize
+    )
+
+
+def copy(source: Layout, target: Layout, ordinal: int, stream: int) -> None:
+    """Start the copy on `stream`. The device's context is current."""
+    # Neighbouring threads write neighbouring elements.
+    axes = zip(source.shape, source.strides, target.strides, strict=True)
+    ordered, count = sorted(axes, key=lambda axis: abs(axis[2])), math.prod(source.shape)
+    values = (count, source.address, target.address, *(each for axis in ordered for each in axis))
+    words = (ctypes.c_int64 * len(values))(*values)
+    function = _function(ordinal, len(ordered), source.dtype.itemsize)
+    grid, arguments = -(-count // _THREADS), ctypes.pointer(ctypes.pointer(words))
+    cuda("cuLaunchKernel", function, grid, 1, 1, _THREADS, 1, 1, 0, stream, arguments, None)
+
+
+@functools.cache
+def _function(ordinal: int, rank: int, itemsize: int) -> int:
+    """`ordinal` is there because each context loads its own."""
+    module = cuda_query("cuModuleLoadDataEx", ptx(rank, itemsize).encode(), 0, None, None)
+    return cuda_query("cuModuleGetFunction", module, b"strided_copy")
