@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import convgen
 from convgen import Blueprint, Conv, Epilogue, Gemm, Target
 from convgen._plan.cpu import plan
+from convgen._target import as_target
 from convgen._target.cpu import instruction_set
 from tests.support.guards import guarded
 from tests.support.numbers import NUMPY, assert_matches_reference, full, random_operands
@@ -50,7 +51,7 @@ def _as_direct_takes_it(conv):
 @st.composite
 def blueprints(draw, method, problem, target="cpu"):
     """Legal blueprints, with some fields forced and the others left open."""
-    isa = instruction_set(Target(target).features)
+    isa = instruction_set(as_target(target).features)
     lanes = isa.vector_bytes // NUMPY[problem.accumulator]().itemsize
     small = st.sampled_from([2, 1, 3, 5])
     vectors = 1 if method == "depthwise" else draw(st.sampled_from([2, 1, 3, 4]))
@@ -74,7 +75,7 @@ def following_advice(problem, blueprint, target="cpu"):
     """The blueprint once each refusal's "Use field=value" is taken, which must lead somewhere."""
     for _ in range(8):
         try:
-            plan(problem, blueprint, Target(target))
+            plan(problem, blueprint, as_target(target))
             return blueprint
         except convgen.BlueprintError as refusal:
             advice = re.search(r"(?:Use|Leave) (\w+)=(\(.*?\)|'\w+'|\w+)", str(refusal))

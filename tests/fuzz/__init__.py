@@ -1,0 +1,1 @@
+"""The differential campaign: drawn problems, blueprints and targets against the reference."""

@@ -1,0 +1,62 @@
+"""Draws problems, dtypes, blueprints and targets, and holds each kernel to the reference.
+
+CPU kernels run between forbidden pages, Vulkan ones on the device present, and CUDA ones in the
+PTX emulator. A failure is shrunk, and printed in a form that tests/fuzz/test_found.py takes.
+"""
+
+import argparse
+import collections
+import itertools
+import os
+import secrets
+import sys
+import tempfile
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+
+from convgen._workers.pool import usable_cores
+from tests.fuzz import campaign
+from tests.fuzz.cases import CASES
+
+
+def parser():
+    top = argparse.ArgumentParser(prog="scripts/run fuzz", description=__doc__)
+    add = top.add_argument
+    add("--cases", type=int, default=300, help="distinct ones to pass (default: %(default)s)")
+    add("--seed", type=int, default=secrets.randbelow(10**9), help="default: a new one")
+    add(
+        "--targets",
+        nargs="+",
+        choices=CASES,
+        default=["cpu", "cpu", "cpu", "vulkan", "cuda"],
+        help="kinds that take turns (default: %(default)s)",
+    )
+    add("--jobs", type=int, default=usable_cores(), help="processes (default: one per core)")
+    add("--failures", type=int, default=10, help="stop after so many (default: %(default)s)")
+    add("--no-shrink", action="store_true", help="report failures as they were drawn")
+    return top
+
+
+def main(options):
+    print(f"Seed {options.seed}", flush=True)
+    runs = zip(itertools.cycle(options.targets), itertools.count(options.seed))
+    passed, failures, running = set(), 0, set()
+    with ProcessPoolExecutor(options.jobs) as executor:
+        while (more := len(passed) < options.cases and failures < options.failures) or running:
+            for run in itertools.islice(runs, more * (options.jobs - len(running))):
+                running.add(executor.submit(campaign.run, *run, shrink=not options.no_shrink))
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for outcome in (future.result() for future in done):
+                passed |= outcome.passed
+                if outcome.failure:
+                    failures += 1
+                    print("\nFAILED {}\n{}".format(*outcome.failure), flush=True)
+            print(f"{len(passed)} passed, {failures} failed", file=sys.stderr, flush=True)
+    kinds = collections.Counter(case.target.kind for case in passed)
+    print("Passed:", ", ".join(f"{count} on {kind}" for kind, count in kinds.items()))
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="convgen-fuzz-") as cache:
+        os.environ["CONVGEN_CACHE_DIR"] = cache
+        sys.exit(main(parser().parse_args()))

@@ -1,0 +1,68 @@
+"""What the campaign draws."""
+
+from dataclasses import dataclass, replace
+
+from hypothesis import strategies as st
+
+from convgen import Blueprint, Conv, Dynamic, Gemm, Target
+from convgen._blueprint import PRESETS
+from tests.gpu.strategies import VULKAN_DEVICES, has_few_phases, legal_blueprints
+from tests.support import cpu
+from tests.support.strategies import convs, gemms, in_any_dtype, problems
+
+_CPUS = [name for name in ("cpu", "cpu", "cpu:x86-64-v3", "cpu:x86-64") if cpu.runs_here(name)]
+# Small caches cut small problems into as many blocks as large ones have.
+_CACHES = st.sampled_from([None, None, (4096, 16384), (8192, 65536)])
+_PRESETS = st.sampled_from(list(PRESETS)).map(Blueprint.preset)
+
+
+@dataclass(frozen=True)
+class Case:
+    """Its `repr` can be pasted into test_found.py. `extents` are those of a dynamic problem."""
+
+    problem: Conv | Gemm
+    blueprint: Blueprint | None
+    target: Target
+    extents: tuple[int, ...] = ()
+
+
+@st.composite
+def _varied(draw, base):
+    """A problem of `base` that may also be in other dtypes, strict or dynamic, and its extents."""
+    problem = draw(in_any_dtype(base) if draw(st.booleans()) else base)
+    problem = replace(problem, strict=draw(st.sampled_from([False] * 7 + [True])))
+    if draw(st.sampled_from([True] * 3 + [False])) or "f4e2m1" in problem.dtype:
+        return problem, ()
+    extent = problem.m if isinstance(problem, Gemm) else problem.batch
+    most = extent + draw(st.sampled_from([0, 1, 7]))
+    return problem.at(Dynamic(max=most)), tuple(sorted({draw(st.integers(0, most)), most}))
+
+
+@st.composite
+def _on_cpu(draw):
+    target = Target(draw(st.sampled_from(_CPUS)), caches=draw(_CACHES))
+    method = draw(st.sampled_from([*cpu.METHODS, "implicit_gemm"]))
+    base = cpu.convs_for(method)
+    if method == "implicit_gemm":
+        base |= gemms()
+    elif method == "direct":
+        base |= gemms(m=st.integers(1, 4), a_layout="row", b_layout="col")
+    problem, extents = draw(_varied(base))
+    given = cpu.blueprints(method, problem, target)
+    return Case(problem, draw(st.one_of(given, st.none(), given, _PRESETS)), target, extents)
+
+
+@st.composite
+def _on_gpu(draw, targets):
+    target, depthwise = draw(targets), draw(st.sampled_from([False] * 4 + [True]))
+    base = convs(multiplier=st.sampled_from([1, 1, 2])) if depthwise else problems()
+    problem, extents = draw(_varied(base.filter(has_few_phases)))
+    given = legal_blueprints(problem, target, depthwise)
+    return Case(problem, draw(given | st.none()), target, extents)
+
+
+CASES = {
+    "cpu": _on_cpu(),
+    "vulkan": _on_gpu(VULKAN_DEVICES),
+    "cuda": _on_gpu(st.sampled_from(["cuda:sm_90a", "cuda:sm_80", "cuda:sm_120"]).map(Target)),
+}
