@@ -36,6 +36,27 @@ func.func private @dot_bf16_bf16(%sums: vector<16xf32>, %a: vector<16xf32>, %b: 
   return %new : vector<16xf32>
 }
 
+// To nearest even. Denormals become zero. Needs avx512bf16.
+func.func private @round_to_bf16(%numbers: vector<16xf32>) -> vector<16xi16> {
+  %rounded = llvm.inline_asm "vcvtneps2bf16 $1, $0", "=v,v" %numbers
+    : (vector<16xf32>) -> vector<16xi16>
+  return %rounded : vector<16xi16>
+}
+
+// Lane i starts with the i-th nibble of the 64 bits. Needs avx512vbmi.
+func.func private @spread_nibbles(%bits: vector<2xi32>) -> vector<16xi32> {
+  %starts = arith.constant dense<[0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60]>
+    : vector<16xi32>
+  %copies = vector.shuffle %bits, %bits [0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1]
+    : vector<2xi32>, vector<2xi32>
+  %at = llvm.bitcast %starts : vector<16xi32> to vector<64xi8>
+  %from = llvm.bitcast %copies : vector<16xi32> to vector<64xi8>
+  %bytes = llvm.call_intrinsic "llvm.x86.avx512.pmultishift.qb.512"(%at, %from)
+    : (vector<64xi8>, vector<64xi8>) -> vector<64xi8>
+  %lanes = llvm.bitcast %bytes : vector<64xi8> to vector<16xi32>
+  return %lanes : vector<16xi32>
+}
+
 // The entries that the low four bits of each lane name.
 func.func private @look_up(%table: vector<16xf32>, %at: vector<16xi32>) -> vector<16xf32> {
   %found = llvm.call_intrinsic "llvm.x86.avx512.permvar.sf.512"(%table, %at)

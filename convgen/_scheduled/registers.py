@@ -6,7 +6,8 @@ the multiply-adds that use it. Elements at one address are loaded once, so a sli
 in registers.
 
 If the annotation names a dot instruction, the last axis runs within a word. Whole words are then
-loaded, and the instruction takes the place of the operands' widening too.
+loaded, and the instruction takes the place of the operands' widening too. An operand that
+names a reader is loaded by calling that.
 """
 
 import itertools
@@ -15,10 +16,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.dialects import memref
 
 from convgen._ir.build import find
 from convgen._ir.control import call
 from convgen._ir.value import Value, emit, index, multiply_add, shaped
+from convgen._linalg.cpu.decoded import READER
+from convgen._linalg.cpu.memory import Buffer
 
 Point = Sequence[int]
 
@@ -92,6 +96,14 @@ class _Factor:
 
     def _read(self, at: list[Value], *shape: int) -> Value:
         stored, wanted = self.source.type.element_type, shaped(self._element, shape)
+        root = self.source.owner
+        while root.name.startswith("memref.") and root.operands:
+            root = root.operands[0].owner
+        if READER in root.attributes:
+            start = Value(memref.ExtractStridedMetadataOp(self.source).offset)
+            offset = sum((i * stride for i, stride in zip(at, self._strides, strict=True)), start)
+            address = Buffer(Value(root.result)).address
+            return call(root.attributes[READER].value, address, offset, results=[wanted])[0]
         if stored == self._element:
             return emit("vector.load" if shape else "memref.load", wanted, self.source, *at)
         count = math.prod(shape) * self._element.width // stored.width

@@ -24,7 +24,7 @@ class InstructionSet:
     registers: int
     # The file in `dialects/` with its instructions for narrow dtypes.
     dialect: str
-    # Features for dot products, which a CPU of this instruction set may have too.
+    # Features for narrow dtypes, which a CPU of this instruction set may have too.
     options: frozenset[str] = frozenset()
 
 
@@ -36,9 +36,8 @@ _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 SSE2 = InstructionSet("x86-64", "x86_64", _V1, 16, 16, "sse2")
 SSE4 = InstructionSet("x86-64-v2", "x86_64", _V2, 16, 16, "sse2")
 AVX2 = InstructionSet("x86-64-v3", "x86_64", _V3, 32, 16, "avx2", frozenset({"avxvnni"}))
-AVX512 = InstructionSet(
-    "x86-64-v4", "x86_64", _V4, 64, 32, "avx512", frozenset({"avx512vnni", "avx512bf16"})
-)
+_AVX512_OPTIONS = frozenset({"avx512vnni", "avx512bf16", "avx512vbmi"})
+AVX512 = InstructionSet("x86-64-v4", "x86_64", _V4, 64, 32, "avx512", _AVX512_OPTIONS)
 NEON = InstructionSet(
     "generic", "aarch64", frozenset({"neon"}), 16, 32, "neon", frozenset({"dotprod", "bf16"})
 )
@@ -69,16 +68,17 @@ _MODELS = {
     for name in names.split()
 }
 # The models that have each of the instruction sets' options.
-_WITH_AVX512_BF16 = "cooperlake znver4 znver5 sapphirerapids emeraldrapids graniterapids"
+_ICE_LAKES = "icelake-client icelake-server rocketlake tigerlake"
+_SINCE_ZEN_4 = "znver4 znver5 sapphirerapids emeraldrapids graniterapids"
 _WITH_ARM_BF16 = (
     "cortex-a710 cortex-a720 cortex-x2 cortex-x3 cortex-x4 neoverse-n2 neoverse-v1 neoverse-v2 "
     "neoverse-v3 grace ampere1 apple-m2 apple-m3 apple-m4"
 )
 _OPTIONS = {
     "avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
-    "avx512vnni": f"{_WITH_AVX512_BF16} cascadelake icelake-client icelake-server rocketlake "
-    "tigerlake",
-    "avx512bf16": _WITH_AVX512_BF16,
+    "avx512vnni": f"{_SINCE_ZEN_4} {_ICE_LAKES} cascadelake cooperlake",
+    "avx512vbmi": f"{_SINCE_ZEN_4} {_ICE_LAKES}",
+    "avx512bf16": f"{_SINCE_ZEN_4} cooperlake",
     "dotprod": f"{_WITH_ARM_BF16} cortex-a55 cortex-a76 cortex-a77 cortex-a78 cortex-x1 "
     "neoverse-n1 apple-m1",
     "bf16": _WITH_ARM_BF16,

@@ -77,7 +77,9 @@ def payload(plan: Plan) -> str:
         with host.executable(main, entry_points):
             isa = instruction_set(plan.target.features)
             include(f"dialects/{isa.architecture}")
-            if any(bits(spec.dtype) < 32 for spec in plan.problem.operands[:2]):
+            if any(
+                bits(spec.dtype) < 32 for spec in (*plan.problem.operands[:2], plan.problem.result)
+            ):
                 include(f"dialects/{isa.dialect}")
             for number, step in enumerate(plan.steps):
                 _define_step(plan, number, step)

@@ -58,6 +58,11 @@ class Coded(Buffer):
         return (value - self.blank).convert("sitofp", self.element) if not value.is_float else value
 
     def _encode(self, value: Value) -> Value:
+        is_native = "avx512bf16" in self.features and value.type == shaped(
+            element_type("f32"), (16,)
+        )
+        if self.spec.dtype == "bf16" and is_native:
+            return call("round_to_bf16", value, results=[shaped(integer_type(16), (16,))])[0]
         return encode(self.spec.dtype, value, native_f16=self._converts_f16)
 
 
@@ -77,12 +82,18 @@ class Nibbles(Coded):
             return self._decode_low_bits(self._from_words(offset, lanes))
         return self._decode_low_bits(self._from_bytes(offset, lanes, mask))
 
+    @property
+    def line(self) -> int:
+        return 2 * self.raw.line
+
     def prefetch(self, offset: Index) -> None:
         self.raw.prefetch(offset // 2)
 
     def _from_words(self, offset: Index, lanes: int) -> Value:
         words = Buffer.at(self.address, integer_type(32))
         loaded = words.load(offset // _NIBBLES_PER_WORD, lanes // _NIBBLES_PER_WORD)
+        if "avx512vbmi" in self.features and lanes == 16:
+            return call("spread_nibbles", loaded, results=[shaped(integer_type(32), (lanes,))])[0]
         word, place = zip(*(divmod(lane, _NIBBLES_PER_WORD) for lane in range(lanes)), strict=True)
         return loaded.shuffle(word) >> constant([4 * each for each in place], integer_type(32))
 
@@ -126,6 +137,10 @@ class Scaled(Coded):
         fields = self._fields.load(offset, lanes, mask, stride)
         scaled: Value = fields * self._scales_of(offset, lanes, mask, stride)
         return scaled
+
+    @property
+    def line(self) -> int:
+        return self._fields.line
 
     def prefetch(self, offset: Index) -> None:
         self._fields.prefetch(offset)

@@ -3,15 +3,14 @@
 import math
 
 from convgen._ir.control import loop
-from convgen._ir.value import minimum, multiply_add
+from convgen._ir.value import Index, minimum, multiply_add
 from convgen._linalg.cpu.frame import Frame
-from convgen._linalg.cpu.lookahead import Share, prefetch
-from convgen._linalg.cpu.multiply import multiply
+from convgen._linalg.cpu.multiply import Factor, multiply
 from convgen._linalg.cpu.spans import Span
-from convgen._linalg.cpu.stages import Stage, fill
+from convgen._linalg.cpu.stages import Stage
 from convgen._linalg.cpu.tensors import Point
 from convgen._plan.cpu.dots import DotProducts
-from convgen._plan.view import extent
+from convgen._plan.view import Affine, extent
 
 
 def dot_products(frame: Frame, step: DotProducts, item: Point) -> None:
@@ -24,27 +23,21 @@ def dot_products(frame: Frame, step: DotProducts, item: Point) -> None:
     interval = Span.whole(depth).split(item[split], step.choice.split_k)
     sums, along = Stage(frame.stages["sums"], n.extent * lanes), k.index * lanes + lane.index
 
-    def operand(name: str, lines: Span, ks: Span) -> Stage:
+    def operand(name: str, first: Index, line: Affine, start: Index) -> Factor:
         matrix = step.matrices[name]
-        if matrix.pitch is not None:
-            return frame.in_place(matrix, at).corner(lines.start, ks.start)
-        stage = Stage(frame.stages[name], step.pitch)
-        fill(stage, frame.tensor(matrix.view), at, lines, ks)
-        return stage
+        assert matrix.spacing is not None
+        tensor = frame.tensor(matrix.view).in_steps_of(depth, math.gcd(interval.grain, lanes))
+        whole = Stage(tensor.buffer, matrix.spacing, tensor.offset(at))
+        return whole.corner(first, start).factor(line, along)
 
     steps = Span((k,), 0, interval.count // lanes, extent(c.k) // lanes)
-    for band in Span((m,), top, step.rows, step.rows).blocks(step.band):
-        for piece in steps.blocks(k.extent):
-            start, grain = interval.start + piece.start * lanes, math.gcd(interval.grain, lanes)
-            ks = Span(c.k, start, piece.count * lanes, piece.most * lanes, grain)
-            if step.stages["lhs"]:
-                below = Span((m,), band.start + step.band, step.band, step.band)
-                prefetch(Share(0, 1), frame.tensor(c.lhs), at, below, ks)
-            lhs = operand("lhs", band, ks).factor(tile.index * row.extent + row.index, along)
-            rhs = operand("rhs", Span.whole(n), ks).factor(column.index, along)
-            with multiply(tiling, lhs, rhs, {k: piece.count}) as ((i,), tile_sums):
-                kept = sums.corner(band.number * step.band + i * row.extent, 0)
-                kept.store_tile(kept.accumulate(tile_sums, piece.is_first))
+    for piece in steps.blocks(k.extent):
+        start = interval.start + piece.start * lanes
+        lhs = operand("lhs", top, tile.index * row.extent + row.index, start)
+        rhs = operand("rhs", 0, column.index, start)
+        with multiply(tiling, lhs, rhs, {k: piece.count}) as ((i,), tile_sums):
+            kept = sums.corner(i * row.extent, 0)
+            kept.store_tile(kept.accumulate(tile_sums, piece.is_first))
 
     result, rest = frame.result(c.out, c.channel, item[split]), interval.count % lanes
     for i in loop(rows.start - top, rows.start - top + rows.count):

@@ -13,7 +13,6 @@ from convgen._ir.value import Index, minimum
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.stages import Stage
 from convgen._linalg.cpu.tensors import Point, Tensor
-from convgen._plan.cpu.machine import CACHE_LINE
 from convgen._plan.view import Axes, ceil_div, extent, flatten
 
 
@@ -51,7 +50,7 @@ def prefetch(share: Share, tensor: Tensor, at: Point, *spans: Span) -> None:
         return
     *outer, inner = sorted(kept, key=lambda span: -abs(tensor.view.stride(span.axes[-1])))
     stride = abs(tensor.view.stride(inner.axes[-1]))
-    per_line = max(1, CACHE_LINE // tensor.buffer.itemsize // stride)
+    per_line = max(1, tensor.buffer.line // stride)
     for number in loop(*share.interval(math.prod(span.most for span in outer))):
         point = dict(at)
         for span in reversed(outer):
@@ -64,7 +63,7 @@ def prefetch(share: Share, tensor: Tensor, at: Point, *spans: Span) -> None:
 
 def prefetch_stage(share: Share, stage: Stage, length: int) -> None:
     """The same for `length` consecutive elements."""
-    line = CACHE_LINE // stage.buffer.itemsize
+    line = stage.buffer.line
     group = 4 * line
     for number in loop(*share.interval(ceil_div(length, group))):
         for offset in range(0, group, line):

@@ -117,6 +117,11 @@ class Buffer:
         return int(self.memref.type.element_type.width) // 8
 
     @property
+    def line(self) -> int:
+        """Elements in a cache line."""
+        return CACHE_LINE // self.itemsize
+
+    @property
     def address(self) -> Value:
         return emit("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), self.memref)
 

@@ -15,6 +15,8 @@ from iree.compiler import ir
 from convgen._ir.build import block, create, i64_array, integer_type, segments
 from convgen._ir.value import Index, Value, constant, emit, index, shaped
 from convgen._linalg.codec import decode
+from convgen._linalg.cpu.coded import Coded
+from convgen._linalg.cpu.decoded import as_decoded
 from convgen._linalg.cpu.memory import Buffer
 from convgen._plan.cpu.steps import Tiling
 from convgen._plan.view import Affine, Axes, Axis
@@ -34,6 +36,11 @@ class Factor:
 
     def advanced(self, axis: Axis, steps: Index) -> Self:
         return replace(self, start=self.start + steps * self.offset[axis])
+
+    def decoded(self, lanes: int) -> Self:
+        if not isinstance(self.buffer, Coded):
+            return self
+        return replace(self, buffer=as_decoded(self.buffer, lanes))
 
     def in_elements(self, within: Axis) -> "Factor":
         """A factor of words, as the narrow elements in them."""
@@ -55,6 +62,7 @@ def multiply(
     sizes = {axis: counts.get(axis, axis.extent) for axis in tiling.axes}
     sizes = {axis: _hidden_zero() if size == 0 else size for axis, size in sizes.items()}
     last = tiling.registers[-1:]
+    lhs, rhs = (factor.decoded(last[0].extent) for factor in (lhs, rhs))
     if tiling.dot:
         lhs, rhs = (factor.in_elements(*tiling.window) for factor in (lhs, rhs))
         last += tiling.window

@@ -153,19 +153,26 @@ class Run:
         for step in loop(0, self.count, lanes):
             yield step, minimum(self.count - step, lanes) if self.grain % lanes else lanes
 
-    def vectors(
-        self, lanes: int, *, overlap: bool = False, unroll: bool = False
-    ) -> Iterator[tuple[Index, Index]]:
-        """A loop over (step, lanes in use). With `overlap`, a last vector may start early."""
-        whole = self.count // lanes * lanes
-        if unroll and isinstance(whole, int) and whole <= _UNROLLED_VECTORS * lanes:
-            yield from ((step, lanes) for step in range(0, whole, lanes))
+    def vectors(self, lanes: int) -> Iterator[tuple[Index, Index]]:
+        """A loop over (step, lanes in use)."""
+        yield from ((step, lanes) for step in loop(0, self.count // lanes * lanes, lanes))
+        yield from self._short_vector(lanes)
+
+    def batches(self, lanes: int, size: int) -> Iterator[list[tuple[Index, Index]]]:
+        """The same, up to `size` vectors at a time. The last may overlap the one before it."""
+        if not isinstance(self.count, int):
+            size = 1 if self.grain % lanes else math.gcd(size, self.grain // lanes)
+        batched = self.count // (size * lanes) * size * lanes
+        for first in loop(0, batched, size * lanes):
+            yield [(first + number * lanes, lanes) for number in range(size)]
+        if isinstance(self.count, int) and isinstance(batched, int) and self.count >= lanes:
+            steps = range(batched, self.count, lanes)
+            yield [(min(step, self.count - lanes), lanes) for step in steps]
         else:
-            yield from ((step, lanes) for step in loop(0, whole, lanes))
-        if isinstance(self.count, int):
-            if self.count % lanes:
-                early = overlap and self.count > lanes
-                yield (self.count - lanes, lanes) if early else (whole, self.count % lanes)
-        elif self.grain % lanes:
-            with when(whole < self.count):
-                yield whole, self.count - whole
+            yield from ([vector] for vector in self._short_vector(lanes))
+
+    def _short_vector(self, lanes: int) -> Iterator[tuple[Index, Index]]:
+        rest = self.count % lanes
+        if isinstance(rest, int) or self.grain % lanes:
+            with when(rest > 0):
+                yield self.count // lanes * lanes, rest

@@ -14,6 +14,9 @@ from convgen._plan.view import Affine
 
 Side = TypeVar("Side", Tensor, Result)
 
+# Vectors that a fill loads before it stores them, so that the loop's own work is shared.
+_BATCH = 4
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -139,14 +142,19 @@ def _coalesced(
 
 def _copy_run(stage: Stage, source: Tensor, point: Point, run: Run) -> None:
     source = source.in_steps_of(run.axis, run.grain)
+    per_line = min(max(1, source.buffer.line // source.lanes), 2 * _BATCH)
 
     def copy(tensor: Tensor | None, unroll: bool) -> None:
-        for step, count in run.vectors(source.lanes, overlap=True, unroll=unroll):
-            if tensor:
-                vector = tensor.load({**point, **run.point(step)}, run.axis, count)
-            else:
-                vector = source.outside()
-            stage.store(vector, 0, step, count)
+        def load(number: int, step: Index, count: Index) -> Value:
+            if not tensor:
+                return source.outside()
+            reader = replace(tensor, ahead=0) if number % per_line else tensor
+            return reader.load({**point, **run.point(step)}, run.axis, count)
+
+        for batch in run.batches(source.lanes, max(_BATCH, per_line) if unroll else 1):
+            vectors = [load(number, *each) for number, each in enumerate(batch)]
+            for vector, (step, count) in zip(vectors, batch, strict=True):
+                stage.store(vector, 0, step, count)
 
     branch(
         source.holds({**point, **run.point(0)}, run.axis, run.count),

@@ -9,17 +9,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._plan.cpu.depthwise_steps import Lanes
-from convgen._plan.cpu.machine import L2_BANDWIDTH
+from convgen._plan.cpu.machine import DECODE_CYCLES, L2_BANDWIDTH
 from convgen._plan.cpu.method import MAX_RUN
 from convgen._plan.cpu.steps import ROUND_CYCLES, Choice, Packing, Step, Tiling, blocks
 from convgen._plan.view import Axes, Axis, blocked, ceil_div, extent, round_up
 
 
 def can_clip(lanes: Lanes, width: int) -> bool:
-    """Whether both tensors have a whole tile of channels side by side, with no need to decode."""
+    """Whether both tensors have a whole tile of channels side by side."""
     s = lanes.sliding
     beside = all(side.view.stride(s.group) == 1 for side in (lanes.data, lanes.plain))
-    beside &= len(lanes.machine.undecoded) == 2
     return beside and not lanes.spreads and width <= s.group.extent and extent(s.taps) <= MAX_RUN
 
 
@@ -72,7 +71,9 @@ class ClippedStep(Step):
         """Given the overhead of a tile at one position, and the vectors that it reads from L2."""
         machine, s, width = self.machine, self.lanes.sliding, self.choice.tile[1]
         vectors, taps = width // machine.lanes, extent(s.taps) * extent(s.phases)
-        cycles = per_tile + taps * (max(1.15 * vectors, 3) + 1)
+        read = self.lanes.part.data, *[self.lanes.part.lhs] * self.lanes.part.sums_positions
+        decoded = sum(view.tensor not in machine.undecoded for view in read)
+        cycles = per_tile + taps * (max((1.15 + decoded * DECODE_CYCLES / 2) * vectors, 3) + 1)
         cycles += lines * width * machine.itemsize / L2_BANDWIDTH
         cycles *= ceil_div(self.channels, width)
         short = 6 * machine.line / self.choice.block[1] * (extent(self.channel_blocks) > 1)

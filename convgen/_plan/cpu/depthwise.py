@@ -51,7 +51,7 @@ class Depthwise(ConvMethod):
             rule = "part of the kernel's row or some whole rows, the lanes, and an unroll"
         raise BlueprintError(
             f"tile={tile} does not suit method='depthwise', whose tile is {rule}, within the "
-            "registers. Where f32 or f64 channels lie side by side, it may also be (1, some "
+            "registers. Where the channels lie side by side, it may also be (1, some "
             f"vectors, 1). Use tile={min(self._tiles, key=self._tiles.__getitem__)}."
         )
 

@@ -1,4 +1,4 @@
-"""A matrix times one or a few vectors: lanes run along K, and only narrow dtypes are staged."""
+"""A matrix times one or a few vectors: lanes run along K, and nothing is staged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from functools import cached_property
 from convgen._blueprint import Blueprint, Triple
 from convgen._errors import BlueprintError
 from convgen._plan.contraction import Contraction
-from convgen._plan.cpu.machine import Machine
+from convgen._plan.cpu.machine import DECODE_CYCLES, Machine
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.method import MAX_RUN, Method, cuts
 from convgen._plan.cpu.steps import Choice, Step, Tiling, blocks, even
@@ -15,8 +15,6 @@ from convgen._plan.view import Axes, Axis, ceil_div, extent
 
 # With more, broadcasting from a packed copy of the vectors is as quick.
 _MAX_VECTORS = 4
-# The K of a stage: with a tile's rows, it stays in L1.
-_STAGED_DEPTH = 512
 
 
 def _matrices(machine: Machine, c: Contraction) -> dict[str, Matrix]:
@@ -46,30 +44,16 @@ class DotProducts(Step):
         return _matrices(self.machine, self.contraction)
 
     @property
-    def band(self) -> int:
-        """The rows that are multiplied at once."""
-        return self.choice.tile[0] if self.matrices["lhs"].pitch is None else self.rows
-
-    @property
-    def pitch(self) -> int:
-        return self.machine.pitch(self.tiling.reductions[0].extent * self.machine.lanes)
-
-    @property
     def stages(self) -> dict[str, int]:
-        rows, columns, lanes = self.choice.tile
-        staged = {name: matrix.pitch is None for name, matrix in self.matrices.items()}
-        return {
-            "lhs": staged["lhs"] * rows * self.pitch,
-            "rhs": staged["rhs"] * columns * self.pitch,
-            "sums": self.rows * columns * lanes,
-        }
+        _, columns, lanes = self.choice.tile
+        return {"sums": self.rows * columns * lanes}
 
     @cached_property
     def tiling(self) -> Tiling:
         rows, columns, lanes = self.choice.tile
         steps = max(1, min(self.choice.partition[2], extent(self.contraction.k) // lanes))
         return Tiling(
-            tiles=blocks(tile_m=(self.band, rows)),
+            tiles=blocks(tile_m=(self.rows, rows)),
             registers=(Axis("row", rows), Axis("column", columns), Axis("lane", lanes)),
             reductions=(Axis("k", steps),),
         )
@@ -81,7 +65,8 @@ class DotProducts(Step):
             ceil_div(m, rows) * ceil_div(k, lanes) * self.machine.step_cycles(rows * n, rows + n)
         )
         cycles = steps + self.machine.far_cycles(m * k) / 4 + 20 * m * n * self.choice.split_k
-        cycles += (bool(self.stages["lhs"]) + bool(self.stages["rhs"]) * n / rows) * m * k / lanes
+        lhs, rhs = (matrix.pitch is None for matrix in self.matrices.values())
+        cycles += (lhs + rhs * n / rows) * m * k / lanes * DECODE_CYCLES
         return extent(self.contraction.batch) * cycles + 100 * extent(self.grid)
 
 
@@ -133,8 +118,7 @@ class Dots(Method):
                 f"split_k={asked.split_k} leaves method='direct' less than a vector of k to each "
                 f"split. Use split_k={k // self.machine.lanes}."
             )
-        in_place = len(self.machine.undecoded) == 2
-        depth = even(k, MAX_RUN * self.machine.lanes if in_place else _STAGED_DEPTH)
+        depth = even(k, MAX_RUN * self.machine.lanes)
         for tile in self.shortlist(asked, self._tiles):
             for down, _, deep in self.partitions(asked, tile, cuts(m, tile[0], 256), [1], [depth]):
                 for splits in self.splits(

@@ -18,6 +18,8 @@ CACHE_LINE = 64
 PAGE = 4096
 L1_WAYS = 8
 FMA_LATENCY = 5
+# To decode a vector of a narrow dtype, beside a multiply that uses it.
+DECODE_CYCLES = 0.5
 # Bytes a cycle that one core streams from its L2, and from beyond it.
 L2_BANDWIDTH = 32
 FAR_BANDWIDTH = 12
