@@ -1,0 +1,24 @@
+"""Cases that once failed, as the campaign prints them."""
+
+import pytest
+
+from convgen import Blueprint, Conv, Target
+from tests.fuzz.cases import Case
+from tests.fuzz.checks import check
+
+CPU = Target("cpu")
+
+FOUND = {
+    "a shorter phase with longer Winograd chunks": Case(
+        Conv(
+            batch=1, in_channels=3, out_channels=5, size=40, kernel=11, stride=2, op="backward_data"
+        ),
+        Blueprint(winograd=(4,)),
+        CPU,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_what_was_found_stays_fixed(name):
+    check(FOUND[name])
