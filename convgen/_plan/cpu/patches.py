@@ -130,7 +130,8 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
     tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
     for axis, (m, r) in enumerate(zip(outputs, sliding_taps(part), strict=True)):
         position, tap, dilation = s.positions[axis], s.taps[axis], s.dilations[axis]
-        m, r = (m, r) if m > 1 and r > 1 else (1, 1)
+        # The form is chosen for the largest phase. A shorter one may have longer chunks.
+        m, r = (m, min(r, MAX_PRODUCTS + 1 - m)) if m > 1 and r > 1 else (1, 1)
         spacing = dilation // math.gcd(s.strides[axis], dilation) if m > 1 else 1
         lattice = Axis(f"lattice_{axis}", min(spacing, position.extent))
         tile = Axis(f"tile_{axis}", ceil_div(position.extent, m * spacing))
