@@ -27,6 +27,6 @@ class Compiled:
 
 
 def compile_all(problems: Iterable[Problem], target: str = "cpu") -> dict[Problem, Compiled]:
-    """Each distinct problem's artifact."""
-    artifacts = convgen.compile_many(problems, target=target)
+    """Each distinct problem's artifact, with the inferred blueprint."""
+    artifacts = convgen.compile_many(problems, target=target, tuned=False)
     return {artifact.problem: Compiled(artifact) for artifact in artifacts}

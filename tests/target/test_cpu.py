@@ -7,7 +7,7 @@ from convgen import Target, TargetError
 
 def test_the_host_is_described_well_enough_to_name_it_elsewhere():
     host = Target("cpu")
-    assert Target(host.name, caches=host.caches) == host
+    assert Target(host.name, features=host.features, caches=host.caches) == host
 
 
 def test_a_model_brings_its_features_and_caches():
