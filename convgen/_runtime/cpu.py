@@ -10,6 +10,7 @@ import ctypes
 import os
 import struct
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import iree.runtime as rt
@@ -21,8 +22,11 @@ from convgen._errors import TargetError
 from convgen._header import Header
 from convgen._runtime.arrays import CACHE_LINE, Array, dense_copy
 from convgen._runtime.module import vm_instance
-from convgen._runtime.team import MAX_THREADS, TEAM
+from convgen._runtime.team import MAX_THREADS, TEAM, Parallel
 from convgen._target.cpu import host_features
+
+# A daemon thread, or PyTorch's op registry, may hold a kernel to the end. That is no leak to print.
+rt._binding.disable_leak_checker()
 
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> CpuRunner:
@@ -51,14 +55,19 @@ def _aligned_bytes(size: int) -> Array:
 
 
 class _Workspace(threading.local):
-    """Each calling thread keeps the largest workspace that it has needed, for all kernels."""
+    """Each calling thread keeps the largest workspace that it has needed, for all kernels.
 
-    memory = _aligned_bytes(0)
+    A call takes it out, so that a signal handler that calls a kernel meanwhile gets another.
+    """
 
-    def reserve(self, size: int) -> Array:
-        if self.memory.size < size:
-            self.memory = _aligned_bytes(size)
-        return self.memory
+    memory: Array | None = None
+
+    def take(self, size: int) -> Array:
+        memory, self.memory = self.memory, None
+        if memory is None or memory.size < size:
+            del memory  # before its successor is made
+            memory = _aligned_bytes(size)
+        return memory
 
 
 _WORKSPACE = _Workspace()
@@ -74,6 +83,7 @@ class _Code:
         function = module.lookup_function(_job.ENTRY_POINTS)
         addresses = rt.FunctionInvoker(self._context, self._device, function)().to_host()
         entry = dict(zip(_job.FUNCTIONS, addresses.tolist(), strict=True))
+        self.work: int = entry["work"]
         self.launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(entry["launch"])
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry["serve"])
 
@@ -86,55 +96,82 @@ class CpuRunner:
     """`bound` holds the operands and packed weights that `bind` fixed, by buffer name."""
 
     def __init__(self, code: _Code, header: Header, threads: int, bound: dict[str, Array]) -> None:
-        launch, operands = header.launch, [spec.name for spec in header.problem.operands]
         self._code, self._header, self._threads, self._bound = code, header, threads, bound
-        self._rounds = (1 if "packed" in bound else 0), launch["rounds"]
-        self._names = [*operands, "result", *launch["workspaces"]]
-        self._job = struct.Struct(f"{_job.Job.BUFFERS + len(self._names)}q")
-        # The workspace holds the job, its counters, each thread's stages, then shared buffers.
-        self._scratch = _job.RECORD_BYTES + _job.counter_bytes(threads)
-        self.workspace_bytes: int = self._scratch + threads * launch["scratch_bytes"]
-        self._offsets = {}
-        for name, size in launch["workspaces"].items():
+        self._facts = facts = header.launch
+        self._rounds = (1 if "packed" in bound else 0), facts["rounds"]
+        passed = [*(spec.name for spec in header.problem.operands), "result"]
+        names = [*passed, *facts["workspaces"]]
+        self._open = [name for name in passed if name not in bound]
+        self._slots = [names.index(name) for name in self._open]
+        self._buffers = [_address(bound[name]) if name in bound else 0 for name in names]
+        self._job = struct.Struct(f"{_job.Job.BUFFERS + len(names)}q")
+        # The workspace holds the job, the shared buffers, the counters, then each thread's stages.
+        self._shared, self._counters = [], _job.RECORD_BYTES
+        for name, size in facts["workspaces"].items():
             if name not in bound:
-                self._offsets[name] = self.workspace_bytes
-                self.workspace_bytes += size
+                self._shared.append((names.index(name), self._counters))
+                self._counters += size
 
     def bind(self, operands: dict[str, Array]) -> CpuRunner:
-        launch = self._header.launch
-        bound = self._bound | {name: dense_copy(array) for name, array in operands.items()}
-        packs = launch["packed_operand"] in operands
-        if packs:
-            bound["packed"] = _aligned_bytes(launch["workspaces"]["packed"])
-        runner = CpuRunner(self._code, self._header, self._threads, bound)
-        if packs:
-            runner._launch(bound, (0, 1), 0, self._threads)
-        return runner
+        facts, packed = self._facts, self._facts["packed_operand"]
+        bound = self._bound | {
+            name: array if name == packed else dense_copy(array) for name, array in operands.items()
+        }
+        if packed in operands:
+            bound["packed"] = _aligned_bytes(facts["workspaces"]["packed"])
+            packer = CpuRunner(self._code, self._header, self._threads, bound)
+            packer._launch([0] * len(packer._open), (0, 1), 0, self._threads)
+            # Only Winograd goes back to the weights, for tiles that hold a NaN or an infinity.
+            reread = self._header.blueprint.method == "winograd"
+            bound[packed] = dense_copy(bound[packed]) if reread else _aligned_bytes(0)
+        return CpuRunner(self._code, self._header, self._threads, bound)
 
     def run(self, operands: dict[str, Array], result: Array, extent: int) -> None:
-        threads = self._threads
+        addresses = [_address(operands.get(name, result)) for name in self._open]
+        self.run_at(addresses, extent, self._threads)
+
+    def run_at(
+        self, addresses: Sequence[int], extent: int, threads: int, parallel: Parallel | None = None
+    ) -> None:
+        """`run`, on the addresses of the open operands and the result, which nothing checks.
+
+        With `parallel` it runs on that OpenMP runtime's team of `threads`: on all of it or on the
+        caller alone, as asking for a part would make the runtime end its other workers.
+        """
+        useful = self._facts["useful_threads"]
         if extent:
-            threads = min(threads, 1 + int(extent * self._header.launch["threads_per_extent"]))
-        self._launch({**operands, **self._bound, "result": result}, self._rounds, extent, threads)
+            useful = min(useful, 1 + int(extent * self._facts["threads_per_extent"]))
+        if not parallel or useful == 1 or threads == 1:
+            threads, parallel = min(threads, useful), None
+        self._launch(addresses, self._rounds, extent, threads, parallel)
 
     def _launch(
-        self, buffers: dict[str, Array], rounds: tuple[int, int], extent: int, wanted: int
+        self,
+        addresses: Sequence[int],
+        rounds: tuple[int, int],
+        extent: int,
+        threads: int,
+        parallel: Parallel | None = None,
     ) -> None:
-        memory = _WORKSPACE.reserve(self.workspace_bytes)
-        start = _address(memory)
-        fields = [
-            _address(buffers[name]) if name in buffers else start + self._offsets.get(name, 0)
-            for name in self._names
-        ]
-        places = start + _job.RECORD_BYTES, start + self._scratch, extent
-        # When another thread has the team, the cores are busy anyway: this call works alone.
-        if wanted > 1 and TEAM.lock.acquire(blocking=False):
-            try:
-                threads = 1 + TEAM.hire(wanted - 1, self._code.serve)
-                self._job.pack_into(memory.data, 0, threads, *rounds, *places, *fields)
-                self._code.launch(start, TEAM.seats)
-            finally:
-                TEAM.lock.release()
-        else:
-            self._job.pack_into(memory.data, 0, 1, *rounds, *places, *fields)
-            self._code.launch(start, None)
+        stages = self._counters + _job.counter_bytes(threads)
+        memory = _WORKSPACE.take(stages + threads * self._facts["scratch_bytes"])
+        job = _address(memory)
+        buffers = self._buffers.copy()
+        for slot, address in zip(self._slots, addresses, strict=True):
+            buffers[slot] = address
+        for slot, offset in self._shared:
+            buffers[slot] = job + offset
+        fields = *rounds, job + self._counters, job + stages, extent, *buffers
+        if parallel:
+            self._job.pack_into(memory.data, 0, threads, *fields)
+            ctypes.memset(job + self._counters, 0, stages - self._counters)
+            parallel(self._code.work, job, threads, 0)
+        elif threads > 1 and not TEAM.lock.locked():
+            with TEAM.lock:
+                threads = 1 + TEAM.hire(threads - 1, self._code.serve)
+                self._job.pack_into(memory.data, 0, threads, *fields)
+                self._code.launch(job, TEAM.seats)
+        else:  # When another thread has the team, the cores are busy anyway.
+            self._job.pack_into(memory.data, 0, 1, *fields)
+            self._code.launch(job, None)
+        _WORKSPACE.memory = memory

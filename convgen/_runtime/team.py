@@ -16,6 +16,9 @@ from convgen._job import SEAT_BYTES, Seat, State
 # More than any machine gains from, and it keeps the seats at one address.
 MAX_THREADS = 1024
 
+# An OpenMP runtime's `GOMP_parallel(function, argument, threads, flags)`.
+Parallel = Callable[[int, int, int, int], None]
+
 _libc = ctypes.CDLL(None)
 
 
@@ -37,11 +40,12 @@ class Team:
             _libc.sem_init(_semaphore(seat), 0, 0)
             address = ctypes.addressof(seat)
             worker = threading.Thread(target=serve, args=(address,), name="convgen", daemon=True)
+            self._workers.append(worker)  # first, or Ctrl-C could leave two workers on one seat
             try:
                 worker.start()
             except RuntimeError:  # the process may have no more threads; fewer will do
+                self._workers.pop()
                 break
-            self._workers.append(worker)
         return min(wanted, len(self._workers))
 
     def dismiss(self) -> None:
@@ -52,7 +56,8 @@ class Team:
                 seat = self._seat(number)
                 seat[Seat.STATE] = State.DISMISSED
                 _libc.sem_post(_semaphore(seat))
-                worker.join()
+                if worker.is_alive():
+                    worker.join()
             self._workers.clear()
 
     def _seat(self, number: int) -> "ctypes.Array[ctypes.c_int64]":
