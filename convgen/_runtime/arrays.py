@@ -20,9 +20,16 @@ _ALIGN_FROM_BYTES = 16 * 1024
 def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
     """`value`, checked, as a view in the storage shape. It is not copied, and may be strided."""
     name = name or spec.name
-    array = value if type(value) is np.ndarray else as_numpy(name, value)
+    array = value if type(value) is np.ndarray else _imported(name, value)
     check_matches(spec, array, name)
     return array.mT if spec.column_major else array
+
+
+def _imported(name: str, value: Any) -> Array:
+    # PyTorch negates lazily, as in `z.conj().imag`, and its DLPack export drops the sign.
+    if hasattr(value, "is_neg") and value.is_neg():
+        raise OperandError(f"{name} is a lazily negated tensor. Pass {name}.resolve_neg().")
+    return as_numpy(name, value)
 
 
 def flat_bytes(spec: TensorSpec, value: Any) -> Array:
@@ -34,6 +41,11 @@ def flat_bytes(spec: TensorSpec, value: Any) -> Array:
 
 def check_matches(spec: TensorSpec, array: Any, name: str) -> None:
     if array.dtype != NUMPY[spec.dtype]:
+        if array.dtype.newbyteorder() == NUMPY[spec.dtype]:
+            raise OperandError(
+                f"{name} has its bytes swapped. Use {name}.byteswap().view({name}.dtype"
+                ".newbyteorder())."
+            )
         raise OperandError(
             f"{name} has dtype {array.dtype} and must have {NUMPY[spec.dtype]}. "
             "convgen does not convert operands: cast it, or compile for its dtype."

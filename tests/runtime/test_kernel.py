@@ -1,13 +1,14 @@
 import gc
 import re
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from convgen import Blueprint, Epilogue, Gemm, OperandError
-from tests.support.cpu import compiled
+from tests.support.cpu import LAYERS, METHODS, compiled
 from tests.support.numbers import assert_matches_reference, random_operands, run
 
 # Square, so that any of its matrices can stand in for the result.
@@ -68,6 +69,30 @@ def test_out_may_lie_in_any_way(kernel, operands, expected, form):
     np.testing.assert_array_equal(out, expected)
 
 
+def test_operands_may_be_broadcast(kernel, operands):
+    broadcast = [np.broadcast_to(array[:1], array.shape) for array in operands]
+    assert_matches_reference(PROBLEM, broadcast, kernel(*broadcast))
+
+
+@pytest.mark.parametrize("form", WRITABLE_FORMS.values(), ids=WRITABLE_FORMS)
+def test_bound_operands_may_lie_in_any_way(kernel, operands, expected, form):
+    a, b, bias, residual = operands
+    bound = kernel.bind(b=form(b), bias=form(bias), residual=form(residual))
+    np.testing.assert_array_equal(bound(a), expected)
+
+
+def test_narrow_tensors_go_in_and_come_back_as_ml_dtypes():
+    problem = Gemm(20, 20, 20, dtype="bf16")
+    kernel, operands = compiled(problem).load(), random_operands(problem)
+    a, b = (torch.tensor(array.astype(np.float32)).bfloat16() for array in operands)
+    result = kernel(a, b.T.contiguous().T)
+    assert_matches_reference(problem, operands, result)
+    kernel(a, b, out=a)
+    np.testing.assert_array_equal(a.float(), result.astype(np.float32))
+    with pytest.raises(OperandError, match="a has its bytes swapped"):
+        kernel(operands[0].view(operands[0].dtype.newbyteorder()), b)
+
+
 def test_operands_by_name(kernel, operands, expected):
     a, b, bias, residual = operands
     np.testing.assert_array_equal(kernel(a, residual=residual, bias=bias, b=b), expected)
@@ -79,6 +104,31 @@ def test_out_may_be_an_operand(operands, shared, split_k):
     kernel = compiled(PROBLEM, Blueprint(split_k=split_k)).load()
     expected = kernel(*operands)
     np.testing.assert_array_equal(kernel(*operands, out=operands[shared]), expected)
+
+
+@pytest.mark.parametrize("shared", [0, 3], ids=["a", "residual"])
+@pytest.mark.parametrize(
+    "overlap",
+    [lambda rows: rows[:-1], lambda rows: rows[1:].T, lambda rows: rows[:0:-1]],
+    ids=["shifted", "transposed", "reversed"],
+)
+def test_out_may_overlap_an_operand_in_part(kernel, operands, expected, shared, overlap):
+    rows = np.vstack([operands[shared][:1], operands[shared]])
+    operands[shared] = rows[1:]
+    np.testing.assert_array_equal(kernel(*operands, out=overlap(rows)), expected)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_may_write_over_its_residual(method):
+    """The infinity makes Winograd compute a tile twice."""
+    problem = replace(LAYERS[method], epilogue=Epilogue(beta=1.0, activation="relu"))
+    kernel = compiled(problem, Blueprint(method=method)).load()
+    image, weight, residual = random_operands(problem)
+    image[0, 5, 5, 0] = np.inf
+    expected = kernel(image, weight, residual)
+    bound = kernel.bind(weight=weight)
+    weight[...] = np.nan
+    np.testing.assert_array_equal(bound(image, residual, out=residual), expected)
 
 
 def test_a_result_outlives_later_calls_and_its_kernel(operands, expected):
@@ -119,7 +169,9 @@ def test_bind_never_compiles(kernel, operands, expected, monkeypatch):
     ("call", "message"),
     [
         (lambda k, a, *rest: k(a.astype(np.float64), *rest), "a has dtype float64 and must have"),
-        (lambda k, a, *rest: k(a.astype(">f4"), *rest), "a has dtype >f4"),
+        (lambda k, a, *rest: k(a.astype(">f4"), *rest), "a has its bytes swapped"),
+        (lambda k, a, *rest: k(a, *rest, out=a.astype(">f4")), "out has its bytes swapped"),
+        (lambda k, a, *rest: k(torch.tensor(a * 1j).conj().imag, *rest), "a.resolve_neg()"),
         (lambda k, a, *rest: k(a[1:], *rest), "a has shape (199, 200) and must have (200, 200)"),
         (lambda k, a, *rest: k(a.tolist(), *rest), "a is a list"),
         (lambda k, a, *rest: k(np.ma.array(a), *rest), "a is a masked array"),
