@@ -1,0 +1,121 @@
+"""One pass over one layer, in PyTorch's terms, and the problem that it is in convgen's."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from convgen._errors import OperandError
+from convgen._problem import Conv, Epilogue, Gemm, Problem
+from convgen._problem.window import span
+from convgen.torch._layout import Shape
+
+# A layer joins three tensors. Each pass takes two of them, or their gradients, and gives the third.
+ROLES = {
+    "forward": ("input", "weight", "output"),
+    "backward_data": ("output", "weight", "input"),
+    "backward_weight": ("input", "output", "weight"),
+}
+PASS_GIVING = {roles[2]: op for op, roles in ROLES.items()}
+
+
+class Window(NamedTuple):
+    """`padding` goes before each axis. How much follows it is told by the tensors' shapes."""
+
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    groups: int
+
+
+# A linear layer is a convolution with no spatial axis.
+NO_WINDOW = Window((), (), (), 1)
+
+
+class Pass(NamedTuple):
+    """`shapes` are those of the two operands and the result."""
+
+    op: str
+    shapes: tuple[Shape, Shape, Shape]
+    window: Window
+    channels_last: bool
+    dtype: torch.dtype
+
+    @property
+    def batch(self) -> int:
+        return self.shapes[0][0]
+
+    def shape(self, role: str) -> Shape:
+        return self.shapes[ROLES[self.op].index(role)]
+
+    def giving(self, role: str) -> "Pass":
+        """The pass over the same layer whose result is this tensor, or its gradient."""
+        op = PASS_GIVING[role]
+        first, second, result = map(self.shape, ROLES[op])
+        return self._replace(op=op, shapes=(first, second, result))
+
+    def problem(self, epilogue: Epilogue) -> Problem:
+        """A kernel trusts its addresses, so this also checks that the shapes agree."""
+        input, weight, output = map(self.shape, ROLES["forward"])
+        stride, padding, dilation, groups = self.window
+        ranks = {*(len(shape) - 2 for shape in self.shapes), *map(len, (stride, padding, dilation))}
+        if (
+            len(ranks) > 1
+            or (input[:2], output[1]) != ((output[0], weight[1] * groups), weight[0])
+            or not (stride or groups == 1)
+        ):
+            raise OperandError(
+                f"An input of shape {tuple(input)}, a weight of {tuple(weight)} and an output of "
+                f"{tuple(output)} are not those of one layer with {self.window}."
+            )
+        if not stride and self.op != "backward_weight":
+            (m, k), _, (_, n) = self.shapes
+            b_layout = "col" if self.op == "forward" else "row"
+            return Gemm(m, n, k, b_layout=b_layout, dtype=self.dtype, epilogue=epilogue)
+        return Conv(
+            batch=input[0],
+            in_channels=input[1],
+            out_channels=output[1],
+            size=input[2:] or 1,
+            kernel=weight[2:] or 1,
+            stride=stride or 1,
+            padding=self._padding() or 0,
+            dilation=dilation or 1,
+            groups=groups,
+            op=self.op,
+            layout="channels_last" if self.channels_last or not stride else "channels_first",
+            dtype=self.dtype,
+            epilogue=epilogue,
+        )
+
+    def _padding(self) -> list[tuple[int, int]]:
+        """Equal on both sides where that gives the output's size."""
+        sizes = (self.shape(role)[2:] for role in ROLES["forward"])
+        pairs = []
+        for size, kernel, out, stride, before, dilation in zip(
+            *sizes, *self.window[:3], strict=True
+        ):
+            least = (out - 1) * stride + span(kernel, dilation) - size - before
+            pairs.append((before, before if least <= before < least + stride else least))
+        return pairs
+
+    def by_pytorch(self, operands: Sequence[Tensor]) -> Tensor:
+        """The product of the two operands, for when no kernel can be had."""
+        first, second = operands
+        if not self.window.stride:
+            first = first.T if self.op == "backward_weight" else first
+            product = first @ (second.T if self.op == "forward" else second)
+            return product.T if self.op == "backward_weight" else product
+        given = dict(zip(ROLES[self.op], (*operands, first.new_empty(self.shapes[2])), strict=True))
+        sides = [side for pair in reversed(self._padding()) for side in pair]
+        padded, zeros = F.pad(given["input"], sides), [0] * len(self.window.stride)
+        geometry = self.window.stride, zeros, self.window.dilation, False, zeros, self.window.groups
+        if self.op == "forward":
+            return torch.convolution(padded, second, None, *geometry)
+        wanted = [self.op == "backward_data", self.op == "backward_weight", False]
+        gradients: tuple[Tensor, ...] = torch.ops.aten.convolution_backward(
+            given["output"], padded, given["weight"], None, *geometry, wanted
+        )
+        return F.pad(gradients[0], [-side for side in sides]) if wanted[0] else gradients[1]

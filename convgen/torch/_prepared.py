@@ -1,0 +1,53 @@
+"""A pass with all that can be worked out ahead, so that a call does little but launch a kernel.
+
+Between two layers the interpreter has left the caches, and each call into PyTorch costs several
+microseconds. Two trips through the dispatcher cost more than a small layer's kernel does.
+"""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from convgen._errors import OperandError
+from convgen.torch._kernels import launch, wanted
+from convgen.torch._layout import readable, strides
+from convgen.torch._passes import ROLES, Pass
+
+
+class Prepared:
+    def __init__(self, each: Pass, biased: bool) -> None:
+        self.computes = each
+        self._family, self._batch = wanted(each, biased)
+        self._shapes = [*each.shapes[:2], *[each.shapes[2][1:2]] * biased]
+        self._strides = [strides(shape, each.channels_last) for shape in each.shapes]
+
+    @functools.cached_property
+    def gradients(self) -> list["Prepared"]:
+        """The passes that give each operand's gradient."""
+        return [prepared(self.computes.giving(role), False) for role in ROLES[self.computes.op][:2]]
+
+    def __call__(self, first: Tensor, second: Tensor, bias: Tensor | None = None) -> Tensor:
+        """The result for plain CPU tensors. Autograd does not see it."""
+        each = self.computes
+        tensors = [first, second] if bias is None else [first, second, bias]
+        for number, tensor in enumerate(tensors):
+            if tensor.shape != self._shapes[number] or tensor.dtype is not each.dtype:
+                raise OperandError(
+                    f"Operand {number} of {each.op} is {tensor.dtype} {tuple(tensor.shape)} "
+                    f"and must be {each.dtype} {tuple(self._shapes[number])}."
+                )
+            if number == 2 or tensor.stride() != self._strides[number] or tensor.data_ptr() % 8:
+                tensors[number] = readable(tensor, each.channels_last and number < 2)
+        result = first.new_empty_strided(each.shapes[2], self._strides[2])
+        if not self._batch:
+            return result.zero_()
+        if kernel := self._family.kernel(self._batch):
+            launch(kernel, [*tensors, result], self._batch)
+            return result
+        with torch.autocast("cpu", enabled=False):
+            result.copy_(each.by_pytorch((first, second)))
+        return result if bias is None else result.add_(bias.view(-1, *[1] * (result.dim() - 2)))
+
+
+prepared = functools.lru_cache(maxsize=4096)(Prepared)

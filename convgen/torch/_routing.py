@@ -1,0 +1,129 @@
+"""Sends calls to `torch.nn.functional`'s layers to our ops, to an observer, or back to PyTorch."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode, handle_torch_function
+
+from convgen.torch._calls import CONVOLUTIONS, TRANSPOSED, Unsupported, read
+from convgen.torch._layout import Shape
+from convgen.torch._ops import direct, dispatch, is_direct
+from convgen.torch._passes import Pass
+from convgen.torch._prepared import Prepared, prepared
+from convgen.torch._report import report
+
+Function = Callable[..., Any]
+
+_REMEMBERED_CALLS = 4096
+# Calls that have been read, by all that the reading depends on.
+_KNOWN: dict[Hashable, tuple[Prepared, Shape]] = {}
+
+
+def route(
+    function: Function, input: Tensor, weight: Tensor, bias: Any = None, *rest: Any, **named: Any
+) -> Tensor:
+    """What `function` would return for these arguments, computed by convgen where it can be."""
+    plain = is_direct(input, weight, bias) and input is not None and weight is not None
+    key = plain and _key(function, input, weight, bias, rest, named)
+    if key and (known := _KNOWN.get(key)):
+        return _compute(input, weight, bias, known[0].computes, known[1], known[0])
+    if not torch.compiler.is_compiling() and observer():
+        return handle_torch_function(route, (), function, input, weight, bias, *rest, **named)
+    try:
+        call = read(function, input, weight, bias, *rest, **named)
+    except Unsupported as refusal:
+        reason = refusal.args[0]
+    else:
+        if not key:
+            return _compute(*call, None)
+        if len(_KNOWN) >= _REMEMBERED_CALLS:
+            _KNOWN.clear()
+        ready = prepared(call.computes, bias is not None)
+        _KNOWN[key] = ready, call.result_shape
+        return _compute(*call, ready)
+    result = function(input, weight, bias, *rest, **named)  # which may raise PyTorch's own error
+    report(f"A call to {function.__name__} stays with PyTorch: {reason}.")
+    return cast(Tensor, result)
+
+
+def _key(
+    function: Function, input: Tensor, weight: Tensor, bias: Any, rest: Any, named: Any
+) -> Hashable:
+    return (
+        function,
+        repr((rest, named)) if named or not _are_hashable(rest) else rest,
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        *(input.shape, input.stride(), input.dtype),
+        *(weight.shape, weight.stride(), weight.dtype),
+        bias is None or (bias.shape, bias.dtype),
+    )
+
+
+def _are_hashable(arguments: tuple[object, ...]) -> bool:
+    try:
+        hash(arguments)
+    except TypeError:
+        return False
+    return True
+
+
+def _compute(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    each: Pass,
+    result_shape: Shape,
+    ready: Prepared | None,
+) -> Tensor:
+    if torch.is_autocast_enabled("cpu"):
+        input, weight = input.to(each.dtype), weight.to(each.dtype)
+        bias = None if bias is None else bias.to(each.dtype)
+    reshaped = len(result_shape) != len(each.shapes[2])
+    if reshaped:
+        input = input.unsqueeze(0) if each.window.stride else input.reshape(each.shapes[0])
+    result = direct(ready, input, weight, bias) if ready else dispatch(each, input, weight, bias)
+    if not reshaped:
+        return result
+    return result.squeeze(0) if each.window.stride else result.view(result_shape)
+
+
+class Routing(TorchFunctionMode):
+    """Inside it, PyTorch's own convolutions and `linear` run on convgen."""
+
+    def __torch_function__(
+        self, func: Function, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func in CONVOLUTIONS or func in TRANSPOSED or func is F.linear:
+            return route(func, *args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+
+class Observer(TorchFunctionMode):
+    """Watches a model run. PyTorch computes everything meanwhile, so nothing is compiled.
+
+    Any convolution is seen as a call to `route`, and so is a `linear` that was meant for convgen.
+    """
+
+    def see(self, function: Function, arguments: Any, named: dict[str, Any], result: Any) -> None:
+        raise NotImplementedError
+
+    def __torch_function__(
+        self, func: Function, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        named = kwargs or {}
+        if func in CONVOLUTIONS or func in TRANSPOSED:
+            func, args = route, (func, *args)
+        result = args[0](*args[1:], **named) if func is route else func(*args, **named)
+        self.see(func, args, named, result)
+        return result
+
+
+def observer() -> Observer | None:
+    """The innermost one on this thread."""
+    for depth in reversed(range(torch._C._len_torch_function_stack())):
+        if isinstance(mode := torch._C._get_function_stack_at(depth), Observer):
+            return mode
+    return None

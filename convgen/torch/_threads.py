@@ -1,0 +1,32 @@
+"""Borrows PyTorch's OpenMP team. Its idle workers spin, so a second pool would fight them."""
+
+import ctypes
+import os
+from pathlib import Path
+
+import torch
+
+from convgen._runtime.team import Parallel
+
+
+def _openmp() -> Parallel | None:
+    """`GOMP_parallel` of the runtime that PyTorch is linked to. Intel's and LLVM's have it too."""
+    if "parallel backend: OpenMP" not in torch.__config__.parallel_info():
+        return None
+    try:
+        library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_uint] * 2)
+        return signature(("GOMP_parallel", library))
+    except (AttributeError, OSError):
+        return None
+
+
+def _forget() -> None:
+    """A forked child would wait for ever for its parent's OpenMP workers."""
+    global parallel
+    parallel = None
+
+
+# None where kernels must use convgen's own threads.
+parallel = _openmp()
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,54 @@
+import warnings
+
+import pytest
+import torch
+
+import convgen
+from convgen.torch import FallbackWarning, _kernels, _prepared, _routing
+
+
+@pytest.fixture(autouse=True)
+def _seeded_alone_and_on_convgen():
+    """A test that expects PyTorch to take over says so. Spinning threads would starve others."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    with warnings.catch_warnings(action="error", category=FallbackWarning):
+        yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The problem of each kernel call so far."""
+    seen, run_at = [], _kernels.CpuRunner.run_at
+
+    def noting(runner, *arguments):
+        seen.append(runner._header.problem)
+        run_at(runner, *arguments)
+
+    monkeypatch.setattr(_kernels.CpuRunner, "run_at", noting)
+    return seen
+
+
+@pytest.fixture
+def no_kernels():
+    """As in a new process."""
+
+    def forget():
+        _kernels._FAMILIES.clear()
+        _routing._KNOWN.clear()
+        _prepared.prepared.cache_clear()
+
+    forget()
+    yield
+    forget()
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    def fail(*_):
+        raise convgen.CompileError("No compiler.")
+
+    monkeypatch.setattr(convgen, "compile", fail)
+    monkeypatch.setattr(convgen, "compile_many", fail)
