@@ -12,6 +12,7 @@ from pathlib import Path
 from convgen import Target
 from scripts.bench import environment
 from scripts.bench.cases import DTYPES, PASSES, TABLES
+from scripts.bench.models.options import declare as declare_models
 from scripts.bench.results import PEERS, STOCK, Results
 from scripts.compiling import usable_cores
 from scripts.errors import plain_errors
@@ -34,6 +35,7 @@ def parser() -> argparse.ArgumentParser:
     network = modes.add_parser("resnet18", help="time ResNet-18 beside ONNX Runtime")
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
     tuning = modes.add_parser("tuning", help="time what tuning gains over inference")
+    declare_models(modes.add_parser("models", help="time PyTorch models, converted"), positive)
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
     for mode in layers, network, packed, tuning:
@@ -147,6 +149,11 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import tuning
 
         tuning.run(options)
+    elif options.mode == "models":
+        environment.enter(Target("cpu"))
+        from scripts.bench.models import compare
+
+        compare.run(options)
     else:
         from scripts.bench import chart
 

@@ -1,0 +1,1 @@
+"""Times whole PyTorch models, eager and converted."""
