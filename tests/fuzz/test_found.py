@@ -2,7 +2,7 @@
 
 import pytest
 
-from convgen import Blueprint, Conv, Target
+from convgen import Blueprint, Conv, Gemm, Target
 from tests.fuzz.cases import Case
 from tests.fuzz.checks import check
 
@@ -15,6 +15,11 @@ FOUND = {
         ),
         Blueprint(winograd=(4,)),
         CPU,
+    ),
+    "one term, with both operands read in place": Case(
+        Gemm(8, 15, 1, a_layout="col", b_layout="col", c_layout="col", dtype="f64"),
+        Blueprint.preset("balanced"),
+        Target("cpu", caches=(4096, 16384)),
     ),
 }
 

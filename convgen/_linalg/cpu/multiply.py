@@ -73,6 +73,9 @@ def multiply(
     # The lanes come last in an operand, where a vector load wants them.
     order = sorted(tiling.axes, key=lambda axis: axis in last)
     left, right = ({axis: sizes[axis] for axis in order if f.offset[axis]} for f in (lhs, rhs))
+    for axis in tiling.reductions:
+        if axis not in left | right:  # it has one step, so neither factor needs a stride for it
+            rhs, right = replace(rhs, offset=rhs.offset + axis.index), {axis: sizes[axis]} | right
     kinds = ["parallel" if axis in parallel else "reduction" for axis in tiling.axes]
     op = create(
         "linalg.generic",
