@@ -19,6 +19,8 @@ KERNELS = {
     "gemm": (Gemm(512, 512, 512), None),
     "weight_gradient": (replace(LAYERS["implicit_gemm"], op="backward_weight"), None),
     **{method: (layer, Blueprint(method=method)) for method, layer in LAYERS.items()},
+    # A window this large is worth staging. A small one may get a tile of a few vectors.
+    "depthwise": (replace(LAYERS["depthwise"], kernel=7), Blueprint(method="depthwise")),
 }
 
 

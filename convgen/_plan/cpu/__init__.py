@@ -219,7 +219,7 @@ def _estimate(method: Method, steps: list[Step]) -> float:
     The core count is never read, so that a plan is the same on every machine. The grid must share
     out evenly on a few cores, and should feed 64 where each then still has a fair piece of work.
     """
-    total = 0.0
+    total, is_big = 0.0, sum(step.cycles for step in steps) > _BIG_CYCLES
     for step in steps:
         if isinstance(step, Packing) and method.weights_are_bound:
             continue
@@ -227,6 +227,6 @@ def _estimate(method: Method, steps: list[Step]) -> float:
         for weight, cores in (0.94, 2), (0.05, 8), (0.01, 64):
             cores = max(1, min(cores, int(cycles) // (_CYCLES_PER_THREAD * cores.bit_length())))
             total += weight * cycles * ceil_div(items, cores) * cores / items
-        if items < 64 and cycles > _BIG_CYCLES:
+        if items < 64 and is_big:
             total += cycles / 4
     return total

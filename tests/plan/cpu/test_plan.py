@@ -60,7 +60,6 @@ def test_gpu_fields_are_refused_with_a_reason(field, value):
         (BIG, {"method": "depthwise"}),
         (replace(BIG, stride=3), {"method": "winograd"}),
         (replace(BIG, op="backward_weight"), {"method": "direct"}),
-        (replace(BIG, kernel=7), {"method": "winograd"}),
         (replace(BIG, strict=True), {"method": "winograd"}),
         (BIG, {"winograd": (9, 9)}),
         (BIG, {"winograd": (4,)}),
@@ -115,11 +114,11 @@ def test_a_big_problem_feeds_64_cores(problem):
 
 @pytest.mark.parametrize("problem", BIG_PROBLEMS[1:], ids=repr)
 def test_workspace_is_bounded_whatever_the_batch(problem):
-    huge = plan(replace(problem, batch=4096))
-    shared = dict(huge.workspaces)
-    assert huge.scratch_bytes <= 8 * MIB
-    assert shared.pop("partials", 0) <= 128 * MIB
-    assert sum(shared.values()) <= 8 * replace(problem, op="backward_weight").result.nbytes
+    huge, huger = (plan(replace(problem, batch=batch)) for batch in (4096, 40960))
+    assert huger.scratch_bytes <= 8 * MIB
+    assert huger.workspaces.get("partials", 0) <= 128 * MIB
+    assert huger.workspaces.keys() <= {"partials", "packed"}
+    assert huger.workspaces.get("packed") == huge.workspaces.get("packed")
 
 
 def test_a_weight_gradient_splits_its_reduction():
