@@ -11,6 +11,9 @@ from convgen._problem.base import MAX_EXTENT, check
 PerAxis = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 
+# Along one axis. Planning a strided data gradient takes time in proportion.
+MAX_TAPS = 2**16
+
 
 @dataclass(frozen=True)
 class Window:
@@ -36,6 +39,10 @@ class Window:
         return max(0, (self.padded - self.span) // self.stride + 1)
 
     def check(self, axis: int) -> None:
+        if self.kernel > MAX_TAPS:
+            raise ProblemError(
+                f"Along axis {axis}, kernel={self.kernel} must be at most {MAX_TAPS:,}."
+            )
         if self.padded < (self.span if self.size else 0):
             raise ProblemError(
                 f"Along axis {axis}, kernel={self.kernel} with dilation={self.dilation} spans "
