@@ -5,8 +5,6 @@ import pytest
 import convgen
 from convgen import Blueprint, Conv
 from convgen._scheduled import schedule
-from tests.support.process import ROOT, run_code
-from tests.test_docs import blocks
 
 PROBLEM = Conv(batch=2, in_channels=8, out_channels=16, size=(9, 9), kernel=3)
 
@@ -28,11 +26,3 @@ def test_the_stages_are_what_went_into_the_vmfb(target, later, word):
     assert word in artifact.ir(later[-1])
     assert target == "vulkan" or artifact.ir("ptx").encode() in artifact.vmfb
     assert convgen.compile(PROBLEM, artifact.blueprint, target=target).vmfb == artifact.vmfb
-
-
-@pytest.mark.usefixtures("vulkan")
-@pytest.mark.parametrize("page", ["gpu.md", "blueprints.md"])
-def test_the_examples_run(page, tmp_path):
-    examples = blocks(ROOT / "docs" / page, "python")
-    assert examples
-    run_code("\n".join(examples), cwd=tmp_path)

@@ -26,8 +26,7 @@ from tests.gpu.runtime.foreign import (
 from tests.ptx import emulated
 from tests.ptx.driver import library
 from tests.support.numbers import assert_matches_reference, random_operands
-from tests.support.process import ROOT, python, run_code
-from tests.test_docs import blocks
+from tests.support.process import python
 
 PROBLEM = Gemm(Dynamic(max=12), 12, 12, b_layout="col", epilogue=Epilogue(beta=0.5))
 A, B, RESIDUAL = OPERANDS = random_operands(PROBLEM.at(12))
@@ -243,10 +242,3 @@ def test_a_process_exits_cleanly_with_arrays_and_capsules_alive(artifact, tmp_pa
     """
     done = python("-c", code, tmp_path / "gemm.vmfb")
     assert (done.returncode, done.stdout, done.stderr) == (0, "12.5\n", "")
-
-
-@pytest.mark.parametrize("page", ["emulator.md", "cuda.md"])
-def test_the_examples_run(page, tmp_path):
-    examples = "\n".join(blocks(ROOT / "docs" / page, "python"))
-    code = "import sys, tests.ptx\nwith tests.ptx.emulated(): exec(sys.argv[1])"
-    run_code(code, examples, cwd=tmp_path)
