@@ -66,7 +66,7 @@ class Expected:
         self._rounds = problem.out_dtype != problem.accumulator or (
             problem.accumulator == "i32" and not epilogue.trivial
         )
-        self.bound = _bound(problem)
+        self.bound = error_bound(problem)
 
     def error(self, result: Any) -> float:
         """‖result − reference‖ / ‖reference‖, beyond what the cast to the result's dtype adds."""
@@ -95,7 +95,7 @@ class Expected:
         return np.asarray(binade * float(info.eps) / 2)
 
 
-def _bound(problem: Problem) -> float:
+def error_bound(problem: Problem) -> float:
     if problem.accumulator == "i32" and problem.epilogue.trivial and is_integer(problem.out_dtype):
         return 0.0
     if problem.accumulator == "f64":

@@ -1,0 +1,51 @@
+"""A few blueprints for a layer, each of which questions one choice that inference made."""
+
+from collections.abc import Callable
+from itertools import chain, zip_longest
+
+from convgen import Blueprint
+from convgen._blueprint import ALGORITHMS, TILE_KINDS
+from convgen._plan.survey import Survey, block
+
+# The choices, from the one that most changes a kernel. Later tile kinds and algorithms are the
+# more promising. A candidate belongs to the first choice in which it differs.
+_CHOICES: dict[str, Callable[[Blueprint], object]] = {
+    "method": lambda each: each.method,
+    "tile_kind": lambda each: each.tile_kind,
+    "algorithm": lambda each: each.algorithm,
+    "block": lambda each: block(each)[:2],
+    "split_k": lambda each: each.split_k,
+    "persistent": lambda each: each.persistent,
+    "ring": lambda each: (each.depth, block(each)[2]),
+    "other": lambda each: each,
+}
+# The order in which their candidates are drawn, round after round.
+_TURNS = ("smaller", "larger", "split_k", "algorithm", "tile_kind", "ring", "persistent", "other")
+
+
+def candidates(space: Survey, count: int) -> tuple[Blueprint, ...]:
+    """The inferred one first."""
+    inferred = space.inferred
+    if count == 1:
+        return (inferred,)
+    drawn: dict[str, list[Blueprint]] = {turn: [] for turn in _TURNS}
+    for each in sorted(space.neighbours(inferred) | space.starts(), key=_promise, reverse=True):
+        if each != inferred:
+            drawn.get(_question(each, inferred), drawn["other"]).append(each)
+    others = filter(None, chain.from_iterable(zip_longest(*drawn.values())))
+    return (inferred, *others)[:count]
+
+
+def _question(candidate: Blueprint, inferred: Blueprint) -> str:
+    choice = next(name for name, of in _CHOICES.items() if of(candidate) != of(inferred))
+    if choice != "block":
+        return choice
+    (m, n, _), (own_m, own_n, _) = block(candidate), block(inferred)
+    return "smaller" if m * n < own_m * own_n else "larger"
+
+
+def _promise(blueprint: Blueprint) -> tuple[int, int]:
+    return (
+        (None, *TILE_KINDS).index(blueprint.tile_kind),
+        (None, *ALGORITHMS).index(blueprint.algorithm),
+    )

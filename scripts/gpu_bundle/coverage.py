@@ -1,0 +1,92 @@
+"""Small problems that take the generator's paths between them. They are checked, not timed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm, Target
+from convgen._blueprint import ALGORITHMS, METHODS, SWIZZLES, TILE_KINDS
+from scripts.bench.cases import PASSES
+from scripts.compiling import Problem
+
+# Aligned for every algorithm, and ragged for every block. Each goes round its ring many times.
+_CONV = Conv(
+    batch=3, in_channels=64, out_channels=72, size=(19, 13), kernel=3, padding=1, dtype="f16"
+)
+_GEMM = Gemm(200, 136, 1000, dtype="f16")
+_FUSED = Epilogue(alpha=0.5, beta=2, scale=True, bias=True, activation="gelu")
+_REQUANTISED = Epilogue(scale=True, bias=True, activation="relu", output_zero_point=3)
+
+_GEOMETRIES: dict[str, dict[str, Any]] = {
+    "strided": {"stride": (2, 3), "kernel": (3, 5), "padding": (0, 2)},
+    "dilated": {"dilation": (3, 2), "padding": (1, 3)},
+    "1-D": {"size": (301,), "kernel": 5, "stride": 2, "padding": 1, "dilation": 1},
+    "3-D": {"size": (5, 6, 7), "kernel": (2, 3, 1), "stride": 1, "padding": 1, "dilation": 1},
+    "grouped": {"out_channels": 96, "groups": 2},
+    "depthwise": {"out_channels": 64, "groups": 64},
+    "unaligned": {"in_channels": 3, "out_channels": 37},
+    "channels_first": {"layout": "channels_first"},
+    "dynamic": {"batch": Dynamic(max=8)},
+}
+_NUMERICS: dict[str, dict[str, Any]] = {
+    **{name: {"dtype": name} for name in ("bf16", "f32", "f64", "i8", "u8", "f8e4m3", "f8e5m2")},
+    "f4e2m1": {"dtype": "f4e2m1"},
+    "tf32": {"dtype": "f32", "precision": "tf32"},
+    "f16 into f32": {"dtype": "f16", "out_dtype": "f32"},
+    "packed": {"dtype": ("f32", "nf4/32")},
+    "requantised": {
+        **{"dtype": ("u8", "i8"), "out_dtype": "u8"},
+        **{"epilogue": _REQUANTISED, "input_zero_point": 128},
+    },
+}
+_FIELDS: dict[str, tuple[Any, ...]] = {
+    "swizzle": SWIZZLES,
+    "depth": (1, 2, 5),
+    "split_k": (3,),
+    "persistent": (False, True),
+    "partition_buffering": ("single", "double"),
+}
+
+
+@dataclass(frozen=True)
+class Item:
+    """A problem, and blueprints to ask for. Those that the target refuses are left out."""
+
+    name: str
+    problem: Problem
+    blueprints: tuple[Blueprint, ...] = (Blueprint(),)
+    suite: str | None = None
+    caller: str = "plain"
+
+
+def coverage(target: Target) -> Iterator[Item]:
+    on_gpu = ("busy_stream", "cupy") if target.kind == "cuda" else ()
+    for caller in "plain", "fresh_result", "bound", "strided", *on_gpu:
+        yield Item(f"call/{caller}", _GEMM, caller=caller)
+    problems = {op: replace(_CONV, op=op) for op in PASSES[:3]} | {"gemm": _GEMM}
+    for (name, problem), kind in product(problems.items(), TILE_KINDS):
+        each = [Blueprint(tile_kind=kind, algorithm=algorithm) for algorithm in ALGORITHMS]
+        each += [Blueprint(tile_kind=kind, method=method) for method in METHODS]
+        yield Item(f"algorithms/{name}/{kind}", problem, tuple(each))
+    # More blocks than a GPU has cores, so that a persistent one takes several.
+    fields = [Blueprint(**{name: each}) for name, values in _FIELDS.items() for each in values]
+    yield Item("fields/forward", replace(_CONV, batch=256), tuple(fields))
+    for a, b, c in product(("row", "col"), repeat=3):
+        laid_out = replace(_GEMM, a_layout=a, b_layout=b, c_layout=c)
+        yield Item(f"layouts/{a}_{b}_{c}", laid_out, _kinds(TILE_KINDS[1:]))
+    for (name, geometry), op in product(_GEOMETRIES.items(), PASSES[:3]):
+        yield Item(f"geometry/{name}/{op}", replace(_CONV, **geometry, op=op))
+    yield Item("geometry/batched/gemm", replace(_GEMM, batch=3))
+    yield Item("geometry/dynamic/gemm", replace(_GEMM, m=Dynamic(max=500)))
+    for name in "forward", "gemm":
+        yield Item(f"epilogue/{name}", replace(problems[name], epilogue=_FUSED), _kinds(TILE_KINDS))
+    for name, numerics in _NUMERICS.items():
+        typed = Gemm(200, 144, 1024, b_layout="col", **numerics)
+        yield Item(f"dtypes/{name}/gemm", typed, _kinds(TILE_KINDS))
+        derived: dict[str, Any] = {"accumulator": None, "out_dtype": None}
+        yield Item(f"dtypes/{name}/forward", replace(_CONV, **derived | numerics))
+
+
+def _kinds(kinds: tuple[str, ...]) -> tuple[Blueprint, ...]:
+    return Blueprint(), *(Blueprint(tile_kind=kind) for kind in kinds)

@@ -1,0 +1,65 @@
+"""Checks artifacts in several workers at once, since the driver compiles their PTX on one core."""
+
+import contextlib
+from collections import Counter, deque
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from . import report
+from .seat import Seat, record
+from .sheet import PASSED, UNCHECKED, Contender, Group
+
+Kind = tuple[object, object]
+
+# One mistake can hang every kernel of a kind, and each hang costs the patience and a new worker.
+# So a kind that has lost this many workers, and more than it has passed, waits for spare time.
+_STRIKES = 2
+
+
+@dataclass
+class Checks:
+    folder: Path
+    patience: float
+    _passed: Counter[Kind] = field(default_factory=Counter)
+    _lost: Counter[Kind] = field(default_factory=Counter)
+
+    def run(self, groups: Sequence[Group], seats: Sequence[Seat], suspects: bool) -> None:
+        """Until the seats are stopped. A layer's alternative blueprints come last."""
+        first = [(each, each.candidates[: 1 if each.suite else None]) for each in groups]
+        queue = deque(first + [(each, each.candidates[1:]) for each in groups if each.suite])
+
+        def serve(seat: Seat) -> None:
+            with contextlib.suppress(IndexError, CancelledError):
+                while True:
+                    group, candidates = queue.popleft()
+                    for each in candidates:
+                        if each.verdict == UNCHECKED and (suspects or not self._is_suspect(each)):
+                            self._check(seat, group, each)
+
+        with ThreadPoolExecutor(len(seats)) as threads:
+            list(threads.map(serve, seats))
+
+    def _check(self, seat: Seat, group: Group, candidate: Contender) -> None:
+        def find(name: str) -> dict[str, Any]:
+            loaded: dict[str, Any] = seat.step(group, "load", self.folder / name)
+            return {
+                **loaded,
+                **seat.step(group, "check", name, group.caller, seconds=self.patience),
+            }
+
+        self._lost[_kind(candidate)] += not record(candidate, partial(find, candidate.name))
+        self._passed[_kind(candidate)] += candidate.verdict == PASSED
+        report.print_fault(group, candidate)
+
+    def _is_suspect(self, candidate: Contender) -> bool:
+        kind = _kind(candidate)
+        return self._lost[kind] >= max(_STRIKES, self._passed[kind] + 1)
+
+
+def _kind(candidate: Contender) -> Kind:
+    blueprint = candidate.blueprint or {}
+    return blueprint.get("algorithm"), blueprint.get("tile_kind")

@@ -1,0 +1,72 @@
+"""Prints a line for each fault and each layer as it comes, and a summary last."""
+
+from collections import Counter, defaultdict
+from statistics import geometric_mean, median
+
+from .sheet import PASSED, SKIPPED, UNCHECKED, Contender, Group, Sheet
+
+_CLOCKS = {"kernel_seconds": "kernels", "call_seconds": "whole calls"}
+
+
+def print_fault(group: Group, contender: Contender) -> None:
+    if contender.verdict != PASSED:
+        headline = contender.detail.partition("\n")[0][:300]
+        print(f"{contender.verdict}: {group.name}, {contender.name}. {headline}\n", end="")
+
+
+def print_layer(group: Group) -> None:
+    for clock, label in _CLOCKS.items():
+        inferred, best, peer = _seconds(group, clock)
+        if best and peer:
+            cells = [
+                f"{1e6 * each:9.1f}" if each else f"{'-':>9}" for each in (inferred, best, peer)
+            ]
+            print(f"{group.name:44}{''.join(cells)}{peer / best:7.2f}  {label}")
+            return
+
+
+def print_heading() -> None:
+    print(f"\n{'µs':44}{'inferred':>9}{'best':>9}{'PyTorch':>9}{'ratio':>7}")
+
+
+def print_summary(sheet: Sheet) -> None:
+    print(f"\n{sheet.target} on {sheet.machine.get('device')}, in {sheet.seconds:.0f} s.")
+    for clock, label in _CLOCKS.items():
+        _print_ratios(sheet, clock, label)
+    faults = Counter(
+        (each.verdict, each.blueprint.get("tile_kind"), each.blueprint.get("algorithm"))
+        for group in sheet.groups
+        for each in group.candidates
+        if each.blueprint and each.verdict not in (PASSED, SKIPPED, UNCHECKED)
+    )
+    for (verdict, *kind), count in faults.most_common():
+        print(f"{count} {verdict} with {', '.join(filter(None, kind))}")
+    layers = [group for group in sheet.groups if group.suite]
+    timed = sum(all(_seconds(group, "call_seconds")[1:]) for group in layers)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in sheet.verdicts.most_common())
+    print(f"Artifacts: {counts}. Layers: {timed} of {len(layers)} timed.")
+
+
+def _print_ratios(sheet: Sheet, clock: str, label: str) -> None:
+    """Over the layers whose inferred kernel was timed, so that both means are of the same ones."""
+    suites = defaultdict(list)
+    for group in sheet.groups:
+        inferred, best, peer = _seconds(group, clock)
+        if inferred and best and peer:
+            suites[group.suite].append((peer / inferred, peer / best))
+    for suite, ratios in suites.items():
+        inferred, best = map(geometric_mean, zip(*ratios, strict=True))
+        print(
+            f"{suite}, {label}: {inferred:.2f} times PyTorch's speed as inferred, "
+            f"{best:.2f} at best, over {len(ratios)} layers."
+        )
+
+
+def _seconds(group: Group, clock: str) -> list[float | None]:
+    """Of the inferred kernel, of the fastest of ours, and of the peer's fastest."""
+
+    def fastest(contenders: list[Contender]) -> float | None:
+        rounds = (getattr(each, clock) for each in contenders if each.verdict == PASSED)
+        return min(map(median, filter(None, rounds)), default=None)
+
+    return [fastest(each) for each in (group.candidates[:1], group.candidates, group.peers)]

@@ -1,0 +1,118 @@
+"""A whole run: checks and timings, and then those of both that were put off, all by a deadline."""
+
+import contextlib
+import ctypes
+import os
+import re
+import sys
+import time
+from argparse import Namespace
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from convgen._tuning.trials import Deadline
+
+from . import report
+from .checking import Checks
+from .seat import LostError, Seat
+from .sheet import PASSED, SKIPPED, Sheet
+from .timing import Timer, is_due
+
+# The part of the time after which checks give way to timings.
+_CHECKING = 0.5
+# For killing the workers. The run ends then even if the driver does not let them go.
+_GRACE_SECONDS = 15
+
+
+def run(sheet: Sheet, scratch: Path, options: Namespace, start: float) -> int:
+    """Returns the exit status. `scratch` holds the artifacts."""
+    sheet.groups = [g for g in sheet.groups if any(fnmatchcase(g.name, p) for p in options.only)]
+    if not sheet.groups:
+        sys.exit(f"error: no name in bundle.json matches {' or '.join(options.only)}.")
+    sheet.save(options.json)
+    if sheet.target.startswith("cuda"):
+        _prepare_driver(scratch)
+    session = _Session(sheet, scratch, options, start)
+    running = ThreadPoolExecutor(1).submit(session.run)
+    with contextlib.suppress(KeyboardInterrupt):
+        wait([running], session.left() + _GRACE_SECONDS)
+    session.stop()
+    if running.done() and isinstance(lost := running.exception(), LostError):
+        sys.exit(f"error: {lost.args[1]}")
+    sheet.seconds = time.monotonic() - start
+    sheet.save(options.json)
+    report.print_summary(sheet)
+    if running.done():
+        running.result()
+    return int(not sheet.verdicts.keys() <= {PASSED, SKIPPED})
+
+
+class _Session:
+    def __init__(self, sheet: Sheet, folder: Path, options: Namespace, start: float) -> None:
+        self._sheet, self._folder, self._options = sheet, folder, options
+        self._end: float = start + options.seconds
+        self._early, self._late = Deadline(start + _CHECKING * options.seconds), Deadline(self._end)
+        device = sheet.target.partition(":")[0]
+        self._seats = [Seat(device, self._late) for _ in range(options.workers)]
+
+    def left(self) -> float:
+        return self._end - time.monotonic()
+
+    def stop(self) -> None:
+        self._early.set()
+        self._late.set()
+
+    def run(self) -> None:
+        sheet, seats = self._sheet, self._seats
+        checks = Checks(self._folder, self._options.patience)
+        try:
+            with contextlib.suppress(CancelledError):
+                sheet.machine = seats[0].ask("describe", seats[0].device)
+                for deadline in self._early, self._late:
+                    self._stop_at(deadline)
+                    checks.run(sheet.groups, seats, suspects=deadline is self._late)
+                    sheet.save(self._options.json)
+                    self._dismiss()
+                    self._stop_at(self._late)
+                    self._time(seats[0])
+        finally:
+            self._dismiss()
+
+    def _dismiss(self) -> None:
+        """An idle worker holds the GPU's memory, and leaves by itself, which looks like a crash."""
+        for seat in self._seats:
+            seat.close()
+
+    def _stop_at(self, deadline: Deadline) -> None:
+        for seat in self._seats:
+            seat.stop = deadline
+
+    def _time(self, seat: Seat) -> None:
+        layers, profiled = list(filter(is_due, self._sheet.groups)), False
+        if not layers:
+            return
+        if seat.device == "cuda":
+            with contextlib.suppress(LostError):
+                profiled = seat.ask("can_profile")
+            if not profiled:
+                print("PyTorch's profiler sees no kernels here, so only whole calls are timed.")
+        timer = Timer(seat, self._folder, self._options.patience, profiled)
+        report.print_heading()
+        for number, group in enumerate(layers):
+            # Half of an even share, since a round overruns it and a later layer may be slow.
+            timer.run(group, self.left() / (len(layers) - number) / 2)
+            report.print_layer(group)
+            self._sheet.save(self._options.json)
+
+
+def _prepare_driver(scratch: Path) -> None:
+    """For the workers: a cache with room for every kernel, and the name that IREE looks for."""
+    os.environ.pop("CUDA_CACHE_DISABLE", None)
+    os.environ.update(CUDA_CACHE_PATH=str(scratch / "compiled"), CUDA_CACHE_MAXSIZE=str(2**32 - 1))
+    with contextlib.suppress(OSError):  # a worker reports that there is no driver
+        ctypes.CDLL("libcuda.so.1")
+        if found := re.search(r"/.*/libcuda\.so\S*$", Path("/proc/self/maps").read_text(), re.M):
+            (scratch / "libcuda.so").symlink_to(found[0])
+            folders = filter(None, [str(scratch), os.environ.get("LD_LIBRARY_PATH")])
+            os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(folders)
