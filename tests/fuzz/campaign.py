@@ -12,7 +12,7 @@ from tests.fuzz.cases import CASES, Case
 
 # Within one run Hypothesis mostly varies cases that it has drawn. Short runs stray further.
 RUN_LENGTH = 20
-_HANG_SECONDS = 900
+_HANG_SECONDS = 600
 
 
 class _FailedError(Exception):

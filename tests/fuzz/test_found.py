@@ -21,6 +21,20 @@ FOUND = {
         Blueprint.preset("balanced"),
         Target("cpu", caches=(4096, 16384)),
     ),
+    "a prefetch for the block after the last": Case(
+        Conv(
+            batch=1,
+            in_channels=37,
+            out_channels=16,
+            size=(5, 10, 4),
+            kernel=(5, 5, 4),
+            op="backward_weight",
+            layout="channels_first",
+            dtype="i8",
+        ),
+        Blueprint(method="implicit_gemm", partition=(4, 10, 2), split_k=1),
+        Target("cpu", caches=(4096, 16384)),
+    ),
 }
 
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from convgen._ir.build import element_type
-from convgen._ir.value import Condition, Index, Value, constant
+from convgen._ir.value import Condition, Index, Value, constant, minimum
 from convgen._job import Job
 from convgen._linalg.cpu.memory import Buffer, Word
 from convgen._linalg.cpu.operands import tensor_buffers
 from convgen._linalg.cpu.stages import Stage
 from convgen._linalg.cpu.tensors import Point, Result, Tensor
 from convgen._linalg.cpu.words import Restaged, Words
-from convgen._linalg.extents import chosen, live_offset, live_point
+from convgen._linalg.extents import chosen, live_extent, live_offset, live_point
 from convgen._plan.cpu import Plan
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.steps import Step
@@ -47,9 +47,14 @@ class Frame:
     def lanes(self) -> int:
         return self.step.machine.lanes
 
-    def item(self, ahead: Index = 0) -> Point:
-        """This item's place in the grid, or that of one that this thread is likely to run soon."""
-        return live_point(self.step.grid, self.number + ahead)
+    def item(self) -> Point:
+        """This item's place in the grid."""
+        return live_point(self.step.grid, self.number)
+
+    def item_ahead(self, count: Index) -> Point:
+        """That of a later one. It stops at the last: past that, a block's size is negative."""
+        grid = self.step.grid
+        return live_point(grid, minimum(self.number + count, live_extent(*grid) - 1))
 
     def tensor(self, view: View) -> Tensor:
         buffer, machine = self.buffers[view.tensor], self.step.machine

@@ -189,7 +189,7 @@ class _Block:
 
     def _block_after(self, ks: Piece) -> tuple["_Block", Span]:
         """What this thread will most likely multiply next."""
-        block = _Block(self.frame, self.step, self.frame.item(select(ks.is_last, 1, 0)))
+        block = _Block(self.frame, self.step, self.frame.item_ahead(select(ks.is_last, 1, 0)))
         number = select(ks.is_last, 0, ks.number + 1)
         return block, block.interval.piece(number, self.step.block[2])
 

@@ -37,7 +37,7 @@ def point_products(frame: Frame, step: PointProducts, item: Point) -> None:
 
     for ks in block.interval.blocks(k.extent):
         transform_in(frame, t.lhs, left, block.at, *block.of_lhs(ks))
-        next_block = _Block(step, frame.item(select(ks.is_last, 1, 0)))
+        next_block = _Block(step, frame.item_ahead(select(ks.is_last, 1, 0)))
         next_ks = next_block.interval.piece(select(ks.is_last, 0, ks.number + 1), k.extent)
         for panel in block.columns.blocks(width):
             if step.packed:
