@@ -10,7 +10,7 @@ from tests.gpu.strategies import VULKAN_DEVICES, has_few_phases, legal_blueprint
 from tests.support import cpu
 from tests.support.strategies import convs, gemms, in_any_dtype, problems
 
-_CPUS = [name for name in ("cpu", "cpu", "cpu:x86-64-v3", "cpu:x86-64") if cpu.runs_here(name)]
+_CPUS = list(filter(cpu.runs_here, ["cpu", "cpu", "cpu:x86-64-v3", "cpu:x86-64", "cpu:alderlake"]))
 # Small caches cut small problems into as many blocks as large ones have.
 _CACHES = st.sampled_from([None, None, (4096, 16384), (8192, 65536)])
 _PRESETS = st.sampled_from(list(PRESETS)).map(Blueprint.preset)

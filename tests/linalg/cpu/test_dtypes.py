@@ -73,7 +73,7 @@ def test_the_kernels_of_other_cpus_with_their_instruction_emulated(target, dtype
     check_kernel(kernel)
 
 
-@pytest.mark.parametrize("target", TARGETS[:2])
+@pytest.mark.parametrize("target", [*TARGETS[:2], *filter(runs_here, ["cpu:alderlake"])])
 @pytest.mark.parametrize("dtype", [*INTEGERS, ("u8", "i8")], ids=str)
 def test_integers_are_exact_at_their_extremes(dtype, target):
     problem = Gemm(5, 19, 70_000, dtype=dtype)  # enough to wrap
