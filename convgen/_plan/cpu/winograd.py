@@ -21,6 +21,8 @@ from convgen._problem.dtypes import NUMPY
 _ALLOWED_ERROR = {"f32": 0.6e-5, "f64": 0.6e-13}
 # How many forms F(m, r), of those that multiply least, are weighed in full.
 _FORMS_WEIGHED = 4
+# Weights of this many times L2 stay in no cache, and come from memory for every block of tiles.
+_UNCACHED_L2_MULTIPLE = 24
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,8 @@ class PointProducts(Step):
         )
         # Transformed weights are larger, and in a network they come from memory on every call.
         cold = 2 * machine.far_cycles(t.points * n * k) * bool(self.packed)
+        if t.points * n * k * machine.itemsize > _UNCACHED_L2_MULTIPLE * machine.l2:
+            cold *= down
         return extent(t.contraction.batch) * max(cycles, cold + cycles / 4)
 
 
