@@ -35,10 +35,11 @@ def parser() -> argparse.ArgumentParser:
     network = modes.add_parser("resnet18", help="time ResNet-18 beside ONNX Runtime")
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
     tuning = modes.add_parser("tuning", help="time what tuning gains over inference")
+    dynamic = modes.add_parser("dynamic", help="time a dynamic batch beside a fixed one")
     declare_models(modes.add_parser("models", help="time PyTorch models, converted"), positive)
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
-    for mode in layers, network, packed, tuning:
+    for mode in layers, network, packed, tuning, dynamic:
         add = mode.add_argument
         add(
             "--threads",
@@ -67,6 +68,12 @@ def parser() -> argparse.ArgumentParser:
     add("--candidates", action="store_true", help="list each one's measured and estimated time")
     add("--target", default="cpu", help="any CPU target that runs here")
     tuning.set_defaults(threads=[usable_cores()])
+
+    _add_cases(dynamic)
+    add = dynamic.add_argument
+    add("--batch", type=positive, default=8, help="of each convolution (default: %(default)s)")
+    add("--target", default="cpu", help="any CPU target that runs here")
+    dynamic.set_defaults(threads=[usable_cores()], rounds=5)
 
     _add_cases(layers)
     add = layers.add_argument
@@ -149,6 +156,11 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import tuning
 
         tuning.run(options)
+    elif options.mode == "dynamic":
+        environment.enter(Target("cpu"))
+        from scripts.bench import dynamic
+
+        dynamic.run(options)
     elif options.mode == "models":
         environment.enter(Target("cpu"))
         from scripts.bench.models import compare

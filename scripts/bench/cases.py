@@ -1,5 +1,6 @@
 """Reads tables of layers, and picks the problems to run from them."""
 
+from argparse import Namespace
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -89,6 +90,13 @@ def select(cases: Sequence[Case], passes: Collection[str], patterns: Sequence[st
             raise ScriptError(f"{pattern!r} matches no layer or family of {', '.join(passes)}.")
     chosen = [case for case in wanted if any(matches(case, pattern) for pattern in patterns)]
     return sorted(chosen, key=lambda case: PASSES.index(case.pass_name))
+
+
+def chosen_cases(options: Namespace) -> list[Case]:
+    """Those that a command line asks for."""
+    listed = [case for table in options.tables for case in read_table(table, options.layout)]
+    passes = options.passes or DTYPES[options.dtype].passes
+    return in_dtype(select(listed, passes, options.layers), options.dtype)
 
 
 def in_dtype(cases: Sequence[Case], dtype: str) -> list[Case]:

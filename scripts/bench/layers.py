@@ -8,7 +8,7 @@ from itertools import product
 
 from convgen import Target
 from scripts.bench import environment, report
-from scripts.bench.cases import DTYPES, in_dtype, read_table, select
+from scripts.bench.cases import chosen_cases
 from scripts.bench.measure import call_seconds, measure
 from scripts.bench.peak import PeakMeter
 from scripts.bench.results import PEERS, STOCK, Results
@@ -19,9 +19,7 @@ _PACKAGES = ("torch", "onnxruntime", "numpy", "iree-base-compiler")
 
 def run(options: Namespace) -> None:
     target = Target(options.target)
-    listed = [case for table in options.tables for case in read_table(table, options.layout)]
-    passes = options.passes or DTYPES[options.dtype].passes
-    chosen = in_dtype(select(listed, passes, options.layers), options.dtype)
+    chosen = chosen_cases(options)
     cases = [case.enlarged(factor) for factor in options.batch_factors for case in chosen]
     able = (*PEERS, STOCK) if options.dtype == "f32" else ("pytorch",)
     peers = [peer for peer in able if peer not in options.without]

@@ -13,7 +13,7 @@ from convgen._tuning import Options, Outcome, tune_each
 from convgen._tuning.stopwatch import alone, as_applications_call
 from convgen._verify import random_operands
 from scripts.bench import environment
-from scripts.bench.cases import DTYPES, Case, in_dtype, read_table, select
+from scripts.bench.cases import Case, chosen_cases
 from scripts.bench.timing import take_turns
 
 # From this gain on, the cost model has something to learn.
@@ -21,9 +21,7 @@ _NOTABLE = 1.1
 
 
 def run(options: Namespace) -> None:
-    listed = [case for table in options.tables for case in read_table(table, options.layout)]
-    passes = options.passes or DTYPES[options.dtype].passes
-    cases = in_dtype(select(listed, passes, options.layers), options.dtype)
+    cases = chosen_cases(options)
     target, gains = Target(options.target), []
     print(f"{environment.processor()}, {target}, {options.budget:g} s for each layer.")
     print(f"{'layer':28}{'pass':16}threads  tuned for s  timed  inferred ms  tuned ms   gain")

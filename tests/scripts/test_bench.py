@@ -178,3 +178,10 @@ def test_the_packed_mode_has_a_line_for_each_field():
     done = python("-m", "scripts.bench", "packed", *options.split())
     assert done.returncode == 0, done.stderr
     assert set(re.findall(r"^(\w+)/16 ", done.stdout, re.MULTILINE)) == set(FIELDS)
+
+
+def test_the_dynamic_mode_times_both_kernels():
+    options = "--layers square_256 --passes gemm --threads 1 --rounds 1"
+    done = python("-m", "scripts.bench", "dynamic", *options.split())
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"^square_256 +gemm +1( +\d+\.\d+){3}$", done.stdout, re.MULTILINE)
