@@ -23,6 +23,8 @@ _ALLOWED_ERROR = {"f32": 0.6e-5, "f64": 0.6e-13}
 _FORMS_WEIGHED = 4
 # Weights of this many times L2 stay in no cache, and come from memory for every block of tiles.
 _UNCACHED_L2_MULTIPLE = 24
+# Where the two are estimated alike, Winograd measures this much slower than implicit GEMM.
+_UNMODELLED = 1.1
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,7 @@ class PointProducts(Step):
         cold = 2 * machine.far_cycles(t.points * n * k) * bool(self.packed)
         if t.points * n * k * machine.itemsize > _UNCACHED_L2_MULTIPLE * machine.l2:
             cold *= down
-        return extent(t.contraction.batch) * max(cycles, cold + cycles / 4)
+        return _UNMODELLED * extent(t.contraction.batch) * max(cycles, cold + cycles / 4)
 
 
 @dataclass(frozen=True)
