@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from convgen._cache.build import Build
 from convgen._driver import isolation
+from convgen._workers import pool
 
 
 @dataclass
@@ -21,7 +22,8 @@ class Source:
         if stage in (texts := self.build.texts):
             return texts[stage]
         if not self._dumped:
-            self._dumped = isolation.dump(self.build)
+            with pool.interruptible():
+                self._dumped = isolation.dump(self.build)
         return self._dumped[stage]
 
     def explain(self, origin: str) -> str:

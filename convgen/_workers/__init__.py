@@ -23,6 +23,9 @@ from typing import Any
 from convgen._errors import ConvgenError
 
 POLL_SECONDS = 0.02
+# On this signal a worker logs where each of its threads is, and dies.
+CONFESS = signal.SIGUSR1
+_CONFESSION_SECONDS = 5
 _LOG_BYTES = 2**16
 _START = "import sys; sys.path[:] = sys.argv[2:]; from convgen._workers.child import serve; serve()"
 
@@ -90,7 +93,8 @@ class Worker:
         if isinstance(outcome, ConvgenError):
             raise outcome
         self.close()
-        raise WorkerError(f"raised {outcome.splitlines()[-1][:240]}", outcome)
+        summary, trace = outcome
+        raise WorkerError(f"raised {summary.removesuffix('.')}", trace)
 
     def close(self) -> None:
         """Kill it, and whatever it has started."""
@@ -113,6 +117,8 @@ class Worker:
                 return
             if stop and stop.is_set():
                 raise CancelledError
+        os.kill(self._process.pid, CONFESS)
+        self._connection.poll(_CONFESSION_SECONDS)
         raise WorkerError(f"ran for over {seconds:.3g} s", self._read_log())
 
     def _obituary(self) -> tuple[str, str]:

@@ -16,17 +16,21 @@ from pathlib import Path
 from typing import Any
 
 from convgen._errors import ConvgenError
+from convgen._workers import CONFESS
 
 # A worker that has had no call for this long gives its memory back.
 IDLE_SECONDS = 60
 # For an orphan that hangs while it holds the GIL. A living parent acts long before.
 _GRACE_SECONDS = 600
+# MLIR's errors go on to print the operation.
+_SUMMARY_LENGTH = 300
 
 
 def serve() -> None:
     connection = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
     faulthandler.enable()
+    faulthandler.register(CONFESS, chain=True)
     threading.Thread(target=_die_with_parent, args=(connection,), daemon=True).start()
     while connection.poll(IDLE_SECONDS):
         try:
@@ -52,8 +56,9 @@ def _answer(
         return True, pkgutil.resolve_name(function)(*arguments)
     except ConvgenError as error:
         return False, error
-    except Exception:
-        return False, traceback.format_exc()
+    except Exception as error:
+        summary = " ".join(f"{type(error).__name__}: {error}".splitlines()[:2])
+        return False, (summary[:_SUMMARY_LENGTH], traceback.format_exc())
     finally:
         signal.alarm(0)
 

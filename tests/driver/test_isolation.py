@@ -29,6 +29,17 @@ def gone(process):
         return True
 
 
+def sabotage(function, fault):
+    """The worker that takes the next call, in which `function` now evaluates `fault`."""
+    patch = (
+        "import os, re, convgen._driver.tasks; from iree.compiler import ir\n"
+        f"{function} = lambda *_: {fault}"
+    )
+    with pool.borrowed() as worker:
+        worker.call("builtins:exec", patch, {}, seconds=600)
+    return worker
+
+
 def test_a_crash_of_iree_compile_names_a_reproducer(monkeypatch, tmp_path):
     replace_iree_compile(monkeypatch, tmp_path, "echo it broke >&2; kill -SEGV $$")
     with pytest.raises(CompileError, match=r"iree-compile died of signal 11.*\nit broke") as error:
@@ -43,12 +54,13 @@ def test_a_crash_of_iree_compile_names_a_reproducer(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("os.abort()", "died of signal 6"), ("1 / 0", "raised ZeroDivisionError")],
+    [
+        ("os.abort()", "died of signal 6"),
+        ("ir.Module.parse('wrong', ir.Context())", "raised MLIRError: Unable to parse.* error: "),
+    ],
 )
 def test_a_fault_in_the_mlir_steps_names_a_reproducer(fault, message):
-    with pool.borrowed() as worker:
-        patch = f"import os, convgen._compile as c; c.schedule = lambda *texts: {fault}"
-        worker.call("builtins:exec", patch, {}, seconds=600)
+    worker = sabotage("convgen._compile.schedule", fault)
     with pytest.raises(CompileError, match=f"The compiler {message}") as error:
         convgen.compile(TINY)
     saved = reproducer(error)
@@ -57,7 +69,23 @@ def test_a_fault_in_the_mlir_steps_names_a_reproducer(fault, message):
     assert not worker.alive
 
 
-def test_a_hang_names_a_reproducer(monkeypatch, tmp_path):
+def test_a_crash_while_bundling_names_a_reproducer():
+    artifact = convgen.compile(TINY)
+    sabotage("convgen._vmfb.joining.join", "os.abort()")
+    with pytest.raises(CompileError, match="The compiler died of signal 6") as error:
+        convgen.bundle({"only": artifact})
+    assert (reproducer(error) / "member0.mlir").read_text() == artifact.ir("scheduled")
+
+
+def test_a_step_that_hangs_with_the_gil_is_found_in_the_log(monkeypatch):
+    sabotage("convgen._compile.compile", "re.match('(a|aa)*b', 'a' * 200)")
+    monkeypatch.setattr(isolation, "TIME_LIMIT_SECONDS", 0.5)
+    with pytest.raises(CompileError, match=r"ran for over 0\.5 s") as error:
+        convgen.compile(TINY)
+    assert re.search(r'child.py", line \d+ in serve', (reproducer(error) / "log.txt").read_text())
+
+
+def test_a_hang_of_iree_compile_names_a_reproducer(monkeypatch, tmp_path):
     replace_iree_compile(monkeypatch, tmp_path, "sleep 1000")
     monkeypatch.setattr(isolation, "TIME_LIMIT_SECONDS", 0.5)
     with pytest.raises(CompileError, match=r"ran for over 0\.5 s") as error:
