@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,8 +88,10 @@ def write_table(
 def file_names(names: Iterable[str]) -> list[str]:
     """For each name a file name that is no path, and differs from the others in any letter case."""
     taken: dict[str, str] = {}
+    encoding = sys.getfilesystemencoding()
     for name in names:
-        stem = re.sub(r"[^\w.+-]+", "_", name).lstrip("._-")[:_LONGEST_FILE_NAME] or "layer"
+        spelt = name.encode(encoding, "replace").decode(encoding)
+        stem = re.sub(r"[^\w.+-]+", "_", spelt).lstrip("._-")[:_LONGEST_FILE_NAME] or "layer"
         unique, count = stem, 1
         while unique.casefold() in taken:
             count += 1

@@ -1,6 +1,7 @@
 """Values as people type them into a cell or after a flag. A parser's `ValueError` is the rule."""
 
 import re
+from decimal import Decimal
 from typing import Any
 
 from convgen._problem import Dynamic
@@ -17,6 +18,11 @@ def integer(text: str) -> int:
         raise ValueError(f"could mean {text[:-4]} or {text[:-4]}000. Write it in plain digits")
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped["mark"], "")
+    if re.fullmatch(r"[+-]?\d(?:[,.]\d{1,17})?e\+?\d\d?", text):
+        exact = Decimal(text.replace(",", "."))
+        if "E" in str(exact):  # its last digits are not shown
+            raise ValueError("may have been rounded. Write it in plain digits")
+        text = str(exact)
     if not (plain := re.fullmatch(r"([+-]?\d{1,18})(?:[,.]0+)?", text)):
         raise ValueError("must be a whole number in plain digits")
     return int(plain[1])

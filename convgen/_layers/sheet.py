@@ -16,6 +16,7 @@ from convgen._layers.fields import FIELDS
 
 MAX_BYTES = 4 * 2**20
 MAX_ROWS = 10_000
+MAX_COLUMNS = 200
 
 COLUMNS = ("name", "kind", "family", *FIELDS)
 _REMARKS = ("note", "notes", "comment", "comments", "description", "count")
@@ -92,13 +93,18 @@ def _rows(path: Path) -> list[Row]:
 
 
 def _filled(reader: Iterator[list[str]], path: Path) -> list[Row]:
-    rows = []
+    """The limits are checked before any cell is looked at."""
+    rows: list[Row] = []
     for number, cells in enumerate(reader, 1):
-        if any(row := [_cleaned(cell) for cell in cells]):
-            rows.append((number, row))
-        if len(rows) > MAX_ROWS:
+        if not "".join(cells).strip():
+            continue
+        if "".join(cells[MAX_COLUMNS:]).strip():
+            raise ProblemError(f"{path}, row {number} has over {MAX_COLUMNS} columns.")
+        if len(rows) > MAX_ROWS:  # one is the header
             raise ProblemError(f"{path} has over {MAX_ROWS:,} rows. Split it.")
-    return rows
+        rows.append((number, cells[:MAX_COLUMNS]))
+    cleaned = ((number, [cell and _cleaned(cell) for cell in cells]) for number, cells in rows)
+    return [(number, row) for number, row in cleaned if any(row)]
 
 
 def _text(path: Path) -> str:
@@ -118,7 +124,7 @@ def _text(path: Path) -> str:
 
 def _cleaned(cell: str) -> str:
     """Without invisible characters, or the marks that tell a spreadsheet that a cell is text."""
-    cell = re.sub("[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff]", "", cell).strip()
+    cell = re.sub("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff]", "", cell).strip()
     return re.sub(r'^="(.*)"$|^\'|(?<=;)\'', r"\1", cell)
 
 
