@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from convgen._checks import Checks, assign, is_sequence, terse_repr
 from convgen._errors import BlueprintError
+from convgen._files import parse_json
 
 Triple = tuple[int, int, int]
 
@@ -82,7 +83,7 @@ class Blueprint:
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         try:
-            record = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+            record = parse_json(text)
         except (ValueError, TypeError, RecursionError) as error:
             raise BlueprintError(f"A blueprint must be JSON text: {error}") from None
         if not isinstance(record, dict):

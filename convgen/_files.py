@@ -3,10 +3,13 @@
 import contextlib
 import errno
 import fcntl
+import json
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 # A draft is left behind only by a process that is killed just before it renames it.
 DRAFT_PREFIX = ".convgen-"
@@ -20,6 +23,19 @@ def read_file(path: Path, limit: int) -> bytes:
             if len(contents) <= limit:
                 return contents
     raise OSError(errno.EFBIG, f"It has over {limit:,} bytes")
+
+
+def parse_json(text: str | bytes) -> Any:
+    """As an editor may have saved it. A key that is given twice is a `ValueError`."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(values := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise ValueError(f"{key!r} is given twice")
+        return values
+
+    text = text.removeprefix("\ufeff") if isinstance(text, str) else text
+    return json.loads(text, object_pairs_hook=unique)
 
 
 def replace_file(path: Path, contents: bytes, mode: int = 0o666) -> None:

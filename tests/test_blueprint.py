@@ -1,9 +1,15 @@
 import re
 
 import pytest
+from hypothesis import given, settings
 
 import convgen
 from convgen import Blueprint, BlueprintError
+from tests.support.mangling import mangled_json
+
+FULL = Blueprint.preset(
+    "wide", method="direct", tile=(4, 8, 1), swizzle=("b32", "none"), prefetch=True, winograd=(4,)
+)
 
 
 @pytest.mark.parametrize(
@@ -43,12 +49,23 @@ def test_a_malformed_field_is_refused_by_name(fields, message):
         ("{", "must be JSON text"),
         ("[]", "must be a JSON object"),
         ('{"tiles": [4, 16, 1]}', "field='tiles' must be one of"),
+        ('{"depth": 1, "depth": 2}', "'depth' is given twice"),
         ('{"version": 2}', "Upgrade convgen"),
     ],
 )
 def test_bad_json_is_refused(text, message):
     with pytest.raises(BlueprintError, match=re.escape(message)):
         Blueprint.from_json(text)
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(mangled_json(FULL.to_json().encode()))
+def test_mangled_json_is_read_or_refused(text):
+    try:
+        blueprint = Blueprint.from_json(text)
+    except BlueprintError:
+        return
+    assert {Blueprint.from_json(blueprint.to_json())} == {blueprint}
 
 
 def test_an_unknown_preset_is_refused():

@@ -16,7 +16,7 @@ from convgen._cache import folder
 from convgen._cache.key import digest
 from convgen._checks import Checks
 from convgen._errors import ArtifactError, ConvgenError
-from convgen._files import locked_folder, read_file, replace_file
+from convgen._files import locked_folder, parse_json, read_file, replace_file
 from convgen._problem import Problem, from_record, to_record
 from convgen._target import Target
 
@@ -146,7 +146,7 @@ def _text(records: Iterable[Record]) -> bytes:
 def _parse(contents: bytes, path: Path) -> list[Record]:
     where = str(path)
     try:
-        if not isinstance(top := json.loads(contents), dict):
+        if not isinstance(top := parse_json(contents), dict):
             raise ValueError("it must be a JSON object")
         version = Checks(ArtifactError).integer("version", top["version"], 1)
         if version > FORMAT_VERSION:

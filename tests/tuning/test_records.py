@@ -1,4 +1,3 @@
-import contextlib
 import json
 import re
 from dataclasses import replace
@@ -99,6 +98,7 @@ def test_a_file_may_have_been_through_an_editor(path, encoding):
         ('{"version": 1, "records"', '{"version": 2, "records"', "version 2. Upgrade convgen"),
         ('"m": 5', '"m": -5', "record 2, cannot be read as tuning: m=-5"),
         ('"device"', '"devise"', "record 1, cannot be read as tuning: it lacks 'device'"),
+        ('"device"', '"target"', "'target' is given twice"),
         ("1e-06", "NaN", "seconds must be numbers above 0"),
         ("\n]}", "\n=======\n]}", "line 18"),
     ],
@@ -115,6 +115,8 @@ def test_a_bad_file_is_neither_imported_in_part_nor_overwritten(path, old, new, 
 @given(data=st.data())
 def test_a_mangled_file_is_read_or_refused(path, data):
     contents = data.draw(mangled_json(records._text([record(), record(target="vulkan")])))
-    with contextlib.suppress(ArtifactError):
-        read = records._parse(contents, path)
-        assert records._text(records._parse(records._text(read), path)) == records._text(read)
+    try:
+        written = records._text(records._parse(contents, path))
+    except ArtifactError:
+        return
+    assert records._text(records._parse(written, path)) == written
