@@ -55,8 +55,10 @@ class Block:
             "ntid": shape,
             "ctaid": self.index,
             "nctaid": self.launch.grid,
+            "cluster_ctaid": (0, 0, 0),
         }
         special = {"%laneid": thread % 32, "%warpid": thread // 32, "%nsmid": self.launch.cores}
+        special["%cluster_ctarank"] = 0
         for name, vector in vectors.items():
             special |= {f"%{name}.{axis}": each for axis, each in zip("xyz", vector, strict=True)}
         for name in special.keys() & rows.keys():

@@ -11,6 +11,7 @@ from tests.ptx.syntax import parse
 
 # Hardware keeps the first KiB of a block's shared memory for itself.
 RESERVED_SHARED = 1024
+_VECTORS = ("tid", "ntid", "ctaid", "nctaid", "cluster_ctaid")
 _WORK = ("mma", "wmma", "wgmma", "fma", "ld.", "ldmatrix", "st.", "cp.async.c", "cp.async.bulk")
 
 
@@ -27,8 +28,8 @@ def load(ptx, name=None, *, shared_alignment=1):
 
 class Program:
     SPECIAL = frozenset(
-        [f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"]
-        + ["%laneid", "%warpid", "%nsmid"]
+        [f"%{name}.{axis}" for name in _VECTORS for axis in "xyz"]
+        + ["%laneid", "%warpid", "%nsmid", "%cluster_ctarank"]
     )
 
     def __init__(self, kernel, shared_alignment):

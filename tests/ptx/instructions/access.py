@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.ptx.decoder import instruction
+from tests.ptx.errors import BadAccess
 from tests.ptx.formats import BITS, INTEGERS, NUMPY, bits
 from tests.ptx.memory import WINDOWS, resolve
 
@@ -65,6 +66,17 @@ def convert_address(d):
     sign, window = -1 if d.flag("to") else 1, WINDOWS[d.space(*WINDOWS)]
     d.require("u64")
     return d.elementwise(lambda address: address + sign * window, "s64", "s64")
+
+
+@instruction("mapa.shared::cluster")
+def map_to_block(d):
+    def mapped(address, rank):
+        if rank.any():
+            raise BadAccess(f"A cluster has one block here, and none of rank {rank.max()}.")
+        return address
+
+    d.require("u32")
+    return d.elementwise(mapped, "u32", "u32", "u32")
 
 
 @instruction("prefetch")
