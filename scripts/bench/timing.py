@@ -15,7 +15,10 @@ _IDLE_PROBES = 50
 
 
 def take_turns(
-    calls: Mapping[str, Call], rounds: int, rivals: Collection[str] = ()
+    calls: Mapping[str, Call],
+    rounds: int,
+    rivals: Collection[str] = (),
+    block: float = _BLOCK_SECONDS,
 ) -> dict[str, float]:
     """The median seconds of each call. Of `rivals`, only the fastest is timed in every round."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
@@ -23,20 +26,20 @@ def take_turns(
     for _ in range(rounds):
         for name, call in calls.items():
             if name in running:
-                samples[name] += _block(call)
+                samples[name] += _block(call, block)
         best = {name: min(samples[name]) for name in rivals}
         running -= {name for name in rivals if best[name] > _OUTCLASSED * min(best.values())}
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
-def _block(call: Call) -> list[float]:
+def _block(call: Call, seconds: float) -> list[float]:
     """Back-to-back calls. The first wakes threads and fills caches, and counts only if long."""
     _wait_until_idle()
     first = _seconds(call)
-    if first > 2 * _BLOCK_SECONDS:
+    if first > 2 * seconds:
         return [first]
     samples: list[float] = []
-    end = time.perf_counter() + _BLOCK_SECONDS
+    end = time.perf_counter() + seconds
     while time.perf_counter() < end or not samples:
         samples.append(_seconds(call))
     return samples

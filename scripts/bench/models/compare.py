@@ -10,13 +10,14 @@ from pathlib import Path
 import torch
 
 from scripts.bench.environment import processor
-from scripts.bench.measure import check_result
 from scripts.bench.models.cases import CASES, Case
 from scripts.bench.models.options import COMPILERS, LAYOUTS
 from scripts.bench.timing import take_turns
 
 # Enough for the optimiser to have its state, and for a fused model to have run its recording.
 _WARM_STEPS = 3
+# Several steps of inference, so that every contender is timed with its threads awake.
+_BLOCK_SECONDS = 0.1
 
 
 def run(options: argparse.Namespace) -> None:
@@ -38,7 +39,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def times(case: Case, layout: str, peers: list[str], rounds: int) -> dict[str, float]:
-    from scripts.bench.models.peers import PEERS  # not in a process whose memory is measured
+    # Not in a process whose memory is measured: they bring ONNX Runtime and Inductor.
+    from scripts.bench.measure import check_result
+    from scripts.bench.models.peers import PEERS
 
     steps = {"convgen": case.converted(layout)}
     steps |= {each: case.eager(each) for each in LAYOUTS}
@@ -49,7 +52,7 @@ def times(case: Case, layout: str, peers: list[str], rounds: int) -> dict[str, f
         logits[name] = step().numpy()
     for name in steps:
         check_result(f"{case} on {name}", logits[name], logits[layout])
-    return take_turns(steps, rounds)
+    return take_turns(steps, rounds, block=_BLOCK_SECONDS)
 
 
 def peak_memory(case: Case, layout: str, converted: bool) -> int:
