@@ -11,7 +11,7 @@ import os
 import struct
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import iree.runtime as rt
 import numpy as np
@@ -54,19 +54,27 @@ def _aligned_bytes(size: int) -> Array:
     return memory[-_address(memory) % CACHE_LINE :][:size]
 
 
+class _Memory(NamedTuple):
+    """With what a call needs to know of it, as asking numpy costs microseconds in a cold cache."""
+
+    bytes: memoryview
+    address: int
+
+
 class _Workspace(threading.local):
     """Each calling thread keeps the largest workspace that it has needed, for all kernels.
 
     A call takes it out, so that a signal handler that calls a kernel meanwhile gets another.
     """
 
-    memory: Array | None = None
+    memory: _Memory | None = None
 
-    def take(self, size: int) -> Array:
+    def take(self, size: int) -> _Memory:
         memory, self.memory = self.memory, None
-        if memory is None or memory.size < size:
+        if memory is None or len(memory.bytes) < size:
             del memory  # before its successor is made
-            memory = _aligned_bytes(size)
+            array = _aligned_bytes(size)
+            memory = _Memory(array.data, _address(array))
         return memory
 
 
@@ -155,7 +163,7 @@ class CpuRunner:
     ) -> None:
         stages = self._counters + _job.counter_bytes(threads)
         memory = _WORKSPACE.take(stages + threads * self._facts["scratch_bytes"])
-        job = _address(memory)
+        job = memory.address
         buffers = self._buffers.copy()
         for slot, address in zip(self._slots, addresses, strict=True):
             buffers[slot] = address
@@ -163,15 +171,15 @@ class CpuRunner:
             buffers[slot] = job + offset
         fields = *rounds, job + self._counters, job + stages, extent, *buffers
         if parallel:
-            self._job.pack_into(memory.data, 0, threads, *fields)
-            ctypes.memset(job + self._counters, 0, stages - self._counters)
+            self._job.pack_into(memory.bytes, 0, threads, *fields)
+            memory.bytes[self._counters : stages] = bytes(stages - self._counters)
             parallel(self._code.work, job, threads, 0)
         elif threads > 1 and not TEAM.lock.locked():
             with TEAM.lock:
                 threads = 1 + TEAM.hire(threads - 1, self._code.serve)
-                self._job.pack_into(memory.data, 0, threads, *fields)
+                self._job.pack_into(memory.bytes, 0, threads, *fields)
                 self._code.launch(job, TEAM.seats)
         else:  # When another thread has the team, the cores are busy anyway.
-            self._job.pack_into(memory.data, 0, 1, *fields)
+            self._job.pack_into(memory.bytes, 0, 1, *fields)
             self._code.launch(job, None)
         _WORKSPACE.memory = memory

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from convgen._problem import Epilogue, Gemm, Problem
-from convgen._runtime.kernel import Kernel
 from convgen.torch._kernels import family
+from convgen.torch._launcher import Launcher
 from convgen.torch._layout import in_layout
 from convgen.torch._passes import Pass
 
@@ -30,12 +30,13 @@ class Bound:
     ) -> None:
         self.family = family(each.problem(epilogue))
         self._pass, self._weight, self._bias, self._norm = each, weight, bias, norm
-        self._kernels: dict[Kernel, Kernel] = {}
+        self._kernels: dict[Launcher, Launcher] = {}
 
-    def kernel(self, batch: int) -> Kernel | None:
+    def kernel(self, batch: int) -> Launcher | None:
         unbound = self.family.kernel(batch)
         if unbound and unbound not in self._kernels:
-            self._kernels[unbound] = unbound.bind(**self._operands(unbound.problem))
+            operands = self._operands(unbound.kernel.problem)
+            self._kernels[unbound] = Launcher(unbound.kernel.bind(**operands))
         return unbound and self._kernels[unbound]
 
     def _operands(self, problem: Problem) -> dict[str, Tensor]:

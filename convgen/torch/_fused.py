@@ -86,6 +86,7 @@ class Fused:
             if not recording:
                 return result
             prepare(recording.program.layers)
+            recording.program.bind()
             if not state.refused:
                 state.keep(signature, recording)
         try:

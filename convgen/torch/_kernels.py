@@ -6,19 +6,12 @@ as long on an ill-fitting one as a compile takes, which each layer reaches at a 
 """
 
 import contextlib
-from collections.abc import Iterable, Sequence
-from typing import cast
-
-import torch
-from torch import Tensor
+from collections.abc import Iterable
 
 import convgen
 from convgen._errors import ConvgenError
 from convgen._problem import Dynamic, Epilogue, Problem
-from convgen._runtime.cpu import CpuRunner
-from convgen._runtime.kernel import Kernel
-from convgen._runtime.team import MAX_THREADS
-from convgen.torch import _threads
+from convgen.torch._launcher import Launcher
 from convgen.torch._passes import Pass
 from convgen.torch._report import log, report
 
@@ -33,11 +26,11 @@ class Family:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self._kernels: dict[int, Kernel] = {}
+        self._kernels: dict[int, Launcher] = {}
         self._misspent = 0.0
         self._refusal: str | None = None
 
-    def kernel(self, batch: int) -> Kernel | None:
+    def kernel(self, batch: int) -> Launcher | None:
         """The kernel to use now. None, with a warning, if there can be none."""
         if kernel := self._kernels.get(batch):
             return kernel
@@ -63,7 +56,8 @@ class Family:
         return not self._kernels and not self._refusal
 
     def add(self, artifact: convgen.Artifact) -> None:
-        self._kernels[batch_limit(artifact.problem)] = artifact.load()
+        launcher = Launcher(artifact.load())
+        self._kernels[launcher.limit] = launcher
         self._misspent = 0.0
 
     def _compile(self, batch: int) -> None:
@@ -95,30 +89,3 @@ def prepare(layers: Iterable[Wanted]) -> None:
     # A failure comes again at that layer's call, which reports it.
     with contextlib.suppress(ConvgenError):
         convgen.compile_many(kernels.planned_for(batch) for kernels, batch in first.items())
-
-
-def batch_limit(problem: Problem) -> int:
-    return cast(Dynamic, problem._dynamic).max
-
-
-def launch(kernel: Kernel, tensors: Sequence[Tensor], batch: int) -> None:
-    """`tensors` are the kernel's operands and then its result, each as the problem lays it out."""
-    limit = batch_limit(kernel.problem)
-    if batch <= limit:
-        addresses = [tensor.data_ptr() for tensor in tensors]
-        threads = min(torch.get_num_threads(), MAX_THREADS)
-        cast(CpuRunner, kernel._runner).run_at(addresses, batch, threads, _threads.parallel)
-        return
-    result = tensors[-1]
-    batched = [spec.dynamic_axis is not None for spec in (*kernel.operands, kernel.problem.result)]
-    # A weight gradient sums over the batch.
-    wide = torch.promote_types(result.dtype, torch.float32)
-    total = None if batched[-1] else torch.zeros_like(result, dtype=wide)
-    for start in range(0, batch, limit):
-        part = slice(start, start + limit)
-        parts = [each[part] if cut else each for each, cut in zip(tensors, batched, strict=True)]
-        launch(kernel, parts, min(limit, batch - start))
-        if total is not None:
-            total += result
-    if total is not None:
-        result.copy_(total)

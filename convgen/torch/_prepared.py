@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from convgen._errors import OperandError
-from convgen.torch._kernels import launch, wanted
+from convgen.torch._kernels import wanted
 from convgen.torch._layout import readable, strides
 from convgen.torch._passes import ROLES, Pass
 
@@ -42,8 +42,8 @@ class Prepared:
         result = first.new_empty_strided(each.shapes[2], self._strides[2])
         if not self._batch:
             return result.zero_()
-        if kernel := self._family.kernel(self._batch):
-            launch(kernel, [*tensors, result], self._batch)
+        if launch := self._family.kernel(self._batch):
+            launch([*tensors, result], self._batch)
             return result
         with torch.autocast("cpu", enabled=False):
             result.copy_(each.by_pytorch((first, second)))

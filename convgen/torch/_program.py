@@ -9,7 +9,7 @@ from torch.fx.node import map_aggregate
 
 from convgen._problem import Epilogue
 from convgen.torch._bound import Bound
-from convgen.torch._kernels import Wanted, launch, wanted
+from convgen.torch._kernels import Wanted, wanted
 from convgen.torch._layout import readable, strides
 from convgen.torch._patterns import Chain, fuse
 from convgen.torch._trace import SCALARS, Step, Trace, Value, leaves
@@ -63,6 +63,12 @@ class Program:
                 if step.layer and step.layer.computes.batch:
                     self.layers.append(wanted(step.layer.computes, step.layer.bias is not None))
             self._actions.append((action, [value for value in dead if value not in outputs]))
+
+    def bind(self) -> None:
+        """The largest weights go first: smaller ones then fill the memory that folding used."""
+        layers = [action for action, _ in self._actions if isinstance(action, _Layer)]
+        for layer in sorted(layers, key=lambda each: -each.chain.weight.numel()):
+            layer.bound.kernel(layer.chain.computes.batch)
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         tensors = self._constants | dict(zip(self._inputs, inputs, strict=True))
@@ -152,7 +158,7 @@ class _Layer:
         self, chain: Chain, layers: MutableMapping[Hashable, Bound], pinned: bool, spare: bool
     ) -> None:
         each, (result,) = chain.computes, chain.results
-        self._chain, self._result, self._pinned, self._spare = chain, result, pinned, spare
+        self.chain, self._result, self._pinned, self._spare = chain, result, pinned, spare
         channels_last = bool(each.window.stride) and (each.channels_last or not pinned)
         self._pass = each = each._replace(channels_last=channels_last)
         self._reshaped = len(result.shape) != len(each.shapes[2])
@@ -167,8 +173,8 @@ class _Layer:
         self.bound = layers.setdefault(key, bound)
 
     def __call__(self, tensors: Tensors) -> None:
-        chain, each = self._chain, self._pass
-        if not (kernel := self.bound.kernel(each.batch)):
+        chain, each = self.chain, self._pass
+        if not (launch := self.bound.kernel(each.batch)):
             for step in chain.steps:
                 _Replay(step, self._pinned)(tensors)
             return
@@ -179,7 +185,7 @@ class _Layer:
             result = operands[1]
         else:
             result = operands[0].new_empty_strided(each.shapes[2], self._strides)
-        launch(kernel, [*operands, result], each.batch)
+        launch([*operands, result], each.batch)
         if self._reshaped:
             result = result.view(self._result.shape)
         tensors[self._result] = _as_recorded(result, self._result) if self._pinned else result

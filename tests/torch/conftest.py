@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import convgen
+from convgen._runtime.cpu import CpuRunner
 from convgen.torch import FallbackWarning, _kernels, _prepared, _routing
 
 
@@ -21,13 +22,13 @@ def _seeded_alone_and_on_convgen():
 @pytest.fixture
 def launches(monkeypatch):
     """The problem of each kernel call so far."""
-    seen, run_at = [], _kernels.CpuRunner.run_at
+    seen, run_at = [], CpuRunner.run_at
 
     def noting(runner, *arguments):
         seen.append(runner._header.problem)
         run_at(runner, *arguments)
 
-    monkeypatch.setattr(_kernels.CpuRunner, "run_at", noting)
+    monkeypatch.setattr(CpuRunner, "run_at", noting)
     return seen
 
 

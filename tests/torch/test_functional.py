@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 
 import convgen
 import convgen.torch as ours
+from convgen._runtime.cpu import CpuRunner
 from convgen.torch import FallbackWarning, _kernels
 from tests.torch.tools import assert_close, assert_same_layer, images
 
@@ -68,9 +71,9 @@ def test_any_call_is_read_as_the_right_problems_or_refused_as_pytorch_does(call)
     """`convgen.reference` stands in for the kernels, so that nothing is compiled."""
     name, operands, arguments = call
 
-    def by_reference(problem, tensors, batch):
+    def by_reference(family, tensors, batch):
         *given, result = (tensor.detach().numpy() for tensor in tensors)
-        result[...] = convgen.reference(problem.at(batch), *given)
+        result[...] = convgen.reference(family.problem.at(batch), *given)
 
     try:
         expected = getattr(F, name)(*operands, **arguments)
@@ -79,8 +82,7 @@ def test_any_call_is_read_as_the_right_problems_or_refused_as_pytorch_does(call)
             getattr(ours, name)(*operands, **arguments)
         return
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_kernels.Family, "kernel", lambda family, batch: family.problem)
-        patch.setattr("convgen.torch._prepared.launch", by_reference)
+        patch.setattr(_kernels.Family, "kernel", lambda family, _: partial(by_reference, family))
         if expected.numel():
             assert_same_layer(getattr(ours, name), getattr(F, name), *operands, **arguments)
 
@@ -107,10 +109,8 @@ def test_tensors_may_lie_in_any_way(form):
 def test_tensors_pass_without_copies_and_the_result_follows_the_input(form, monkeypatch):
     x, weight, bias = tensors()
     x, weight = (each.contiguous(memory_format=form) for each in (x, weight))
-    seen, run_at = [], _kernels.CpuRunner.run_at
-    monkeypatch.setattr(
-        _kernels.CpuRunner, "run_at", lambda *given: (seen.append(given[1]), run_at(*given))
-    )
+    seen, run_at = [], CpuRunner.run_at
+    monkeypatch.setattr(CpuRunner, "run_at", lambda *given: (seen.append(given[1]), run_at(*given)))
     result = ours.conv2d(x, weight, bias, padding=1)
     assert seen == [[each.data_ptr() for each in (x, weight, bias, result)]]
     assert result.stride() == x.stride()
