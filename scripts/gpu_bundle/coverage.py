@@ -19,7 +19,7 @@ _FUSED = Epilogue(alpha=0.5, beta=2, scale=True, bias=True, activation="gelu")
 _REQUANTISED = Epilogue(scale=True, bias=True, activation="relu", output_zero_point=3)
 
 _GEOMETRIES: dict[str, dict[str, Any]] = {
-    "strided": {"stride": (2, 3), "kernel": (3, 5), "padding": (0, 2)},
+    "strided": {"size": (20, 14), "stride": (2, 3), "kernel": (3, 5), "padding": (0, 2)},
     "dilated": {"dilation": (3, 2), "padding": (1, 3)},
     "1-D": {"size": (301,), "kernel": 5, "stride": 2, "padding": 1, "dilation": 1},
     "3-D": {"size": (5, 6, 7), "kernel": (2, 3, 1), "stride": 1, "padding": 1, "dilation": 1},
