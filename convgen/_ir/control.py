@@ -10,9 +10,14 @@ from convgen._ir.build import block, create, integer_type
 from convgen._ir.value import Condition, Index, Value, constant, index
 
 
-def loop(start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
     """An `scf.for`, written as a Python `for` whose body runs once, to build it."""
-    if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+    if (
+        isinstance(start, int)
+        and isinstance(stop, int)
+        and isinstance(step, int)
+        and stop - start <= step
+    ):
         yield from range(start, stop, step)
         return
     op = create("scf.for", index(start), index(stop), index(step), regions=1)

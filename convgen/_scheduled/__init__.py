@@ -5,6 +5,7 @@ from iree.compiler.dialects.transform import interpreter
 
 from convgen._errors import CompileError
 from convgen._ir.build import context, run_passes, text
+from convgen._scheduled.fragments import lower_to_fragments
 from convgen._scheduled.promote import promote_to_registers
 from convgen._scheduled.registers import unroll_into_registers
 from convgen._scheduled.shared import flatten_shared_memory
@@ -17,6 +18,7 @@ __all__ = ["schedule"]
 _REWRITES = (
     unroll_into_registers,
     unroll_register_tiles,
+    lower_to_fragments,
     promote_to_registers,
     flatten_shared_memory,
 )

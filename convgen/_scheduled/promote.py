@@ -81,7 +81,7 @@ def _extended(op: Any, registers: Sequence[Any], operands: list[Any]) -> Registe
     """Replace `op` by one with more operands, and a result for each of `registers`."""
     if not registers:
         return {}
-    types = [each.type for each in op.results] + [r[0].type.element_type for r in registers]
+    types = [each.type for each in op.regions[0].blocks[0].operations[-1].operands]
     with ir.InsertionPoint(op):
         new = create(op.name, *op.operands, *operands, results=types, regions=len(op.regions))
     for source, target in zip(op.regions, new.regions, strict=True):

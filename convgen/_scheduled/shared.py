@@ -1,7 +1,6 @@
 """Lowers the views of shared memory marked `shared_width` to one flat buffer of such vectors.
 
-A view marked `swizzle` has its 16-byte units permuted within rows of that many bytes: the byte
-at `offset` moves to `offset ^ ((offset >> 3) & (swizzle - 16))`.
+A view marked `swizzle` has its 16-byte units permuted by the swizzle of that name.
 """
 
 import math
@@ -12,23 +11,40 @@ from iree.compiler import ir
 from convgen._ir import gpu
 from convgen._ir.build import find
 from convgen._ir.value import Index, Value, emit
+from convgen._plan.gpu.swizzles import NONE, SWIZZLES, Swizzle
 
 
 def flatten_shared_memory(payload: ir.Module) -> None:
     for old in find(payload, "memref.alloc"):
-        views = [use.owner for use in old.result.uses]
-        if "shared_width" not in old.attributes or not views:
+        if "shared_width" not in old.attributes:
             continue
-        element, width = views[0].result.type.element_type, old.attributes["shared_width"].value
+        users = [use.owner for use in old.result.uses]
+        accesses = [
+            (view, use.owner)
+            for view in users
+            for use in view.result.uses
+            if use.owner.name in ("vector.load", "vector.store")
+        ]
+        if not accesses:
+            continue
+        element, width = (
+            accesses[0][0].result.type.element_type,
+            old.attributes["shared_width"].value,
+        )
         with ir.InsertionPoint(old):
             units = old.result.type.shape[0] // (width * element.width // 8)
             memory = gpu.shared_memory(units, gpu.unit(element, width))
-        for view in views:
-            for op in [use.owner for use in view.result.uses]:
-                if op.name in ("vector.load", "vector.store"):
-                    with ir.InsertionPoint(op):
-                        _lower(op, view, memory, width)
-                    op.erase()
+        for view, op in accesses:
+            with ir.InsertionPoint(op):
+                _lower(op, view, memory, width)
+            op.erase()
+        for op in users:
+            if op.name == "memref.extract_aligned_pointer_as_index":
+                op.operands[0] = memory.raw
+
+
+def swizzle_of(view: Any) -> Swizzle:
+    return SWIZZLES[view.attributes["swizzle"].value] if "swizzle" in view.attributes else NONE
 
 
 def _lower(op: Any, view: Any, memory: Value, width: int) -> None:
@@ -50,11 +66,12 @@ def _address(view: Any, row: list[Any], unit: int, width: int) -> Index:
     It is a register plus a constant, with as few different registers as can be had.
     """
     shape, unit_bytes = view.result.type.shape, width * view.result.type.element_type.width // 8
-    swizzle = view.attributes["swizzle"].value if "swizzle" in view.attributes else 0
-    mask, period = ((swizzle - 16) // unit_bytes, 8 * swizzle // unit_bytes) if swizzle else (0, 1)
+    swizzle = swizzle_of(view)
+    mask, period = swizzle.mask // unit_bytes, max(swizzle.period // unit_bytes, 1)
 
     def swizzled(offset: Index) -> Index:
-        return offset ^ ((offset >> 3) & mask) if mask else offset
+        moved: Index = swizzle(offset, unit_bytes)
+        return moved
 
     # With powers of two each axis has bits of its own, and the swizzle of a sum is the XOR of
     # the swizzles. Otherwise only whole periods of the pattern can be added afterwards.

@@ -38,7 +38,7 @@ def unroll_register_tiles(payload: ir.Module) -> None:
 
 def _run_of(op: Any) -> Hashable:
     """Ops in one block that read the same memory are one partition, with no fill between them."""
-    return op.block, tuple(_origin(each)[0].raw for each in list(op.operands)[:-1])
+    return op.block, tuple(origin(each)[0].raw for each in list(op.operands)[:-1])
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class _Tile:
         }
         space = list(itertools.product(*(range(extents[axis]) for axis in sorted(extents))))
         self.operands = [
-            _Operand(*_origin(operand), tuple(_positions(results, space)))
+            _Operand(*origin(operand), tuple(_positions(results, space)))
             for results, operand in zip(maps, op.operands, strict=True)
         ]
 
@@ -127,14 +127,14 @@ def _positions(results: list[Any], space: list[Position]) -> Iterator[Position]:
     return (tuple(evaluate(each, point) for each in results) for point in space)
 
 
-def _origin(memref: Any) -> tuple[Value, tuple[Any, ...]]:
+def origin(memref: Any) -> tuple[Value, tuple[Any, ...]]:
     """The memory under some subviews, and their offsets. Each axis has at most one dynamic one."""
     op = memref.owner
     if op.name == "memref.cast":
-        return _origin(op.operands[0])
+        return origin(op.operands[0])
     if op.name != "memref.subview":
         return Value(memref), (0,) * memref.type.rank
-    (memory, outer), dynamic = _origin(op.operands[0]), iter(list(op.operands)[1:])
+    (memory, outer), dynamic = origin(op.operands[0]), iter(list(op.operands)[1:])
     static = op.attributes["static_offsets"]
     inner = [next(dynamic) if n < 0 else n for n in static]
     pairs = zip(outer, inner, strict=True)

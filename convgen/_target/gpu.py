@@ -1,5 +1,7 @@
 """GPU models: what a workgroup may use on Vulkan and on each CUDA architecture."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,9 @@ from convgen._target.cpu import KIB
 
 # Consecutive threads that load whole tiles or only fill. On Vulkan they need not be a subgroup.
 WARP = 32
+WARP_GROUP = 4 * WARP
+# A Vulkan feature: cooperative matrices of this M, N and K that multiply f16 into f32.
+_COOPERATIVE = re.compile(r"cooperative_matrix_(8|16|32)x(8|16|32)x(8|16|32)")
 
 
 @dataclass(frozen=True)
@@ -16,17 +21,41 @@ class Architecture:
     capability: tuple[int, int]
     shared_memory: int  # the most that one workgroup can opt in to
     ptx_version: int
+    # The rest is of its largest GPU: the cores, and each one's f16 products a cycle in `mma.sync`.
+    cores: int
+    products: int
+    fast_f64: bool = False
 
 
 ARCHITECTURES = {
-    "sm_80": Architecture((8, 0), 163 * KIB, 80),
-    "sm_86": Architecture((8, 6), 99 * KIB, 80),
-    "sm_89": Architecture((8, 9), 99 * KIB, 80),
-    "sm_90": Architecture((9, 0), 227 * KIB, 80),
-    "sm_90a": Architecture((9, 0), 227 * KIB, 83),
-    "sm_100": Architecture((10, 0), 227 * KIB, 86),
-    "sm_120": Architecture((12, 0), 99 * KIB, 87),
+    "sm_80": Architecture((8, 0), 163 * KIB, 80, 108, 1024, fast_f64=True),
+    "sm_86": Architecture((8, 6), 99 * KIB, 80, 84, 512),
+    "sm_89": Architecture((8, 9), 99 * KIB, 84, 142, 512),
+    "sm_90": Architecture((9, 0), 227 * KIB, 84, 132, 2560, fast_f64=True),
+    "sm_90a": Architecture((9, 0), 227 * KIB, 84, 132, 2560, fast_f64=True),
+    "sm_100": Architecture((10, 0), 227 * KIB, 86, 148, 2560, fast_f64=True),
+    "sm_120": Architecture((12, 0), 99 * KIB, 87, 188, 512),
 }
+_VULKAN = Architecture((0, 0), 32 * KIB, 0, 128, 512)
+
+
+def model_of(model: str) -> Architecture:
+    """Vulkan, which has no model, counts as a large GPU older than any of CUDA's."""
+    return ARCHITECTURES.get(model, _VULKAN)
+
+
+def has_tma(model: str) -> bool:
+    return model_of(model).capability >= (9, 0)
+
+
+def shared_memory_each(most: int, workgroups: int) -> int:
+    """For so many workgroups on one core. CUDA keeps a KiB for itself in each."""
+    return ((most + KIB) // workgroups - KIB) // 128 * 128 if workgroups > 1 else most
+
+
+def cooperative_shape(features: Iterable[str]) -> tuple[int, int, int] | None:
+    match = next(filter(None, map(_COOPERATIVE.fullmatch, features)), None)
+    return (int(match[1]), int(match[2]), int(match[3])) if match else None
 
 
 def registers(threads: int) -> int:

@@ -1,5 +1,6 @@
 """The script for a GPU: tile by stage, partition and tile, then map to workgroups and threads."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from iree.compiler import ir
@@ -8,6 +9,7 @@ from convgen._ir.build import i64_array, integer_type
 from convgen._plan.gpu import Depthwise, ImplicitGemm, Plan
 from convgen._plan.gpu.matrix import Dim
 from convgen._plan.gpu.stage import Staging
+from convgen._plan.gpu.warp_tiles import WarpTiles
 from convgen._transform import script as scripts
 from convgen._transform.script import Handle
 
@@ -24,45 +26,78 @@ def script(plan: Plan) -> str:
 
 def _schedule(plan: Plan, payload: Handle) -> None:
     for name, kernel in plan.kernels.items():
-        function = payload.match("func.func", sym_name=name)
+        function, launch = payload.match("func.func", sym_name=name), kernel.launch
+        by_warps = isinstance(kernel, ImplicitGemm) and isinstance(kernel.staging, WarpTiles)
         if isinstance(kernel, ImplicitGemm):
             _implicit_gemm(kernel, function)
         elif isinstance(kernel, Depthwise):
             _depthwise(kernel, function)
-        if kernel.launch.shared_bytes:
-            function.match("memref.alloc").annotate("shared_width", kernel.launch.shared_width)
+        if launch.shared_bytes:
+            function.match("memref.alloc").annotate("shared_width", launch.shared_width)
         if plan.header.target.kind == "cuda":
-            # Unless told that one resident workgroup will do, ptxas spills to fit in another.
-            function.annotate("nvvm.minctasm", ir.IntegerAttr.get(integer_type(32), 1))
+            # Unless told how many resident workgroups will do, ptxas spills to fit in another.
+            resident = ir.IntegerAttr.get(integer_type(32), launch.resident or 1)
+            function.annotate("nvvm.minctasm", resident)
         function.include("map_to_workgroups")
-        function.apply(
-            "iree.map_nested_forall_to_gpu_threads",
-            results=0,
-            workgroup_dims=i64_array([kernel.launch.threads, 1, 1]),
-            subgroup_size=0,  # any
-            sync_after_distribution=ir.BoolAttr.get(False),
-        )
+        if not by_warps:
+            function.apply(
+                "iree.map_nested_forall_to_gpu_threads",
+                results=0,
+                workgroup_dims=i64_array([launch.threads, 1, 1]),
+                subgroup_size=0,  # any
+                sync_after_distribution=ir.BoolAttr.get(False),
+            )
         function.include("simplify")
 
 
 def _implicit_gemm(kernel: ImplicitGemm, function: Handle) -> None:
-    staging = kernel.staging
-    owners = [axis.extent for axis in staging.sum_axes[:2]]
-    _distribute(function.match(role="move"), owners).annotate("register_tile", "single")
-    partition = _distribute(function.match(role="multiply"), owners)
+    if isinstance(kernel.staging, WarpTiles):
+        _warp_tiles(kernel.staging, function)
+    else:
+        _thread_tiles(kernel.staging, function)
+    function.match(role="sums").annotate("owner_axes", 2)
+    function.match(role="odometer").annotate("owner_axes", 0)
+    stages = {ring.name: ring.stage for ring in kernel.rings} | {"out": kernel.drain.slice}
+    for name, stage in stages.items():
+        if stage.swizzle.span:
+            function.match(stage=name).annotate("swizzle", stage.swizzle.name)
 
-    counts = [axis.extent for axis in staging.product_axes[2:6]]
+
+def _warp_tiles(staging: WarpTiles, function: Handle) -> None:
+    unit, owners = staging.instruction, list(staging.owners[:2])
+    plain = "cooperative" if staging.target.kind == "vulkan" else "wmma"
+    mark = {
+        "unit": plain if unit.kind == "cmma" else unit.kind,
+        "shape": list(unit.shape),
+        "dtypes": list(unit.dtypes),
+        "threads": unit.threads,
+    } | ({"double": True} if staging.buffering == "double" else {})
+    owner = "warpgroup" if unit.kind == "wgmma" else "warp"
+    _distribute(function.match(role="move"), owners, owner)[1].annotate("fragments", mark)
+    partition, loop = _distribute(function.match(role="multiply"), owners, owner)
+    loop.annotate("fragments", mark)
+
+    order = Dim.K, Dim.M, Dim.N
+    _, loops = partition.tile_serial([0, 0, *(staging.tile[dim] for dim in order)])
+    _unroll(loops, [staging.partition[dim] for dim in order])
+
+
+def _thread_tiles(staging: Staging, function: Handle) -> None:
+    owners = [axis.extent for axis in staging.sum_axes[:2]]
+    _distribute(function.match(role="move"), owners)[0].annotate("register_tile", "single")
+    partition, _ = _distribute(function.match(role="multiply"), owners)
+
+    counts, rolled = [axis.extent for axis in staging.product_axes[2:6]], _rolled_loops(staging)
     tile_m, tile_n, tile_k = staging.tile
     tile, loops = partition.tile_serial([0, 0, 1, 1, 1, 1, tile_k, tile_m, tile_n])
     tile.annotate("register_tile", staging.buffering)
-    for loop, count in reversed(list(zip(loops, counts, strict=False))[_rolled_loops(staging) :]):
+    _unroll(loops[rolled:], counts[rolled:])
+
+
+def _unroll(loops: Sequence[Handle], counts: Sequence[int]) -> None:
+    for loop, count in reversed(list(zip(loops, counts, strict=False))):
         if count > 1:
             loop.unroll(count)
-
-    function.match(role="sums").annotate("owner_axes", len(owners))
-    for ring in kernel.rings:
-        if ring.stage.swizzle:
-            function.match(stage=ring.name).annotate("swizzle", ring.stage.swizzle)
 
 
 def _rolled_loops(staging: Staging) -> int:
@@ -77,13 +112,13 @@ def _rolled_loops(staging: Staging) -> int:
 
 
 def _depthwise(kernel: Depthwise, function: Handle) -> None:
-    patch = _distribute(function.match("linalg.generic"), [kernel.launch.threads])
+    patch, _ = _distribute(function.match("linalg.generic"), [kernel.launch.threads])
     patch.annotate("register_tile", "single")
     function.match(role="patch").annotate("owner_axes", 1)
 
 
-def _distribute(ops: Handle, owners: list[int]) -> Handle:
-    """One thread for each point of the ops' first axes, the last of which varies fastest."""
+def _distribute(ops: Handle, owners: list[int], owner: str = "thread") -> tuple[Handle, Handle]:
+    """One owner for each point of the ops' first axes, the last of which varies fastest."""
     dimensions = reversed(range(len(owners)))
-    mapping = [ir.Attribute.parse(f"#gpu.thread<linear_dim_{each}>") for each in dimensions]
-    return ops.tile_parallel([], static_num_threads=i64_array(owners), mapping=mapping)[0]
+    mapping = [ir.Attribute.parse(f"#gpu.{owner}<linear_dim_{each}>") for each in dimensions]
+    return ops.tile_parallel([], static_num_threads=i64_array(owners), mapping=mapping)

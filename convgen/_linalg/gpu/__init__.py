@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from convgen._ir.build import new_module, text
+from convgen._ir.build import include, new_module, text
 from convgen._ir.host import Export, executable
 from convgen._ir.value import Index
 from convgen._linalg.gpu import depthwise, finish, gemm
@@ -31,8 +31,11 @@ def payload(plan: Plan) -> str:
         for name, kernel in plan.kernels.items():
             # One export each, because IREE adds up the shared memory of an executable's exports.
             export = exports[name] = _export(name, kernel.launch, setting)
-            with executable(export), workgroup(kernel.launch, export, setting) as (thread, number):
-                _BUILDERS[type(kernel)](kernel, thread, number)
+            with executable(export):
+                with workgroup(kernel.launch, export, setting) as (thread, number):
+                    _BUILDERS[type(kernel)](kernel, thread, number)
+                if header.target.kind == "cuda":
+                    include("dialects/nvvm")
         define_functions(plan, exports)
         return text(module)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from convgen._ir import gpu
+from convgen._ir import gpu, nvvm
 from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import branch
 from convgen._ir.value import Condition, Index, Value, constant
@@ -59,10 +59,10 @@ def to_words(fields: Sequence[Value], bits: int) -> list[Value]:
 class Buffer:
     """Out of bounds it holds its zero point, which decodes to zero."""
 
-    def __init__(self, memref: Value, access: Access, zero_point: int, native_f16: bool) -> None:
+    def __init__(self, memref: Value, access: Access, zero_point: int, cuda: bool) -> None:
         self.memref, self.dtype = memref, access.spec.dtype
         self._spec, self._width = access.spec, access.width
-        self._zero_point, self._native_f16 = zero_point, native_f16
+        self._zero_point, self._cuda = zero_point, cuda
         self._bits, self._packing = dtypes.bits(self.dtype), dtypes.packing(self.dtype)
         self._unit, unit_bits = unit_of(access)
         # One of these two is 1.
@@ -102,17 +102,25 @@ class Buffer:
         return bits
 
     def decode(self, loaded: Loaded, field: Value) -> Value:
-        value = codec.decode(self.dtype, field, native_f16=self._native_f16)
+        value = codec.decode(self.dtype, field, native_f16=self._cuda)
         if self._zero_point:
             value -= self._zero_point
         if loaded.scale is not None:
             value *= loaded.scale.convert("bitcast", value.type)
         return value
 
+    def encode(self, dtype: str, values: Sequence[Value]) -> list[Value]:
+        """In whole words, or in wide elements."""
+        in_pairs = dtype in ("f16", "bf16") and len(values) > 1 and values[0].type.width == 32
+        if self._cuda and in_pairs:
+            pairs = zip(values[::2], values[1::2], strict=True)
+            return [nvvm.get(f"pair_{dtype}", *pair) for pair in pairs]
+        fields = [codec.encode(dtype, each, native_f16=self._cuda) for each in values]
+        return to_words(fields, dtypes.bits(dtype))
+
     def store(self, number: Index, values: Sequence[Value]) -> None:
         """Encode a whole vector, and store it."""
-        fields = [codec.encode(self.dtype, each, native_f16=self._native_f16) for each in values]
-        words = to_words(fields, self._bits)
+        words = self.encode(self.dtype, values)
         if self._width * self._bits < WORD_BITS:
             words = [words[0].convert("trunci", self._unit)]
         gpu.store(gpu.joined(words), self.memref, number)

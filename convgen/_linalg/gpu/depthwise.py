@@ -74,7 +74,9 @@ class _Patch:
         self._summed = [local for axis, local in self._local.items() if axis in kernel.summed]
         self._kept = tuple(self._local[axis] for axis in kernel.launch.sink.out.patch)
         self._sums = self._registers([axis.index for axis in self._kept])
-        self._own = [(thread.id, *at.values()) for at in points({a: a.extent for a in self._kept})]
+        self._own: list[tuple[Index, ...]] = [
+            (thread.id, *at.values()) for at in points({a: a.extent for a in self._kept})
+        ]
         self.size = extent(self._kept)
 
     def start_from(self, sums: Sequence[Value]) -> None:

@@ -1,71 +1,131 @@
 """The implicit GEMM kernel: fills, a linalg contraction of two stages, and the way out."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from convgen._ir import gpu
-from convgen._ir.control import when
-from convgen._ir.value import Index, maximum, minimum
+from convgen._ir.build import element_type
+from convgen._ir.value import Index, equal, maximum, minimum, select
 from convgen._linalg.gpu import structured
-from convgen._linalg.gpu.fill import Fill
-from convgen._linalg.gpu.matrix import Span, in_patches, places, ragged
-from convgen._linalg.gpu.ring import walk
-from convgen._linalg.gpu.sink import deliver
-from convgen._linalg.gpu.sums import Sums
+from convgen._linalg.gpu.copies import AsyncFill, BoxFill
+from convgen._linalg.gpu.drain import drain
+from convgen._linalg.gpu.fill import Fill, Slot, SyncFill
+from convgen._linalg.gpu.grid import shares
+from convgen._linalg.gpu.matrix import Span, ragged
+from convgen._linalg.gpu.ring import Lockstep, Relay
+from convgen._linalg.gpu.sums import Sums, ThreadSums, WarpSums
 from convgen._linalg.gpu.thread import Thread
-from convgen._linalg.gpu.turns import turns
 from convgen._plan.gpu import ImplicitGemm, splits
-from convgen._plan.gpu.access import Point
 from convgen._plan.gpu.matrix import Dim
-from convgen._plan.view import Axes, Axis
+
+_FILLS: dict[str, type[Fill]] = {"sync": SyncFill, "async": AsyncFill, "tma": BoxFill}
 
 
 def build(kernel: ImplicitGemm, thread: Thread, workgroup: Index) -> None:
-    group = _Workgroup(kernel, thread, workgroup)
-    if kernel.sweep > 1:
-        group.walk_along_m()
-    else:
-        group.walk_along_k()
+    def blocks() -> Iterator[_Block]:
+        return (_Block(kernel, thread, each) for each in shares(kernel.launch, thread, workgroup))
+
+    if kernel.staging.relay:
+        _in_relay(Relay(kernel, thread), blocks)
+        return
+    ring = Lockstep(kernel, thread)
+    for block in blocks():
+        (block.walk_along_m if kernel.sweep > 1 else block.walk_along_k)(ring)
+        if kernel.staging.persistent and not kernel.drain.offset:
+            gpu.barrier()  # the next fills overwrite the last slice
 
 
-class _Workgroup:
+def _in_relay(ring: Relay, blocks: Callable[[], Iterator["_Block"]]) -> None:
+    def fill() -> None:
+        for block in blocks():
+            ring.produce(block.steps, block.fills_along_k())
+
+    def compute() -> None:
+        for block in blocks():
+            sums = block.sums()
+            ring.consume(block.steps, block.multiplier(sums), sums.over(block.steps))
+            block.drain(sums, block.row)
+
+    ring.split(fill, compute)
+
+
+class _Block:
+    """One share of the grid: a block of the result, or a sweep of them, over one split."""
+
     def __init__(self, kernel: ImplicitGemm, thread: Thread, number: Index) -> None:
-        self.kernel, self.thread, self.staging = kernel, thread, kernel.staging
-        self.split, self.batch, self.row, self.column = thread.point(kernel.grid, number).values()
+        self.kernel, self.thread, self.staging, self.number = kernel, thread, kernel.staging, number
+        self.split, self.batch, row, column = thread.point(kernel.grid, number).values()
+        self.row, self.column = self._in_bands(row, column)
         self.extents = [thread.extent(axes) for axes in kernel.dims]
         k, block_k = self.extents[Dim.K], self.staging.block(Dim.K)
-        self.interval = splits.interval(k, kernel.grid[0].extent)
+        self.interval = splits.interval(k, kernel.grid[0].extent, kernel.grain)
         self.begin = self.split * self.interval
         self.end = minimum(self.begin + self.interval, k)
         even = isinstance(k, int) and self.interval * kernel.grid[0].extent == k
         terms = self.interval if even else maximum(self.end - self.begin, 0)
         self.steps = (terms + (block_k - 1)) // block_k
-        self.sum_axes = self.staging.sum_axes
-        self.sums = Sums(kernel, thread, number)
 
-    def walk_along_k(self) -> None:
-        steps, fills = self.steps, self._fills(lambda step: self._block(self.row, step))
-        self.sums.clear()
-        consume = functools.partial(self._multiply, fills)
-        walk(self.thread, self.staging, steps, fills, (), consume, self.sums.over(steps))
-        self._drain(self._block(self.row, 0))
+    def walk_along_k(self, ring: Lockstep) -> None:
+        sums = self.sums()
+        ring.walk(
+            self.steps, self.fills_along_k(), (), self.multiplier(sums), sums.over(self.steps)
+        )
+        self.drain(sums, self.row)
 
-    def walk_along_m(self) -> None:
-        first = self.row * self.kernel.sweep
-        fills = self._fills(lambda step: self._block(first + step, 0))
+    def walk_along_m(self, ring: Lockstep) -> None:
+        first, count = self.row * self.kernel.sweep, self.kernel.sweep
+        fills = self._fills(lambda step: self._spans(first + step, 0))
 
-        def consume(step: Index) -> None:
-            self.sums.clear()
-            self._multiply(fills, step)
-            self._drain(self._block(first + step, 0))
+        def consume(step: Index, slot: Slot) -> None:
+            sums = self.sums()
+            self.multiplier(sums)(step, slot)
+            self.drain(sums, first + step)
 
-        over = self.thread.loop(0, self.kernel.sweep)
-        walk(self.thread, self.staging, self.kernel.sweep, fills[:1], fills[1:], consume, over)
+        ring.walk(count, fills[:1], fills[1:], consume, self.thread.loop(0, count))
 
-    def _block(self, row: Index, step: Index) -> dict[Dim, Span]:
+    def fills_along_k(self) -> list[Fill]:
+        return self._fills(lambda step: self._spans(self.row, step))
+
+    def sums(self) -> Sums:
+        """Of zero."""
+        kind = ThreadSums if self.staging.kind == "register" else WarpSums
+        return kind(self.kernel, self.thread, self.number)
+
+    def multiplier(self, sums: Sums) -> Callable[[Index, Slot], None]:
+        thread, staging = self.thread, self.staging
+
+        def multiply(_: Index, slot: Slot) -> None:
+            lhs, rhs = (
+                (slot.view(thread, staging, r, element_type(r.dtype)), staging.read_axes(r.stage))
+                for r in self.kernel.rings
+            )
+            axes, summed = staging.product_axes, staging.axes[Dim.K]
+            unsigned = [dtype == "u8" for dtype in staging.dtypes]
+            structured.multiply(axes, summed, lhs, rhs, (sums.memory, sums.axes), unsigned)
+
+        return multiply
+
+    def drain(self, sums: Sums, row: Index) -> None:
+        batch = self.split * self.kernel.grid[1].extent + self.batch
+        drain(self.kernel, self.thread, sums.finished, batch, self._spans(row, 0))
+
+    def _in_bands(self, row: Index, column: Index) -> tuple[Index, Index]:
+        """The same blocks, walked down one band of columns after another. The last is narrower."""
+        width, (*_, down, across) = self.kernel.band, self.kernel.grid
+        if across.extent <= width:
+            return row, column
+        number, area = row * across.extent + column, self.thread.extent((down,)) * width
+        band, place = number // area, number % area
+        row, column = place // width, place % width
+        if narrow := across.extent % width:
+            last = equal(band, across.extent // width)
+            row, column = select(last, place // narrow, row), select(last, place % narrow, column)
+        return row, band * width + column
+
+    def _spans(self, row: Index, step: Index) -> dict[Dim, Span]:
         (m, n, k), split_k = self.extents, self.kernel.grid[0].extent
         block_m, block_n, block_k = map(self.staging.block, Dim)
-        whole = split_k == 1 or splits.GRAIN % block_k == 0 or not ragged(self.interval, block_k)
+        exact = self.kernel.grain % block_k == 0
+        whole = split_k == 1 or exact or not ragged(self.interval, block_k)
         end = self.end if not whole else k if ragged(k, block_k) else None
         return {
             Dim.M: Span(
@@ -75,43 +135,6 @@ class _Workgroup:
             Dim.K: Span(self.begin + step * block_k, block_k if whole else None, end),
         }
 
-    def _fills(self, block: Callable[[Index], dict[Dim, Span]]) -> list[Fill]:
-        return [
-            Fill(self.thread, self.staging, each, self.batch, block) for each in self.kernel.rings
-        ]
-
-    def _multiply(self, fills: list[Fill], step: Index) -> None:
-        lhs, rhs = (
-            (each.slot(step, *_shape(each.ring.stage.axes)), each.ring.stage.axes) for each in fills
-        )
-        axes, summed = self.staging.product_axes, self.staging.axes[Dim.K]
-        structured.multiply(axes, summed, lhs, rhs, (self.sums.memory, self.sum_axes))
-
-    def _drain(self, block: dict[Dim, Span]) -> None:
-        """Regroup the sums in shared memory, so that neighbouring threads store neighbours."""
-        kernel, thread, piece, out = self.kernel, self.thread, self.kernel.slice, self.kernel.out
-        rows, columns = (block[dim] for dim in piece.order)
-        batch = self.split * kernel.grid[1].extent + self.batch
-        for origin in kernel.slice_origins:
-            gpu.barrier()
-            self._stage_slice(origin)
-            gpu.barrier()
-            staged = thread.shared("out", kernel.slice_offset, piece.size // out.width, out.width)
-            for turn in turns(self.staging, piece, thread.id, thread.loop(0, piece.turns), origin):
-                with when(turn.live):
-                    sums = gpu.load_row(staged, turn.vector)
-                    where = places(out, batch, (rows, turn.major), (columns, turn.minor))
-                    deliver(thread, kernel.launch.sink, list(in_patches(out, where, sums)))
-
-    def _stage_slice(self, origin: Point) -> None:
-        piece = self.kernel.slice
-        axes = tuple(Axis(axis.name, 1) if axis in origin else axis for axis in self.sum_axes)
-        part = gpu.subview(
-            self.sums.memory, [origin.get(axis, 0) for axis in self.sum_axes], _shape(axes)
-        )
-        staged = self.thread.shared("out", self.kernel.slice_offset, *_shape(piece.axes))
-        structured.copy(axes, (part, axes), (staged, piece.axes))
-
-
-def _shape(axes: Axes) -> list[int]:
-    return [axis.extent for axis in axes]
+    def _fills(self, spans: Callable[[Index], dict[Dim, Span]]) -> list[Fill]:
+        fill = _FILLS[self.staging.copy]
+        return [fill(self.thread, self.staging, r, self.batch, spans) for r in self.kernel.rings]

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from convgen._ir import gpu
+from convgen._ir import gpu, nvvm
 from convgen._ir.control import when
 from convgen._ir.host import Export
-from convgen._ir.value import Index, Value, maximum
+from convgen._ir.value import Index, Value, maximum, minimum
 from convgen._linalg.gpu.thread import Thread, live
 from convgen._plan.gpu.launch import Launch, Setting
 
@@ -21,13 +21,29 @@ def live_grid(launch: Launch, grid: tuple[int, int, int], size: Value) -> list[I
     slowest = max((side for side, count in enumerate(grid) if count > 1), default=0)
     inner = math.prod(grid[:slowest])
     count = maximum((live_workgroups(launch, size) + (inner - 1)) // inner, 1)
+    if launch.resident:
+        count = minimum(count, grid[slowest])
     return [*grid[:slowest], count, *grid[slowest + 1 :]]
+
+
+def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
+    """The loop over a workgroup's shares. A persistent grid shrinks to the cores that there are."""
+    if not launch.resident:
+        yield workgroup
+        return
+    count: Index = launch.workgroups
+    if thread.target.kind == "cuda":
+        cores = nvvm.get("cores").convert("extui", thread.id.type)
+        count = minimum(cores * launch.resident, count)
+    with when(workgroup < count):
+        yield from thread.loop(workgroup, live_workgroups(launch, thread.size), count)
 
 
 @contextmanager
 def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tuple[Thread, Index]]:
     """The body of a kernel, for one thread of the workgroup whose number is yielded with it."""
-    with export.define():
+    shape = f"workgroup_size = [{launch.threads}, 1, 1]"
+    with export.define(shape):
         thread = Thread(launch, export, setting)
         along_x, along_y, _ = export.grid
         with gpu.grid(export.grid) as ids:

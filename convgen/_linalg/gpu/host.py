@@ -11,11 +11,15 @@ from convgen._ir.control import branch
 from convgen._ir.host import Export, Operands, give, host_function, tensor_type
 from convgen._ir.value import Value, emit, index, maximum
 from convgen._plan.gpu import Plan
+from convgen._plan.gpu.boxes import MAP_BYTES
+from convgen._plan.gpu.launch import TENSOR_MAPS
 from convgen._problem import TensorSpec
 
 
 def define_functions(plan: Plan, exports: dict[str, Export]) -> None:
     operands, result = plan.header.problem.operands, plan.header.problem.result
+    if maps := plan.header.launch.get(TENSOR_MAPS):
+        operands = (*operands, TensorSpec(TENSOR_MAPS, (len(maps) * MAP_BYTES,), "i8"))
     with host_function("main", operands, plan.header.to_reflection()) as tensors:
         # Vulkan refuses to bind an empty buffer.
         filled = tensors.extent is None or result.dynamic_axis is None or tensors.extent > 0

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from convgen._ir.value import Index, Value
+from convgen._ir.value import Condition, Index, Value
 from convgen._linalg.gpu.thread import Place
 from convgen._plan.gpu.matrix import Matrix
 from convgen._plan.view import Axes, Axis, unflatten
@@ -19,14 +19,20 @@ class Span:
     # Where the dimension ends, if some block reaches past it.
     end: Index | None = None
 
+    def lies_within(self, axes: Axes) -> bool:
+        """Whether no block crosses the end of the last axis."""
+        return self.aligned is not None and axes[-1].extent % self.aligned == 0
+
+    def holds(self, offset: Index) -> Condition:
+        return self.end is None or self.start + offset < self.end
+
     def locate(self, axes: Axes, offset: Index) -> Place:
-        if self.aligned and axes[-1].extent % self.aligned == 0:
-            # The block lies within the last axis, so all threads share the divisions.
+        if self.lies_within(axes):  # then all threads share the divisions
             point: dict[Axis, Index] = unflatten(axes, self.start)
             point[axes[-1]] += offset
         else:
             point = unflatten(axes, self.start + offset)
-        return Place(point, self.end is None or self.start + offset < self.end)
+        return Place(point, self.holds(offset))
 
 
 def ragged(length: Index, block: int) -> bool:

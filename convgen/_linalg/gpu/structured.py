@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from iree.compiler import ir
 
 from convgen._ir.build import block, create, segments
-from convgen._ir.value import Value, fma
+from convgen._ir.value import Value, multiply_add
 from convgen._plan.view import Affine, Axes, Axis
 
 # A memref, and how the op's axes index each of its dimensions.
@@ -13,9 +13,20 @@ Indexed = tuple[Value, Sequence[Axis | Affine]]
 
 
 def multiply(
-    axes: Axes, summed: Collection[Axis], lhs: Indexed, rhs: Indexed, sums: Indexed
+    axes: Axes,
+    summed: Collection[Axis],
+    lhs: Indexed,
+    rhs: Indexed,
+    sums: Indexed,
+    unsigned: Sequence[bool] = (False, False),
 ) -> None:
-    _generic("multiply", axes, summed, (lhs, rhs, sums), _multiply_add)
+    def body(a: Value, b: Value, addend: Value) -> Value:
+        casts = ["extf" if addend.is_float else "extui" if each else "extsi" for each in unsigned]
+        return multiply_add(
+            a.convert(casts[0], addend.type), b.convert(casts[1], addend.type), addend
+        )
+
+    _generic("multiply", axes, summed, (lhs, rhs, sums), body)
 
 
 def clear(axes: Axes, sums: Indexed, zero: Value) -> None:
@@ -26,9 +37,8 @@ def copy(axes: Axes, source: Indexed, target: Indexed) -> None:
     _generic("move", axes, (), (source, target), lambda element, _: element)
 
 
-def _multiply_add(a: Value, b: Value, addend: Value) -> Value:
-    total: Value = fma(a, b, addend) if addend.is_float else a * b + addend
-    return total
+def add(axes: Axes, source: Indexed, target: Indexed) -> None:
+    _generic("move", axes, (), (source, target), lambda element, total: total + element)
 
 
 def _generic(

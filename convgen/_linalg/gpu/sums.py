@@ -1,5 +1,6 @@
 """A workgroup's sums, and the totals that a long reduction is carried into."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from convgen._ir import gpu
@@ -7,29 +8,62 @@ from convgen._ir.control import when
 from convgen._ir.value import Condition, Index, Value, minimum
 from convgen._linalg.gpu import structured
 from convgen._linalg.gpu.carry import added, carry
+from convgen._linalg.gpu.ring import settle
 from convgen._linalg.gpu.thread import Place, Thread
 from convgen._plan.gpu import ImplicitGemm
 from convgen._plan.gpu.access import points
 from convgen._plan.view import unflatten
 
 
-class Sums:
+class Sums(ABC):
+    """They start at zero."""
+
     def __init__(self, kernel: ImplicitGemm, thread: Thread, workgroup: Index) -> None:
         self._kernel, self._thread, self._workgroup = kernel, thread, workgroup
-        self.axes = axes = kernel.staging.sum_axes
-        self.memory = self._registers()
-        self._totals = self._registers() if kernel.chain and not kernel.launch.totals else None
-        owner = unflatten(axes[:2], thread.id).values()
-        held = points({axis: axis.extent for axis in axes[2:]})
-        self._own = [(*owner, *point.values()) for point in held]
+        self.axes = kernel.staging.sum_axes
+        self.memory = self._zeros()
+        self._totals = self._zeros() if kernel.chain and not kernel.launch.totals else None
 
-    def clear(self) -> None:
-        for memory in (self.memory, self._totals):
-            if memory is not None:
-                structured.clear(self.axes, (memory, self.axes), self._thread.zero())
+    @abstractmethod
+    def over(self, steps: Index) -> Iterator[Index]:
+        """The loop along K. Once it has ended, `finished` holds the whole sums."""
+
+    @property
+    def finished(self) -> Value:
+        return self.memory
+
+    def _zeros(self) -> Value:
+        shape = [axis.extent for axis in self.axes]
+        memory = gpu.private_memory(shape, self._thread.element, role="sums")
+        self._clear(memory)
+        return memory
+
+    def _clear(self, memory: Value) -> None:
+        structured.clear(self.axes, (memory, self.axes), self._thread.zero())
+
+
+class WarpSums(Sums):
+    """Tensor cores round too coarsely to gain from what a carry leaves over."""
 
     def over(self, steps: Index) -> Iterator[Index]:
-        """The loop along K. Once it has ended, the sums are whole."""
+        thread, chain = self._thread, self._kernel.chain
+        if self._totals is None:
+            yield from thread.loop(0, steps)
+            settle(self._kernel.staging)
+            return
+        for start in thread.loop(0, steps, chain):
+            yield from thread.loop(start, minimum(start + chain, steps)) if chain > 1 else [start]
+            settle(self._kernel.staging)
+            structured.add(self.axes, (self.memory, self.axes), (self._totals, self.axes))
+            self._clear(self.memory)
+
+    @property
+    def finished(self) -> Value:
+        return self.memory if self._totals is None else self._totals
+
+
+class ThreadSums(Sums):
+    def over(self, steps: Index) -> Iterator[Index]:
         thread, chain = self._thread, self._kernel.chain
         if not chain:
             yield from thread.loop(0, steps)
@@ -61,13 +95,14 @@ class Sums:
         point = dict(zip(self._kernel.keepers, (self._workgroup, thread.id), strict=True))
         return Place(point, not staging.fillers or thread.id < staging.computers)
 
-    def _registers(self) -> Value:
-        shape = [axis.extent for axis in self.axes]
-        return gpu.private_memory(shape, self._thread.element, role="sums")
+    def _own(self) -> list[tuple[Index, ...]]:
+        owner = unflatten(self.axes[:2], self._thread.id).values()
+        held = points({axis: axis.extent for axis in self.axes[2:]})
+        return [(*owner, *point.values()) for point in held]
 
     def _read(self, memory: Value) -> list[Value]:
-        return [gpu.load(memory, *at) for at in self._own]
+        return [gpu.load(memory, *at) for at in self._own()]
 
     def _write(self, memory: Value, values: list[Value]) -> None:
-        for at, value in zip(self._own, values, strict=True):
+        for at, value in zip(self._own(), values, strict=True):
             gpu.store(value, memory, *at)

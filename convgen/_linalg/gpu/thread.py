@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from convgen._ir import gpu
+from iree.compiler import ir
+
+from convgen._ir import gpu, nvvm
 from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import loop, when
 from convgen._ir.host import Export
-from convgen._ir.value import Condition, Index, Value, within
+from convgen._ir.value import Condition, Index, Value, constant, within
 from convgen._linalg.gpu.buffer import Buffer, Loaded, memref_of
 from convgen._plan.gpu.access import Access, Run
 from convgen._plan.gpu.launch import Launch, Setting
@@ -24,6 +26,10 @@ class Place:
 
     def where(self, condition: Condition) -> "Place":
         return Place(self.point, self.live & condition)
+
+    def at(self, others: Mapping[Axis, Index]) -> "Place":
+        """With some more axes."""
+        return Place({**self.point, **others}, self.live)
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Thread:
 
     def __init__(self, launch: Launch, export: Export, setting: Setting) -> None:
         problem = setting.problem
+        self.target = setting.target
         self.element = element_type(problem.accumulator)
         self._integer = integer_type(launch.index_bits)
         self.buffers: dict[str, Buffer] = {}
@@ -65,7 +72,10 @@ class Thread:
             zero_point = problem.input_zero_point if name == problem.operands[0].name else 0
             self.buffers[name] = Buffer(memref, access, zero_point, setting.target.kind == "cuda")
         self._shared = gpu.shared_memory(launch.shared_bytes) if launch.shared_bytes else None
-        self.id = self.integer(gpu.thread_id())
+        self._skew: Index = 0
+        if self._shared is not None and launch.shared_alignment > 1:
+            self._skew = -nvvm.address(self._shared, 32) & launch.shared_alignment - 1
+        self.id = gpu.thread_id().convert("index_castui", self._integer)
         self.size = export.extent().convert("extui", self._integer) if export.dynamic else 0
 
     def extent(self, axes: Axes) -> Index:
@@ -78,16 +88,27 @@ class Thread:
     def integer(self, index: Index) -> Index:
         return index.convert("index_castui", self._integer) if isinstance(index, Value) else index
 
-    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
-        return map(self.integer, loop(gpu.as_index(start), gpu.as_index(stop), step))
+    def value(self, integer: Index) -> Value:
+        return integer if isinstance(integer, Value) else constant(integer, self._integer)
+
+    def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+        return map(self.integer, loop(*map(gpu.as_index, (start, stop, step))))
 
     def zero(self) -> Value:
         return gpu.zeros(self.element)
 
-    def shared(self, name: str, offset: Index, *shape: int) -> Value:
+    def shared(
+        self, name: str, offset: Index, *shape: int, element: ir.Type | None = None, **tags: int
+    ) -> Value:
         """Shared memory from a byte offset on. The script finds it by `name`."""
         assert self._shared is not None
-        return gpu.view(self._shared, offset, shape, self.element, stage=name)
+        start = self._skew + nvvm.word(offset) if isinstance(self._skew, Value) else offset
+        return gpu.view(self._shared, start, shape, element or self.element, stage=name, **tags)
+
+    def shared_address(self, offset: Index) -> Value:
+        """As CUDA's instructions take it."""
+        assert self._shared is not None
+        return nvvm.address(self._shared, 32) + self._skew + nvvm.word(offset)
 
     def load(self, access: Access, place: Place) -> Patch:
         buffer = self.buffers[access.spec.name]
@@ -104,7 +125,11 @@ class Thread:
                 self.buffers[access.spec.name].store(number, [elements[n] for n in in_order])
 
     def runs(self, access: Access, place: Place) -> Iterator[tuple[Run, Index, Condition]]:
-        """Each run with its offset, in vectors, and whether it is in bounds."""
+        """As `locate`, with the offsets in vectors."""
+        return ((run, at // access.width, inside) for run, at, inside in self.locate(access, place))
+
+    def locate(self, access: Access, place: Place) -> Iterator[tuple[Run, Index, Condition]]:
+        """Each run with its offset, and whether it is in bounds."""
         view = access.view
         start = (view.offset - view.offset.constant).at(place.point)
         indices = [
@@ -116,4 +141,4 @@ class Thread:
                 inside &= within(index + bound.index.at(run.first), bound.size)
             stretch = view.stretch.at(place.point) + view.stretch.at(run.first)
             offset = start + view.offset.at(run.first) - stretch * (view.stretched_to - self.size)
-            yield run, offset // access.width, inside
+            yield run, offset, inside

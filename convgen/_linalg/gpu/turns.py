@@ -1,44 +1,50 @@
 """A thread's turns at the vectors of a stage."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from convgen._ir import gpu
 from convgen._ir.value import Condition, Index
-from convgen._plan.gpu.stage import Stage, Staging
-from convgen._plan.view import Axis, unflatten
+from convgen._plan.gpu.stage import Stage
+from convgen._plan.view import unflatten
 
 
 @dataclass(frozen=True)
 class Turn:
-    vector: Index  # its position in the stage
+    # The position in the stage of the thread's first vector, and how far ahead this one is.
+    first: Index
+    ahead: Index
     major: Index
     minor: Index
     live: Condition
 
+    @property
+    def vector(self) -> Index:
+        return gpu.as_index(self.first) + gpu.as_index(self.ahead)
+
 
 def turns(
-    staging: Staging,
-    stage: Stage,
-    thread: Index,
-    numbers: Iterable[Index],
-    origin: Mapping[Axis, int] | None = None,
+    stage: Stage, thread: Index, numbers: Iterable[Index], start: Sequence[int] = (0, 0)
 ) -> Iterator[Turn]:
-    """These turns of the `thread`-th thread that works on `stage`, which starts at `origin`."""
+    """These turns of the `thread`-th thread that works on `stage`, which lies at `start`.
+
+    Turns that share a row or a column have the very same value for it.
+    """
     alone = stage.share * stage.width == stage.size
     team, member = (0, thread) if alone else divmod(thread, stage.team)
     first = team * stage.share + member
+    added = functools.cache(lambda left, right: left + right)
 
     def coordinates(vector: Index) -> list[Index]:
         point = unflatten(stage.axes, vector * stage.width)
-        return [staging.coordinate(dim).at(point) for dim in stage.order]
+        return [each.at(point) for each in stage.coordinates]
 
-    start = [staging.coordinate(dim).at(origin or {}) for dim in stage.order]
+    # Where turns are regular, one thread's coordinates differ by constants, which is free.
+    own = list(map(added, coordinates(first), start)) if stage.regular else start
     for number in numbers:
         ahead = number * stage.team
-        # Where turns are regular, one thread's coordinates differ by constants, which is free.
-        parts = map(coordinates, (first, ahead) if stage.regular else (first + ahead,))
-        major, minor = map(sum, zip(*parts, start, strict=True))
+        major, minor = map(added, own, coordinates(ahead if stage.regular else first + ahead))
         last = number if isinstance(number, int) else stage.turns - 1
         live = (last + 1) * stage.team <= stage.share or member + ahead < stage.share
-        yield Turn(gpu.as_index(first) + gpu.as_index(ahead), major, minor, live)
+        yield Turn(first, ahead, major, minor, live)

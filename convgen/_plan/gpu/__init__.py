@@ -7,17 +7,18 @@ from convgen._blueprint import Blueprint
 from convgen._errors import TargetError
 from convgen._header import Header
 from convgen._plan.contraction import Contraction
+from convgen._plan.gpu.arrangement import arrange
 from convgen._plan.gpu.depthwise import Depthwise, plan_depthwise
 from convgen._plan.gpu.finish import Finish, plan_finish
 from convgen._plan.gpu.gemm import ImplicitGemm, plan_gemm
-from convgen._plan.gpu.inference import complete
-from convgen._plan.gpu.launch import GRID_LIMITS, Launch, Setting
-from convgen._plan.gpu.matrix import pad_channels
+from convgen._plan.gpu.inference import ranked
+from convgen._plan.gpu.launch import GRID_LIMITS, TENSOR_MAPS, Launch, Setting
+from convgen._plan.gpu.matrix import orders
 from convgen._plan.lowering import contractions
 from convgen._problem import Problem
 from convgen._target import Target
 
-__all__ = ["Depthwise", "Finish", "ImplicitGemm", "Kernel", "Plan", "plan"]
+__all__ = ["Depthwise", "Finish", "ImplicitGemm", "Kernel", "Plan", "blueprints", "plan"]
 
 Kernel = ImplicitGemm | Depthwise | Finish
 
@@ -31,13 +32,23 @@ class Plan:
     kernels: dict[str, Kernel]
 
 
+def blueprints(
+    problem: Problem, given: Blueprint, target: Target, each: int = 1
+) -> Iterator[Blueprint]:
+    """Ways to complete `given`, the best first: up to `each` for a tile kind and an algorithm."""
+    return ranked(Setting(problem, target), _summing(problem), given, each)
+
+
 def plan(problem: Problem, given: Blueprint, target: Target) -> Plan:
-    setting, parts = Setting(problem, target), contractions(problem)
-    has_data = all(spec.size for spec in problem.operands[:2])
-    summing = [part for part in parts if has_data and part.products]
-    blueprint = complete(setting, summing, given)
-    kernels = [kernel for part in summing for kernel in _kernels(setting, part, blueprint)]
-    kernels += [plan_finish(setting, part, splits=0) for part in parts if part not in summing]
+    setting, summing = Setting(problem, target), _summing(problem)
+    blueprint = next(ranked(setting, summing, given))
+    kernels = [
+        kernel
+        for number, part in enumerate(summing)
+        for kernel in _kernels(setting, part, blueprint, number)
+    ]
+    empty = (part for part in contractions(problem) if part not in summing)
+    kernels += [plan_finish(setting, part, orders(part).out, splits=0) for part in empty]
     buffers: dict[str, int] = {}
     for kernel in kernels:
         launch = kernel.launch
@@ -45,20 +56,33 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> Plan:
             buffers[name] = max(buffers.get(name, 0), each.spec.nbytes)
         _check_addressable(launch, buffers, target)
     named = {f"{_NAMES[type(each)]}_{number}": each for number, each in enumerate(kernels)}
-    return Plan(Header(problem, blueprint, target, {"buffer_bytes": buffers}), named)
+    rings = (ring for each in kernels if isinstance(each, ImplicitGemm) for ring in each.rings)
+    maps = [ring.boxes.description for ring in rings if ring.boxes]
+    facts = {"buffer_bytes": buffers} | ({TENSOR_MAPS: maps} if maps else {})
+    return Plan(Header(problem, blueprint, target, facts), named)
 
 
 _NAMES = {ImplicitGemm: "implicit_gemm", Depthwise: "depthwise", Finish: "finish"}
 
 
-def _kernels(setting: Setting, part: Contraction, blueprint: Blueprint) -> Iterator[Kernel]:
+def _summing(problem: Problem) -> list[Contraction]:
+    has_data = all(spec.size for spec in problem.operands[:2])
+    return [part for part in contractions(problem) if has_data and part.products]
+
+
+def _kernels(
+    setting: Setting, part: Contraction, blueprint: Blueprint, number: int
+) -> Iterator[Kernel]:
+    split_k = blueprint.split_k or 1
     if blueprint.method == "depthwise":
+        order = orders(part).out
         yield plan_depthwise(setting, part, blueprint)
     else:
-        part = pad_channels(part, setting.widest)
-        yield plan_gemm(setting, part, blueprint)
-    if blueprint.split_k and blueprint.split_k > 1:
-        yield plan_finish(setting, part, blueprint.split_k)
+        part, staging = arrange(setting, part, blueprint)
+        order = staging.orders.out
+        yield plan_gemm(setting, part, staging, split_k, number)
+    if split_k > 1:
+        yield plan_finish(setting, part, order, split_k)
 
 
 def _check_addressable(launch: Launch, buffers: dict[str, int], target: Target) -> None:

@@ -1,4 +1,4 @@
-"""Complete blueprints for an implicit GEMM that keep what was given, the most promising first."""
+"""Complete blueprints for register tiles that keep what was given, the most promising first."""
 
 import itertools
 import math
@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from convgen._blueprint import Blueprint, Triple
 from convgen._plan.gpu.access import VECTOR_BYTES
 from convgen._plan.gpu.matrix import Dim, Orders
+from convgen._plan.gpu.stage import copy_of
 from convgen._plan.view import ceil_div
 from convgen._target import Target
-from convgen._target.gpu import WARP
+from convgen._target.gpu import WARP, has_tma
 
 # The model is a large GPU. It is a constant, so that a blueprint never depends on the machine.
 CORES = 128
@@ -34,11 +35,15 @@ class Shape:
     extents: Triple
     orders: Orders
     itemsize: int
+    # What a block is rounded up to: the extent, or for TMA that of the innermost axis.
+    inner: Triple
+    # How many loads a vector of each operand takes.
+    loads: tuple[int, int]
 
 
-def overlay(guess: Blueprint, given: Blueprint) -> Blueprint:
+def overlay(guess: Blueprint, given: Blueprint, target: Target) -> Blueprint:
     """`guess` with the given fields on top, and the fields that are never in doubt."""
-    usual = Blueprint(tile_kind="register", partition_buffering="single", persistent=False)
+    usual = Blueprint(partition_buffering="single", persistent=has_tma(target.model))
     spent = {"tile_size": None, "preset_name": None, "method": "implicit_gemm"}
     return Blueprint._from_fields(usual._given() | guess._given() | given._given() | spent)
 
@@ -65,14 +70,21 @@ def squarest(threads: int) -> Triple:
     return power_below(threads) // n, n, 1
 
 
-def candidates(given: Blueprint, shape: Shape, target: Target) -> Iterator[Blueprint]:
+def candidates(given: Blueprint, shape: Shape, target: Target) -> Iterator[Iterator[Blueprint]]:
+    """For each block its rings."""
     tile = given.tile or _tile(shape, given.tile_size)
-    ranked = sorted(
-        _blocks(given, shape, tile, target),
-        key=lambda each: _cost(shape, tile, each[0], each[1], given.tile_size),
-    )
+
+    def rank(block: tuple[tuple[int, int], Triple]) -> tuple[float, ...]:
+        sides = [tile[dim] * block[0][dim] * block[1][dim] for dim in (Dim.M, Dim.N)]
+        return (
+            _hopeless(given, shape, tile, sides, math.prod(block[1]), target),
+            _cost(shape, tile, *block, given.tile_size),
+            math.prod(sides),
+        )
+
+    ranked = sorted(_blocks(given, shape, tile, target), key=rank)
     for partition, stage in ranked:
-        yield from _pipelines(given, shape, tile, partition, stage)
+        yield _pipelines(given, shape, tile, partition, stage, target)
 
 
 def _tile(shape: Shape, lean: str | None) -> Triple:
@@ -103,6 +115,25 @@ def _blocks(
     )
 
 
+def _hopeless(
+    given: Blueprint, shape: Shape, tile: Triple, sides: list[int], threads: int, target: Target
+) -> bool:
+    """Whether a block of these M and N is sure to break a rule. Inference tries only a few."""
+    k = tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
+    ring, least_slice = (given.depth or 1) * sum(sides) * k, threads * tile[shape.orders.out[1]]
+    settled = with_algorithm(given, "simple_sync_cyclic", _fillers(threads))
+    by_warps = settled.fillers or copy_of(str(settled.algorithm)) == "tma"
+    return (
+        max(ring, least_slice) * shape.itemsize > (target.shared_memory or 0)
+        or threads + WARP * (settled.fillers or 0) > (target.max_threads or 0)
+        or bool(by_warps and threads % WARP)
+    )
+
+
+def _fillers(threads: int) -> int:
+    return max(1, threads // 128)
+
+
 def _cost(
     shape: Shape, tile: Triple, partition: tuple[int, int], stage: Triple, lean: str | None
 ) -> float:
@@ -124,7 +155,12 @@ def _cost(
 
 
 def _pipelines(
-    given: Blueprint, shape: Shape, tile: Triple, partition: tuple[int, int], stage: Triple
+    given: Blueprint,
+    shape: Shape,
+    tile: Triple,
+    partition: tuple[int, int],
+    stage: Triple,
+    target: Target,
 ) -> Iterator[Blueprint]:
     """For one block of M and N: its depths along K and its rings, each smaller than the last."""
     m, n = (tile[dim] * partition[dim] * stage[dim] for dim in (Dim.M, Dim.N))
@@ -132,8 +168,9 @@ def _pipelines(
     # Rows along K must be regrouped into tiles and swizzled. Rows along M or N are ideal as is.
     regroup = Dim.K in (shape.orders.lhs[1], shape.orders.rhs[1])
     simple = "simple_sync_cyclic" if regroup else "simple_sync_strided"
-    given = with_algorithm(given, simple, fillers=max(1, threads // 128))
-    swizzled = regroup or given.algorithm != simple
+    given = with_algorithm(given, simple, _fillers(threads))
+    copy = copy_of(str(given.algorithm))
+    swizzled = (regroup or given.algorithm != simple) and copy != "tma"
     wanted = max(_FETCH_BYTES // 2 * threads // (m + n), _LEAST_K_BYTES) // shape.itemsize
     deepest = power_below(min(wanted, _GREATEST_K, 2 * k - 1) // tile[2])
     counts = [deepest >> halvings for halvings in range(deepest.bit_length())]
@@ -143,13 +180,13 @@ def _pipelines(
         walks = k > block_k or blocks >= 16 * CORES
         light = (m + n) * block_k * shape.itemsize <= _FETCH_BYTES * threads
         whole_rows = all(side * block_k * shape.itemsize % 128 == 0 for side in (m, n))
-        for depth in (2, 1) if walks else (1,):
+        for depth in (3, 2, 1)[copy == "sync" :] if walks else (1,):
             guess = Blueprint(
                 tile=tile,
                 partition=(*partition, count),
                 stage=stage,
                 swizzle="b128" if swizzled and whole_rows else "none",
                 depth=depth,
-                prefetch=walks and light and not given.fillers,
+                prefetch=walks and light and not given.fillers and copy == "sync",
             )
-            yield overlay(guess, given)
+            yield overlay(guess, given, target)

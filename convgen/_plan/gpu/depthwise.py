@@ -121,7 +121,7 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
         split,
         lanes,
         lanes_adjacent=abs(largest.stride(group)) > abs(largest.stride(summed[-1])),
-        chain=splits.chain(ceil_div(interval, lanes), terms, setting.problem.accumulator),
+        chain=splits.chain(ceil_div(interval, lanes), terms, splits.chain_terms(setting.problem)),
     )
 
 

@@ -32,7 +32,12 @@ def is_depthwise(problem: Problem) -> TypeGuard[Conv]:
 def staged_fields(given: Blueprint) -> tuple[str, ...]:
     """The given fields that only an implicit GEMM has."""
     fields = tuple(name for name in _STAGED_FIELDS if getattr(given, name) is not None)
-    return (*fields, "tile") if given.tile and given.tile[2] > 1 else fields
+    others = {
+        "tile": given.tile and given.tile[2] > 1,
+        "tile_kind": given.tile_kind not in (None, "register"),
+        "persistent": given.persistent,
+    }
+    return fields + tuple(name for name, staged in others.items() if staged)
 
 
 def infer_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
@@ -46,7 +51,7 @@ def infer_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
 
 def broken_by(given: Blueprint, conv: Conv) -> Iterator[Broken]:
     if fields := staged_fields(given):
-        rule = "a depthwise kernel stages nothing, and its tile's K is 1"
+        rule = "a depthwise kernel stages nothing, has a thread for each tile, and its K is 1"
         yield Broken((*fields, "method"), rule)
     if given.tile and math.prod(given.tile) > _MAX_TILE:
         yield Broken(("tile",), f"a depthwise tile may have {_MAX_TILE} elements")

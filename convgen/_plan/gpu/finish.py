@@ -9,7 +9,7 @@ from convgen._plan.contraction import Contraction
 from convgen._plan.gpu.access import lanes_of
 from convgen._plan.gpu.candidates import power_below
 from convgen._plan.gpu.launch import PARTIALS, Launch, Setting, Sink, partials
-from convgen._plan.gpu.matrix import Matrix, Order, axes_along, matrix, orders
+from convgen._plan.gpu.matrix import Matrix, Order, axes_along, matrix
 from convgen._plan.view import Axes, Axis, blocked, extent, round_up
 
 _THREADS = 128
@@ -44,8 +44,8 @@ def destination(
     return out, Sink(out.accesses[0])
 
 
-def plan_finish(setting: Setting, contraction: Contraction, splits: int) -> Finish:
-    order, width = orders(contraction).out, max(setting.widest, lanes_of(setting.problem.out_dtype))
+def plan_finish(setting: Setting, contraction: Contraction, order: Order, splits: int) -> Finish:
+    width = max(setting.widest, lanes_of(setting.problem.out_dtype))
     out, sink = destination(setting, contraction, order, width)
     source = destination(setting, contraction, order, width, splits)[0] if splits else None
     vectors = (

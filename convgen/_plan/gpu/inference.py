@@ -1,43 +1,67 @@
 """Completes a blueprint for a GPU, or refuses it and says what would work."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from convgen._blueprint import Blueprint
 from convgen._errors import BlueprintError
 from convgen._plan.contraction import Contraction
 from convgen._plan.gpu import depthwise_rules, presets, rules
-from convgen._plan.gpu.candidates import Shape, candidates
+from convgen._plan.gpu.arrangement import arrange, staging_of
+from convgen._plan.gpu.candidates import candidates
+from convgen._plan.gpu.families import families, shape_of
 from convgen._plan.gpu.launch import Setting
-from convgen._plan.gpu.matrix import Orders, orders, pad_channels
+from convgen._plan.gpu.matrix import Orders
 from convgen._plan.gpu.rules import Broken
 from convgen._plan.gpu.splits import infer_splits, is_weight_gradient
-from convgen._plan.gpu.stage import Staging
-from convgen._plan.view import extent
+from convgen._plan.gpu.warp_candidates import WarpCandidates
 from convgen._problem import Conv
 
+# A fault that names no other field holds for every block of its family.
+_FAMILY = {"algorithm", "tile_kind"}
+# The blocks of a family that are tried. If so many fail, the given fields are to blame.
+_PATIENCE = 12
 
-def complete(setting: Setting, parts: Sequence[Contraction], given: Blueprint) -> Blueprint:
-    """`parts` are the contractions that have something to sum, the largest first."""
-    outcome = _attempt(setting, parts, given)
-    if isinstance(outcome, Blueprint):
-        return outcome
-    blamed = _blamed(outcome, given)
-    if not blamed:
-        raise BlueprintError(
-            f"{given} does not fit {setting.target!r}: {outcome.rule}. Use a larger device."
+
+def ranked(
+    setting: Setting, parts: Sequence[Contraction], given: Blueprint, each: int = 1
+) -> Iterator[Blueprint]:
+    """Complete blueprints, the best first: up to `each` for a tile kind and an algorithm.
+
+    `parts` are the contractions that have something to sum, the largest first.
+    """
+    faults, found = [], False
+    for outcome in _outcomes(setting, parts, given, each):
+        if isinstance(outcome, Broken):
+            faults.append(outcome)
+        else:
+            found = True
+            yield outcome
+    if not found:
+        raise _refusal(setting, parts, given, faults)
+
+
+def _refusal(
+    setting: Setting, parts: Sequence[Contraction], given: Blueprint, faults: Sequence[Broken]
+) -> BlueprintError:
+    # The best candidate may have failed for a choice of ours, and others for one of the caller's.
+    fault = max(faults, key=lambda each: len(_blamed(each, given)))
+    if not (blamed := _blamed(fault, given)):
+        return BlueprintError(
+            f"{given} does not fit {setting.target!r}: {fault.rule}. Use a larger device."
         )
 
     def mend(names: Sequence[str]) -> str | None:
         """The values that inference finds for these fields, once they are left to it."""
-        mended = _attempt(setting, parts, replace(given, **dict.fromkeys(names)))
-        if isinstance(mended, Broken):
+        outcomes = _outcomes(setting, parts, replace(given, **dict.fromkeys(names)), 1)
+        if not (mended := next((each for each in outcomes if isinstance(each, Blueprint)), None)):
             return None
         return _spell(mended, [n for n in names if getattr(mended, n) != getattr(given, n)])
 
     singly = ", or ".join(filter(None, (mend([name]) for name in blamed)))
     advice = singly or mend(blamed) or mend(list(given._given())) or "a larger device"
-    raise BlueprintError(f"{_spell(given, blamed)}: {outcome.rule}. Use {advice}.")
+    return BlueprintError(f"{_spell(given, blamed)}: {fault.rule}. Use {advice}.")
 
 
 def _blamed(broken: Broken, given: Blueprint) -> list[str]:
@@ -48,18 +72,22 @@ def _spell(blueprint: Blueprint, names: Sequence[str]) -> str:
     return " with ".join(f"{name}={getattr(blueprint, name)!r}" for name in names)
 
 
-def _attempt(
-    setting: Setting, parts: Sequence[Contraction], given: Blueprint
-) -> Blueprint | Broken:
-    if broken := next(rules.unsupported(given, setting.target), None):
-        return broken
-    if depthwise_rules.is_depthwise(setting.problem):
-        open_to_it = not given.method and not depthwise_rules.staged_fields(given)
-        if open_to_it or given.method == "depthwise":
-            return _depthwise(setting.problem, setting.widest, parts, given)
+def _outcomes(
+    setting: Setting, parts: Sequence[Contraction], given: Blueprint, each: int
+) -> Iterator[Blueprint | Broken]:
+    """What becomes of each candidate that is tried."""
+    problem = setting.problem
+    open_to_it = not given.method and not depthwise_rules.staged_fields(given)
+    if broken := next(rules.unsupported(given, setting), None):
+        yield broken
+    elif depthwise_rules.is_depthwise(problem) and (open_to_it or given.method == "depthwise"):
+        yield _depthwise(problem, setting.widest, parts, given)
     elif given.method == "depthwise":
-        return Broken(("method",), "that method needs a convolution with groups = in_channels > 1")
-    return _implicit_gemm(setting, [pad_channels(part, setting.widest) for part in parts], given)
+        yield Broken(("method",), "that method needs a convolution with groups = in_channels > 1")
+    else:
+        split_k = given.split_k or (infer_splits(problem, parts[0]) if parts else 1)
+        for family in families(setting, parts, replace(given, split_k=split_k)):
+            yield from _within(setting, parts, family, each)
 
 
 def _depthwise(
@@ -77,26 +105,33 @@ def _depthwise(
     )
 
 
-def _implicit_gemm(
-    setting: Setting, parts: Sequence[Contraction], given: Blueprint
-) -> Blueprint | Broken:
-    target, itemsize = setting.target, setting.itemsize
-    layouts = list(dict.fromkeys(map(orders, parts))) or [Orders()]
-    split_k = given.split_k or (infer_splits(setting.problem, parts[0]) if parts else 1)
-    given = replace(given, split_k=split_k)
-    batch, (m, n, k) = (extent(parts[0].batch), parts[0].shape) if parts else (1, (1, 1, 1))
-    shape = Shape(batch * split_k, (m, n, max(k // split_k, 1)), layouts[0], itemsize)
-    options = (
-        [presets.fit(given, target, layouts[0], itemsize)]
-        if given.preset_name
-        else candidates(given, shape, target)
-    )
-    faults = []
-    for option in options:
-        stagings = (Staging.of(option, layout, itemsize) for layout in layouts)
-        fault = next((each for s in stagings for each in rules.broken_by(s, target)), None)
-        if fault is None:
-            return option
-        faults.append(fault)
-    # The best candidate may have failed for a choice of ours, and others for one of the caller's.
-    return next((each for each in faults if _blamed(each, given)), faults[0])
+def _within(
+    setting: Setting, parts: Sequence[Contraction], family: Blueprint, wanted: int
+) -> Iterator[Blueprint | Broken]:
+    """The first legal ring of each of the family's best blocks, and the faults on the way."""
+    shape = shape_of(setting, parts, family)
+    blocks: Iterable[Iterable[Blueprint]]
+    if family.tile_kind != "register":
+        blocks = WarpCandidates(setting, family, shape)
+    elif family.preset_name:
+        blocks = [[presets.fit(setting, family, shape.orders)]]
+    else:
+        blocks = candidates(family, shape, setting.target)
+    for rings in itertools.islice(filter(None, blocks), _PATIENCE):
+        for option in rings:
+            fault = next(_faults(setting, parts, option), None)
+            yield fault or option
+            wanted -= not fault
+            if not wanted or (fault and _FAMILY.issuperset(fault.fields)):
+                return
+            if not fault:
+                break
+
+
+def _faults(setting: Setting, parts: Sequence[Contraction], option: Blueprint) -> Iterator[Broken]:
+    if not parts:
+        yield from rules.broken_by(staging_of(setting, option, Orders()))
+    for part in parts:
+        padded, staging = arrange(setting, part, option)
+        yield from rules.broken_by(staging)
+        yield from rules.unreachable(setting, padded, staging)

@@ -10,9 +10,12 @@ from convgen._plan.view import Affine, Axes, Axis, Bound, View, ceil_div, extent
 from convgen._problem import Epilogue, Problem, TensorSpec
 from convgen._problem.dtypes import itemsize
 from convgen._target import Target
+from convgen._target.gpu import shared_memory_each
 
 # What kernels pass on or keep for themselves, beside the operands and the result.
 PARTIALS, TOTALS = "partials", "totals"
+# The argument that follows the operands of a TMA artifact.
+TENSOR_MAPS = "tensor_maps"
 
 # The workgroups that a grid may have along x, and along each of y and z.
 GRID_LIMITS = {"vulkan": (65535, 65535), "cuda": (2**31 - 1, 65535)}
@@ -32,6 +35,10 @@ class Setting:
     @property
     def widest(self) -> int:
         return VECTOR_BYTES // self.itemsize
+
+    def shared_memory(self, workgroups: int = 1) -> int:
+        """For each of so many workgroups on a core."""
+        return shared_memory_each(self.target.shared_memory or 0, workgroups)
 
     @cached_property
     def specs(self) -> dict[str, TensorSpec]:
@@ -76,13 +83,22 @@ class Launch:
     shared_bytes: int = 0
     # The elements that every access to shared memory is a multiple of.
     shared_width: int = 1
+    shared_alignment: int = 1
     # Where the totals of a long sum wait, if registers cannot hold them.
     totals: Access | None = None
     per_workgroup: int = 1  # items
+    # A persistent kernel has so many workgroups on each of at most so many cores.
+    resident: int = 0
+    cores: int = 0
+
+    @property
+    def shares(self) -> int:
+        """How many workgroups' worth of items there are."""
+        return ceil_div(extent(self.items), self.per_workgroup)
 
     @property
     def workgroups(self) -> int:
-        return ceil_div(extent(self.items), self.per_workgroup)
+        return min(self.shares, self.resident * self.cores or self.shares)
 
     @property
     def inputs(self) -> dict[str, Access]:
@@ -95,7 +111,7 @@ class Launch:
     @property
     def index_bits(self) -> int:
         reaches = (each.reach for each in (self.inputs | self.outputs).values())
-        return 32 if max(self.extent, self.workgroups, *reaches) < 2**31 - 2**24 else 64
+        return 32 if max(self.extent, self.shares, *reaches) < 2**31 - 2**24 else 64
 
     def grid(self, target: Target) -> tuple[int, int, int]:
         """At least `workgroups`, folded over y and z where x cannot hold them."""

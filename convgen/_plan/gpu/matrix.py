@@ -41,6 +41,12 @@ class Matrix:
     run: int
     accesses: tuple[Access, ...]
 
+    @property
+    def whole(self) -> bool:
+        """Whether each vector is one aligned access, with its elements in order."""
+        first, in_order = self.accesses[0], {lane: lane for lane in range(self.width)}
+        return first.width == self.width and [run.lanes for run in first.runs] == [in_order]
+
 
 def axes_along(contraction: Contraction, dim: Dim) -> Axes:
     return (contraction.m, contraction.n, contraction.k)[dim]

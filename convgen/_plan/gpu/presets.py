@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
+from convgen._plan.gpu.arrangement import staging_of
 from convgen._plan.gpu.candidates import overlay, squarest, with_algorithm
+from convgen._plan.gpu.launch import Setting
 from convgen._plan.gpu.matrix import Dim, Orders
-from convgen._plan.gpu.rules import shared_bytes
-from convgen._plan.gpu.stage import Staging
-from convgen._target import Target
 from convgen._target.gpu import WARP, registers
 
 _TILE, _STAGE = (4, 4, 4), (16, 8, 1)
 _SWIZZLE_FROM_K = 32
 
 
-def fit(given: Blueprint, target: Target, orders: Orders, itemsize: int) -> Blueprint:
+def fit(setting: Setting, given: Blueprint, orders: Orders) -> Blueprint:
     """The preset's fields, shrunk until the device holds them. Those given beside it stay."""
+    target = setting.target
     max_threads, shared_memory = target.max_threads or 0, target.shared_memory or 0
     given = with_algorithm(given, "simple_sync_cyclic", fillers=1)
     block = PRESETS[str(given.preset_name)]
@@ -29,8 +29,8 @@ def fit(given: Blueprint, target: Target, orders: Orders, itemsize: int) -> Blue
         depth=1,
         prefetch=False,
     )
-    fitted = overlay(asked, given)
-    while shared_bytes(staging := Staging.of(fitted, orders, itemsize)) > shared_memory:
+    fitted = overlay(asked, given, target)
+    while (staging := staging_of(setting, fitted, orders)).shared_bytes > shared_memory:
         if not given.partition and max(staging.partition) > 1:
             fitted = replace(fitted, partition=_halved(staging.partition))
         elif not given.stage and staging.computers > 1:
@@ -41,7 +41,7 @@ def fit(given: Blueprint, target: Target, orders: Orders, itemsize: int) -> Blue
     if target.kind == "cuda" and not given.partition and staging.sum_registers > registers(1):
         m, n, k = staging.partition
         fitted = replace(fitted, partition=(*_halved((m, n, 1))[:2], k))
-    if not given.swizzle and staging.block(Dim.K) >= _SWIZZLE_FROM_K:
+    if not given.swizzle and staging.copy != "tma" and staging.block(Dim.K) >= _SWIZZLE_FROM_K:
         return replace(fitted, swizzle="b128")
     return fitted
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from convgen._plan.contraction import Contraction
 from convgen._plan.gpu.candidates import CORES, power_below
+from convgen._plan.gpu.instructions import Instruction
 from convgen._plan.view import extent
 from convgen._problem import Conv, Problem
 from convgen._problem.dtypes import itemsize
@@ -17,6 +18,10 @@ GRAIN = 32
 # A running sum of equal terms drifts by up to 2.2e-8 a term in f32, and 4.2e-17 in f64. It is
 # carried into a total after this many, which leaves half of the promised error to the rest.
 _CHAIN_TERMS = {"f32": 256, "f64": 1024}
+# A tensor core truncates its sum once for every 16 terms, which loses up to 6e-8 each time.
+_TRUNCATED_TERMS = 4096
+# Of f8 products it keeps some 14 bits, so those are moved on after every few instructions.
+_F8_TERMS = 128
 
 
 def is_weight_gradient(problem: Problem) -> bool:
@@ -42,7 +47,17 @@ def interval(terms: Any, splits: int, grain: int = GRAIN) -> Any:
     return terms if splits == 1 else (terms + (splits * grain - 1)) // (splits * grain) * grain
 
 
-def chain(steps: int, terms: int, dtype: str) -> int:
+def chain_terms(problem: Problem, tensor_cores: Instruction | None = None) -> int | None:
+    """The most terms that are summed before a carry. Integers need none."""
+    if not tensor_cores or problem.accumulator != "f32":
+        return _CHAIN_TERMS.get(problem.accumulator)
+    if tensor_cores.itemsize == 1:
+        return _F8_TERMS
+    coarse = problem.precision == "tf32" or problem.out_dtype not in ("f32", "i32")
+    return _TRUNCATED_TERMS * (8 if coarse else 1)
+
+
+def chain(steps: int, terms: int, most_terms: int | None) -> int:
     """How many steps of `terms` each are summed before a carry, or 0 if all of them may be."""
-    most = max(_CHAIN_TERMS.get(dtype, steps * terms) // terms, 1)
+    most = max(most_terms // terms, 1) if most_terms else steps
     return most if steps > most else 0

@@ -1,25 +1,30 @@
 """How a workgroup's block lies in shared memory, and which thread moves which part of it.
 
-Each dimension of the block is three axes: (partition, owner, tile) for M and N, and
-(panel, partition, tile) for K. A layout is then nothing but an order of six axes.
+Each dimension of the block is a few axes, and a layout is nothing but an order of them.
 """
 
+import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from convgen._blueprint import Blueprint, Triple
-from convgen._plan.gpu.access import VECTOR_BYTES, Point, points
+from convgen._blueprint import Triple
+from convgen._plan.gpu.access import VECTOR_BYTES, Point
 from convgen._plan.gpu.matrix import Dim, Order, Orders
-from convgen._plan.view import Affine, Axes, Axis, ceil_div, extent
-from convgen._target.gpu import WARP
+from convgen._plan.gpu.swizzles import NONE, SWIZZLES, Swizzle
+from convgen._plan.view import Affine, Axes, ceil_div, extent, flatten, round_up
+from convgen._problem.dtypes import itemsize
+from convgen._target import Target
+from convgen._target.gpu import WARP, WARP_GROUP, registers
 
-# Memory is fetched in sectors. A narrower panel would waste part of each, and a wider one would
-# put the tiles that neighbouring threads read further apart than a swizzle can spread.
-_SECTOR_BYTES = 32
-
-SWIZZLE_BYTES = {"none": 0, "b32": 32, "b64": 64, "b128": 128}
+# TMA and wgmma swizzle addresses and not offsets, so their slots start on a whole period.
+_SWIZZLE_PERIOD = SWIZZLES["b128"].period
+_WMMA_BYTES = 32
+MBARRIER_BYTES = 8
+# What a warp that only starts bulk copies keeps, when it hands registers to those that compute.
+_ISSUER_REGISTERS = 40
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,28 @@ class Stage:
 
     order: Order
     axes: Axes
+    # The row and the column within the block.
+    coordinates: tuple[Affine, Affine]
+    dtype_bytes: int
     width: int
     team: int
     share: int
-    swizzle: int = 0
+    swizzle: Swizzle = NONE
+    # Of an operand: the elements of a row that lie together.
+    panel: int = 0
 
     @property
     def size(self) -> int:
         return extent(self.axes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype_bytes
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = (each.limits[1] + 1 for each in self.coordinates)
+        return rows, columns
 
     @property
     def turns(self) -> int:
@@ -60,72 +79,85 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Staging:
+class Staging(ABC):
     """What a complete blueprint makes of a workgroup, whatever the problem's size."""
 
     tile: Triple
     partition: Triple
     owners: Triple
-    loader: str
-    swizzles: tuple[str, str]
+    algorithm: str
+    swizzles: tuple[Swizzle, Swizzle]
     depth: int
     prefetch: bool
     fillers: int
     buffering: str
+    persistent: bool
     orders: Orders
-    itemsize: int
+    accumulator: str
+    target: Target
 
-    @classmethod
-    def of(cls, given: Blueprint, orders: Orders, itemsize: int) -> "Staging":
-        fields = vars(given)
-        swizzle = fields["swizzle"]
-        return cls(
-            **{
-                name: fields[name] for name in ("tile", "partition", "depth", "prefetch", "fillers")
-            },
-            owners=fields["stage"],
-            buffering=fields["partition_buffering"],
-            loader=fields["algorithm"].rpartition("_")[2],
-            swizzles=(swizzle, swizzle) if isinstance(swizzle, str) else swizzle,
-            orders=orders,
-            itemsize=itemsize,
-        )
+    @property
+    @abstractmethod
+    def kind(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def dtypes(self) -> tuple[str, str]:
+        """What the two stages hold."""
+
+    @property
+    @abstractmethod
+    def owner_threads(self) -> int: ...
 
     @cached_property
-    def axes(self) -> dict[Dim, Axes]:
-        sector = max(1, _SECTOR_BYTES // (self.tile[Dim.K] * self.itemsize))
-        per_panel = math.gcd(self.partition[Dim.K], sector)
-        axes = {}
-        for dim in Dim:
-            outer = {"partition": self.partition[dim], "owner": self.owners[dim]}
-            if dim == Dim.K:
-                outer = {"panel": self.partition[dim] // per_panel, "partition": per_panel}
-            extents = outer | {"tile": self.tile[dim]}
-            axes[dim] = tuple(Axis(f"{name}_{dim.name}", n) for name, n in extents.items())
-        return axes
+    @abstractmethod
+    def axes(self) -> dict[Dim, Axes]: ...
 
     @property
+    @abstractmethod
     def sum_axes(self) -> Axes:
-        """The owners, with neighbouring threads along the result's rows, then what each holds."""
-        major, minor = (self.axes[dim] for dim in self.orders.out)
-        return major[1], minor[1], major[0], major[2], minor[0], minor[2]
+        """The two axes of the owners, then those of what each holds."""
 
     @property
+    @abstractmethod
     def product_axes(self) -> Axes:
-        """The owners, the loops over a partition from the outermost in, and a tile's K, M and N."""
-        m, n, k = (self.axes[dim] for dim in Dim)
-        # The inner loop's fragments all stay in registers, so it is the shorter if it may be.
-        swap = self.buffering == "single" and m[0].extent * m[2].extent > n[0].extent * n[2].extent
-        outer, inner = (m[0], n[0]) if swap else (n[0], m[0])
-        return *self.sum_axes[:2], k[0], k[1], outer, inner, k[2], m[2], n[2]
+        """The loops of the multiply, which start with the owners."""
+
+    @abstractmethod
+    def read_axes(self, stage: Stage) -> Axes:
+        """The shape in which the multiply sees an operand's slot."""
+
+    @abstractmethod
+    def slicings(self, width: int) -> Iterator[Stage]:
+        """Slices of the sums, the largest first. Their axes are shortened `sum_axes`."""
+
+    @abstractmethod
+    def _operand(self, order: Order, swizzle: Swizzle) -> Stage: ...
+
+    @property
+    def itemsize(self) -> int:
+        """Of a sum."""
+        return itemsize(self.accumulator)
+
+    @property
+    def loader(self) -> str:
+        return self.algorithm.rpartition("_")[2]
+
+    @property
+    def copy(self) -> str:
+        return copy_of(self.algorithm)
+
+    @property
+    def relay(self) -> bool:
+        """Whether fillers run apart, and meet the others only at mbarriers. Vulkan has none."""
+        return bool(self.fillers) and self.target.kind == "cuda"
 
     def block(self, dim: Dim) -> int:
         return extent(self.axes[dim])
 
     def coordinate(self, dim: Dim) -> Affine:
         """The index within the block, from the axes of `dim`."""
-        outer, middle, tile = self.axes[dim]
-        return (outer.index * middle.extent + middle.index) * tile.extent + tile.index
+        return index_of(self.axes[dim])
 
     @property
     def widest(self) -> int:
@@ -134,7 +166,7 @@ class Staging:
     @property
     def computers(self) -> int:
         """The threads that own tiles. They come first."""
-        return math.prod(self.owners)
+        return math.prod(self.owners) * self.owner_threads
 
     @property
     def threads(self) -> int:
@@ -146,6 +178,11 @@ class Staging:
         return self.fillers * WARP or self.computers
 
     @property
+    def drainers(self) -> int:
+        """The threads that store the result. They come first."""
+        return self.computers if self.relay else self.threads
+
+    @property
     def accumulators(self) -> int:
         return self.block(Dim.M) * self.block(Dim.N) // self.computers
 
@@ -153,45 +190,99 @@ class Staging:
     def sum_registers(self) -> int:
         return self.accumulators * self.itemsize // 4
 
+    @property
+    def handover(self) -> tuple[int, int] | None:
+        """The registers of a filler and of a computer, if these take what fillers can spare."""
+        even, fillers = registers(self.threads), self.threads - self.computers
+        whole = not fillers % WARP_GROUP and not self.computers % WARP_GROUP
+        if not (self.relay and self.copy == "tma" and self.target.model == "sm_90a" and whole):
+            return None
+        spared = (even - _ISSUER_REGISTERS) * fillers // self.computers // 8 * 8
+        return (_ISSUER_REGISTERS, even + spared) if even < even + spared < 256 else None
+
+    @property
+    def registers(self) -> int:
+        """What a computer may use."""
+        return self.handover[1] if self.handover else registers(self.threads)
+
     @cached_property
     def stages(self) -> tuple[Stage, Stage]:
         lhs, rhs = map(self._operand, (self.orders.lhs, self.orders.rhs), self.swizzles)
         return lhs, rhs
 
     @property
-    def slot_bytes(self) -> int:
-        return sum(stage.size for stage in self.stages) * self.itemsize
-
-    @property
     def fetched(self) -> int:
         """How many scalars a thread loads for one slot."""
         return sum(stage.turns * stage.width for stage in self.stages)
 
-    def slices(self, budget: int) -> tuple[Stage, list[Point]]:
-        """The largest slice of the sums within `budget` bytes, or the least, and where each is."""
-        options = list(self._slicings())
-        fitting = (each for each in options if each[0].size * self.itemsize <= budget)
-        stage, cut = next(fitting, options[-1])
-        return stage, list(points({axis: axis.extent for axis in cut}))
+    @property
+    def hardware_layout(self) -> bool:
+        """Whether TMA or wgmma must know the stages' layout."""
+        return self.copy == "tma" or self.kind == "wgmma"
 
-    def _slicings(self) -> Iterator[tuple[Stage, Axes]]:
-        """Slices cut across registers only, so that every thread has a part in each."""
-        major, minor = (self.axes[dim] for dim in self.orders.out)
-        cuts, width = (major[0], major[2], minor[0]), math.gcd(self.widest, extent(minor[1:]))
-        for count in range(len(cuts) + 1):
-            axes = tuple(replace(a, extent=1) if a in cuts[:count] else a for a in major + minor)
-            stage = Stage(self.orders.out, axes, width, self.threads, extent(axes) // width)
-            yield stage, cuts[:count]
+    @property
+    def alignment(self) -> int:
+        """Of each slot, where vectors alone ask for too little."""
+        if self.hardware_layout:
+            return _SWIZZLE_PERIOD
+        return _WMMA_BYTES if (self.kind, self.target.kind) == ("cmma", "cuda") else 1
 
-    def _operand(self, order: Order, swizzle: str) -> Stage:
-        major, minor = (self.axes[dim] for dim in order)
-        if self.loader == "strided":
-            axes, row = major + minor, extent(minor)
-        else:
-            k_minor = order[1] == Dim.K
-            tiles = (minor[0], *major[:2], minor[1]) if k_minor else major[:2] + minor[:2]
-            axes, row = (*tiles, major[2], minor[2]), minor[2].extent
-        width = math.gcd(self.widest, row)
+    def pitch(self, stage: Stage) -> int:
+        """The bytes from one of an operand's slots to the next."""
+        return round_up(stage.nbytes, self.alignment)
+
+    @property
+    def slot_bytes(self) -> int:
+        return sum(map(self.pitch, self.stages))
+
+    @property
+    def mbarriers(self) -> int:
+        """A full one for each slot that needs it, then an empty one."""
+        return self.depth * (2 if self.relay else self.copy == "tma")
+
+    @property
+    def spare_bytes(self) -> int:
+        """Shared memory for mbarriers, and to align a buffer that starts on any vector."""
+        slack = max(self.alignment - VECTOR_BYTES, 0)
+        return slack + round_up(self.mbarriers * MBARRIER_BYTES, VECTOR_BYTES)
+
+    @property
+    def drains_apart(self) -> bool:
+        """Whether the next block's fills may start while the sums leave."""
+        return self.persistent and (self.relay or self.copy == "tma")
+
+    def slice(self, budget: int, width: int = 1) -> Stage:
+        """The largest slice of the sums within `budget` bytes, or else the least."""
+        for piece in self.slicings(width):
+            if piece.nbytes <= budget:
+                break
+        return piece
+
+    def origins(self, piece: Stage) -> list[Point]:
+        """Where each such slice starts."""
+        whole = {axis.name: axis for axis in self.sum_axes}
+        axes = [whole[axis.name] for axis in piece.axes]
+        starts = (range(0, whole[axis.name].extent, axis.extent) for axis in piece.axes)
+        return [dict(zip(axes, each, strict=True)) for each in itertools.product(*starts)]
+
+    @property
+    def shared_bytes(self) -> int:
+        """The least that it needs."""
+        ring, least = self.depth * self.slot_bytes, self.slice(0).nbytes
+        return (ring + least if self.drains_apart else max(ring, least)) + self.spare_bytes
+
+    def _turns(self, vectors: int) -> tuple[int, int]:
+        """The team and the share of an operand that has so many vectors."""
         team = min(WARP, self.loaders) if self.loader == "tilewise" else self.loaders
-        share = extent(axes) // width // (self.loaders // team)
-        return Stage(order, axes, width, team, share, SWIZZLE_BYTES[swizzle])
+        return team, vectors // (self.loaders // team)
+
+
+def copy_of(algorithm: str) -> str:
+    """What fills a slot: "sync" loads and stores, "async" copies, or "tma"."""
+    return "tma" if algorithm.endswith("tma") else algorithm.split("_")[1]
+
+
+def index_of(axes: Axes) -> Affine:
+    """The flat index over `axes`."""
+    index: Affine = flatten([axis.index for axis in axes], [axis.extent for axis in axes])
+    return index

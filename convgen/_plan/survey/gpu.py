@@ -19,6 +19,8 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "partition_buffering": ("single", "double"),
     "persistent": (False, True),
 }
+# How many blocks are ranked for each tile kind and algorithm.
+_BLOCKS = 3
 # What is left to inference once more when a field changes.
 _FOLLOWERS = {
     "algorithm": ("fillers", "prefetch", "swizzle"),
@@ -30,7 +32,11 @@ _FOLLOWERS = {
 
 class GpuSurvey(Survey):
     def ranked(self, asked: Blueprint) -> Ranking:
-        return {gpu.plan(self.problem, asked, self.target).header.blueprint: None}
+        best = dict([self.best(asked)])
+        return best | self.legal(gpu.blueprints(self.problem, asked, self.target, _BLOCKS))
+
+    def best(self, asked: Blueprint) -> tuple[Blueprint, float | None]:
+        return gpu.plan(self.problem, asked, self.target).header.blueprint, None
 
     def starts(self) -> Ranking:
         others = (

@@ -1,0 +1,44 @@
+"""Permutations of the 16-byte units within each 128-byte line of shared memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+UNIT_BYTES, LINE_BYTES = 16, 128
+
+
+@dataclass(frozen=True)
+class Swizzle:
+    """The byte at `offset` moves to `offset ^ ((offset >> 3) & (span - 16))`.
+
+    A `mixed` one also lets the line's first and fourth bit move the unit. Any four neighbouring
+    rows of 64 to 256 bytes, or every other of eight, then have their 32-byte pieces in other banks.
+    """
+
+    name: str
+    span: int = 0
+    mixed: bool = False
+
+    @property
+    def mask(self) -> int:
+        """The bits of an offset that it may change."""
+        return max(self.span - UNIT_BYTES, 0)
+
+    @property
+    def period(self) -> int:
+        """The bytes after which the pattern repeats."""
+        return (16 if self.mixed else 8) * self.span or 1
+
+    def __call__(self, offset: Any, itemsize: int = 1) -> Any:
+        """Where an offset, an int or an IR value that counts items of this size, moves to."""
+        if not self.span:
+            return offset
+        line, unit = offset >> 3, UNIT_BYTES // itemsize
+        moved = offset ^ (line & self.mask // itemsize)
+        return moved ^ ((line & unit) * 6) ^ (line >> 2 & 2 * unit) if self.mixed else moved
+
+
+NONE, MIXED = Swizzle("none"), Swizzle("mixed", LINE_BYTES, mixed=True)
+SWIZZLES = {
+    each.name: each
+    for each in (NONE, Swizzle("b32", 32), Swizzle("b64", 64), Swizzle("b128", 128), MIXED)
+}
