@@ -2,10 +2,11 @@
 
 from hypothesis import strategies as st
 
-from convgen import Blueprint, BlueprintError, Target
-from convgen._blueprint import SWIZZLES
+from convgen import Blueprint, BlueprintError, Conv, Epilogue, Gemm, Target
+from convgen._blueprint import ALGORITHMS, SWIZZLES, TILE_KINDS
 from convgen._plan.gpu import ImplicitGemm, plan
 from convgen._plan.lowering import contractions
+from convgen._target.gpu import ARCHITECTURES
 
 SIMPLE = ("simple_sync_cyclic", "simple_sync_strided", "simple_sync_tilewise")
 
@@ -64,3 +65,67 @@ def _legal_and_small(problem, fields, target):
         return False
     stagings = [kernel.staging for kernel in kernels if isinstance(kernel, ImplicitGemm)]
     return all(each.fetched <= _SMALL and each.accumulators <= _SMALL for each in stagings)
+
+
+_CUDA_FIELDS = {
+    "tile_kind": st.sampled_from(TILE_KINDS[::-1]),
+    "algorithm": st.sampled_from(ALGORITHMS[::-1]),
+    "tile": st.sampled_from([(64, 24, 16), (64, 64, 32), (16, 16, 16), (32, 8, 32), (16, 48, 16)]),
+    "partition": st.tuples(_COUNTS, _COUNTS, st.sampled_from([2, 1, 3, 4])),
+    "stage": st.sampled_from([(2, 1, 1), (1, 2, 1), (2, 2, 1), (3, 1, 1), (1, 1, 1)]),
+    "fillers": st.sampled_from([1, 3, 4]),
+    "persistent": st.booleans(),
+    **{name: _FIELDS[name] for name in ("swizzle", "depth", "partition_buffering", "split_k")},
+}
+
+
+def cuda_targets():
+    return st.sampled_from(["sm_90a"] * 4 + list(ARCHITECTURES)).map(lambda m: Target(f"cuda:{m}"))
+
+
+@st.composite
+def aligned_problems(draw):
+    """For tensor cores. Most have rows that asynchronous copies can fetch."""
+
+    def pick(*options):
+        return draw(st.sampled_from(options))
+
+    dtype = pick("f16", "f16", "f16", "bf16", "f32", "i8", "f8e4m3", "f64")
+    fields = {"dtype": dtype, "precision": "tf32" if dtype == "f32" else "full"}
+    fields["epilogue"] = Epilogue(beta=pick(0.0, 0.5))
+    if pick(False, False, True):
+        layouts = {f"{name}_layout": pick("row", "col") for name in "abc"}
+        sides = (pick(48, 80, 8, 136, 1, 21) for _ in range(3))
+        return Gemm(*sides, batch=pick(None, 2), **layouts, **fields)
+    rank, groups = pick(2, 1, 3), pick(1, 1, 2)
+    return Conv(
+        batch=pick(2, 1, 3),
+        in_channels=groups * pick(16, 8, 32, 48, 1, 3),
+        out_channels=groups * pick(16, 8, 32, 40, 1),
+        groups=groups,
+        size=[pick(5, 8, 6) for _ in range(rank)],
+        **{
+            name: [pick(*options) if axis < 2 else options[0] for axis in range(rank)]
+            for name, options in _WINDOWS.items()
+        },
+        op=pick("forward", "backward_data", "backward_weight"),
+        layout=pick("channels_last", "channels_last", "channels_first"),
+        **fields,
+    )
+
+
+_WINDOWS = {"kernel": (1, 3, 2), "stride": (1, 1, 2), "padding": (0, 1, (2, 0)), "dilation": (1, 2)}
+
+
+@st.composite
+def cuda_blueprints(draw, problem, target):
+    """Takes each drawn field that leaves the blueprint legal."""
+    fields = {}
+    for name in ["tile_kind", "algorithm", *draw(st.permutations(list(_CUDA_FIELDS)[2:]))[:6]]:
+        changed = fields | {name: draw(_CUDA_FIELDS[name])}
+        try:
+            plan(problem, Blueprint(**changed), target)
+        except BlueprintError:
+            continue
+        fields = changed
+    return Blueprint(**fields)

@@ -10,7 +10,8 @@ import convgen
 from convgen import Blueprint
 from convgen._plan.gpu import plan
 from convgen._target import as_target
-from tests.support.numbers import check_kernel
+from tests.ptx import emulate
+from tests.support.numbers import assert_matches_reference, check_kernel, random_operands
 
 _SPIRV_MAGIC = struct.pack("I", 0x07230203)
 
@@ -59,6 +60,7 @@ class Assembled:
     ptx: str
     # The bytes of a thread that lie in memory and not in registers.
     local_bytes: int
+    log: str
 
     def access_bits(self, instruction):
         """The widths at which an instruction such as "ld.shared" occurs."""
@@ -67,8 +69,11 @@ class Assembled:
 
 
 def assembled(problem, blueprint=None, target="cuda:sm_80"):
+    return assemble(convgen.compile(problem, blueprint, target=target))
+
+
+def assemble(artifact):
     """Each kernel in the artifact, once ptxas has assembled it."""
-    artifact = convgen.compile(problem, blueprint, target=target)
     texts = re.findall(rb"\.version \d+\.\d+\n\.target [^\0]+", artifact.vmfb)
     assert len(texts) == _kernel_count(artifact)
     return [_assemble(text.decode(), artifact.target.model) for text in texts]
@@ -83,4 +88,15 @@ def _assemble(ptx, model):
     assert done.returncode == 0, done.stderr
     sizes = re.findall(r"(\d+) bytes (?:stack frame|spill stores)", done.stderr)
     assert sizes
-    return Assembled(ptx, max(map(int, sizes)))
+    return Assembled(ptx, max(map(int, sizes)), done.stderr)
+
+
+def check_emulated(problem, blueprint=None, target="cuda:sm_90a", **options):
+    """Holds the result to the reference. Gives the artifact and the emulator's launches."""
+    artifact, operands = (
+        convgen.compile(problem, blueprint, target=target),
+        random_operands(problem),
+    )
+    session = emulate(artifact, *operands, **options)
+    assert_matches_reference(problem, operands, session.result)
+    return artifact, session.launches

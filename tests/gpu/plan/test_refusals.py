@@ -40,7 +40,8 @@ def assert_refused(problem, fields, rule, target="vulkan"):
         ({"stage": (16, 16, 1), "fillers": 1}, "288 threads"),
         ({"stage": (6, 8, 1), "fillers": 1}, "whole warps"),
         (WIDE | {"depth": 4}, "131,072 bytes of shared memory and vulkan has 32,768"),
-        ({"depth": 10**4}, "shared memory"),
+        ({"depth": 10**4}, "32 slots"),
+        ({"tile": (4, 4, 10**9)}, "1,024 at most"),
         ({"prefetch": True, "fillers": 1}, "fillers have none"),
         ({"prefetch": True, "algorithm": "specialized_sync_cyclic"}, "fillers have none"),
         ({"algorithm": "simple_sync_cyclic", "fillers": 1}, "exactly when"),
@@ -70,20 +71,73 @@ def test_prefetch_may_hold_exactly_128_scalars():
 @pytest.mark.parametrize("algorithm", [each for each in ALGORITHMS if "_sync_" not in each])
 def test_async_and_tma_algorithms(algorithm):
     assert_refused(GEMM, {"algorithm": algorithm}, "copies, which Vulkan does not have")
-    assert_refused(GEMM, {"algorithm": algorithm}, "does not generate", "cuda:sm_90a")
 
 
-@pytest.mark.parametrize("target", ["vulkan", "cuda:sm_90a"])
-def test_tensor_cores_and_persistent_kernels(target):
-    for kind in ("cmma", "mma", "wgmma"):
-        assert_refused(GEMM, {"tile_kind": kind}, "no tensor-core", target)
-    assert_refused(GEMM, {"persistent": True}, "no persistent", target)
+def half(m=512, n=512, k=512, dtype="f16", **fields):
+    return Gemm(m, n, k, dtype=dtype, **fields)
+
+
+def layer(channels=32, size=(40, 40), kernel=3, **fields):
+    shape = {"in_channels": channels, "out_channels": 64, "size": size, "kernel": kernel}
+    return Conv(batch=2, dtype="f16", **shape, **fields)
+
+
+TMA, ASYNC = {"algorithm": "specialized_tma"}, {"algorithm": "simple_async_cyclic"}
+MMA, WGMMA, CMMA = ({"tile_kind": kind} for kind in ("mma", "wgmma", "cmma"))
+
+
+@pytest.mark.parametrize(
+    ("problem", "fields", "rule"),
+    [
+        (GEMM, MMA, "precision='tf32'"),
+        (half(dtype="i32"), MMA, "does not multiply i32"),
+        (half(dtype="f64"), WGMMA, "does not multiply f64"),
+        (half(dtype=("u8", "i8")), CMMA, "u8 by i8"),
+        (half(dtype="u8", input_zero_point=3), MMA, "zero point"),
+        (half(dtype=("f16", "nf4/32")), MMA, "round the weights"),
+        (half(), MMA | {"tile": (4, 4, 4)}, "multiple of (16, 8, 16)"),
+        (half(), WGMMA | {"tile": (64, 512, 16)}, "256 at most"),
+        (half(), WGMMA | {"tile": (64, 256, 16), "stage": (4, 1, 1)}, "too few of a thread's"),
+        (half(), WGMMA | {"partition_buffering": "double"}, "no fragments"),
+        (half(), WGMMA | {"partition": (1, 1, 1), "swizzle": "b128"}, "as long as their swizzle"),
+        (half(dtype="i8"), WGMMA | TMA, "dense along K"),
+        (half(), CMMA | {"swizzle": "b64"}, "plain rows"),
+        (half(), ASYNC | {"prefetch": True}, "through no registers"),
+        (half(), {"depth": 32, "partition": (4, 8, 4)}, "bytes of shared memory"),
+        (half(), {"split_k": 10**6}, "4,096 splits"),
+        (half(k=257), ASYNC, "a in aligned runs of 16 bytes"),
+        (half(n=999), TMA, "rows that start on 16 bytes"),
+        (half(dtype="f4e2m1"), ASYNC, "must be decoded to f16"),
+        (layer(channels=3), TMA, "rows that start on 16 bytes"),
+        (layer(layout="channels_first"), TMA, "channels to lie innermost"),
+        (layer(stride=9), TMA, "stride of 8 at most"),
+        (layer(size=(20, 20, 20), dilation=9), TMA, "halo under 16"),
+        (layer(groups=2), TMA | {"swizzle": "b128", "partition": (1, 1, 4)}, "whole panels of 64"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_what_sm_90a_cannot_do(problem, fields, rule):
+    assert_refused(problem, fields, re.escape(rule), "cuda:sm_90a")
+
+
+@pytest.mark.parametrize(
+    ("target", "fields", "rule"),
+    [
+        ("vulkan", MMA, "instruction of CUDA"),
+        ("vulkan", CMMA, "no cooperative matrices"),
+        ("cuda:sm_89", TMA, "came with sm_90"),
+        ("cuda:sm_100", WGMMA, "only sm_90a"),
+    ],
+)
+def test_what_other_targets_lack(target, fields, rule):
+    assert_refused(half(), fields, rule, target)
 
 
 @pytest.mark.parametrize(
     ("fields", "rule"),
     [
         ({"depth": 2}, "stages nothing"),
+        ({"persistent": True}, "a thread for each tile"),
         ({"tile": (1, 4, 4)}, "K is 1"),
         ({"tile": (4, 4, 1)}, "divide the 7 positions"),
         ({"tile": (7, 16, 1)}, "64 elements"),

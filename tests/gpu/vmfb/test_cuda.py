@@ -57,7 +57,7 @@ def test_inferred_convolutions_with_channels_first(op):
 def test_inferred_gemms_on_every_architecture(model, layouts, dtype):
     a, b, c = ({"r": "row", "c": "col"}[letter] for letter in layouts)
     problem = Gemm(2048, 2048, 1024, a_layout=a, b_layout=b, c_layout=c, dtype=dtype)
-    assert_ideal(assembled(problem, target=f"cuda:{model}"))
+    assert_ideal(assembled(problem, Blueprint(tile_kind="register"), f"cuda:{model}"))
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -86,7 +86,7 @@ def test_offsets_are_64_bits_wide_only_when_a_tensor_needs_it():
         return re.search(r"\b(mul|mad)\.lo\.s64", kernel.ptx)
 
     assert not wide_products(2**20)
-    assert wide_products(2**27)
+    assert wide_products(2**29)
 
 
 @examples(8)

@@ -1,0 +1,47 @@
+"""The emulator finds a kernel's barrier, fence, wait or count when it is taken away or changed."""
+
+import re
+
+import pytest
+
+from tests.gpu.emulated.cases import blueprint, layer
+from tests.gpu.tools import check_emulated
+from tests.ptx import Deadlock, Race, Uninitialised
+
+EARLY = (Race, Uninitialised)
+SIMPLE, RELAY = ("mma", "simple_async_strided"), ("mma", "specialized_async_strided")
+TMA, HOPPER = ("mma", "simple_async_tma"), ("wgmma", "specialized_tma")
+MUTATIONS = {
+    "no barriers": (SIMPLE, r"\bbar(rier)?\.(cta\.)?sync[^;]*;", "", EARLY),
+    "one more copy in flight": (SIMPLE, r"(cp.async.wait_group)\s+1", r"\1 2", EARLY),
+    "no commit": (SIMPLE, r"cp.async.commit_group;", "", EARLY),
+    "no warp barriers": (SIMPLE, r"bar.warp.sync[^;]*;", "", EARLY),
+    "no waits": (RELAY, r"mbarrier.try_wait[^;]*;", "mov.pred over, 1;", EARLY),
+    "no release": (RELAY, r"@%p\d+ mbarrier.arrive[^;]*;", "", Deadlock),
+    "an arrival before the copies": (
+        RELAY,
+        r"cp.async.mbarrier.arrive.noinc.shared.b64",
+        "mbarrier.arrive.shared.b64 _,",
+        EARLY,
+    ),
+    "no barriers around TMA": (TMA, r"\bbar(rier)?\.(cta\.)?sync[^;]*;", "", EARLY),
+    "too many bytes": (TMA, r"(expect_tx[^;]*\]), [^;]*;", r"\1, 65536;", Deadlock),
+    "no acquire": (HOPPER, r"fence.proxy.tensormap[^;]*;", "", Race),
+    "one more wgmma in flight": (HOPPER, r"(wgmma.wait_group\S*)\s+1", r"\1 2", Race),
+    "no last wait": (HOPPER, r"(wgmma.wait_group\S*)\s+0", r"\1 1", Race),
+    "no wgmma fence": (HOPPER, r"wgmma.fence[^;]*;", "", Race),
+    "no proxy fence": (("wgmma", "simple_async_strided"), r"fence.proxy.async[^;]*;", "", Race),
+}
+
+
+@pytest.mark.parametrize("name", MUTATIONS)
+def test_a_mutant_fails(name):
+    kernel, pattern, replacement, fault = MUTATIONS[name]
+
+    def edit(ptx):
+        mutant, count = re.subn(pattern, replacement, ptx)
+        assert count, f"The kernel has no {pattern}."
+        return mutant
+
+    with pytest.raises(fault):
+        check_emulated(layer(), blueprint(*kernel), edit=edit)
