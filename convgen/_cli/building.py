@@ -8,7 +8,6 @@ from convgen import _driver
 from convgen._cli import flags
 from convgen._cli.command import Command, UsageError, show, show_rows
 from convgen._driver.bundling import bundle
-from convgen._explain import explain
 from convgen._files import replace_file
 from convgen._layers import Layer, file_names
 from convgen._runtime.artifact import Artifact
@@ -95,6 +94,8 @@ def _configure_explain(parser: ArgumentParser) -> None:
 
 
 def _explain(options: Namespace) -> None:
+    from convgen._explain import explain  # here, as no other command needs the planner
+
     (layer,) = flags.layers(options)
     asked = flags.blueprint(options), flags.target(options), flags.tuned(options)
     request, origin = _driver.resolve(layer.problem, *asked)
