@@ -18,7 +18,7 @@ from tests.gpu.conftest import vulkan  # noqa: F401
 from tests.support.compilers import TINY, replace_iree_compile
 from tests.support.cpu import runs_here
 from tests.support.numbers import check_kernel
-from tests.support.process import start, wait_until
+from tests.support.process import run_code, start, wait_until
 from tests.support.tuning import AMPLE, SPLIT, filled, offer_only, record
 
 
@@ -33,6 +33,29 @@ def test_compile_uses_the_winner(target, monkeypatch, request):
     assert (artifact.origin, artifact.blueprint) == ("tuned", outcome.blueprint)
     assert outcome.record.seconds <= outcome.record.inferred_seconds
     check_kernel(artifact.load())
+
+
+def test_cuda_is_tuned_on_the_device_that_is_present():
+    code = """
+        import convgen
+        from convgen._tuning import trials
+        from tests.ptx import emulated
+        from tests.support.tuning import *
+
+        class EmulatingWorker(trials.Worker):
+            def __init__(self):
+                super().__init__()
+                enter = "import tests.ptx as p; p.session = p.emulated(); p.session.__enter__()"
+                self.call("builtins:exec", enter, {}, seconds=AMPLE)
+
+        trials.Worker = EmulatingWorker
+        offer_only()
+        with emulated():
+            winner = convgen.tune(TINY, target="cuda", budget=AMPLE)
+            artifact = convgen.compile(TINY, target="cuda")
+        print(artifact.origin, artifact.blueprint == winner)
+    """
+    assert run_code(code).split() == ["tuned", "True"]
 
 
 def test_a_record_gives_way_to_a_new_tune_only_after_its_turn(monkeypatch):
