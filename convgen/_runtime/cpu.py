@@ -10,7 +10,7 @@ import ctypes
 import os
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import iree.runtime as rt
@@ -27,6 +27,9 @@ from convgen._target.cpu import host_features
 
 # A daemon thread, or PyTorch's op registry, may hold a kernel to the end. That is no leak to print.
 rt._binding.disable_leak_checker()
+
+# Makes a call that has been worked out ahead, on the thread that worked it out.
+Start = Callable[[], None]
 
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> CpuRunner:
@@ -69,12 +72,12 @@ class _Workspace(threading.local):
 
     memory: _Memory | None = None
 
-    def take(self, size: int) -> _Memory:
-        memory, self.memory = self.memory, None
+    def at_least(self, size: int) -> _Memory:
+        memory = self.memory
         if memory is None or len(memory.bytes) < size:
-            del memory  # before its successor is made
+            memory = self.memory = None  # before its successor is made
             array = _aligned_bytes(size)
-            memory = _Memory(array.data, _address(array))
+            memory = self.memory = _Memory(array.data, _address(array))
         return memory
 
 
@@ -128,7 +131,7 @@ class CpuRunner:
         if packed in operands:
             bound["packed"] = _aligned_bytes(facts["workspaces"]["packed"])
             packer = CpuRunner(self._code, self._header, self._threads, bound)
-            packer._launch([0] * len(packer._open), (0, 1), 0, self._threads)
+            packer._ready([0] * len(packer._open), (0, 1), 0, self._threads)()
             # Only Winograd goes back to the weights, for tiles that hold a NaN or an infinity.
             reread = self._header.blueprint.method == "winograd"
             bound[packed] = dense_copy(bound[packed]) if reread else _aligned_bytes(0)
@@ -136,12 +139,12 @@ class CpuRunner:
 
     def run(self, operands: dict[str, Array], result: Array, extent: int) -> None:
         addresses = [_address(operands.get(name, result)) for name in self._open]
-        self.run_at(addresses, extent, self._threads)
+        self.ready(addresses, extent, self._threads)()
 
-    def run_at(
+    def ready(
         self, addresses: Sequence[int], extent: int, threads: int, parallel: Parallel | None = None
-    ) -> None:
-        """`run`, on the addresses of the open operands and the result, which nothing checks.
+    ) -> Start:
+        """A call on the addresses of the open operands and the result, which nothing checks.
 
         With `parallel` it runs on that OpenMP runtime's team of `threads`: on all of it or on the
         caller alone, as asking for a part would make the runtime end its other workers.
@@ -151,35 +154,39 @@ class CpuRunner:
             useful = min(useful, 1 + int(extent * self._facts["threads_per_extent"]))
         if not parallel or useful == 1 or threads == 1:
             threads, parallel = min(threads, useful), None
-        self._launch(addresses, self._rounds, extent, threads, parallel)
+        return self._ready(addresses, self._rounds, extent, threads, parallel)
 
-    def _launch(
+    def _ready(
         self,
         addresses: Sequence[int],
         rounds: tuple[int, int],
         extent: int,
         threads: int,
         parallel: Parallel | None = None,
-    ) -> None:
-        stages = self._counters + _job.counter_bytes(threads)
-        memory = _WORKSPACE.take(stages + threads * self._facts["scratch_bytes"])
-        job = memory.address
+    ) -> Start:
+        counters, stages = self._counters, self._counters + _job.counter_bytes(threads)
+        memory, job = _WORKSPACE.at_least(stages + threads * self._facts["scratch_bytes"])
         buffers = self._buffers.copy()
         for slot, address in zip(self._slots, addresses, strict=True):
             buffers[slot] = address
         for slot, offset in self._shared:
             buffers[slot] = job + offset
-        fields = *rounds, job + self._counters, job + stages, extent, *buffers
-        if parallel:
-            self._job.pack_into(memory.bytes, 0, threads, *fields)
-            memory.bytes[self._counters : stages] = bytes(stages - self._counters)
-            parallel(self._code.work, job, threads, 0)
-        elif threads > 1 and not TEAM.lock.locked():
-            with TEAM.lock:
-                threads = 1 + TEAM.hire(threads - 1, self._code.serve)
-                self._job.pack_into(memory.bytes, 0, threads, *fields)
-                self._code.launch(job, TEAM.seats)
-        else:  # When another thread has the team, the cores are busy anyway.
-            self._job.pack_into(memory.bytes, 0, 1, *fields)
-            self._code.launch(job, None)
-        _WORKSPACE.memory = memory
+        fields = *rounds, job + counters, job + stages, extent, *buffers
+
+        def start() -> None:
+            kept, _WORKSPACE.memory = _WORKSPACE.memory, None
+            if parallel:
+                self._job.pack_into(memory, 0, threads, *fields)
+                memory[counters:stages] = bytes(stages - counters)
+                parallel(self._code.work, job, threads, 0)
+            elif threads > 1 and not TEAM.lock.locked():
+                with TEAM.lock:
+                    hired = TEAM.hire(threads - 1, self._code.serve)
+                    self._job.pack_into(memory, 0, 1 + hired, *fields)
+                    self._code.launch(job, TEAM.seats)
+            else:  # When another thread has the team, the cores are busy anyway.
+                self._job.pack_into(memory, 0, 1, *fields)
+                self._code.launch(job, None)
+            _WORKSPACE.memory = kept
+
+        return start

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from convgen._problem import Dynamic
-from convgen._runtime.cpu import CpuRunner
+from convgen._runtime.cpu import CpuRunner, Start
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.team import MAX_THREADS
 from convgen.torch import _threads
@@ -20,26 +20,36 @@ class Launcher:
         self.kernel = kernel
         self.limit = cast(Dynamic, kernel.problem._dynamic).max
         self._runner = cast(CpuRunner, kernel._runner)
+        one = kernel.problem.at(1)
+        sizes = {spec.name: spec.nbytes for spec in (*one.operands, one.result)}
+        specs = *kernel.operands, kernel.problem.result
+        # From one image of the batch to the next, in bytes.
+        self._steps = [0 if spec.dynamic_axis is None else sizes[spec.name] for spec in specs]
 
     def __call__(self, tensors: Sequence[Tensor], batch: int) -> None:
         """`tensors` are the operands and then the result, each as the problem lays it out."""
-        if batch > self.limit:
-            self._in_slices(tensors, batch)
+        slices = self.slices(list(map(Tensor.data_ptr, tensors)), batch)
+        if len(slices) == 1 or self._steps[-1]:
+            for start in slices:
+                start()
             return
-        threads = min(torch.get_num_threads(), MAX_THREADS)
-        self._runner.run_at(list(map(Tensor.data_ptr, tensors)), batch, threads, _threads.parallel)
+        result = tensors[-1]  # a weight gradient, which sums over the batch
+        total = torch.zeros_like(result, dtype=torch.promote_types(result.dtype, torch.float32))
+        for start in slices:
+            start()
+            total += result
+        result.copy_(total)
 
-    def _in_slices(self, tensors: Sequence[Tensor], batch: int) -> None:
-        specs, result = (*self.kernel.operands, self.kernel.problem.result), tensors[-1]
-        batched = [spec.dynamic_axis is not None for spec in specs]
-        # A weight gradient sums over the batch.
-        wide = torch.promote_types(result.dtype, torch.float32)
-        total = None if batched[-1] else torch.zeros_like(result, dtype=wide)
-        for start in range(0, batch, self.limit):
-            part = slice(start, start + self.limit)
-            parts = [x[part] if cut else x for x, cut in zip(tensors, batched, strict=True)]
-            self(parts, min(self.limit, batch - start))
-            if total is not None:
-                total += result
-        if total is not None:
-            result.copy_(total)
+    def slices(self, addresses: Sequence[int], batch: int) -> list[Start]:
+        """The calls that cover the batch, ready to start."""
+        team = min(torch.get_num_threads(), MAX_THREADS), _threads.parallel
+        if batch <= self.limit:
+            return [self._runner.ready(addresses, batch, *team)]
+        return [
+            self._runner.ready(
+                [each + first * step for each, step in zip(addresses, self._steps, strict=True)],
+                min(self.limit, batch - first),
+                *team,
+            )
+            for first in range(0, batch, self.limit)
+        ]

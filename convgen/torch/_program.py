@@ -1,20 +1,20 @@
 """A fused trace, ready to run: its layouts chosen, its layers bound, its memory freed early."""
 
-from collections.abc import Callable, Hashable, MutableMapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Hashable, MutableMapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import torch.utils._pytree as pytree
 from torch import Tensor
 from torch.fx.node import map_aggregate
 
-from convgen._problem import Epilogue
 from convgen.torch._bound import Bound
 from convgen.torch._kernels import Wanted, wanted
-from convgen.torch._layout import readable, strides
 from convgen.torch._patterns import Chain, fuse
-from convgen.torch._trace import SCALARS, Step, Trace, Value, leaves
-
-Tensors = dict[Value, Tensor]
+from convgen.torch._stretch import Layer, Stretch
+from convgen.torch._trace import SCALARS, Step, Tensors, Trace, Value, leaves
 
 # Calls that give the same values for any strides, and return a new tensor or their first operand.
 _ANY_LAYOUT = frozenset(
@@ -42,33 +42,34 @@ class Program:
         layers: MutableMapping[Hashable, Bound],
     ) -> None:
         self._inputs, self._outputs = inputs, outputs
-        readers = {value: step for step in steps for value in step.reads}  # the last of each
-        self._constants = {v: v.constant for v in (*readers, *outputs) if v.constant is not None}
         pinned = _pinned(steps, outputs)
-        # What kernels made and only kernels read has no views, so its last reader may write it.
-        private = {step.results[0] for step in steps if isinstance(step, Chain)} - set(outputs)
-        private -= {value for step in steps if isinstance(step, Step) for value in step.reads}
         self.layers: list[Wanted] = []
-        self._actions: list[tuple[Callable[[Tensors], None], list[Value]]] = []
+        self._steps: list[Layer | _Replay] = []
         for step in steps:
-            dead = [v for v in {*step.reads, *step.results} if readers.get(v, step) is step]
-            action: Callable[[Tensors], None]
             if isinstance(step, Chain):
-                spare = step.residual in private.intersection(dead) - {step.input}
-                action = _Layer(step, layers, step.results[0] in pinned, spare)
-                self.layers.append((action.bound.family, step.computes.batch))
+                self._steps.append(layer := Layer(step, layers, step.results[0] in pinned))
+                self.layers.append((layer.bound.family, layer.batch))
             else:
                 may_differ = step.layer or _takes_any_layout(step)
-                action = _Replay(step, bool(may_differ and pinned.intersection(step.results)))
+                restores = bool(may_differ and pinned.intersection(step.results))
+                self._steps.append(_Replay(step, restores))
                 if step.layer and step.layer.computes.batch:
                     self.layers.append(wanted(step.layer.computes, step.layer.bias is not None))
-            self._actions.append((action, [value for value in dead if value not in outputs]))
 
     def bind(self) -> None:
-        """The largest weights go first: smaller ones then fill the memory that folding used."""
-        layers = [action for action, _ in self._actions if isinstance(action, _Layer)]
-        for layer in sorted(layers, key=lambda each: -each.chain.weight.numel()):
-            layer.bound.kernel(layer.chain.computes.batch)
+        """Load the kernels and pack the weights. It comes before the first call."""
+        layers = [step for step in self._steps if isinstance(step, Layer)]
+        # The largest go first: smaller ones then fill the memory that folding those has used.
+        layers.sort(key=lambda layer: -layer.chain.weight.numel())
+        unfit = [layer for layer in layers if not layer.bound.kernel(layer.batch)]
+        steps: list[Layer | _Replay] = []
+        for step in self._steps:
+            if isinstance(step, Layer) and step in unfit:
+                steps += [_Replay(each, step.pinned) for each in step.chain.steps]
+            else:
+                steps.append(step)
+        self._actions, first_reads = _schedule(steps, self._outputs)
+        self._constants = {v: v.constant for v in first_reads if v.constant is not None}
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         tensors = self._constants | dict(zip(self._inputs, inputs, strict=True))
@@ -104,6 +105,20 @@ class Recording(NamedTuple):
         return self.structure.unflatten(returned)
 
 
+def _schedule(
+    steps: Sequence[Layer | _Replay], outputs: Sequence[Value]
+) -> tuple[list[tuple[Stretch | _Replay, list[Value]]], set[Value]]:
+    """Each action with the values that die in it, and the values that must be there before."""
+    actions: list[tuple[Stretch | _Replay, list[Value]]] = []
+    live = set(outputs)
+    for _, group in groupby(reversed(steps), lambda s: s.form if isinstance(s, Layer) else s):
+        members: list[Any] = list(group)[::-1]
+        action = members[0] if isinstance(members[0], _Replay) else Stretch(members, live)
+        actions.append((action, list({*action.reads, *action.results} - live)))
+        live = live.difference(action.results).union(action.reads)
+    return actions[::-1], live
+
+
 def _takes_any_layout(step: Step) -> bool:
     return step.name.rstrip("_") in _ANY_LAYOUT and "out" not in step.named
 
@@ -121,26 +136,16 @@ def _pinned(steps: Sequence[Step | Chain], outputs: Sequence[Value]) -> set[Valu
     return pinned
 
 
-def _as_recorded(tensor: Tensor, value: Value) -> Tensor:
-    if tensor.stride() == value.strides:
-        return tensor
-    if all(
-        a == b or n == 1
-        for a, b, n in zip(tensor.stride(), value.strides, value.shape, strict=True)
-    ):
-        return tensor.as_strided(value.shape, value.strides)
-    return tensor.new_empty_strided(value.shape, value.strides).copy_(tensor)
-
-
 class _Replay:
     """A step that stays a PyTorch call."""
 
     def __init__(self, step: Step, restores: bool) -> None:
         self._step, self._restores = step, restores
+        self.reads, self.results = step.reads, step.results
 
     def __call__(self, tensors: Tensors) -> None:
         def fetch(leaf: Any) -> Any:
-            return tensors.get(leaf, leaf.constant) if type(leaf) is Value else leaf
+            return tensors[leaf] if type(leaf) is Value else leaf
 
         step = self._step
         arguments, named = map_aggregate((step.arguments, step.named), fetch)
@@ -148,52 +153,4 @@ class _Replay:
         if [each.shape for each in results] != [value.shape for value in step.results]:
             raise Diverged(f"the shape that {step.name} gives depends on the data")
         for value, result in zip(step.results, results, strict=True):
-            tensors[value] = _as_recorded(result, value) if self._restores else result
-
-
-class _Layer:
-    """A chain as one kernel. With `spare`, it may write its result over its residual."""
-
-    def __init__(
-        self, chain: Chain, layers: MutableMapping[Hashable, Bound], pinned: bool, spare: bool
-    ) -> None:
-        each, (result,) = chain.computes, chain.results
-        self.chain, self._result, self._pinned, self._spare = chain, result, pinned, spare
-        channels_last = bool(each.window.stride) and (each.channels_last or not pinned)
-        self._pass = each = each._replace(channels_last=channels_last)
-        self._reshaped = len(result.shape) != len(each.shapes[2])
-        self._strides = strides(each.shapes[2], channels_last)
-        biased = chain.bias is not None or chain.norm is not None
-        epilogue = Epilogue(
-            beta=float(bool(chain.residual)), bias=biased, activation=chain.activation
-        )
-        bound = Bound(each, epilogue, chain.weight, chain.bias, chain.norm)
-        sources = chain.weight, chain.bias, *(chain.norm or ())[:4]
-        key = bound.family, *map(id, sources), chain.norm and chain.norm.eps
-        self.bound = layers.setdefault(key, bound)
-
-    def __call__(self, tensors: Tensors) -> None:
-        chain, each = self.chain, self._pass
-        if not (launch := self.bound.kernel(each.batch)):
-            for step in chain.steps:
-                _Replay(step, self._pinned)(tensors)
-            return
-        operands = [self._operand(tensors[chain.input], 0)]
-        if chain.residual:
-            operands.append(self._operand(tensors[chain.residual], 2))
-        if self._spare:
-            result = operands[1]
-        else:
-            result = operands[0].new_empty_strided(each.shapes[2], self._strides)
-        launch([*operands, result], each.batch)
-        if self._reshaped:
-            result = result.view(self._result.shape)
-        tensors[self._result] = _as_recorded(result, self._result) if self._pinned else result
-
-    def _operand(self, tensor: Tensor, number: int) -> Tensor:
-        each = self._pass
-        if tensor.dtype != each.dtype:
-            tensor = tensor.to(each.dtype)  # as autocast would
-        if self._reshaped:
-            tensor = tensor.reshape(each.shapes[number])
-        return readable(tensor, each.channels_last)
+            tensors[value] = value.laid_out(result) if self._restores else result

@@ -48,6 +48,18 @@ class Value:
     storage: int
     constant: Tensor | None = None
 
+    def laid_out(self, tensor: Tensor) -> Tensor:
+        """`tensor` with the recorded strides. It is copied only if its elements must move."""
+        if tensor.stride() == self.strides:
+            return tensor
+        axes = zip(tensor.stride(), self.strides, self.shape, strict=True)
+        if all(present == recorded or length == 1 for present, recorded, length in axes):
+            return tensor.as_strided(self.shape, self.strides)
+        return tensor.new_empty_strided(self.shape, self.strides).copy_(tensor)
+
+
+Tensors = dict[Value, Tensor]
+
 
 @dataclass(eq=False)
 class Step:

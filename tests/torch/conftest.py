@@ -22,13 +22,13 @@ def _seeded_alone_and_on_convgen():
 @pytest.fixture
 def launches(monkeypatch):
     """The problem of each kernel call so far."""
-    seen, run_at = [], CpuRunner.run_at
+    seen, ready = [], CpuRunner.ready
 
     def noting(runner, *arguments):
         seen.append(runner._header.problem)
-        run_at(runner, *arguments)
+        return ready(runner, *arguments)
 
-    monkeypatch.setattr(CpuRunner, "run_at", noting)
+    monkeypatch.setattr(CpuRunner, "ready", noting)
     return seen
 
 

@@ -109,8 +109,8 @@ def test_tensors_may_lie_in_any_way(form):
 def test_tensors_pass_without_copies_and_the_result_follows_the_input(form, monkeypatch):
     x, weight, bias = tensors()
     x, weight = (each.contiguous(memory_format=form) for each in (x, weight))
-    seen, run_at = [], CpuRunner.run_at
-    monkeypatch.setattr(CpuRunner, "run_at", lambda *given: (seen.append(given[1]), run_at(*given)))
+    seen, ready = [], CpuRunner.ready
+    monkeypatch.setattr(CpuRunner, "ready", lambda *given: seen.append(given[1]) or ready(*given))
     result = ours.conv2d(x, weight, bias, padding=1)
     assert seen == [[each.data_ptr() for each in (x, weight, bias, result)]]
     assert result.stride() == x.stride()

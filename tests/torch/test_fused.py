@@ -1,5 +1,6 @@
 import copy
 import logging
+import random
 
 import pytest
 import torch
@@ -129,6 +130,29 @@ def test_only_what_keeps_the_result_is_folded(function, epilogues, mode, launche
     assert [problem.epilogue for problem in launches] == epilogues * 3
 
 
+class Web(nn.Module):
+    """Layers that each read two earlier results, drawn at random. It returns some of them."""
+
+    def __init__(self, seed):
+        super().__init__()
+        draw = random.Random(seed)
+        self.links = [[draw.randint(max(0, n - 3), n) for _ in range(2)] for n in range(12)]
+        self.layers = nn.ModuleList(conv() for _ in self.links)
+        self.returned = [*draw.sample(range(12), 2), 12]
+
+    def forward(self, x):
+        made = [x]
+        for layer, (input, residual) in zip(self.layers, self.links, strict=True):
+            y = layer(made[input])
+            made.append((y + made[residual] if residual % 3 else y).relu())
+        return torch.stack([made[number] for number in self.returned])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_layers_share_memory_only_where_none_is_still_read(seed):
+    assert_agree(*pair(Web(seed)))
+
+
 def test_a_view_finds_the_strides_that_it_was_written_for():
     model = Net(lambda n, x: F.max_pool2d(n.a(x).relu(), 2).view(4, -1))
     assert_agree(*pair(model), channels_last=False)
@@ -224,6 +248,14 @@ def test_autocast(launches):
 def test_a_failed_compile_leaves_the_steps_to_pytorch(no_kernels, no_compiler):
     with pytest.warns(FallbackWarning, match="No compiler"):
         assert_agree(*pair(classifier()))
+
+
+def test_one_failed_compile_leaves_the_other_layers_fused(no_kernels, launches, request):
+    assert_agree(*pair(nn.Sequential(conv(), nn.ReLU())))
+    request.getfixturevalue("no_compiler")
+    with pytest.warns(FallbackWarning, match="No compiler"):
+        assert_agree(*pair(classifier()), channels_last=False)
+    assert [problem.epilogue for problem in launches] == [RELU] * (3 + 3 * 2)
 
 
 def test_converting_again_without_fuse_undoes_it(launches):
