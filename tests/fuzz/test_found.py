@@ -2,7 +2,7 @@
 
 import pytest
 
-from convgen import Blueprint, Conv, Gemm, Target
+from convgen import Blueprint, Conv, Dynamic, Gemm, Target
 from tests.fuzz.cases import Case
 from tests.fuzz.checks import check
 
@@ -20,6 +20,27 @@ FOUND = {
         Gemm(8, 15, 1, a_layout="col", b_layout="col", c_layout="col", dtype="f64"),
         Blueprint.preset("balanced"),
         Target("cpu", caches=(4096, 16384)),
+    ),
+    "an empty split, where blocks divide the others": Case(
+        Gemm(5, 20, 6, b_layout="col"), Blueprint(partition=(1, 1, 1), split_k=5), CPU
+    ),
+    "an empty split of a matrix times a vector": Case(
+        Gemm(1, 20, 97, b_layout="col"),
+        Blueprint(method="direct", partition=(1, 1, 1), split_k=6),
+        CPU,
+    ),
+    "an empty dynamic batch, where blocks divide an image": Case(
+        Conv(
+            batch=Dynamic(max=4),
+            in_channels=5,
+            out_channels=7,
+            size=(8, 8),
+            kernel=1,
+            op="backward_weight",
+        ),
+        Blueprint(method="implicit_gemm", partition=(1, 1, 32), split_k=1),
+        CPU,
+        extents=(4, 0),
     ),
     "a prefetch for the block after the last": Case(
         Conv(

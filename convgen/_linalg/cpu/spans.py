@@ -19,7 +19,8 @@ _UNROLLED_VECTORS = 4
 class Span:
     """`count` values from `start` of the flat index over `axes`.
 
-    Two things are known while building: `count` is at most `most`, and `grain` divides both.
+    What is known while building: `count` is at most `most`, `grain` divides both, and whether
+    `count` may be zero.
     """
 
     axes: Axes
@@ -27,19 +28,21 @@ class Span:
     count: Index
     most: int
     grain: int = 1
+    may_be_empty: bool = True
 
     @classmethod
     def whole(cls, *axes: Axis) -> Span:
         return Span(axes, 0, live_extent(*axes), extent(axes), grain(axes))
 
     def piece(self, number: Index, size: int) -> Span:
-        """One of the consecutive pieces of `size`. The last may be short."""
+        """One of the consecutive pieces of `size` that there are. The last may be short."""
         if self.most <= size:
             return self
         count: Index = size
         if (self.count if isinstance(self.count, int) else self.grain) % size:
             count = minimum(self.count - number * size, size)
-        return Span(self.axes, self.start + number * size, count, size, math.gcd(self.grain, size))
+        start, common = self.start + number * size, math.gcd(self.grain, size)
+        return Span(self.axes, start, count, size, common, may_be_empty=False)
 
     def split(self, number: Index, splits: int) -> Span:
         """One of `splits` intervals of a whole span. The last ones may be short or empty."""
@@ -51,8 +54,8 @@ class Span:
         if size * splits == self.most:
             return self.piece(number, size)
         start = minimum(number * size, self.most)
-        count = minimum(self.most - start, size)
-        return Span(self.axes, start, count, size, math.gcd(self.grain, size))
+        count, runs_out = minimum(self.most - start, size), (splits - 1) * size >= self.most
+        return Span(self.axes, start, count, size, math.gcd(self.grain, size), runs_out)
 
     def pieces(self, size: int) -> Index:
         return (self.count + (size - 1)) // size
@@ -62,9 +65,10 @@ class Span:
         count = 1 if self.most <= size else maximum(self.pieces(size), 1)
         for number in loop(0, count):
             first, last = equal(number, 0), equal(number, count - 1)
-            yield Piece(
-                **vars(self.piece(number, size)), number=number, is_first=first, is_last=last
-            )
+            piece = self.piece(number, size)
+            if self.may_be_empty and isinstance(piece.count, int):
+                piece = replace(piece, count=minimum(self.count, piece.count), may_be_empty=True)
+            yield Piece(**vars(piece), number=number, is_first=first, is_last=last)
 
     def otherwise(self, condition: Condition, other: Span) -> Span:
         """This span, or `other` where the condition holds."""
