@@ -83,27 +83,28 @@ class _Factor:
     def load(self, point: Point) -> Value:
         address = self.address(point)
         if address not in self._loaded:
-            at = [
-                index(origin + point[self._axes[dimension]]) if dimension in self._axes else origin
-                for dimension, origin in enumerate(self._origin)
-            ]
             lanes = self.shape[self._lane]
             if self._lane in self._axes.values():
-                self._loaded[address] = self._read(at, lanes)
+                self._loaded[address] = self._read(point, lanes)
             else:
-                self._loaded[address] = self._read(at).broadcast(lanes)
+                self._loaded[address] = self._read(point).broadcast(lanes)
         return self._loaded[address]
 
-    def _read(self, at: list[Value], *shape: int) -> Value:
+    def _read(self, point: Point, *shape: int) -> Value:
         stored, wanted = self.source.type.element_type, shaped(self._element, shape)
         root = self.source.owner
         while root.name.startswith("memref.") and root.operands:
             root = root.operands[0].owner
         if READER in root.attributes:
             start = Value(memref.ExtractStridedMetadataOp(self.source).offset)
-            offset = sum((i * stride for i, stride in zip(at, self._strides, strict=True)), start)
-            address = Buffer(Value(root.result)).address
-            return call(root.attributes[READER].value, address, offset, results=[wanted])[0]
+            steps = zip(self._origin, self._strides, strict=True)
+            offset = sum((i * stride for i, stride in steps), start)
+            place = Buffer(Value(root.result)).address, offset, index(self.address(point))
+            return call(root.attributes[READER].value, *place, results=[wanted])[0]
+        at = [
+            index(origin + point[self._axes[dimension]]) if dimension in self._axes else origin
+            for dimension, origin in enumerate(self._origin)
+        ]
         if stored == self._element:
             return emit("vector.load" if shape else "memref.load", wanted, self.source, *at)
         count = math.prod(shape) * self._element.width // stored.width

@@ -1,6 +1,6 @@
 """Buffers that decode their elements as they are loaded, and encode them as they are stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from convgen._ir.build import element_type, integer_type
@@ -40,6 +40,10 @@ class Coded(Buffer):
         self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
     ) -> Value:
         return self._decode(self.raw.load(offset, lanes, mask, stride))
+
+    def load_beside(self, offset: Index, distance: Index, lanes: int) -> Value:
+        """One of several loads at constant distances, which share their work on `offset`."""
+        return self.load(offset + distance, lanes)
 
     def store(
         self, value: Value, offset: Index, mask: Value | None = None, stride: Index = 1
@@ -136,6 +140,15 @@ class Scaled(Coded):
         assert isinstance(stride, int)
         fields = self._fields.load(offset, lanes, mask, stride)
         scaled: Value = fields * self._scales_of(offset, lanes, mask, stride)
+        return scaled
+
+    def load_beside(self, offset: Index, distance: Index, lanes: int) -> Value:
+        block = self._packing.block
+        if not self.aligned or self.spec.row_length % block:
+            return super().load_beside(offset, distance, lanes)
+        scale = self._scales.scalar((offset + distance % block) // block + distance // block)
+        moved = Buffer.at(self.address + distance * self._packing.bits // 8, self.raw.element)
+        scaled: Value = replace(self._fields, memref=moved.memref).load(offset, lanes) * scale
         return scaled
 
     @property

@@ -13,7 +13,8 @@ from convgen._ir.value import Value, shaped
 from convgen._linalg.cpu.coded import Coded
 from convgen._linalg.cpu.memory import Buffer
 
-# The attribute that names the function. It takes the memref's address and an offset.
+# The attribute that names the function. It takes the memref's address, the offset of a tile, and
+# a constant distance from that.
 READER = "convgen.reader"
 
 
@@ -22,13 +23,15 @@ def as_decoded(buffer: Coded, lanes: int) -> Buffer:
     while step.name != "func.func":
         step = step.parent
     name = f"{step.attributes['sym_name'].value}_{buffer.spec.name}"
-    arguments = [ir.IndexType.get()] * 2
+    arguments = [ir.IndexType.get()] * 3
     signature = ir.FunctionType.get(arguments, [shaped(buffer.element, (lanes,))])
     with ir.InsertionPoint(step):
         how = {"sym_name": name, "sym_visibility": "private", "function_type": signature}
-        with block(create("func.func", regions=1, **how), *arguments) as (address, offset):
+        with block(create("func.func", regions=1, **how), *arguments) as (address, *place):
             stored = Buffer.at(Value(address), buffer.raw.element)
-            create("func.return", replace(buffer, memref=stored.memref).load(Value(offset), lanes))
+            offset, distance = map(Value, place)
+            reader = replace(buffer, memref=stored.memref)
+            create("func.return", reader.load_beside(offset, distance, lanes))
     decoded = Buffer.at(buffer.address, buffer.element)
     decoded.memref.raw.owner.attributes[READER] = ir.StringAttr.get(name)
     return decoded
