@@ -42,6 +42,19 @@ FOUND = {
         CPU,
         extents=(4, 0),
     ),
+    "bound weights, where only the larger phase is worth packing for": Case(
+        Conv(
+            batch=1,
+            in_channels=32,
+            out_channels=8,
+            size=17,
+            kernel=3,
+            stride=2,
+            op="backward_data",
+        ),
+        Blueprint(method="implicit_gemm", tile=(4, 16, 1), partition=(1, 1, 16)),
+        CPU,
+    ),
     "a prefetch for the block after the last": Case(
         Conv(
             batch=1,

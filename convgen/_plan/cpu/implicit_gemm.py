@@ -344,9 +344,10 @@ class ImplicitGemm(Method):
     def steps(self, choice: Choice) -> list[Step]:
         packings: list[Packing] = []
         products: list[Step] = []
-        for operands, typical in zip(self._operands, self.model._operands, strict=True):
+        # Every part packs its weights or none does: `bind` keeps only the packed ones.
+        reused = self.model._operands[0].shape[0] > 2 * choice.block[0] or self.weights_are_bound
+        for operands in self._operands:
             machine, packed = operands.lhs.machine, None
-            reused = typical.shape[0] > 2 * choice.block[0] or self.weights_are_bound
             is_weight = operands.rhs.view.tensor in _WEIGHTS and not self.has_packed_dtype
             if is_weight and operands.shape[2] and reused:
                 start = sum(packing.size for packing in packings)
