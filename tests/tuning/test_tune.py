@@ -35,6 +35,7 @@ def test_compile_uses_the_winner(target, monkeypatch, request):
     check_kernel(artifact.load())
 
 
+@pytest.mark.long
 def test_cuda_is_tuned_on_the_device_that_is_present():
     code = """
         import convgen
