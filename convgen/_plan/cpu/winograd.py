@@ -21,6 +21,9 @@ from convgen._problem.dtypes import NUMPY
 _ALLOWED_ERROR = {"f32": 0.6e-5, "f64": 0.6e-13}
 # How many forms F(m, r), of those that multiply least, are weighed in full.
 _FORMS_WEIGHED = 4
+# Transforms are written out, and inference takes no more points than compile in a few seconds.
+# Patches that must be transposed first cost more, and the more so the larger they are.
+_MAX_WRITTEN_OUT, _POINTS_PER_TRANSPOSE = 300, 18
 # Weights of this many times L2 stay in no cache, and come from memory for every block of tiles.
 _UNCACHED_L2_MULTIPLE = 24
 # Where the two are estimated alike, Winograd measures this much slower than implicit GEMM.
@@ -213,7 +216,16 @@ class Winograd(ConvMethod):
                 + weights
             )
 
-        return [asked.winograd] if asked.winograd else sorted(legal, key=work)[:_FORMS_WEIGHED]
+        def compiles_quickly(form: tuple[int, ...]) -> bool:
+            parts = self._tiled(form)
+            t = parts[0]
+            transposes = any(p.slides and p.is_strided for p in (t.lhs, t.rhs, t.out))
+            weight = max(1, transposes * t.points / _POINTS_PER_TRANSPOSE)
+            return len(parts) * t.points * weight <= _MAX_WRITTEN_OUT
+
+        if asked.winograd:
+            return [asked.winograd]
+        return sorted(filter(compiles_quickly, legal), key=work)[:_FORMS_WEIGHED]
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         groups, lanes, inexact, found = extent(self.parts[0].batch), self.machine.lanes, None, False
