@@ -73,7 +73,8 @@ class ClippedStep(Step):
         vectors, taps = width // machine.lanes, extent(s.taps) * extent(s.phases)
         read = self.lanes.part.data, *[self.lanes.part.lhs] * self.lanes.part.sums_positions
         decoded = sum(view.tensor not in machine.undecoded for view in read)
-        cycles = per_tile + taps * (max((1.15 + decoded * DECODE_CYCLES / 2) * vectors, 3) + 1)
+        load = 1.15 if self.channels % machine.lanes == 0 else 1.8  # it may straddle two lines
+        cycles = per_tile + taps * (max((load + decoded * DECODE_CYCLES / 2) * vectors, 3) + 1)
         cycles += lines * width * machine.itemsize / L2_BANDWIDTH
         cycles *= ceil_div(self.channels, width)
         short = 6 * machine.line / self.choice.block[1] * (extent(self.channel_blocks) > 1)
@@ -108,8 +109,11 @@ class ClippedSlide(ClippedStep):
 
     @cached_property
     def cycles(self) -> float:
-        s = self.lanes.sliding
-        return self._position_cycles(14, extent(s.taps[:-1]) * s.strides[-1] / 2)
+        s, machine = self.lanes.sliding, self.machine
+        lines = extent(s.taps[:-1]) * s.strides[-1] / 2
+        # Each position reads its window and the filter, for all the block's channels.
+        reread = 2 * extent(s.taps) * min(self.choice.block[1], self.channels) * machine.itemsize
+        return self._position_cycles(14, lines + (reread > 0.6 * machine.l1) * extent(s.taps) / 2)
 
 
 @dataclass(frozen=True)
