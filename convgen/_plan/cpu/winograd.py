@@ -169,10 +169,10 @@ class PointProducts(Step):
             missed * machine.far_cycles(t.points * (touched + (not self.packed) * n * k * down)) / 3
         )
         # Transformed weights are larger, and in a network they come from memory on every call.
-        cold = 2 * machine.far_cycles(t.points * n * k) * bool(self.packed)
+        cold = 3 * machine.far_cycles(t.points * n * k) * bool(self.packed)
         if t.points * n * k * machine.itemsize > _UNCACHED_L2_MULTIPLE * machine.l2:
             cold *= down
-        return _UNMODELLED * extent(t.contraction.batch) * max(cycles, cold + cycles / 4)
+        return _UNMODELLED * extent(t.contraction.batch) * max(cycles, cold + cycles / 2)
 
 
 @dataclass(frozen=True)
