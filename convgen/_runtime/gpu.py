@@ -47,6 +47,11 @@ def _check_device(device: Device, header: Header) -> None:
                 f"The artifact assumes {name}={assumed}, and {device} has {real}. "
                 f"Compile it for Target({target.name!r}, {name}={real})."
             )
+    if lacking := [name for name in target.features if name not in limits.features]:
+        raise TargetError(
+            f"The artifact assumes features={lacking}, and {device} has {list(limits.features)}. "
+            "Compile it for one of those, or for none."
+        )
     for spec in (*header.problem.operands, header.problem.result):
         if not packing(spec.dtype) and bits(spec.dtype) not in limits.element_bits:
             raise TargetError(f"{device} has no {spec.dtype}, which {spec.name} is. Use 'f32'.")

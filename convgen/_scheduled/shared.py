@@ -22,6 +22,7 @@ def flatten_shared_memory(payload: ir.Module) -> None:
         accesses = [
             (view, use.owner)
             for view in users
+            if view.name == "memref.view"
             for use in view.result.uses
             if use.owner.name in ("vector.load", "vector.store")
         ]
@@ -39,8 +40,8 @@ def flatten_shared_memory(payload: ir.Module) -> None:
                 _lower(op, view, memory, width)
             op.erase()
         for op in users:
-            if op.name == "memref.extract_aligned_pointer_as_index":
-                op.operands[0] = memory.raw
+            if op.name != "memref.view":  # it takes the address, or counts in vectors already
+                op.operands[list(op.operands).index(old.result)] = memory.raw
 
 
 def swizzle_of(view: Any) -> Swizzle:

@@ -14,6 +14,7 @@ _check = Checks(TargetError)
 
 # For each kind of device: the fields that apply to it, with their defaults, from its model's name.
 _DEFAULTS = {"cpu": cpu.defaults, "vulkan": gpu.vulkan_defaults, "cuda": gpu.cuda_defaults}
+_SUBGROUPS = (4, 8, 16, 32, 64)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -61,6 +62,11 @@ class Target:
                 values[field] = _check.integer(field, value, least=1)
         if kind == "cuda" and values["subgroup_size"] != gpu.WARP:
             raise TargetError(f"subgroup_size={subgroup_size} must be {gpu.WARP} on CUDA.")
+        if kind == "vulkan" and values["features"] and values["subgroup_size"] not in _SUBGROUPS:
+            raise TargetError(
+                f"subgroup_size={subgroup_size} must be the device's, one of {_SUBGROUPS}: "
+                "a subgroup shares each cooperative matrix."
+            )
         assign(self, **({"name": name} | values))
 
     @property

@@ -33,6 +33,7 @@ class Limits:
     # The widths of the dtypes that it can store.
     element_bits: tuple[int, ...]
     capability: tuple[int, int] = (0, 0)
+    features: tuple[str, ...] = ()
 
 
 def missing(kind: str, what: str) -> TargetError:
@@ -98,7 +99,9 @@ def vulkan_limits(uuid: bytes) -> Limits:
     try:
         count, handles = ctypes.c_uint32(64), (ctypes.c_void_p * 64)()
         vulkan.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles)
-        found = dict(_describe(vulkan, ctypes.c_void_p(each)) for each in handles[: count.value])
+        found = dict(
+            _describe(vulkan, instance, ctypes.c_void_p(each)) for each in handles[: count.value]
+        )
     finally:
         vulkan.vkDestroyInstance(instance, None)
     if uuid not in found:
@@ -106,7 +109,9 @@ def vulkan_limits(uuid: bytes) -> Limits:
     return found[uuid]
 
 
-def _describe(vulkan: ctypes.CDLL, device: ctypes.c_void_p) -> tuple[bytes, Limits]:
+def _describe(
+    vulkan: ctypes.CDLL, instance: ctypes.c_void_p, device: ctypes.c_void_p
+) -> tuple[bytes, Limits]:
     """A physical device's UUID and limits. The offsets are those of Vulkan's 64-bit ABI."""
     identity = _structure(50)  # VkPhysicalDeviceVulkan11Properties
     properties = _structure(1000059001)  # VkPhysicalDeviceProperties2
@@ -119,6 +124,30 @@ def _describe(vulkan: ctypes.CDLL, device: ctypes.c_void_p) -> tuple[bytes, Limi
         subgroup_size=struct.unpack_from("I", identity, 64)[0],
         buffer_bytes=limits[7],
         element_bits=_element_bits(vulkan, device),
+        features=_cooperative_matrices(vulkan, instance, device),
+    )
+
+
+def _cooperative_matrices(
+    vulkan: ctypes.CDLL, instance: ctypes.c_void_p, device: ctypes.c_void_p
+) -> tuple[str, ...]:
+    """The shapes in which a subgroup multiplies f16 into f32, as a target names them."""
+    count = ctypes.c_uint32(1024)
+    extensions = ctypes.create_string_buffer(260 * count.value)  # VkExtensionProperties
+    vulkan.vkEnumerateDeviceExtensionProperties(device, None, ctypes.byref(count), extensions)
+    vulkan.vkGetInstanceProcAddr.restype = ctypes.c_void_p
+    name = b"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+    address = vulkan.vkGetInstanceProcAddr(instance, name)
+    if not address or b"VK_KHR_cooperative_matrix\0" not in extensions.raw:
+        return ()
+    entry, count = struct.Struct("I4xP9I4x"), ctypes.c_uint32(256)
+    entries = ctypes.create_string_buffer(entry.pack(1000506001, *[0] * 10) * count.value)
+    ctypes.CFUNCTYPE(ctypes.c_int)(address)(device, ctypes.byref(count), entries)
+    # The types of A, B, C and the result, no saturation, and the scope.
+    wanted = [0, 0, 1, 1, 0, 3]
+    listed = entry.iter_unpack(entries.raw[: entry.size * count.value])
+    return tuple(
+        f"cooperative_matrix_{m}x{n}x{k}" for _, _, m, n, k, *rest in listed if rest == wanted
     )
 
 

@@ -75,13 +75,22 @@ def vulkan_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
             f"target='vulkan:{model}' names a model, and Vulkan has none. "
             "Use 'vulkan', or describe the device with Target('vulkan', shared_memory=...)."
         )
-    _refuse(features)
-    return {"shared_memory": 32 * KIB, "max_threads": 256, "subgroup_size": None}
+    if len(features) > 1 or (features and not cooperative_shape(features)):
+        raise TargetError(
+            f"features={sorted(features)} would go unused. Vulkan kernels use one shape of "
+            "cooperative matrices, such as 'cooperative_matrix_16x16x16', and nothing else."
+        )
+    limits = {"shared_memory": 32 * KIB, "max_threads": 256, "subgroup_size": None}
+    return limits | {"features": tuple(features)}
 
 
 def cuda_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
     """The `Target` fields of an architecture. No model means the first GPU of this machine."""
-    _refuse(features)
+    if features:
+        raise TargetError(
+            f"features={sorted(features)} would go unused: the model says which instructions "
+            "a CUDA GPU has. Leave features=()."
+        )
     if model and model not in ARCHITECTURES:
         raise TargetError(f"Unknown CUDA model {model!r}. Known: {', '.join(ARCHITECTURES)}.")
     if model:
@@ -94,11 +103,3 @@ def cuda_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
         model, shared_memory = usable[-1], present.shared_memory
     limits = {"shared_memory": shared_memory, "max_threads": 1024, "subgroup_size": WARP}
     return {"name": f"cuda:{model}", **limits}
-
-
-def _refuse(features: frozenset[str]) -> None:
-    if features:
-        raise TargetError(
-            f"features={sorted(features)} would go unused: GPU kernels use no optional "
-            "instructions. Leave features=()."
-        )

@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,8 @@ class Toolchain:
     dumps: Mapping[str, str]
     # Threads pay only for a module of many executables.
     threaded: bool = False
+    # Changes the module once its executables are translated, before they are serialised.
+    amend: Callable[[str], str] | None = None
 
     def compile(self, scheduled: str, trail: Path | None = None) -> bytes:
         """The folder `trail` gets the source and a script that compiles it."""
@@ -48,13 +50,20 @@ class Toolchain:
             }
 
     def _run(self, scheduled: str, folder: Path, trail: Path | None, *extra: str) -> bytes:
-        common = ["--compile-from=flow"] + ["--mlir-disable-threading"] * (not self.threaded)
-        command = [find_tool("iree-compile"), _SOURCE, *common, *self.flags, *extra]
-        (folder / _SOURCE).write_text(scheduled, encoding="utf-8")
         # IREE hands its linker's path to a shell unquoted, which breaks on a space.
         (folder / LINKER).symlink_to(find_tool(LINKER))
+        if not self.amend:
+            return self._call(scheduled, folder, trail, "--compile-from=flow", *extra)
+        first = "--compile-from=flow", "--compile-to=executable-targets"
+        amended = self.amend(self._call(scheduled, folder, trail, *first).decode())
+        return self._call(amended, folder, trail, "--compile-from=executable-targets", *extra)
+
+    def _call(self, source: str, folder: Path, trail: Path | None, *extra: str) -> bytes:
+        common = ["--mlir-disable-threading"] * (not self.threaded)
+        command = [find_tool("iree-compile"), _SOURCE, *common, *self.flags, *extra]
+        (folder / _SOURCE).write_text(source, encoding="utf-8")
         if trail:
-            (trail / _SOURCE).write_text(scheduled, encoding="utf-8")
+            (trail / _SOURCE).write_text(source, encoding="utf-8")
             link = shlex.join(["ln", "-sf", find_tool(LINKER), LINKER])
             script = f'cd "$(dirname "$0")"\n{link}\n{shlex.join(command)} >kernel.vmfb\n'
             (trail / "compile.sh").write_text(script, encoding="utf-8")

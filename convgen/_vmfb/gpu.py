@@ -6,8 +6,9 @@ and stop before sm_90.
 
 from convgen._plan.gpu.launch import GRID_LIMITS
 from convgen._target import Target
-from convgen._target.gpu import ARCHITECTURES
+from convgen._target.gpu import ARCHITECTURES, cooperative_shape
 from convgen._vmfb import Toolchain
+from convgen._vmfb.memory_model import to_vulkan_memory_model
 
 
 def toolchain(target: Target) -> Toolchain:
@@ -18,6 +19,8 @@ def toolchain(target: Target) -> Toolchain:
     else:
         backend, arch = '"vulkan-spirv", "vulkan-spirv-fb"', ""
         features, dumps = "spirv:v1.3,cap:Shader", {"spirv": "*.spirv.mlir"}
+    if cooperative := cooperative_shape(target.features):
+        features = "spirv:v1.6,cap:Shader,cap:CooperativeMatrixKHR,ext:SPV_KHR_cooperative_matrix"
     threads, (along_x, along_others) = target.max_threads, GRID_LIMITS[target.kind]
     limits = (
         "compute = fp64|fp32|fp16|int64|int32|int16|int8",
@@ -33,6 +36,5 @@ def toolchain(target: Target) -> Toolchain:
     )
     executable = f"#hal.executable.target<{backend}, {{iree_codegen.target_info = {info}}}>"
     device = f'#hal.device.target<"{target.kind}", [{executable}]>'
-    return Toolchain(
-        (f"--iree-hal-target-device={device}", "--iree-hal-link-executables=false"), dumps
-    )
+    flags = f"--iree-hal-target-device={device}", "--iree-hal-link-executables=false"
+    return Toolchain(flags, dumps, amend=to_vulkan_memory_model if cooperative else None)

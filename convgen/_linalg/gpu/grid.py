@@ -10,6 +10,7 @@ from convgen._ir.host import Export
 from convgen._ir.value import Index, Value, maximum, minimum
 from convgen._linalg.gpu.thread import Thread, live
 from convgen._plan.gpu.launch import Launch, Setting
+from convgen._target.gpu import cooperative_shape
 
 
 def live_workgroups(launch: Launch, size: Index) -> Index:
@@ -43,6 +44,8 @@ def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
 def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tuple[Thread, Index]]:
     """The body of a kernel, for one thread of the workgroup whose number is yielded with it."""
     shape = f"workgroup_size = [{launch.threads}, 1, 1]"
+    if cooperative_shape(setting.target.features):
+        shape += f" subgroup_size = {setting.target.subgroup_size}"
     with export.define(shape):
         thread = Thread(launch, export, setting)
         along_x, along_y, _ = export.grid

@@ -12,6 +12,7 @@ from iree.compiler import ir
 
 from convgen._ir.build import find
 from convgen._ir.value import Index
+from convgen._scheduled.fragments.cooperative import Cooperative
 from convgen._scheduled.fragments.mma import Mma
 from convgen._scheduled.fragments.stored import Stored
 from convgen._scheduled.fragments.unit import Held, Product, Unit
@@ -23,6 +24,7 @@ _UNITS: dict[str, type[Unit]] = {
     "mma": Mma,
     "wgmma": Wgmma,
     "wmma": Wmma,
+    "cooperative": Cooperative,
 }
 
 
@@ -31,10 +33,7 @@ def lower_to_fragments(payload: ir.Module) -> None:
         loops = [op for op in find(function, "scf.forall") if "fragments" in op.attributes]
         if not loops:
             continue
-        mark, (_, across) = (
-            loops[0].attributes["fragments"],
-            loops[0].attributes["staticUpperBound"],
-        )
+        mark, across = loops[0].attributes["fragments"], loops[0].attributes["staticUpperBound"][1]
         with ir.InsertionPoint.at_block_begin(function.regions[0].blocks[0]):
             unit = _UNITS[mark["unit"].value].of(mark)
             owner = unit.owner()
