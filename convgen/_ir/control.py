@@ -7,7 +7,7 @@ from typing import Any
 from iree.compiler import ir
 
 from convgen._ir.build import block, create, integer_type
-from convgen._ir.value import Condition, Index, Value, constant, index
+from convgen._ir.value import Condition, Index, Value, constant, index, unify
 
 
 def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
@@ -20,8 +20,8 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
     ):
         yield from range(start, stop, step)
         return
-    op = create("scf.for", index(start), index(stop), index(step), regions=1)
-    with block(op, ir.IndexType.get()) as (variable,):
+    bounds = unify(start, stop, step)
+    with block(create("scf.for", *bounds, regions=1), bounds[0].type) as (variable,):
         yield Value(variable)
         create("scf.yield")
 

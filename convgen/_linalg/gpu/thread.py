@@ -92,7 +92,9 @@ class Thread:
         return integer if isinstance(integer, Value) else constant(integer, self._integer)
 
     def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
-        return map(self.integer, loop(*map(gpu.as_index, (start, stop, step))))
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+            return loop(start if stop - start <= step else self.value(start), stop, step)
+        return loop(start, stop, step)
 
     def zero(self) -> Value:
         return gpu.zeros(self.element)

@@ -31,16 +31,14 @@ def staging_of(setting: Setting, given: Blueprint, layout: Orders) -> Staging:
     }
     if given.tile_kind == "register":
         return ThreadTiles(**common)
-    return WarpTiles(
-        **common, instruction=instruction(fields["tile_kind"], setting.problem, target)
-    )
+    return WarpTiles(**common, instruction=instruction(given, setting.problem, target))
 
 
 def oriented(setting: Setting, part: Contraction, given: Blueprint) -> tuple[Contraction, Orders]:
     """What the tile kind and the algorithm alone make of a contraction."""
     kind, algorithm, itemsize = str(given.tile_kind), str(given.algorithm), setting.itemsize
     if kind != "register":
-        itemsize = instruction(kind, setting.problem, setting.target).itemsize
+        itemsize = instruction(given, setting.problem, setting.target).itemsize
     part, layout = _padded(part, 0 if algorithm.endswith("tma") else VECTOR_BYTES // itemsize)
     if kind == "wgmma" and itemsize != 2 and "_sync_" in algorithm:  # the fill transposes
         layout = replace(layout, lhs=(Dim.M, Dim.K), rhs=(Dim.N, Dim.K))

@@ -4,6 +4,7 @@ A tiled map has the block's two sides as its first dimensions, and folds every o
 third. An im2col map is a convolution's data as it lies, and TMA slides the window.
 """
 
+import functools
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -49,6 +50,7 @@ class Boxes:
         return round_up(self.description["dims"][0], UNIT_BYTES)
 
 
+@functools.lru_cache(maxsize=64)
 def pixel_dim(part: Contraction) -> Dim | None:
     """The dimension along which a window slides, unless the data is a plain matrix."""
     if not (sliding := part.sliding) or part.data.stride(sliding.data_channel) != 1:
@@ -160,6 +162,7 @@ def _dynamic(leading: Axes, rank: int) -> dict[str, Any]:
     return {"dynamic": {"dims": factors, "strides": [0] * (rank - 1)}} if any(factors) else {}
 
 
+@functools.lru_cache(maxsize=64)
 def _flattened(part: Contraction) -> Contraction:
     """With the fewest axes, unless im2col needs those of the window."""
     if pixel_dim(part) is not None:

@@ -10,7 +10,7 @@ from convgen._plan.gpu.access import VECTOR_BYTES
 from convgen._plan.gpu.arrangement import oriented
 from convgen._plan.gpu.boxes import stepped_axis
 from convgen._plan.gpu.candidates import Shape
-from convgen._plan.gpu.instructions import instruction
+from convgen._plan.gpu.instructions import F8, instruction
 from convgen._plan.gpu.launch import Setting
 from convgen._plan.gpu.matrix import Dim, Order, Orders, axes_along, matrix
 from convgen._plan.view import View, extent, round_up
@@ -28,6 +28,8 @@ def families(
     setting: Setting, parts: Sequence[Contraction], given: Blueprint
 ) -> Iterator[Blueprint]:
     """`given` with each tile kind. Those of tensor cores have their algorithm too."""
+    # Copies would leave f8 as it is. That takes a caller who names the kind or the algorithm.
+    exact = setting.problem.operands[0].dtype in F8 and not (given.tile_kind or given.algorithm)
     for kind in [given.tile_kind] if given.tile_kind else _kinds(setting, parts, given):
         if kind == "register":
             yield replace(given, tile_kind=kind)
@@ -35,6 +37,8 @@ def families(
         for algorithm in [given.algorithm] if given.algorithm else _algorithms(kind, given):
             family = replace(given, tile_kind=kind, algorithm=algorithm)
             if not given.algorithm and algorithm in _TMA and not _suits_tma(setting, parts):
+                continue
+            if exact and "_sync_" not in algorithm:
                 continue
             if not next(rules.unsupported(family, setting), None):
                 yield family
@@ -48,7 +52,7 @@ def shape_of(setting: Setting, parts: Sequence[Contraction], family: Blueprint) 
     extents = *part.shape[:2], max(part.shape[Dim.K] // split_k, 1)
     itemsize = setting.itemsize
     if family.tile_kind != "register":
-        itemsize = instruction(str(family.tile_kind), setting.problem, setting.target).itemsize
+        itemsize = instruction(family, setting.problem, setting.target).itemsize
 
     def inner(dim: Dim) -> int:
         axis = stepped_axis(part, dim) if family.algorithm in _TMA else None
@@ -82,7 +86,9 @@ def _kinds(setting: Setting, parts: Sequence[Contraction], given: Blueprint) -> 
 
 
 def _algorithms(kind: str, given: Blueprint) -> tuple[str, ...]:
-    if kind != "wgmma":
+    if kind == "cmma":  # it has no swizzle, and long rows would all start in one bank
+        return tuple(each.replace("strided", "cyclic") for each in _TMA + _ASYNC + _SYNC)
+    if kind == "mma":
         return _TMA + _ASYNC + _SYNC
     # Only fillers let one wgmma run on while the next is started.
     return _TMA + _ASYNC[::-1] + (_SYNC if given.tile_kind else ())

@@ -12,7 +12,7 @@ from convgen._plan.gpu.arrangement import arrange, staging_of
 from convgen._plan.gpu.candidates import candidates
 from convgen._plan.gpu.families import families, shape_of
 from convgen._plan.gpu.launch import Setting
-from convgen._plan.gpu.matrix import Orders
+from convgen._plan.gpu.matrix import Dim, Orders
 from convgen._plan.gpu.rules import Broken
 from convgen._plan.gpu.splits import infer_splits, is_weight_gradient
 from convgen._plan.gpu.warp_candidates import WarpCandidates
@@ -117,14 +117,19 @@ def _within(
         blocks = [[presets.fit(setting, family, shape.orders)]]
     else:
         blocks = candidates(family, shape, setting.target)
+    offered = set()
     for rings in itertools.islice(filter(None, blocks), _PATIENCE):
         for option in rings:
+            staging = staging_of(setting, option, shape.orders)
+            if (sides := (staging.block(Dim.M), staging.block(Dim.N))) in offered:
+                break
             fault = next(_faults(setting, parts, option), None)
             yield fault or option
             wanted -= not fault
             if not wanted or (fault and _FAMILY.issuperset(fault.fields)):
                 return
             if not fault:
+                offered.add(sides)
                 break
 
 

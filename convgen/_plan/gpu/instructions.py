@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from convgen._blueprint import Triple
+from convgen._blueprint import Blueprint, Triple
 from convgen._problem import Problem, dtypes
 from convgen._target import Target
 from convgen._target.gpu import WARP, WARP_GROUP, cooperative_shape, model_of
 
-_F8 = ("f8e4m3", "f8e5m2")
+# Tensor cores sum these in too few bits for the promised error, so a fill decodes them if it can.
+F8 = ("f8e4m3", "f8e5m2")
 _MIXED_CMMA = ("cmma", "u8", "i8")
 # mma and wgmma take this much of each row along K, whatever the dtype.
 _K_BYTES = 32
@@ -27,9 +28,11 @@ class Instruction:
         return dtypes.itemsize(self.dtypes[0])
 
 
-def instruction(kind: str, problem: Problem, target: Target) -> Instruction:
-    """Of a kind for which `obstacle` finds none."""
-    staged = _staged(kind, problem, target)
+def instruction(given: Blueprint, problem: Problem, target: Target) -> Instruction:
+    """Of a tile kind for which `obstacle` finds none."""
+    kind, copied = str(given.tile_kind), "_sync_" not in (given.algorithm or "_sync_")
+    native_f8 = copied and kind != "cmma" and model_of(target.model).capability >= (8, 9)
+    staged = _staged(problem, native_f8 and not problem.strict)
     k = _K_BYTES // dtypes.itemsize(staged[0])
     if shape := cooperative_shape(target.features):
         return Instruction(kind, staged, shape, target.subgroup_size or WARP)
@@ -49,7 +52,7 @@ def obstacle(kind: str, problem: Problem, target: Target) -> str | None:
             return "that is an instruction of CUDA"
         if not cooperative_shape(target.features):
             return "the target names no cooperative matrices among its features"
-        if _staged(kind, problem, target)[0] != "f16":
+        if _staged(problem, native_f8=False)[0] != "f16":
             return "on Vulkan it multiplies f16, and what f16 holds exactly"
     if kind == "wgmma" and target.model != "sm_90a":
         return "only sm_90a has that instruction"
@@ -64,10 +67,7 @@ def obstacle(kind: str, problem: Problem, target: Target) -> str | None:
     return None
 
 
-def _staged(kind: str, problem: Problem, target: Target) -> tuple[str, str]:
+def _staged(problem: Problem, native_f8: bool) -> tuple[str, str]:
     left, right = (spec.dtype for spec in problem.operands[:2])
-    # Tensor cores sum f8 in fewer bits than f16, and a strict problem is spared that.
-    native_f8 = kind != "cmma" and model_of(target.model).capability >= (8, 9)
-    if left == "f4e2m1" or (left in _F8 and (problem.strict or not native_f8)):
-        return "f16", "f16"
-    return left, right
+    decoded = left == "f4e2m1" or (left in F8 and not native_f8)
+    return ("f16", "f16") if decoded else (left, right)

@@ -1,6 +1,7 @@
 """How many workgroups of a kernel one core holds at once."""
 
 from convgen._plan.gpu.stage import Staging
+from convgen._plan.view import round_up
 from convgen._target.gpu import WARP, registers, shared_memory_each
 
 _MOST = 4
@@ -19,16 +20,11 @@ def resident(staging: Staging, chained: bool) -> int:
     """The workgroups a core that a persistent kernel launches, and so must leave room for."""
     if not staging.persistent or staging.handover or staging.target.kind != "cuda":
         return 1
-    need = staging.sum_registers * (1 + chained) + working_registers(
-        staging.kind, staging.copy, staging.stages[0].dtype_bytes
-    )
-    warps, shared_memory = -(-staging.threads // WARP), staging.target.shared_memory or 0
-    return max(
-        count
-        for count in range(1, _MOST + 1)
-        if count == 1
-        or (
-            need <= registers(count * warps * WARP)
-            and staging.shared_bytes <= shared_memory_each(shared_memory, count)
-        )
-    )
+    working = working_registers(staging.kind, staging.copy, staging.stages[0].dtype_bytes)
+    need, threads = staging.sum_registers * (1 + chained) + working, round_up(staging.threads, WARP)
+
+    def fit(count: int) -> bool:
+        room = shared_memory_each(staging.target.shared_memory or 0, count)
+        return need <= registers(count * threads) and staging.shared_bytes <= room
+
+    return max(filter(fit, range(1, _MOST + 1)), default=1)

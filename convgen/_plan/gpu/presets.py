@@ -41,6 +41,9 @@ def fit(setting: Setting, given: Blueprint, orders: Orders) -> Blueprint:
     if target.kind == "cuda" and not given.partition and staging.sum_registers > registers(1):
         m, n, k = staging.partition
         fitted = replace(fitted, partition=(*_halved((m, n, 1))[:2], k))
+    # 64 of them leave none for a loop over blocks.
+    if given.persistent is None and setting.itemsize == 8 and staging.accumulators >= 64:
+        fitted = replace(fitted, persistent=False)
     if not given.swizzle and staging.copy != "tma" and staging.block(Dim.K) >= _SWIZZLE_FROM_K:
         return replace(fitted, swizzle="b128")
     return fitted

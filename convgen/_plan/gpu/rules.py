@@ -82,7 +82,7 @@ def _unsupported_on_tensor_cores(kind: str, given: Blueprint, setting: Setting) 
     if reason := obstacle(kind, setting.problem, setting.target):
         yield Broken(("tile_kind",), reason)
         return
-    unit = instruction(kind, setting.problem, setting.target)
+    unit = instruction(given, setting.problem, setting.target)
     if given.tile and any(side % least for side, least in zip(given.tile, unit.shape, strict=True)):
         yield Broken(("tile", "tile_kind"), f"a tile of {kind} is a multiple of {unit.shape}")
     if given.tile and kind == "wgmma":

@@ -17,7 +17,7 @@ from convgen._plan.gpu.matrix import Dim, Order
 from convgen._plan.gpu.occupancy import resident, working_registers
 from convgen._plan.gpu.stage import Staging, copy_of
 from convgen._plan.gpu.swizzles import LINE_BYTES
-from convgen._plan.view import ceil_div, round_up
+from convgen._plan.view import ceil_div
 from convgen._target.gpu import WARP, WARP_GROUP, model_of, registers
 
 # In bytes a cycle, what a core draws from its shared memory, and from L2 while all others do.
@@ -67,7 +67,7 @@ class WarpCandidates:
 
     @cached_property
     def _unit(self) -> Instruction:
-        return instruction(str(self.given.tile_kind), self.setting.problem, self.setting.target)
+        return instruction(self.given, self.setting.problem, self.setting.target)
 
     @property
     def _copy(self) -> str:
@@ -204,7 +204,9 @@ class WarpCandidates:
         counts, k = _powers(max(deepest // tile_k, 1))[::-1], self.shape.inner[Dim.K]
         if self.given.preset_name:
             return counts
-        return sorted(counts, key=lambda count: _waste(k, count * tile_k))
+        return sorted(
+            counts, key=lambda count: _padded_cost(k, count * tile_k * itemsize, itemsize)
+        )
 
     def _swizzles(self, plain: Staging) -> list[str | tuple[str, str]]:
         """The widest that each operand's rows allow, then narrower ones."""
@@ -216,7 +218,7 @@ class WarpCandidates:
             row = (plain.tile[minor] if by_tile else plain.block(minor)) * itemsize
             fitting = [span for span in (128, 64, 32) if row % span == 0 and plain.kind != "cmma"]
             if plain.copy == "tma" and minor != Dim.K:
-                fitting.sort(key=lambda span: _waste(self.shape.inner[minor], span // itemsize))
+                fitting.sort(key=lambda span: _padded_cost(self.shape.inner[minor], span, itemsize))
             return fitting
 
         both = spans(plain.orders.lhs), spans(plain.orders.rhs)
@@ -246,6 +248,6 @@ def _powers(most: int) -> list[int]:
     return [1 << power for power in range(max(most, 1).bit_length())]
 
 
-def _waste(length: int, box: int) -> float:
-    """What padding to whole boxes costs. A fifth or less counts as nothing."""
-    return max(round_up(length, box) / length, 1.2)
+def _padded_cost(length: int, box_bytes: int, itemsize: int) -> float:
+    """Of fetching rows in whole boxes. Each box's row costs as much as 16 more bytes."""
+    return ceil_div(length * itemsize, box_bytes) * (box_bytes + VECTOR_BYTES)

@@ -53,6 +53,13 @@ def test_the_instruction_runs(dtype, layouts, kind, model, instruction):
     assert not any(kernel.local_bytes for kernel in assemble(artifact))
 
 
+def test_f8_is_decoded_unless_the_blueprint_asks_for_its_coarse_instruction():
+    artifact, (launch,) = check_emulated(gemm("f8e4m3", "rcr"))
+    assert launch.ran("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16")
+    again = convgen.compile(artifact.problem, artifact.blueprint, target=artifact.target)
+    assert again.vmfb == artifact.vmfb
+
+
 @pytest.mark.parametrize("model", ["sm_80", "sm_90a"])
 def test_requantising(model):
     epilogue = Epilogue(scale=True, bias=True, activation="relu", output_zero_point=11)
