@@ -103,15 +103,14 @@ class Program:
 
     @functools.cached_property
     def main_loop(self):
-        """The statements of the loops that move or multiply data, and store no result.
+        """The statements of the innermost loops that move or multiply data, and store no result.
 
         It is an error to ask a kernel that has none, as when a short reduction is unrolled.
         """
-        found = set()
-        for loop in self._loops():
-            body = {self.steps[each].statement for each in loop}
-            if not body & self.stores and any(each.opcode.startswith(_WORK) for each in body):
-                found |= body
+        bodies = ({self.steps[each].statement for each in loop} for loop in self._loops())
+        working = [body for body in bodies if any(each.opcode.startswith(_WORK) for each in body)]
+        inner = (body for body in working if not any(other < body for other in working))
+        found = set().union(*(body for body in inner if not body & self.stores))
         assert found, f"{self.kernel.name} has no main loop. Give it a longer reduction."
         return sorted(found, key=self.positions.get)
 

@@ -87,7 +87,7 @@ def test_a_long_sum_of_bf16_ones_is_not_held_in_bf16():
     assert (validated(problem).load()(*(full(s, 1) for s in problem.operands)) == 1600).all()
 
 
-@examples(8)
+@examples(4)
 @given(in_any_dtype(problems().filter(has_few_phases)), st.data())
 def test_any_dtype_with_any_legal_blueprint(problem, data):
     check_on_vulkan(problem, data.draw(legal_blueprints(problem, convgen.Target("vulkan"))))

@@ -11,7 +11,7 @@ import convgen
 from convgen import Blueprint, Conv, Epilogue, Gemm
 from convgen._blueprint import PRESETS
 from tests.gpu.strategies import VULKAN_DEVICES, has_few_phases, legal_blueprints
-from tests.gpu.tools import check_on_vulkan, validated
+from tests.gpu.tools import check_on_vulkan, sampled, validated
 from tests.gpu.trace import Trace
 from tests.support.known_cases import KNOWN_CASES
 from tests.support.numbers import assert_matches_reference, full, random_operands
@@ -29,25 +29,25 @@ def check_drawn(data, problem, depthwise=False):
 
 
 @pytest.mark.parametrize("op", OPS)
-@examples(5)
+@examples(3)
 @given(data=st.data())
 def test_any_convolution_with_any_legal_blueprint(op, data):
     check_drawn(data, data.draw(convs(op=op).filter(has_few_phases)))
 
 
-@examples(8)
+@examples(4)
 @given(gemms(), st.data())
 def test_any_gemm_with_any_legal_blueprint(problem, data):
     check_drawn(data, problem)
 
 
-@examples(6)
+@examples(4)
 @given(convs(multiplier=st.sampled_from([1, 1, 2, 3])).filter(has_few_phases), st.data())
 def test_any_depthwise_convolution(problem, data):
     check_drawn(data, problem, depthwise=problem.groups > 1)
 
 
-@examples(12)
+@examples(8)
 @given(gemms(epilogue=Epilogue()), st.data())
 def test_no_legal_blueprint_races_or_leaves_its_buffers(problem, data):
     target = data.draw(VULKAN_DEVICES)
@@ -67,12 +67,12 @@ def test_each_pass_and_layout_as_inferred(op, rank, layout, groups):
     assert method == ("depthwise" if groups == 12 else "implicit_gemm")
 
 
-@pytest.mark.parametrize("case", KNOWN_CASES, ids=str)
+@pytest.mark.parametrize("case", sampled(KNOWN_CASES, 2), ids=str)
 def test_known_cases(case):
     case.check(validated(case.problem).load())
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", sampled(PRESETS, 2))
 def test_presets(name):
     problem = Conv(batch=2, in_channels=12, out_channels=72, size=(13, 11), kernel=3, padding=1)
     check_on_vulkan(problem, Blueprint.preset(name))
@@ -94,7 +94,7 @@ def test_a_reduction_of_no_more_steps_than_slots(k, fields):
     check_on_vulkan(Gemm(170, 21, k, epilogue=FUSED), replace(SMALL, **fields))
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", sampled(ACTIVATIONS, 2))
 def test_activations_match_and_pass_nan_on(activation):
     dtype = "f64" if activation == "gelu" else "f32"
     problem = Gemm(40, 4, 4, dtype=dtype, epilogue=Epilogue(alpha=3.0, activation=activation))

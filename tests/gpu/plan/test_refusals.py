@@ -166,6 +166,8 @@ def test_what_vulkan_cannot_address():
         ("vulkan:rdna3", {}, "Vulkan has none"),
         ("vulkan", {"caches": (32768, 32768)}, "does not apply"),
         ("vulkan", {"features": ["avx2"]}, "unused"),
+        ("vulkan", {"features": ["cooperative_matrix_8x8x8"]}, "subgroup_size=None must be"),
+        ("cuda:sm_80", {"features": ["cooperative_matrix_8x8x8"]}, "unused"),
         ("vulkan", {"max_threads": 0}, "at least 1"),
         ("cuda:sm_80", {"subgroup_size": 64}, "must be 32"),
     ],

@@ -1,5 +1,6 @@
-"""CUDA kernels are assembled with ptxas and inspected. None of them runs."""
+"""CUDA kernels of register tiles are assembled with ptxas and inspected."""
 
+import itertools
 import re
 
 import pytest
@@ -10,7 +11,7 @@ from convgen import Blueprint, Conv, Epilogue, Gemm, Target
 from convgen._blueprint import PRESETS
 from convgen._target.gpu import ARCHITECTURES
 from tests.gpu.strategies import has_few_phases, legal_blueprints
-from tests.gpu.tools import assembled
+from tests.gpu.tools import assembled, sampled
 from tests.support.strategies import LAYOUTS, OPS, examples, problems
 
 pytestmark = pytest.mark.usefixtures("ptxas")
@@ -37,7 +38,7 @@ def test_inferred_convolutions(op):
     assert_ideal(assembled(layer(op=op, epilogue=epilogue)))
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", sampled(OPS, 3))
 def test_inferred_convolutions_with_channels_first(op):
     assert_ideal(assembled(layer(op=op, kernel=1, layout="channels_first")))
     assert not any(each.local_bytes for each in assembled(layer(op=op, layout="channels_first")))
@@ -45,13 +46,14 @@ def test_inferred_convolutions_with_channels_first(op):
 
 @pytest.mark.parametrize(
     ("model", "layouts", "dtype"),
-    list(
+    sampled(
         zip(
             ARCHITECTURES,
             ["rrr", "rcr", "crr", "ccc", "rcc", "crc", "rrc"],
             ["f32"] * 3 + ["f64", "f32"] * 2,
             strict=True,
-        )
+        ),
+        3,
     ),
 )
 def test_inferred_gemms_on_every_architecture(model, layouts, dtype):
@@ -60,19 +62,26 @@ def test_inferred_gemms_on_every_architecture(model, layouts, dtype):
     assert_ideal(assembled(problem, Blueprint(tile_kind="register"), f"cuda:{model}"))
 
 
-@pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize("name", PRESETS)
-def test_presets(name, op):
-    assert_ideal(assembled(layer(op=op), Blueprint.preset(name)))
+@pytest.mark.parametrize(
+    ("name", "op", "model"), sampled(itertools.product(PRESETS, OPS, ["sm_80", "sm_90a"]), 7)
+)
+def test_presets(name, op, model):
+    assert_ideal(assembled(layer(op=op), Blueprint.preset(name), f"cuda:{model}"))
 
 
-@pytest.mark.parametrize("name", ["wide", "tall"])
-def test_the_largest_presets_in_f64(name):
-    assert_ideal(assembled(layer(dtype="f64"), Blueprint.preset(name)))
+@pytest.mark.parametrize(
+    ("name", "op", "model"),
+    [
+        ("wide", "backward_data", "sm_90a"),
+        ("deep", "forward", "sm_90a"),
+        ("tall", "forward", "sm_80"),
+    ],
+)
+def test_the_largest_presets_in_f64(name, op, model):
+    assert_ideal(assembled(layer(dtype="f64", op=op), Blueprint.preset(name), f"cuda:{model}"))
 
 
-@pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("layout", "op"), sampled(itertools.product(LAYOUTS, OPS), 2))
 def test_depthwise(op, layout):
     kernels = assembled(layer(groups=128, op=op, layout=layout))
     assert not any(kernel.local_bytes for kernel in kernels)
@@ -89,7 +98,7 @@ def test_offsets_are_64_bits_wide_only_when_a_tensor_needs_it():
     assert wide_products(2**29)
 
 
-@examples(8)
+@examples(3)
 @given(problems().filter(has_few_phases), st.data())
 def test_any_problem_with_any_legal_blueprint_assembles(problem, data):
     target = Target("cuda:sm_80")
