@@ -146,7 +146,8 @@ class HaloStep(Step):
             run = math.prod(self.halo.block)
         if not lanes.plain.transposed:
             run = self.vectors * lanes.used * (run if self.channel_blocks[0].extent == 1 else 1)
-        slowed = 1 + 6 * machine.line / run + staged / machine.l2
+        whole_lines = not lanes.plain.transposed and extent(lanes.channels) % machine.line == 0
+        slowed = 1 + (2 if whole_lines else 6) * machine.line / run + staged / machine.l2
         cycles += machine.far_cycles(copied + lanes.used) / 2 * slowed
         items = extent(self.halo.blocks + self.channel_blocks)
         return cycles * extent((s.image, *s.positions)) * lanes.vectors + 200 * items
