@@ -6,7 +6,14 @@ from hypothesis import strategies as st
 
 from convgen import Blueprint, Conv, Dynamic, Gemm, Target
 from convgen._blueprint import PRESETS
-from tests.gpu.strategies import VULKAN_DEVICES, has_few_phases, legal_blueprints
+from tests.gpu.strategies import (
+    VULKAN_DEVICES,
+    aligned_problems,
+    cuda_blueprints,
+    cuda_targets,
+    has_few_phases,
+    legal_blueprints,
+)
 from tests.support import cpu
 from tests.support.strategies import convs, gemms, in_any_dtype, problems
 
@@ -61,8 +68,14 @@ def _on_gpu(draw, targets):
     return Case(problem, draw(given | st.none()), target, extents)
 
 
+@st.composite
+def _on_tensor_cores(draw):
+    target, problem = draw(cuda_targets()), draw(aligned_problems().filter(has_few_phases))
+    return Case(problem, draw(cuda_blueprints(problem, target)), target)
+
+
 CASES = {
     "cpu": _on_cpu(),
     "vulkan": _on_gpu(VULKAN_DEVICES),
-    "cuda": _on_gpu(st.sampled_from(["cuda:sm_90a", "cuda:sm_80", "cuda:sm_120"]).map(Target)),
+    "cuda": _on_gpu(cuda_targets()) | _on_tensor_cores(),
 }
