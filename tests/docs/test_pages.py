@@ -22,7 +22,7 @@ import pytest
 from convgen._cli.command import UsageError
 from scripts.errors import ScriptError
 from tests.docs import commands
-from tests.docs.pages import PAGES, blocks, name, spans
+from tests.docs.pages import PAGES, anchors, blocks, links, name, spans
 from tests.gpu.conftest import vulkan  # noqa: F401
 from tests.support.process import ROOT, python
 
@@ -102,6 +102,16 @@ def test_the_blocks_run(page, tmp_path, monkeypatch, pytestconfig, request):
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_the_commands_in_the_text_are_valid(page, tmp_path, monkeypatch, pytestconfig):
     check_spans(page, tmp_path, monkeypatch, pytestconfig)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_links_lead_somewhere(page):
+    broken = [
+        f"{file.name}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+    assert not broken
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
