@@ -22,7 +22,7 @@ MAX_DEPTH = 32
 MAX_SPLITS = 4096
 MAX_SIDE = 1024
 # No GPU gives a thread more registers.
-_MAX_ACCUMULATORS = 256
+MAX_ACCUMULATORS = 256
 # The multiply-adds of one panel are unrolled. Past this, compiling them takes minutes.
 _MAX_UNROLLED = 4096
 # So are the tensor-core instructions of a step, and the turns of an asynchronous fill.
@@ -182,8 +182,8 @@ def _layout(staging: Staging, stage: Stage, name: str) -> Iterator[Broken]:
 
 
 def _registers(staging: Staging) -> Iterator[Broken]:
-    if (sums := staging.accumulators) > _MAX_ACCUMULATORS:
-        rule = f"a thread would hold {sums:,} sums, and may hold {_MAX_ACCUMULATORS}"
+    if (sums := staging.accumulators) > MAX_ACCUMULATORS:
+        rule = f"a thread would hold {sums:,} sums, and may hold {MAX_ACCUMULATORS}"
         yield Broken(("partition", "tile"), rule)
     if isinstance(staging, WarpTiles):
         if (count := staging.instructions) > _MAX_INSTRUCTIONS:

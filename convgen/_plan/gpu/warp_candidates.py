@@ -15,6 +15,7 @@ from convgen._plan.gpu.instructions import Instruction, instruction
 from convgen._plan.gpu.launch import Setting
 from convgen._plan.gpu.matrix import Dim, Order
 from convgen._plan.gpu.occupancy import resident, working_registers
+from convgen._plan.gpu.rules import MAX_ACCUMULATORS
 from convgen._plan.gpu.stage import Staging, copy_of
 from convgen._plan.gpu.swizzles import LINE_BYTES
 from convgen._plan.view import ceil_div
@@ -62,6 +63,10 @@ class WarpCandidates:
     def __iter__(self) -> Iterator[list[Blueprint]]:
         """For each block its rings. Those with too few slots come after all others."""
         blocks = sorted(self._blocks(), key=self._rank)
+        blocks = list(filter(self._possible, blocks)) or blocks[:1]
+        if not self._possible(blocks[0]):  # one ring is enough to say why
+            yield list(itertools.islice(self._rings(blocks[0], 1), 1))
+            return
         for least in (_LEAST_DEPTH, 1):
             yield from (list(self._rings(block, least)) for block in blocks)
 
@@ -117,13 +122,18 @@ class WarpCandidates:
         rows, columns, _ = self.shape.extents
         return self.shape.batch * ceil_div(rows, m) * ceil_div(columns, n)
 
+    def _possible(self, block: _Block) -> bool:
+        """Whether its threads and their sums are within the limits."""
+        threads = math.prod(block.stage) * self._unit.threads + self._extra(block)
+        sums = math.prod(block.own) // self._unit.threads
+        return threads <= (self.setting.target.max_threads or 0) and sums <= MAX_ACCUMULATORS
+
     def _too_large(self, block: _Block) -> bool:
-        """Whether the device is sure not to hold it."""
-        given, threads = self.given, math.prod(block.stage) * self._unit.threads
+        """Whether shared memory is sure not to hold its ring."""
+        given = self.given
         k = block.tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
         ring = (given.depth or _LEAST_DEPTH) * sum(block.sides) * k * self._unit.itemsize
-        most = self.setting.target.max_threads or 0
-        return ring >= self.setting.shared_memory() or threads + self._extra(block) > most
+        return ring >= self.setting.shared_memory()
 
     def _crowded(self, block: _Block) -> bool:
         """Whether it might spill."""
