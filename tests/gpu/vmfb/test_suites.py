@@ -92,7 +92,9 @@ def test_the_kernels(model, name):
     plans = planned(problem, blueprint, artifact.target).kernels.values()
     for kernel, plan in zip(kernels, plans, strict=True):
         assert kernel.local_bytes == 0
-        assert not re.search(r"\b(div|rem)\.[su]\d", kernel.ptx)
+        if re.search(r"\b(div|rem)\.[su]\d", kernel.ptx):  # once a block, beside a narrower band
+            loop = load(kernel.ptx).main_loop
+            assert not any(each.opcode.startswith(("div", "rem")) for each in loop)
         assert "Performance Loss" not in kernel.log  # as when it has to wait for each wgmma
         if isinstance(plan, ImplicitGemm):
             assert_promises_are_kept(kernel, plan, blueprint)
