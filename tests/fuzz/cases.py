@@ -62,7 +62,8 @@ def _on_cpu(draw):
 @st.composite
 def _on_gpu(draw, targets):
     target, depthwise = draw(targets), draw(st.sampled_from([False] * 4 + [True]))
-    base = convs(multiplier=st.sampled_from([1, 1, 2])) if depthwise else problems()
+    grouped = convs(multiplier=st.sampled_from([1, 1, 2])).filter(lambda conv: conv.groups > 1)
+    base = grouped if depthwise else problems()
     problem, extents = draw(_varied(base.filter(has_few_phases)))
     given = legal_blueprints(problem, target, depthwise)
     return Case(problem, draw(given | st.none()), target, extents)
