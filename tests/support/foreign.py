@@ -24,7 +24,7 @@ from convgen._transform.cpu import script
 
 def emulated(problem, target, blueprint=None):
     """The kernel, and the name of the function that it would call on `target`."""
-    host = Target("cpu")
+    host = Target(Target("cpu").name)  # with no options, whose instructions are not defined here
     planned = replace(plan(problem, blueprint or Blueprint(), Target(target)), target=host)
     machine = planned.steps[0].machine
 
@@ -36,7 +36,7 @@ def emulated(problem, target, blueprint=None):
 
     with mock.patch.object(linalg, "include", include_or_emulate):
         scheduled = schedule(linalg.payload(planned), script(planned))
-    module, header = open_module(_compile.toolchain(host).compile(scheduled), None, target)
+    module, header = open_module(_compile.toolchain(host).compile(scheduled), target)
     return Kernel(header, cpu.start(module, header, None, None)), machine.dot.function
 
 

@@ -90,12 +90,12 @@ def test_depthwise(op, layout):
 
 
 def test_offsets_are_64_bits_wide_only_when_a_tensor_needs_it():
-    def wide_products(rows):
+    def products_of_a_row(rows):
         (kernel,) = assembled(Gemm(rows, 12, 28))
-        return re.search(r"\b(mul|mad)\.lo\.s64", kernel.ptx)
+        return set(re.findall(r"\b(?:mul|mad)\.([\w.]+)\s[^;]*, 28\b", kernel.ptx))
 
-    assert not wide_products(2**20)
-    assert wide_products(2**29)
+    assert products_of_a_row(2**20) == {"lo.s32"}
+    assert products_of_a_row(2**29) in ({"wide.u32"}, {"lo.s64"})
 
 
 @examples(3)
