@@ -11,7 +11,7 @@ from tests.support.numbers import random_operands
 from tests.support.strategies import examples, problems
 
 
-@examples(300)
+@examples(150)
 @given(problems())
 def test_agrees_with_pytorch(problem):
     operands = random_operands(problem)

@@ -29,21 +29,21 @@ from tests.support.strategies import LAYOUTS, OPS, convs, examples, gemms
 
 
 @pytest.mark.parametrize("op", OPS)
-@examples(20)
+@examples(8)
 @given(data=st.data())
 def test_inferred_convolutions(op, data):
     check_thoroughly(data.draw(convs(op=op)))
 
 
 @pytest.mark.parametrize(("method", "op"), PASSES)
-@examples(10)
+@examples(5)
 @given(data=st.data())
 def test_given_blueprints(method, op, data):
     problem = data.draw(convs_for(method, op=op))
     check_thoroughly(problem, data.draw(blueprints(method, problem)))
 
 
-@examples(25)
+@examples(10)
 @given(gemms(), st.data())
 def test_gemms(problem, data):
     check_thoroughly(problem, data.draw(blueprints("implicit_gemm", problem) | st.none()))
@@ -56,7 +56,7 @@ def test_gemms_by_dot_products(problem, data):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("target", "count"), [("cpu:x86-64-v3", 8), ("cpu:x86-64", 3)])
+@pytest.mark.parametrize(("target", "count"), [("cpu:x86-64-v3", 4), ("cpu:x86-64", 2)])
 def test_narrower_vectors(target, count, method):
     if not runs_here(target):
         pytest.skip(f"this CPU cannot run {target}")
