@@ -30,10 +30,15 @@ def chosen() -> Index:
     return _CHOSEN.get()
 
 
-def live_extent(*axes: Axis) -> Index:
-    """How many points the axes span in this call."""
-    extent: Index = math.prod(axis.live(chosen()) if axis.rate else axis.extent for axis in axes)
+def extent_at(axes: Axes, size: Index) -> Index:
+    """How many points the axes span in a call that chooses `size`."""
+    extent: Index = math.prod(axis.live(size) if axis.rate else axis.extent for axis in axes)
     return extent
+
+
+def live_extent(*axes: Axis) -> Index:
+    """The same in this call."""
+    return extent_at(axes, chosen())
 
 
 def live_point(axes: Axes, index: Index) -> dict[Axis, Index]:

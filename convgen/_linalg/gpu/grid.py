@@ -8,13 +8,14 @@ from convgen._ir import gpu, nvvm
 from convgen._ir.control import when
 from convgen._ir.host import Export
 from convgen._ir.value import Index, Value, maximum, minimum
-from convgen._linalg.gpu.thread import Thread, live
+from convgen._linalg.extents import extent_at
+from convgen._linalg.gpu.thread import Thread
 from convgen._plan.gpu.launch import Launch, Setting
 from convgen._target.gpu import cooperative_shape
 
 
 def live_workgroups(launch: Launch, size: Index) -> Index:
-    return (live(launch.items, size) + (launch.per_workgroup - 1)) // launch.per_workgroup
+    return (extent_at(launch.items, size) + (launch.per_workgroup - 1)) // launch.per_workgroup
 
 
 def live_grid(launch: Launch, grid: tuple[int, int, int], size: Value) -> list[Index]:

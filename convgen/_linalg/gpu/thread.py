@@ -1,6 +1,5 @@
 """A kernel as one of its threads sees it: who it is, and the memory that it can reach."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import loop, when
 from convgen._ir.host import Export
 from convgen._ir.value import Condition, Index, Value, constant, within
+from convgen._linalg.extents import extent_at
 from convgen._linalg.gpu.buffer import Buffer, Loaded, memref_of
 from convgen._plan.gpu.access import Access, Run
 from convgen._plan.gpu.launch import Launch, Setting
@@ -52,12 +52,6 @@ class Patch:
         return [found[number] for number in sorted(found)]
 
 
-def live(axes: Axes, size: Index) -> Index:
-    """The extent of `axes` in a call that chooses `size` for a dynamic problem."""
-    count: Index = math.prod(axis.live(size) if axis.rate else axis.extent for axis in axes)
-    return count
-
-
 class Thread:
     """Its indices are as wide as the launch says, which is narrower than CUDA's `index`."""
 
@@ -79,7 +73,7 @@ class Thread:
         self.size = export.extent().convert("extui", self._integer) if export.dynamic else 0
 
     def extent(self, axes: Axes) -> Index:
-        return live(axes, self.size)
+        return extent_at(axes, self.size)
 
     def point(self, axes: Axes, number: Index) -> dict[Axis, Index]:
         """The point with this number, among those that the call has."""
