@@ -1,4 +1,4 @@
-"""Arrays that touch a page which may not be read or written, so that a stray access crashes."""
+"""Arrays on pages of their own: beside a forbidden one, or too many to be given memory."""
 
 import ctypes
 import mmap
@@ -11,7 +11,13 @@ from tests.support.numbers import laid_out
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-_NO_ACCESS = 0
+_NO_ACCESS, _NO_RESERVE = 0, 0x4000
+
+
+def untouched(spec):
+    """f32 zeros that take memory only where they are written."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+    return np.ndarray(spec.shape, np.float32, mmap.mmap(-1, spec.nbytes, flags))
 
 
 def guarded(spec, array, side):

@@ -1,7 +1,5 @@
 """Tensors past 2³¹ elements, on pages that are never touched."""
 
-import mmap
-
 import numpy as np
 import pytest
 
@@ -11,15 +9,9 @@ from tests.gpu.tools import assemble, planned
 from tests.ptx import load
 from tests.ptx.grid import Launch
 from tests.ptx.memory import Allocation
+from tests.support.guards import untouched
 
 pytestmark = pytest.mark.usefixtures("ptxas")
-
-_NO_RESERVE = 0x4000
-
-
-def sparse(spec, dtype):
-    pages = mmap.mmap(-1, spec.nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-    return np.frombuffer(pages, dtype).reshape(spec.shape)
 
 
 @pytest.mark.parametrize("algorithm", ["simple_sync_strided", "simple_async_strided"])
@@ -30,7 +22,7 @@ def test_windows_past_32_bits(kind, algorithm):
     asked = Blueprint(tile_kind=kind, algorithm=algorithm)
     (kernel,) = assemble(convgen.compile(problem, asked, target="cuda:sm_90a"))
     (plan,) = planned(problem, asked, "cuda:sm_90a").kernels.values()
-    x, w, y = (sparse(spec, np.float32) for spec in (*problem.operands, problem.result))
+    x, w, y = (untouched(spec) for spec in (*problem.operands, problem.result))
     rng = np.random.default_rng(0)
     windows, w[:] = rng.integers(-9, 9, (8, 2, 16)), rng.integers(-9, 9, w.shape)
     for tap in range(2):

@@ -1,6 +1,5 @@
 """Sizes at the far end of what users bring, and past it."""
 
-import mmap
 import tracemalloc
 from dataclasses import replace
 
@@ -11,15 +10,8 @@ import convgen
 from convgen import Blueprint, BlueprintError, Conv, Gemm, ProblemError, Target
 from convgen._plan.cpu import plan
 from tests.support.cpu import LAYERS, METHODS, check_thoroughly
+from tests.support.guards import untouched
 from tests.support.numbers import assert_matches_reference, random_operands
-
-_NO_RESERVE = 0x4000
-
-
-def untouched(shape):
-    """Zeros that take memory only where they are written."""
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
-    return np.ndarray(shape, np.float32, mmap.mmap(-1, 4 * int(np.prod(shape)), flags))
 
 
 @pytest.mark.parametrize(
@@ -34,7 +26,7 @@ def test_inputs_past_32_bits_of_elements(method, op):
     small = replace(small, padding=((0, bottom), top))
     huge = replace(small, size=(cropped + rows, columns), padding=((-cropped, bottom), top))
     corner, other = random_operands(small)
-    images = untouched(huge.operands[0].shape)
+    images = untouched(huge.operands[0])
     images[:, cropped:] = corner
     result = convgen.compile(huge, Blueprint(method=method)).load()(images, other)
     assert_matches_reference(small, [corner, other], result)
