@@ -7,8 +7,8 @@ from itertools import product
 import numpy as np
 
 from convgen import Conv, Dynamic, Target
+from convgen._devices import processor
 from convgen._tuning.stopwatch import as_applications_call
-from scripts.bench import environment
 from scripts.bench.cases import chosen_cases
 from scripts.bench.forms import random_operands
 from scripts.bench.measure import check_result, expected_result
@@ -22,7 +22,7 @@ _HEADROOM = 32
 def run(options: Namespace) -> None:
     pairs = {case: _pair(case.problem, options.batch) for case in chosen_cases(options)}
     compiled = compile_all((each for pair in pairs.values() for each in pair), options.target)
-    print(f"{environment.processor()}, {Target(options.target)}, batch {options.batch}.")
+    print(f"{processor()}, {Target(options.target)}, batch {options.batch}.")
     print(f"{'layer':28}{'pass':16}threads  fixed ms  dynamic ms  ratio")
     ratios = []
     for threads, (case, pair) in product(options.threads, pairs.items()):

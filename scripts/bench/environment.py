@@ -1,10 +1,7 @@
 """The variables that make a comparison fair. Libraries read them once, as they load."""
 
 import os
-import platform
-import re
 import sys
-from pathlib import Path
 
 from convgen import Target
 from scripts.errors import ScriptError
@@ -44,8 +41,3 @@ def enter(target: Target) -> None:
         wanted |= _AVX2
     if wanted != dict(os.environ):
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], wanted)
-
-
-def processor() -> str:
-    named = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return named[1] if named else platform.machine()

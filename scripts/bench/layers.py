@@ -7,6 +7,7 @@ from importlib.metadata import version
 from itertools import product
 
 from convgen import Target
+from convgen._devices import processor
 from scripts.bench import environment, report
 from scripts.bench.cases import chosen_cases
 from scripts.bench.measure import call_seconds, measure
@@ -30,7 +31,7 @@ def run(options: Namespace) -> None:
     meters = {threads: PeakMeter(target, threads) for threads in options.threads}
     results = Results(
         command=shlex.join(["scripts/run", "bench", *sys.argv[1:]]),
-        processor=environment.processor(),
+        processor=processor(),
         target=str(target),
         dtype=options.dtype,
         versions={package: version(package) for package in _PACKAGES},

@@ -8,7 +8,7 @@ import onnx
 from onnx.helper import make_node
 
 from convgen import Conv
-from scripts.bench.environment import processor
+from convgen._devices import processor
 from scripts.bench.measure import check_result
 from scripts.bench.peers.onnx_runtime import geometry, session
 from scripts.bench.timing import Call, take_turns

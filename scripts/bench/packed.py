@@ -7,7 +7,7 @@ import numpy as np
 
 import convgen
 from convgen import Gemm
-from scripts.bench import environment
+from convgen._devices import processor
 from scripts.bench.forms import random_operands
 from scripts.bench.measure import check_result
 from scripts.bench.timing import Call, take_turns
@@ -29,7 +29,7 @@ def run(options: Namespace) -> None:
     compiled = compile_all(problems.values(), options.target)
     expected = {name: convgen.reference(each, a, weights[name]) for name, each in problems.items()}
 
-    print(f"{environment.processor()}, {convgen.Target(options.target)}.")
+    print(f"{processor()}, {convgen.Target(options.target)}.")
     print(f"A {m}×{n}×{k} GEMM with its weights bound. Ratios are to the faster f32 layout.")
     for threads in options.threads:
         calls: dict[str, Call] = {}

@@ -9,10 +9,10 @@ from itertools import product
 
 import convgen
 from convgen import Target
+from convgen._devices import processor
 from convgen._tuning import Options, Outcome, tune_each
 from convgen._tuning.stopwatch import alone, as_applications_call
 from convgen._verify import random_operands
-from scripts.bench import environment
 from scripts.bench.cases import Case, chosen_cases
 from scripts.bench.timing import take_turns
 
@@ -23,7 +23,7 @@ _NOTABLE = 1.1
 def run(options: Namespace) -> None:
     cases = chosen_cases(options)
     target, gains = Target(options.target), []
-    print(f"{environment.processor()}, {target}, {options.budget:g} s for each layer.")
+    print(f"{processor()}, {target}, {options.budget:g} s for each layer.")
     print(f"{'layer':28}{'pass':16}threads  tuned for s  timed  inferred ms  tuned ms   gain")
     for threads, case in product(options.threads, cases):
         with tempfile.TemporaryDirectory(prefix="convgen-") as folder:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from scripts.bench.environment import processor
+from convgen._devices import processor
 from scripts.bench.models.cases import CASES, Case
 from scripts.bench.models.options import COMPILERS, LAYOUTS
 from scripts.bench.timing import take_turns
