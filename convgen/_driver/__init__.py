@@ -73,13 +73,6 @@ def compile_each(
     return [as_artifact(builds[request.key], origin) for request, origin in asked]
 
 
-def lookup(problem: Problem, target: str | Target = "cpu") -> Artifact | None:
-    """What `compile(problem, target=target)` gives, if that needs no compiler."""
-    request, origin = resolve(problem, None, as_target(target), tuned=True)
-    build = _cache.get(request.key)
-    return as_artifact(build, origin) if build else None
-
-
 def cached(request: Request, stop: Event | None = None) -> Build:
     """Of all who ask for a build at once, one compiles it."""
     key = request.key
