@@ -6,14 +6,18 @@ from dataclasses import replace
 from convgen._ir.control import loop, when
 from convgen._ir.value import Index, maximum, minimum
 from convgen._linalg.cpu.frame import Frame
+from convgen._linalg.cpu.lookahead import WHOLE, Share, prefetch, prefetch_result
 from convgen._linalg.cpu.multiply import Factor, multiply
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.stages import Stage, drain, fill
 from convgen._linalg.cpu.tensors import Point, Tensor
 from convgen._linalg.cpu.tiles import finish_tile
+from convgen._plan.contraction import Sliding
 from convgen._plan.cpu.clipped import ClippedCorrelate, ClippedSlide, ClippedStep, PackTaps
 from convgen._plan.cpu.steps import Tiling
 from convgen._plan.view import Affine, Axis, extent, flatten
+
+_AHEAD = 16
 
 
 def pack_taps(frame: Frame, step: PackTaps, item: Point) -> None:
@@ -39,6 +43,9 @@ def clipped_slide(frame: Frame, step: ClippedSlide, item: Point) -> None:
             for phase in loop(0, phases.count):
                 row = phase * extent(s.taps) + flatten(list(first.values()), shape)
                 for start, own in _tiles(step, item):
+                    below = _below(s, at | phases.point(phase))
+                    _prefetch_fresh(Share(phase, phases.most), data, s, below, own)
+                    prefetch_result(WHOLE, result, below, own)
                     lhs = _in_place(data, at | first | {s.group: start}, tiling, s.taps)
                     tap = flatten([tap.index for tap in s.taps], shape)
                     rhs = weights.corner(row, start).factor(tap, tiling.column)
@@ -64,6 +71,9 @@ def clipped_correlate(frame: Frame, step: ClippedCorrelate, item: Point) -> None
         xs = Span.whole(x).piece(row[step.pieces[-1]], along.extent)
         for start, own in _tiles(step, item):
             for tap in loop(0, taps.count):
+                share, below = Share(tap, taps.most), _below(s, row | {x: xs.start})
+                _prefetch_fresh(share, data, s, below, xs, own)
+                prefetch(share, plain, below, xs, own)
                 met = _clip(data, row | taps.point(tap), xs)
                 at = row | taps.point(tap) | {x: met.start, s.group: start}
                 lhs, rhs = (_in_place(side, at, tiling, (x,)) for side in (data, plain))
@@ -78,6 +88,19 @@ def clipped_correlate(frame: Frame, step: ClippedCorrelate, item: Point) -> None
     for start, own in _tiles(step, item):
         stage = sums.corner(0, 2 * own.start - start - channels.start)
         drain(stage, result, {}, taps, own, step.lanes.filter.transposed)
+
+
+def _below(s: Sliding, at: Point) -> Point:
+    """Where to prefetch: a row further down, or if there is only one row, further along it."""
+    axis, distance = (s.positions[-2], 1) if len(s.positions) > 1 else (s.positions[0], _AHEAD)
+    return {**at, axis: at[axis] + distance}
+
+
+def _prefetch_fresh(share: Share, data: Tensor, s: Sliding, at: Point, *spans: Span) -> None:
+    """Ask for the part of these windows that the windows before them have not read."""
+    counts = map(min, s.strides, (tap.extent for tap in s.taps))
+    fresh = [Span((tap,), tap.extent - n, n, n) for tap, n in zip(s.taps, counts, strict=True)]
+    prefetch(share, data, at, *fresh, *spans)
 
 
 def _channels(step: ClippedStep, item: Point) -> Span:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from convgen._ir.control import loop, when
 from convgen._ir.value import Condition, Index, equal, maximum, negate, select
 from convgen._linalg.cpu.frame import Frame
-from convgen._linalg.cpu.lookahead import Share, prefetch, prefetch_stage
+from convgen._linalg.cpu.lookahead import WHOLE, Share, prefetch, prefetch_result, prefetch_stage
 from convgen._linalg.cpu.memory import Buffer
 from convgen._linalg.cpu.multiply import Factor, Sums, multiply
 from convgen._linalg.cpu.panels import Panels
@@ -198,8 +198,9 @@ class _Block:
         down, across = (step.block[0] // self.height, step.block[1] // self.width)
         of_block, of_band = Share(i * across + j, down * across), Share(j, across)
         if self.operands.lhs_by_rows:
-            below = replace(self.rows, start=self.rows.start + (i + 1) * self.height)
-            prefetch(of_band, frame.tensor(c.lhs), self.at, below.first(self.height), ks)
+            # With one tile to a band, the next band is needed at once.
+            rows = self.rows.beyond(i + (1 if across > 1 else 2), self.height)
+            prefetch(of_band, frame.tensor(c.lhs), self.at, rows, ks)
         else:
             prefetch(of_block, frame.tensor(c.lhs), block.at, block.rows, next_ks)
         if not step.packed:
@@ -208,3 +209,7 @@ class _Block:
             panels = Panels.packed(frame, step.packed, block.at, next_ks, block.columns)
             panel = panels.first.corner(0, j * panels.distance)
             prefetch_stage(Share(i, down), panel, step.block[2] * self.width)
+        if not self.operands.out.transposed:
+            tile = self.rows.beyond(i + 1, self.height), self.columns.beyond(j, self.width)
+            with when(ks.is_last):
+                prefetch_result(WHOLE, self.result, self.at, *tile)

@@ -6,13 +6,13 @@ share of what a later fill will read, and the two overlap.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from convgen._ir.control import loop
-from convgen._ir.value import Index, minimum
+from convgen._ir.control import loop, when
+from convgen._ir.value import Index, minimum, negate
 from convgen._linalg.cpu.spans import Span
 from convgen._linalg.cpu.stages import Stage
-from convgen._linalg.cpu.tensors import Point, Tensor
+from convgen._linalg.cpu.tensors import Point, Result, Tensor
 from convgen._plan.view import Axes, ceil_div, extent, flatten
 
 
@@ -37,6 +37,9 @@ class Share:
         return start, start + each if each * self.total == count else minimum(start + each, count)
 
 
+WHOLE = Share(0, 1)
+
+
 def prefetch(share: Share, tensor: Tensor, at: Point, *spans: Span) -> None:
     """Ask for a share of the part of `tensor` that the spans cover. Bounds do not matter."""
     tensor, kept = tensor.bounded_by(()), []
@@ -59,6 +62,14 @@ def prefetch(share: Share, tensor: Tensor, at: Point, *spans: Span) -> None:
         for run in inner.runs():
             for step in run.steps(per_line):
                 tensor.buffer.prefetch(tensor.offset(point | run.point(step)))
+
+
+def prefetch_result(share: Share, result: Result, at: Point, *spans: Span) -> None:
+    """The same for what storing there will read: the residual, and the lines that are written."""
+    if result.epilogue.beta:
+        prefetch(share, replace(result.out, buffer=result.buffers["residual"]), at, *spans)
+    with when(negate(result.out.streams)):
+        prefetch(share, result.out, at, *spans)
 
 
 def prefetch_stage(share: Share, stage: Stage, length: int) -> None:

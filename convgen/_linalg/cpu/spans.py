@@ -85,6 +85,10 @@ class Span:
         """The first `count` values, whether or not the span has so many."""
         return Span(self.axes, self.start, count, count, math.gcd(self.grain, count))
 
+    def beyond(self, number: Index, size: int) -> Span:
+        """A whole piece of `size`, whether or not the span reaches so far."""
+        return replace(self, start=self.start + number * size).first(size)
+
     def by(self, inner: Axes) -> Span:
         """The same interval with further axes inside it."""
         size = extent(inner)

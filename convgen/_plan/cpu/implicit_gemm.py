@@ -6,7 +6,14 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._plan.contraction import Contraction
-from convgen._plan.cpu.machine import L1_WAYS, L2_BANDWIDTH, PAGE, Machine, as_words
+from convgen._plan.cpu.machine import (
+    L1_WAYS,
+    L2_BANDWIDTH,
+    LINES_IN_FLIGHT,
+    PAGE,
+    Machine,
+    as_words,
+)
 from convgen._plan.cpu.matrix import Matrix
 from convgen._plan.cpu.method import MAX_RUN, Method, cuts
 from convgen._plan.cpu.steps import (
@@ -37,6 +44,7 @@ _MAX_ROWS = 16
 # A shorter run of K costs more in loop exits than staging it would.
 _MIN_RUN = 8
 _DEPTHS = (MAX_RUN, MAX_RUN // 2, MAX_RUN // 4)
+_SHALLOW_DEPTHS = (MAX_RUN // 6, MAX_RUN // 12)
 
 
 @dataclass(frozen=True)
@@ -240,6 +248,16 @@ class BlockProducts(Step):
             dot=self.machine.dot,
         )
 
+    @property
+    def _waiting_cycles(self) -> float:
+        """Per block of K. Where K runs across memory, each tile prefetches a share of the next."""
+        if self.operands.lhs_by_rows:
+            return 0
+        (m, n, k), (rows, width, _), line = self.block, self.choice.tile, self.machine.line
+        asked = (m + (0 if self.packed else n)) * k
+        in_flight = (m // rows) * (n // width) * LINES_IN_FLIGHT * line
+        return self.machine.far_cycles(max(0, asked - in_flight))
+
     @cached_property
     def cycles(self) -> float:
         machine, operands, splits = self.machine, self.operands, self.choice.split_k
@@ -247,7 +265,8 @@ class BlockProducts(Step):
         down, across = ceil_div(m, block_m), ceil_div(n, block_n)
         k_blocks = splits * max(1, ceil_div(self.interval, block_k))
         cycles = tile_cycles(machine, self.choice.tile, operands.shape, k_blocks)
-        cycles += 200 * down * across * k_blocks + splits * m * n * operands.out.cycles
+        cycles += (200 + self._waiting_cycles) * down * across * k_blocks
+        cycles += splits * m * n * operands.out.cycles
         # Reading in place overlaps with the multiply. A fill does not.
         far = machine.far_cycles(1)
         cycles += m * k * across * (far / 4 + self._staged_share * (far / 8 + operands.lhs.cycles))
@@ -336,10 +355,12 @@ class ImplicitGemm(Method):
         """Blocks of K. Whole runs of the innermost axes make the fills' loops static."""
         c = self._operands[0].contraction
         _, (*outer, inner) = coalesce([c.lhs], c.k)
+        depths = _DEPTHS if self._operands[0].lhs_by_rows else _DEPTHS + _SHALLOW_DEPTHS
         if outer and inner.extent > MAX_RUN:
-            return {even(inner.extent, most) for most in _DEPTHS}
+            return {even(inner.extent, most) for most in depths}
         step = inner.extent if outer and inner.extent else self.machine.lanes
-        return {min(even(ceil_div(k, step), most // step) * step, max(k, 1)) for most in _DEPTHS}
+        runs = {even(ceil_div(k, step), max(1, most // step)) for most in depths}
+        return {min(count * step, max(k, 1)) for count in runs}
 
     def steps(self, choice: Choice) -> list[Step]:
         packings: list[Packing] = []

@@ -23,6 +23,8 @@ DECODE_CYCLES = 0.5
 # Bytes a cycle that one core streams from its L2, and from beyond it.
 L2_BANDWIDTH = 32
 FAR_BANDWIDTH = 12
+# Prefetched lines that can be on their way at once. The core waits to ask for more.
+LINES_IN_FLIGHT = 48
 # Up to this stride a vector is loaded whole and thinned out; past it, lane by lane.
 MAX_SHUFFLED_STRIDE = 4
 
