@@ -26,6 +26,8 @@ _FORMS_WEIGHED = 4
 _MAX_WRITTEN_OUT, _POINTS_PER_TRANSPOSE = 300, 18
 # Weights of this many times L2 stay in no cache, and come from memory for every block of tiles.
 _UNCACHED_L2_MULTIPLE = 24
+# How much slower a core streams from memory than from the last cache.
+_MEMORY_SLOWDOWN = 3
 # Where the two are estimated alike, Winograd measures this much slower than implicit GEMM.
 _UNMODELLED = 1.1
 
@@ -168,11 +170,18 @@ class PointProducts(Step):
         cycles += (
             missed * machine.far_cycles(t.points * (touched + (not self.packed) * n * k * down)) / 3
         )
-        # Transformed weights are larger, and in a network they come from memory on every call.
-        cold = 3 * machine.far_cycles(t.points * n * k) * bool(self.packed)
+        cold = machine.far_cycles(t.points * n * k) * bool(self.packed)
         if t.points * n * k * machine.itemsize > _UNCACHED_L2_MULTIPLE * machine.l2:
             cold *= down
-        return _UNMODELLED * extent(t.contraction.batch) * max(cycles, cold + cycles / 2)
+        return _UNMODELLED * extent(t.contraction.batch) * _in_network(cycles, cold)
+
+
+def _in_network(cycles: float, weights: float) -> float:
+    """Transformed weights are large, and in a network they come from memory on every call.
+
+    `weights` is what they would cost from the last cache. Half the other work hides behind them.
+    """
+    return max(cycles, _MEMORY_SLOWDOWN * weights + cycles / 2)
 
 
 @dataclass(frozen=True)
@@ -209,12 +218,10 @@ class Winograd(ConvMethod):
             t = self._tiled(form)[0]
             moved = [t.lhs, t.out] + [t.rhs] * (not self.weights_are_bound)
             transforms = sum(p.count(self.machine.lanes) * p.cycles(self.machine) for p in moved)
-            weights = self.machine.far_cycles(t.points * t.shape[1] * t.shape[2]) / 2
-            return (
-                t.points * math.prod(t.shape) / (2 * self.machine.lanes)
-                + 1.5 * transforms
-                + weights
-            )
+            weights = self.machine.far_cycles(t.points * t.shape[1] * t.shape[2])
+            products = t.points * math.prod(t.shape) / (2 * self.machine.lanes)
+            cycles = products + 1.5 * transforms + weights / 2
+            return _in_network(cycles, weights * self.weights_are_bound)
 
         def compiles_quickly(form: tuple[int, ...]) -> bool:
             parts = self._tiled(form)
