@@ -25,8 +25,9 @@ MAX_UNROLL = 16
 MAX_RUN = 576
 # Of the register tiles that look best alone, how many are tried with every block.
 _SHORTLIST = 5
-# The batch, and a GEMM's m, that choices are made for where the problem's own must not count.
-_TYPICAL_BATCH, _TYPICAL_ROWS = 8, 256
+# Where a problem's own batch or m must not count, choices are made for at least so many images,
+# and so many positions: as the rows of the matrix, or in a weight gradient as its sum.
+_TYPICAL_BATCH, _TYPICAL_ROWS, _TYPICAL_SUM = 8, 256, 8192
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,9 @@ class Method(ABC):
         That is one of a typical size if the size is dynamic, or if every size must sum alike.
         """
         problem, growth = self.problem, 1.0
-        typical = _TYPICAL_ROWS if isinstance(problem, Gemm) else _TYPICAL_BATCH
+        positions = 1 if isinstance(problem, Gemm) else max(1, math.prod(problem.out_size))
+        least = _TYPICAL_SUM if self.parts[0].sums_positions else _TYPICAL_ROWS
+        typical = max(_TYPICAL_BATCH, ceil_div(least, positions))
         if is_ordered(problem):
             problem = problem.at(typical)
             if isinstance(problem, Gemm):

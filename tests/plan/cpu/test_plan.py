@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from convgen import Blueprint, BlueprintError, Conv, Gemm, Target
+from convgen import Blueprint, BlueprintError, Conv, Dynamic, Gemm, Target
 from convgen._plan import cpu
 from convgen._plan.view import extent
 from tests.support.cpu import GEMM, LAYERS, following_advice
@@ -123,6 +123,21 @@ def test_workspace_is_bounded_whatever_the_batch(problem):
 
 def test_a_weight_gradient_splits_its_reduction():
     assert plan(replace(BIG, op="backward_weight", stride=2)).blueprint.split_k > 1
+
+
+def test_a_dynamic_batch_of_single_positions_is_not_taken_to_be_a_few():
+    """This is the weight gradient of a linear layer."""
+    layer = Conv(
+        batch=Dynamic(25_000),
+        in_channels=96,
+        out_channels=384,
+        size=1,
+        kernel=1,
+        op="backward_weight",
+    )
+    blueprint = plan(layer).blueprint
+    assert blueprint.split_k >= 8
+    assert blueprint.partition[2] >= 32
 
 
 @pytest.mark.parametrize("op", OPS)
