@@ -2,10 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import torch.utils._pytree as pytree
 from torch import Tensor, nn
 
@@ -14,7 +15,9 @@ from convgen._errors import ProblemError
 from convgen._layers import Layer, write_layers
 from convgen._problem import Problem
 from convgen.torch._calls import Unsupported, read
+from convgen.torch._converted import Converted
 from convgen.torch._kernels import Wanted, family, wanted
+from convgen.torch._kinds import pointwise_linears
 from convgen.torch._passes import ROLES
 from convgen.torch._routing import Function, Observer, route
 
@@ -42,12 +45,14 @@ def problems(model: nn.Module, *example_inputs: Any, **named_inputs: Any) -> Pro
     check_model(model)
     inputs = pytree.tree_leaves((example_inputs, named_inputs))
     learns = model.training or any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
+    pointwise = pointwise_linears(model).items()
+    awaiting = {id(each.weight) for each, layer in pointwise if not isinstance(layer, Converted)}
     while True:
         with (
             _buffers_kept(model),
             torch.random.fork_rng(devices=[]),
             torch.set_grad_enabled(learns and torch.is_grad_enabled()),
-            Listing() as listing,
+            Listing(awaiting) as listing,
         ):
             model(*example_inputs, **named_inputs)
         if not listing.outdated:
@@ -60,10 +65,14 @@ def check_model(model: object) -> None:
 
 
 class Listing(Observer):
-    """`outdated` says that the model has learnt to fuse itself in other parts than those listed."""
+    """`awaiting` has the ids of the weights of linear layers that `convert` has yet to take.
 
-    def __init__(self) -> None:
+    `outdated` says that the model has learnt to fuse itself in other parts than those listed.
+    """
+
+    def __init__(self, awaiting: Collection[int]) -> None:
         super().__init__()
+        self._awaiting = awaiting
         self.wanted: list[Wanted] = []
         self.active, self.outdated = True, False
 
@@ -76,6 +85,8 @@ class Listing(Observer):
             self.active = True
 
     def see(self, function: Function, arguments: Any, named: dict[str, Any], result: Any) -> None:
+        if function is F.linear and any(id(each) in self._awaiting for each in arguments):
+            function, arguments = route, (function, *arguments)
         if function is not route or not self.active:
             return
         try:

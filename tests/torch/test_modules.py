@@ -106,6 +106,31 @@ def test_linear_layers_are_converted_on_request(launches):
     assert len(launches) == 3
 
 
+class Inverted(nn.Module):
+    """As in ConvNeXt, with a linear layer that is no part of the bottleneck."""
+
+    def __init__(self, groups=8):
+        super().__init__()
+        self.mix, self.head = conv(groups=groups), nn.Linear(8, 5)
+        self.pointwise = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8))
+
+    def forward(self, x):
+        return self.head(self.pointwise(self.mix(x).permute(0, 2, 3, 1)))
+
+
+@pytest.mark.parametrize(
+    ("groups", "linear", "layers"), [(8, None, 3), (8, False, 1), (8, True, 4), (1, None, 1)]
+)
+@torch.no_grad()
+def test_a_depthwise_blocks_linear_layers_count_as_convolutions(groups, linear, layers, launches):
+    theirs, x = Inverted(groups).eval(), images()
+    ours = convert(copy.deepcopy(theirs), linear=linear)
+    assert_close(ours(x), theirs(x))
+    assert len(launches) == layers
+    assert problems(ours, x) == launches
+    assert (problems(theirs, x) == launches) == (linear is None)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_layer_that_cannot_be_converted_is_reported_by_name():
     patched = conv()
@@ -146,9 +171,10 @@ def test_twenty_steps_of_sgd_follow_pytorchs_losses():
     assert ours == pytest.approx(theirs, rel=1e-4)
 
 
-def test_torch_compile_takes_a_converted_model_whole(launches):
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+def test_torch_compile_takes_a_converted_model_whole(backend, launches):
     model = nn.Sequential(conv(), LAYERS["transposed"](), LAYERS["subclass"]())
-    ours = torch.compile(convert(copy.deepcopy(model)), fullgraph=True, backend="aot_eager")
+    ours = torch.compile(convert(copy.deepcopy(model)), fullgraph=True, backend=backend)
     assert_same_layer(ours, model, images())
     assert len(launches) == 9
 

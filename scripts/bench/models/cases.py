@@ -52,7 +52,7 @@ class Case:
 
     name: str
     batch: int
-    linear: bool = False
+    linear: bool | None = None
 
     @property
     def trains(self) -> bool:
@@ -60,7 +60,8 @@ class Case:
 
     def __str__(self) -> str:
         work = "training" if self.trains else "inference"
-        return f"{self.name} {work}, batch {self.batch}" + ", linear=True" * self.linear
+        option = "" if self.linear is None else f", linear={self.linear}"
+        return f"{self.name} {work}, batch {self.batch}{option}"
 
     def build(self, layout: str) -> tuple[nn.Module, Tensor]:
         """The same model and images every time."""
@@ -102,5 +103,5 @@ CASES = (
     Case("resnet18", 16),
     Case("mobilenet_v2", 8),
     Case("convnext_t", 8),
-    Case("convnext_t", 8, linear=True),
+    Case("convnext_t", 8, linear=False),
 )
