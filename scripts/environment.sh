@@ -3,6 +3,9 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# Python compiles the modules that it imports, and keeps them: pip would compile every one.
+unset PYTHONDONTWRITEBYTECODE
+
 fail() {
     echo "error: $*" >&2
     exit 1
@@ -34,6 +37,6 @@ prepare() {
     base=$(find_python)
     echo "Installing convgen[$extra] into $venv" >&2
     "$base" -m venv "$venv"
-    "$python" -m pip install --quiet --editable "$root[$extra]" >&2
+    "$python" -m pip install --quiet --no-compile --editable "$root[$extra]" >&2
     echo "$wanted" >"$venv/stamp"
 }
