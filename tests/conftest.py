@@ -1,8 +1,9 @@
-"""The run's own cache folder, and Hypothesis profiles.
+"""The run's own cache folder, the samples of long sweeps, and Hypothesis profiles.
 
 `--hypothesis-profile=long` draws fresh cases, and twenty times as many.
 """
 
+import collections
 import os
 import tempfile
 
@@ -36,6 +37,25 @@ def pytest_configure(config):
         config.add_cleanup(temporary.cleanup)
         os.environ["CONVGEN_CACHE_DIR"] = os.environ.get("CONVGEN_TEST_CACHE_DIR", temporary.name)
         os.environ.pop("CONVGEN_CACHE_SIZE", None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leaves all but one in N cases of a test marked `sampled(N)` to `-m long`.
+
+    Stacked `parametrize` marks make a table. Its diagonals stay, which cross every row and column.
+    """
+    axes = collections.defaultdict(dict)
+    for item in items:
+        if sampled := item.get_closest_marker("sampled"):
+            diagonal = 0
+            for mark in item.iter_markers("parametrize"):
+                names = (mark.args[0],) if isinstance(mark.args[0], str) else mark.args[0]
+                places = axes[item.function, names]
+                value = repr([item.callspec.params[name] for name in names])
+                diagonal += places.setdefault(value, len(places))
+            if diagonal % sampled.args[0]:
+                item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture

@@ -46,6 +46,7 @@ def test_the_script_includes_the_sequences_of_the_pipeline_file():
     assert set(included) <= set(defined)
 
 
+@pytest.mark.sampled(4)
 @each_sample
 def test_the_filled_blueprint_gives_the_same_bytes(problem, blueprint):
     artifact = compiled(problem, blueprint)
@@ -88,6 +89,7 @@ def test_splits_may_be_short_or_empty(splits):
     assert check(GEMM, Blueprint(split_k=splits)).blueprint.split_k == splits
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("problem", [GEMM, LAYERS["winograd"]], ids=["gemm", "conv"])
 @pytest.mark.parametrize(("name", "block"), PRESETS.items())
 def test_a_preset_rounds_its_block_to_the_tile(name, block, problem):

@@ -1,13 +1,10 @@
 """Checks the code inside a vmfb with the vendors' own tools."""
 
-import itertools
 import re
 import struct
 import subprocess
 import tempfile
 from dataclasses import dataclass
-
-import pytest
 
 import convgen
 from convgen import Blueprint
@@ -17,13 +14,6 @@ from tests.ptx import emulate
 from tests.support.numbers import assert_matches_reference, check_kernel, random_operands
 
 _SPIRV_MAGIC = struct.pack("I", 0x07230203)
-
-
-def sampled(cases, every):
-    """Parameters of which CI runs one in `every`, and `-m long` the others."""
-    rows = (case if isinstance(case, tuple) else (case,) for case in cases)
-    marks = ([pytest.mark.long] * bool(number % every) for number in itertools.count())
-    return [pytest.param(*row, marks=each) for row, each in zip(rows, marks, strict=False)]
 
 
 def planned(problem, blueprint=None, target="vulkan"):

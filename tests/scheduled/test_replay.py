@@ -5,6 +5,7 @@ from convgen._scheduled import schedule
 from tests.support.cpu import GEMM, compiled, each_sample
 
 
+@pytest.mark.sampled(4)
 @each_sample
 def test_the_dumped_payload_and_script_give_the_scheduled_stage(problem, blueprint):
     artifact = compiled(problem, blueprint)

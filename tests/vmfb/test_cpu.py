@@ -32,6 +32,7 @@ def inner_loops(assembly):
             yield block[: back.end()]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("target", INSTRUCTIONS)
 def test_the_inner_loop_is_vector_fmas_without_spills(target, kernel):

@@ -1,4 +1,4 @@
-"""Every algorithm with every tile kind, in every pass."""
+"""Every algorithm with every tile kind, in every pass. CI takes one pass for each pair."""
 
 import pytest
 
@@ -7,16 +7,10 @@ from tests.gpu.emulated.cases import INSTRUCTIONS, PASSES, blueprint, ragged
 from tests.gpu.tools import check_emulated
 
 
-def cases():
-    """Register tiles take one pass each: Vulkan runs them in all, and the fills are the same."""
-    for kind in TILE_KINDS:
-        for number, algorithm in enumerate(ALGORITHMS):
-            for name in PASSES:
-                rest = kind == "register" and name != PASSES[number % len(PASSES)]
-                yield pytest.param(kind, algorithm, name, marks=[pytest.mark.long] * rest)
-
-
-@pytest.mark.parametrize(("kind", "algorithm", "name"), list(cases()))
+@pytest.mark.sampled(len(PASSES))
+@pytest.mark.parametrize("name", PASSES)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("kind", TILE_KINDS)
 def test_it_matches_the_reference(kind, algorithm, name):
     problem = ragged(name, dtype="f32" if kind == "register" else "f16")
     _, (launch,) = check_emulated(problem, blueprint(kind, algorithm))

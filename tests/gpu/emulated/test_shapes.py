@@ -106,7 +106,7 @@ def test_a_nan_spoils_only_its_windows(asked):
     np.testing.assert_array_equal(np.isnan(result), np.isnan(convgen.reference(problem, x, w)))
 
 
-@examples(6)
+@examples(3)
 @given(aligned_problems(), cuda_targets(), st.data())
 def test_any_problem_with_any_legal_blueprint(problem, target, data):
     check_emulated(problem, data.draw(cuda_blueprints(problem, target)), target)

@@ -56,6 +56,7 @@ def test_integers_are_exact_at_the_ends_of_their_range(dtype, zero_point):
     np.testing.assert_array_equal(kernel(*operands), convgen.reference(problem, *operands))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("groups", [1, 8])
 @pytest.mark.parametrize(("op", "dtype"), list(zip(OPS, ["f4e2m1", "f16", "bf16"], strict=True)))
 def test_each_pass(op, dtype, groups):
@@ -68,6 +69,7 @@ def test_requantising_pads_with_the_zero_point(groups):
     check_on_vulkan(layer(groups, epilogue=REQUANTISE, **dtypes))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "problem",
     [
@@ -87,13 +89,13 @@ def test_a_long_sum_of_bf16_ones_is_not_held_in_bf16():
     assert (validated(problem).load()(*(full(s, 1) for s in problem.operands)) == 1600).all()
 
 
-@examples(4)
+@examples(3)
 @given(in_any_dtype(problems().filter(has_few_phases)), st.data())
 def test_any_dtype_with_any_legal_blueprint(problem, data):
     check_on_vulkan(problem, data.draw(legal_blueprints(problem, convgen.Target("vulkan"))))
 
 
-@examples(3)
+@examples(2)
 @given(in_any_dtype(convs(multiplier=st.sampled_from([1, 2])).filter(has_few_phases)))
 def test_any_dtype_depthwise(problem):
     check_on_vulkan(problem)

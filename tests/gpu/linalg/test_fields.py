@@ -119,6 +119,7 @@ def test_a_swizzle_removes_bank_conflicts():
     assert worst_conflict(traced(swizzle="b128")) == 1
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("op", ["forward", "backward_data", "backward_weight"])
 @pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
 def test_inferred_kernels_have_no_bank_conflicts(op, layout):
@@ -127,6 +128,7 @@ def test_inferred_kernels_have_no_bank_conflicts(op, layout):
     assert worst_conflict(Trace(problem)) == 1
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", PRESETS)
 def test_presets_have_no_bank_conflicts(name):
     problem = Gemm(256, 128, 64, b_layout="col")

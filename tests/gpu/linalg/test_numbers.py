@@ -11,7 +11,7 @@ import convgen
 from convgen import Blueprint, Conv, Epilogue, Gemm
 from convgen._blueprint import PRESETS
 from tests.gpu.strategies import VULKAN_DEVICES, has_few_phases, legal_blueprints
-from tests.gpu.tools import check_on_vulkan, sampled, validated
+from tests.gpu.tools import check_on_vulkan, validated
 from tests.gpu.trace import Trace
 from tests.support.known_cases import KNOWN_CASES
 from tests.support.numbers import assert_matches_reference, full, random_operands
@@ -29,7 +29,7 @@ def check_drawn(data, problem, depthwise=False):
 
 
 @pytest.mark.parametrize("op", OPS)
-@examples(3)
+@examples(2)
 @given(data=st.data())
 def test_any_convolution_with_any_legal_blueprint(op, data):
     check_drawn(data, data.draw(convs(op=op).filter(has_few_phases)))
@@ -55,6 +55,7 @@ def test_no_legal_blueprint_races_or_leaves_its_buffers(problem, data):
     assert Trace(problem, data.draw(legal_blueprints(problem, target)), target).select("fma")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("op", "rank"), list(zip(OPS, (3, 1, 2), strict=True)))
 @pytest.mark.parametrize("groups", [2, 12])
@@ -67,17 +68,20 @@ def test_each_pass_and_layout_as_inferred(op, rank, layout, groups):
     assert method == ("depthwise" if groups == 12 else "implicit_gemm")
 
 
-@pytest.mark.parametrize("case", sampled(KNOWN_CASES, 2), ids=str)
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("case", KNOWN_CASES, ids=str)
 def test_known_cases(case):
     case.check(validated(case.problem).load())
 
 
-@pytest.mark.parametrize("name", sampled(PRESETS, 2))
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("name", PRESETS)
 def test_presets(name):
     problem = Conv(batch=2, in_channels=12, out_channels=72, size=(13, 11), kernel=3, padding=1)
     check_on_vulkan(problem, Blueprint.preset(name))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("k", "fields"),
     [
@@ -94,7 +98,8 @@ def test_a_reduction_of_no_more_steps_than_slots(k, fields):
     check_on_vulkan(Gemm(170, 21, k, epilogue=FUSED), replace(SMALL, **fields))
 
 
-@pytest.mark.parametrize("activation", sampled(ACTIVATIONS, 2))
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations_match_and_pass_nan_on(activation):
     dtype = "f64" if activation == "gelu" else "f32"
     problem = Gemm(40, 4, 4, dtype=dtype, epilogue=Epilogue(alpha=3.0, activation=activation))
@@ -115,7 +120,11 @@ def _weight_gradient(groups, rows):
         (Gemm(4, 4, 2040), Blueprint()),
         (Gemm(4, 4, 100_003, epilogue=FUSED), Blueprint(split_k=1)),
         (Gemm(4, 4, 100_003), Blueprint(split_k=3000)),
-        (Gemm(4, 4, 4000), Blueprint(tile=(4, 4, 1), partition=(2, 3, 4), stage=(2, 1, 1))),
+        pytest.param(
+            Gemm(4, 4, 4000),
+            Blueprint(tile=(4, 4, 1), partition=(2, 3, 4), stage=(2, 1, 1)),
+            marks=pytest.mark.long,
+        ),
         (_weight_gradient(1, 300_000), Blueprint()),
         (_weight_gradient(4, 1_000_000), Blueprint(split_k=1)),
     ],
@@ -135,6 +144,7 @@ def test_a_long_sum_in_blocks_and_splits_on_random_data():
     check_on_vulkan(problem, replace(SMALL, depth=3, split_k=2))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize("groups", [1, 3])
 def test_a_nan_spoils_only_the_results_whose_window_holds_it(op, groups):

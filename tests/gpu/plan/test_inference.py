@@ -10,7 +10,7 @@ from convgen import Blueprint, Conv, Gemm, Target
 from convgen._blueprint import PRESETS
 from tests.gpu.strategies import legal_blueprints
 from tests.gpu.tools import block, inferred, planned
-from tests.support.strategies import problems
+from tests.support.strategies import examples, problems
 
 SQUARE = Gemm(512, 512, 512)
 PARTITIONS = {
@@ -84,6 +84,7 @@ def test_inference_and_every_preset_fit_every_device(problem, name, shared_memor
         assert kernel.launch.shared_bytes <= shared_memory
 
 
+@examples(25)
 @given(problems(), st.data())
 def test_given_fields_are_kept_and_the_complete_blueprint_plans_the_same(problem, data):
     asked = data.draw(legal_blueprints(problem, Target("vulkan")))

@@ -11,7 +11,7 @@ from convgen import Blueprint, Conv, Epilogue, Gemm, Target
 from convgen._blueprint import PRESETS
 from convgen._target.gpu import ARCHITECTURES
 from tests.gpu.strategies import has_few_phases, legal_blueprints
-from tests.gpu.tools import assembled, sampled
+from tests.gpu.tools import assembled
 from tests.support.strategies import LAYOUTS, OPS, examples, problems
 
 pytestmark = pytest.mark.usefixtures("ptxas")
@@ -38,22 +38,23 @@ def test_inferred_convolutions(op):
     assert_ideal(assembled(layer(op=op, epilogue=epilogue)))
 
 
-@pytest.mark.parametrize("op", sampled(OPS, 3))
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("op", OPS)
 def test_inferred_convolutions_with_channels_first(op):
     assert_ideal(assembled(layer(op=op, kernel=1, layout="channels_first")))
     assert not any(each.local_bytes for each in assembled(layer(op=op, layout="channels_first")))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("model", "layouts", "dtype"),
-    sampled(
+    list(
         zip(
             ARCHITECTURES,
             ["rrr", "rcr", "crr", "ccc", "rcc", "crc", "rrc"],
             ["f32"] * 3 + ["f64", "f32"] * 2,
             strict=True,
-        ),
-        3,
+        )
     ),
 )
 def test_inferred_gemms_on_every_architecture(model, layouts, dtype):
@@ -62,13 +63,15 @@ def test_inferred_gemms_on_every_architecture(model, layouts, dtype):
     assert_ideal(assembled(problem, Blueprint(tile_kind="register"), f"cuda:{model}"))
 
 
+@pytest.mark.sampled(11)
 @pytest.mark.parametrize(
-    ("name", "op", "model"), sampled(itertools.product(PRESETS, OPS, ["sm_80", "sm_90a"]), 7)
+    ("name", "op", "model"), list(itertools.product(PRESETS, OPS, ["sm_80", "sm_90a"]))
 )
 def test_presets(name, op, model):
     assert_ideal(assembled(layer(op=op), Blueprint.preset(name), f"cuda:{model}"))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("name", "op", "model"),
     [
@@ -81,7 +84,9 @@ def test_the_largest_presets_in_f64(name, op, model):
     assert_ideal(assembled(layer(dtype="f64", op=op), Blueprint.preset(name), f"cuda:{model}"))
 
 
-@pytest.mark.parametrize(("layout", "op"), sampled(itertools.product(LAYOUTS, OPS), 2))
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("op", OPS)
 def test_depthwise(op, layout):
     kernels = assembled(layer(groups=128, op=op, layout=layout))
     assert not any(kernel.local_bytes for kernel in kernels)

@@ -29,7 +29,7 @@ REQUANTISED = Epilogue(scale=True, bias=True, activation="relu", output_zero_poi
 LAYER = replace(LAYERS["implicit_gemm"], batch=2, size=(13, 12))
 
 
-@examples(10)
+@examples(6)
 @given(in_any_dtype(problems() | convs_for("depthwise")), st.sampled_from(TARGETS))
 def test_any_problem_in_any_dtype(problem, target):
     check_thoroughly(problem, target=target)

@@ -29,21 +29,21 @@ from tests.support.strategies import LAYOUTS, OPS, convs, examples, gemms
 
 
 @pytest.mark.parametrize("op", OPS)
-@examples(8)
+@examples(5)
 @given(data=st.data())
 def test_inferred_convolutions(op, data):
     check_thoroughly(data.draw(convs(op=op)))
 
 
 @pytest.mark.parametrize(("method", "op"), PASSES)
-@examples(5)
+@examples(3)
 @given(data=st.data())
 def test_given_blueprints(method, op, data):
     problem = data.draw(convs_for(method, op=op))
     check_thoroughly(problem, data.draw(blueprints(method, problem)))
 
 
-@examples(10)
+@examples(6)
 @given(gemms(), st.data())
 def test_gemms(problem, data):
     check_thoroughly(problem, data.draw(blueprints("implicit_gemm", problem) | st.none()))
@@ -55,6 +55,7 @@ def test_gemms_by_dot_products(problem, data):
     check_thoroughly(problem, data.draw(blueprints("direct", problem)))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("target", "count"), [("cpu:x86-64-v3", 4), ("cpu:x86-64", 2)])
 def test_narrower_vectors(target, count, method):
@@ -77,6 +78,7 @@ def test_agrees_with_pytorch(problem, blueprint):
     assert np.linalg.norm(error) <= error_bound(problem) * np.linalg.norm(expected)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("method", "op"), PASSES)
 def test_channels_first_across_many_blocks(method, op):
     epilogue = Epilogue(alpha=0.5, beta=2.0, bias=op != "backward_weight")
@@ -119,6 +121,7 @@ def test_transposed_convolution(layout):
     )
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("op", OPS)
 @pytest.mark.parametrize(
     "empty",

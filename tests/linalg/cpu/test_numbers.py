@@ -85,6 +85,7 @@ def test_winograd_meets_the_bound_where_it_is_inferred_in_3d():
     check(Conv(batch=1, in_channels=512, out_channels=64, size=(8, 12, 12), kernel=3, padding=1))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("op", ["forward", "backward_data"])
 @pytest.mark.parametrize(
     "layer",
