@@ -1,5 +1,7 @@
 """The first run downloads the checkpoints from Hugging Face."""
 
+import copy
+
 import torch
 import transformers
 
@@ -34,7 +36,13 @@ def test_whispers_encoder_gives_pytorchs_states(launches):
     extract = transformers.WhisperFeatureExtractor()
     features = extract(sweep.numpy(), sampling_rate=16_000, return_tensors="pt").input_features
     expected = encoder(features).last_hidden_state
-    # By norm: in single elements PyTorch's own f32 is 3e-4 away from its f64.
+    wide = copy.deepcopy(encoder).double()
+    # By norm: the transformer magnifies roundings, and PyTorch's own back ends differ by 6e-4.
     for fuse in False, True:
         assert_close(convert(encoder, fuse=fuse)(features).last_hidden_state, expected, bound=1e-5)
     assert [problem.epilogue.activation for problem in launches] == [None, None, "gelu", "gelu"]
+
+    expected = wide(features.double()).last_hidden_state
+    states = convert(wide, fuse=True)(features.double()).last_hidden_state
+    torch.testing.assert_close(states, expected, rtol=0, atol=1e-4)
+    assert [problem.dtype for problem in launches[4:]] == ["f64", "f64"]
