@@ -94,7 +94,9 @@ class Depthwise(ConvMethod):
             tiles += self.shortlist(asked, self._clipped_tiles)[:2]
         for tile in tiles:
             if not self._is_gradient:
-                for m, n, _ in self.partitions(asked, tile, (*_POSITIONS, 1024), channels, [1]):
+                # With no stage a large block saves nothing, and its ragged rest idles a thread.
+                sizes = _POSITIONS[:3] if tile in self._clipped_tiles else (*_POSITIONS, 1024)
+                for m, n, _ in self.partitions(asked, tile, sizes, channels, [1]):
                     yield Choice(tile, (m, n, 1), 1)
                 continue
             for _, n, k in self.partitions(asked, tile, [1], channels, _POSITIONS):
