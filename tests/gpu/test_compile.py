@@ -1,9 +1,13 @@
 """The stages of a GPU artifact, and the manual's examples."""
 
+from dataclasses import replace
+
 import pytest
+from iree.compiler import compile_str
 
 import convgen
-from convgen import Blueprint, Conv
+from convgen import Blueprint, Conv, Dynamic
+from convgen._header import INTO
 from convgen._scheduled import schedule
 
 PROBLEM = Conv(batch=2, in_channels=8, out_channels=16, size=(9, 9), kernel=3)
@@ -26,3 +30,15 @@ def test_the_stages_are_what_went_into_the_vmfb(target, later, word):
     assert word in artifact.ir(later[-1])
     assert target == "vulkan" or artifact.ir("ptx").encode() in artifact.vmfb
     assert convgen.compile(PROBLEM, artifact.blueprint, target=target).vmfb == artifact.vmfb
+
+
+@pytest.mark.parametrize(("batch", "splits"), [(2, 1), (Dynamic(4), 1), (2, 2)], ids=str)
+def test_the_phases_of_a_data_gradient_write_straight_into_out(batch, splits):
+    problem = replace(PROBLEM, batch=batch, op="backward_data", stride=(1, 2))
+    artifact = convgen.compile(problem, Blueprint(split_k=splits), target="vulkan")
+    flags = ["--iree-hal-target-device=vulkan", "--compile-to=stream"]
+    stream = compile_str(artifact.ir("scheduled"), extra_args=flags).decode()
+    into = stream.rpartition(f"@{INTO}(")[2]
+    assert into.count("stream.cmd.dispatch") >= 2
+    assert "stream.cmd.copy" not in into
+    assert ("stream.resource.alloca" in into) == (splits > 1)

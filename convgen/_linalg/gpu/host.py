@@ -27,13 +27,11 @@ def define_functions(plan: Plan, exports: dict[str, Export]) -> None:
         (computed,) = branch(filled, partial(_run, plan, exports, tensors), nothing)
         give(computed, *tensors.sizes(result))
     with host_function(INTO, (*operands, replace(result, name="out"))) as tensors:
-        sizes, storage = tensors.sizes(result), tensors["out"].raw.owner.operands[0]
-        (computed,), groups = _run(plan, exports, tensors), segments(1, len(sizes), 1, 0)
-        give(emit("hal.tensor.alias", computed.type, computed, *sizes, storage, **groups), *sizes)
+        give(*_run(plan, exports, tensors), *tensors.sizes(result))
 
 
 def _run(plan: Plan, exports: dict[str, Export], given: Operands) -> list[Value]:
-    """Dispatch every kernel. Returns the result."""
+    """Dispatch every kernel. Returns the result, in the operand "out" if there is one."""
     result, tensors = plan.header.problem.result, _never_empty(plan, given)
     for name, kernel in plan.kernels.items():
         inputs, outputs = kernel.launch.inputs, kernel.launch.outputs
@@ -48,7 +46,15 @@ def _run(plan: Plan, exports: dict[str, Export], given: Operands) -> list[Value]
         sources = [tensors[key] for key in inputs]
         written = exports[name].dispatch(sources, targets, given.extent, sizes)
         tensors.update(zip(outputs, written, strict=True))
+        # At its first write: IREE would copy a result that later kernels have updated.
+        if "out" in given and result.name in outputs and not updated:
+            tensors[result.name] = _placed(tensors[result.name], given["out"], given.sizes(result))
     return [tensors[result.name]] if result.name in tensors else _empty(result, given.sizes(result))
+
+
+def _placed(tensor: Value, out: Value, sizes: list[Value]) -> Value:
+    storage, groups = out.raw.owner.operands[0], segments(1, len(sizes), 1, 0)
+    return emit("hal.tensor.alias", tensor.type, tensor, *sizes, storage, **groups)
 
 
 def _never_empty(plan: Plan, given: Operands) -> Operands:
