@@ -1,14 +1,21 @@
-"""The run's own cache folder, the samples of long sweeps, and Hypothesis profiles.
+"""The run's own cache folder, its share of the cores, samples of sweeps, and Hypothesis profiles.
 
 `--hypothesis-profile=long` draws fresh cases, and twenty times as many.
 """
 
 import collections
+import gc
 import os
 import tempfile
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+from tests.support.lavapipe import demote_pollers
+
+# Each core runs tests of its own, so a library's idle threads must not spin on one.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Most examples compile a kernel, so shrinking a failure takes minutes: only `long` does it.
 settings.register_profile(
@@ -56,6 +63,18 @@ def pytest_collection_modifyitems(items):
                 diagonal += places.setdefault(value, len(places))
             if diagonal % sampled.args[0]:
                 item.add_marker(pytest.mark.long)
+
+
+def pytest_collection_finish():
+    """Spares the collector from walking PyTorch and `transformers` again and again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quiet_vulkan():
+    with pytest.MonkeyPatch.context() as patch:
+        demote_pollers(patch)
+        yield
 
 
 @pytest.fixture

@@ -42,6 +42,7 @@ def test_splits_of_which_the_last_is_empty(asked):
     check_emulated(layer("backward_weight"), Blueprint(**asked._given(), split_k=4))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("kind", "algorithm", "depth", "model"),
     [

@@ -15,6 +15,7 @@ FUSED = Epilogue(beta=0.5, bias=True)
 SMALL = Gemm(Dynamic(max=9), 5, 7, batch=2, a_layout="col", c_layout="col", epilogue=FUSED)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("method", "op"), PASSES)
 def test_every_method_takes_any_batch(method, op):
     problem = replace(LAYERS[method], op=op, batch=Dynamic(max=11))

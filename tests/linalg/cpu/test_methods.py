@@ -86,6 +86,7 @@ def test_channels_first_across_many_blocks(method, op):
     check_thoroughly(problem, Blueprint(method=method))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(("a", "b", "c"), list(itertools.product(("row", "col"), repeat=3)))
 def test_every_mix_of_gemm_layouts(a, b, c):
     epilogue = Epilogue(alpha=2.0, beta=-1.0, scale=True, bias=True, activation="relu")
