@@ -50,7 +50,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Leaves all but one in N cases of a test marked `sampled(N)` to `-m long`.
 
-    Stacked `parametrize` marks make a table. Its diagonals stay, which cross every row and column.
+    Stacked `parametrize` marks make a table, of which every Nth diagonal stays. Of a single list
+    every Nth case stays, which misses a value that alternates in step with N.
     """
     axes = collections.defaultdict(dict)
     for item in items:

@@ -27,7 +27,6 @@ def check_at(extents, problem, blueprint=None):
         assert_matches_reference(fixed, operands, kernel(*operands))
 
 
-@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("op", "layout", "groups", "split_k"),
     [

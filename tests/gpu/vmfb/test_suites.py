@@ -51,10 +51,8 @@ IN_CI = {
 }
 
 
-@pytest.mark.parametrize(
-    "model",
-    [pytest.param(m, marks=[pytest.mark.long] * (m not in ("sm_80", "sm_90a"))) for m in MODELS],
-)
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("model", MODELS)
 def test_every_layer_gets_tensor_cores_and_the_best_copies_that_it_can(model):
     hopper_on = MODELS.index(model) >= MODELS.index("sm_90a")
     for name, problem in LAYERS.items():

@@ -1,7 +1,6 @@
 """Every method on drawn problems and blueprints, and on the shapes that a draw seldom reaches."""
 
 import contextlib
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -87,7 +86,9 @@ def test_channels_first_across_many_blocks(method, op):
 
 
 @pytest.mark.sampled(2)
-@pytest.mark.parametrize(("a", "b", "c"), list(itertools.product(("row", "col"), repeat=3)))
+@pytest.mark.parametrize("c", ["row", "col"])
+@pytest.mark.parametrize("b", ["row", "col"])
+@pytest.mark.parametrize("a", ["row", "col"])
 def test_every_mix_of_gemm_layouts(a, b, c):
     epilogue = Epilogue(alpha=2.0, beta=-1.0, scale=True, bias=True, activation="relu")
     check_thoroughly(
