@@ -1,6 +1,7 @@
 """Files that releases wrote, which every later release must open.
 
-`python -m tests.files.test_formats FOLDER` writes the set for a new format version.
+Release 863dc28 wrote the folder version1. Never write its files again. For a new format version,
+`python -m tests.files.test_formats FOLDER` writes a new set.
 """
 
 import os
@@ -9,8 +10,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
 
 import convgen
+import convgen.torch
 from convgen import (
     Blueprint,
     Conv,
@@ -18,7 +22,6 @@ from convgen import (
     Epilogue,
     Gemm,
     Target,
-    TargetError,
     _blueprint,
     _driver,
 )
@@ -26,10 +29,15 @@ from convgen._cache import records
 from convgen._cache.records import Record
 from convgen._runtime import container
 from tests.gpu.conftest import vulkan  # noqa: F401
+from tests.ptx import device_for, emulated
+from tests.support import cpu
 from tests.support.numbers import assert_matches_reference, check_kernel, random_operands
+from tests.torch.conftest import launches  # noqa: F401
+from tests.torch.tools import assert_close, conv, images, norm
 
 FOLDERS = sorted(Path(__file__).parent.glob("version*"))
-CONV = Conv(
+CONV = Conv(batch=1, in_channels=8, out_channels=8, size=(6, 7), kernel=3)
+DYNAMIC = Conv(
     batch=Dynamic(max=3),
     in_channels=4,
     out_channels=6,
@@ -40,6 +48,7 @@ CONV = Conv(
     epilogue=Epilogue(alpha=0.5, bias=True, activation="relu"),
 )
 GEMM = Gemm(8, 12, 16, b_layout="col")
+HALVES = Gemm(64, 32, 32, dtype="f16")
 BLUEPRINT = Blueprint(
     method="implicit_gemm",
     algorithm="simple_sync_cyclic",
@@ -52,7 +61,15 @@ BLUEPRINT = Blueprint(
     prefetch=False,
     split_k=2,
 )
-RECORD = Record(CONV, Target("cuda:sm_80"), "An example GPU", BLUEPRINT, 1e-5, 2e-5)
+RECORD = Record(DYNAMIC, Target("cuda:sm_80"), "An example GPU", BLUEPRINT, 1e-5, 2e-5)
+
+on_x86 = pytest.mark.skipif(not cpu.runs_here("cpu:x86-64"), reason="the file holds x86-64 code")
+
+
+def model():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return nn.Sequential(conv(), norm(), nn.ReLU()).eval()
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -65,23 +82,55 @@ def test_the_current_versions_have_their_files():
     assert {folder.name for folder in FOLDERS} == {f"version{n + 1}" for n in range(newest)}
 
 
-def test_the_artifact_runs(folder):
-    if "sse2" not in Target("cpu").features:
-        with pytest.raises(TargetError, match="compiled for cpu:x86-64,"):
-            convgen.load(folder / "conv.vmfb")
-        return
-    kernel = convgen.load(folder / "conv.vmfb")
+@on_x86
+def test_the_cpu_artifact_runs(folder):
+    kernel = convgen.load(folder / "cpu.vmfb")
     assert (kernel.problem, kernel.target.name) == (CONV, "cpu:x86-64")
-    x, w, b = operands = random_operands(CONV.at(2))
+    assert kernel.blueprint.winograd == (2, 2)
+    x, w = operands = random_operands(CONV)
+    for result in kernel(x, w), kernel.bind(weight=w)(x):
+        assert_matches_reference(CONV, operands, result)
+
+
+@on_x86
+@pytest.mark.parametrize("batch", [0, 2, 3])
+def test_the_dynamic_artifact_runs(folder, batch):
+    kernel = convgen.load(folder / "dynamic.vmfb")
+    assert kernel.problem == DYNAMIC
+    x, w, b = operands = random_operands(DYNAMIC.at(batch))
     for result in kernel(x, w, b), kernel.bind(weight=w, bias=b)(x):
-        assert_matches_reference(CONV.at(2), operands, result)
+        assert_matches_reference(DYNAMIC.at(batch), operands, result)
 
 
 @pytest.mark.usefixtures("vulkan")
-def test_the_bundle_runs(folder):
-    kernel = convgen.load(folder / "bundle.vmfb", name="gemm")
+def test_the_vulkan_artifact_runs(folder):
+    kernel = convgen.load(folder / "vulkan.vmfb")
     assert (kernel.problem, kernel.blueprint.swizzle) == (GEMM, BLUEPRINT.swizzle)
     check_kernel(kernel)
+
+
+def test_the_cuda_artifact_runs_in_the_emulator(folder):
+    with emulated():
+        kernel = convgen.load(folder / "cuda.vmfb", device=device_for(Target("cuda:sm_90a")))
+        assert (kernel.problem, kernel.blueprint.algorithm) == (HALVES, "specialized_tma")
+        check_kernel(kernel)
+
+
+@on_x86
+@pytest.mark.parametrize(("name", "problem"), [("conv", CONV), ("gemm", GEMM)])
+def test_the_bundle_runs(folder, name, problem):
+    kernel = convgen.load(folder / "bundle.vmfb", name=name)
+    assert kernel.problem == problem
+    check_kernel(kernel)
+
+
+@pytest.mark.parametrize(("name", "activation"), [("converted", None), ("fused", "relu")])
+@torch.no_grad()
+def test_the_pickled_model_runs_on_convgen(folder, name, activation, launches):  # noqa: F811
+    loaded, plain, x = torch.load(folder / f"{name}.pt", weights_only=False), model(), images()
+    plain.load_state_dict(loaded.state_dict())
+    assert_close(loaded(x), plain(x))
+    assert launches[-1].epilogue.activation == activation
 
 
 def test_the_blueprint_is_read(folder):
@@ -89,18 +138,28 @@ def test_the_blueprint_is_read(folder):
 
 
 @pytest.mark.usefixtures("own_cache")
-def test_the_tuning_file_is_imported_and_used(folder):
+def test_the_tuning_file_is_imported_and_used(folder, monkeypatch):
+    monkeypatch.setattr("convgen._devices.present", lambda kind: [])  # as when cross-compiling
     assert convgen.import_tuning(folder / "tuning.json") == 1
     assert records.everything() == [RECORD]
-    request, origin = _driver.resolve(CONV, None, RECORD.target, tuned=True)
+    request, origin = _driver.resolve(DYNAMIC, None, RECORD.target, tuned=True)
     assert (origin, request.blueprint) == ("tuned", BLUEPRINT)
 
 
 def write(folder):
     folder.mkdir()
-    convgen.compile(CONV, target="cpu:x86-64").save(folder / "conv.vmfb")
-    gemm = convgen.compile(GEMM, BLUEPRINT, target="vulkan")
-    convgen.bundle({"gemm": gemm}).save(folder / "bundle.vmfb")
+    artifacts = {
+        "cpu": convgen.compile(CONV, Blueprint(winograd=(2, 2)), target="cpu:x86-64"),
+        "dynamic": convgen.compile(DYNAMIC, target="cpu:x86-64"),
+        "vulkan": convgen.compile(GEMM, BLUEPRINT, target="vulkan"),
+        "cuda": convgen.compile(HALVES, target="cuda:sm_90a"),
+    }
+    members = convgen.compile_many([CONV, GEMM], target="cpu:x86-64")
+    artifacts["bundle"] = convgen.bundle(dict(zip(("conv", "gemm"), members, strict=True)))
+    for name, artifact in artifacts.items():
+        artifact.save(folder / f"{name}.vmfb")
+    torch.save(convgen.torch.convert(model()), folder / "converted.pt")
+    torch.save(convgen.torch.convert(model(), fuse=True), folder / "fused.pt")
     (folder / "blueprint.json").write_text(BLUEPRINT.to_json() + "\n")
     records.keep(RECORD)
     convgen.export_tuning(folder / "tuning.json")
