@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from convgen._blueprint import Blueprint
+from convgen._cpu import planner as cpu_plan
+from convgen._cpu.emit import module as cpu_linalg
+from convgen._cpu.emit import schedule as cpu_transform
+from convgen._cpu.emit import toolchain as cpu_vmfb
+from convgen._gpu import planner as gpu_plan
+from convgen._gpu.emit import module as gpu_linalg
+from convgen._gpu.emit import schedule as gpu_transform
+from convgen._gpu.emit import toolchain as gpu_vmfb
 from convgen._header import Header
-from convgen._linalg import cpu as cpu_linalg
-from convgen._linalg import gpu as gpu_linalg
-from convgen._plan import cpu as cpu_plan
-from convgen._plan import gpu as gpu_plan
+from convgen._mlir.toolchain import Toolchain
 from convgen._problem import Problem
-from convgen._scheduled import schedule
+from convgen._scheduling import schedule
 from convgen._target import Target
-from convgen._transform import cpu as cpu_transform
-from convgen._transform import gpu as gpu_transform
-from convgen._vmfb import Toolchain
-from convgen._vmfb import cpu as cpu_vmfb
-from convgen._vmfb import gpu as gpu_vmfb
 
 
 @dataclass(frozen=True)

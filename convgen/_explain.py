@@ -5,11 +5,11 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from convgen._backends import Facts, Survey, block, survey
 from convgen._blueprint import METHODS, Blueprint, Triple
+from convgen._core.lowering import contractions
+from convgen._core.view import extent
 from convgen._errors import BlueprintError, TargetError
-from convgen._plan.lowering import contractions
-from convgen._plan.survey import Facts, Survey, block, survey
-from convgen._plan.view import extent
 from convgen._problem import Problem, to_record
 from convgen._target import Target
 

@@ -11,6 +11,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from tests.support.devices import ptxas, vulkan  # noqa: F401
 from tests.support.lavapipe import demote_pollers
 
 # Each core runs tests of its own, so a library's idle threads must not spin on one.

@@ -126,7 +126,7 @@ def resolve(
 
 def _is_legal(request: Request) -> bool:
     """A record may be from another release."""
-    from convgen._plan.survey import survey  # here, as a hit in the cache needs no planner
+    from convgen._backends import survey  # here, as a hit in the cache needs no planner
 
     try:
         space = survey(request.problem, request.target)

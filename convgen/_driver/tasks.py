@@ -7,8 +7,8 @@ from pathlib import Path
 from convgen import _compile
 from convgen._cache.build import Build
 from convgen._cache.key import Request
+from convgen._mlir import joining
 from convgen._target import Target
-from convgen._vmfb import joining
 
 
 def build(trail: Path | None, request: Request) -> Build:

@@ -8,8 +8,6 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.passmanager import PassManager
 
-import convgen
-
 _MLIR_NAMES = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2", "u8": "i8"}
 
 
@@ -97,7 +95,7 @@ def block(op: Any, *arguments: ir.Type, region: int = 0) -> Iterator[list[Any]]:
 
 def include(source: str) -> None:
     """Copy the symbols of a shipped MLIR file, such as "dialects/x86", to the insertion point."""
-    package = Path(convgen.__file__).parent
+    package = Path(__file__).parents[1]
     # A wheel has these folders inside the package, and a checkout beside it.
     root = package if (package / "dialects").is_dir() else package.parent
     library = ir.Module.parse((root / f"{source}.mlir").read_text(encoding="utf-8"))

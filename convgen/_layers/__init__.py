@@ -12,7 +12,7 @@ from typing import Any
 
 from convgen._errors import ProblemError
 from convgen._files import replace_file
-from convgen._layers import cells, fields, sheet
+from convgen._layers import cells, csv_file, fields
 from convgen._problem import Problem
 
 __all__ = ["Layer", "file_names", "read_layers", "write_layers", "write_table"]
@@ -35,7 +35,7 @@ def read_layers(
     Whatever is wrong or ambiguous is a `ProblemError` that names its row and column.
     """
     parsed, overrides = [], dict(overrides or {})
-    for number, record in sheet.records(Path(path)):
+    for number, record in csv_file.records(Path(path)):
         parsed.append((number, record, *_parse(record, f"{path}, row {number}")))
     if not parsed:
         raise ProblemError(f"{path} has a header and no layer.")
@@ -68,7 +68,7 @@ def write_layers(path: str | os.PathLike[str], layers: Iterable[Layer]) -> None:
         for layer in layers
     ]
     used = {name for row in rows for name, value in row.items() if value is not None}
-    write_table(path, [column for column in sheet.COLUMNS if column in used], rows)
+    write_table(path, [column for column in csv_file.COLUMNS if column in used], rows)
 
 
 def write_table(

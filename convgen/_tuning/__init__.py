@@ -109,7 +109,7 @@ def tune_each(
 
 
 def _tune(options: Options, problem: Problem, stop: Event | None, label: str = "") -> Outcome:
-    from convgen._plan.survey import survey  # here, so that loading an artifact needs no planner
+    from convgen._backends import survey  # here, so that loading an artifact needs no planner
     from convgen._tuning.search import Search
 
     target, budget = options.target, float(options.budget)

@@ -7,9 +7,9 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Protocol
 
+from convgen._backends import Ranking, Survey
 from convgen._blueprint import Blueprint
 from convgen._errors import CompileError, TargetError
-from convgen._plan.survey import Ranking, Survey
 from convgen._tuning.forecast import most_promising
 from convgen._tuning.trials import RejectedError
 

@@ -13,7 +13,7 @@ from torch.fx.node import map_aggregate
 from convgen.torch._bound import Bound
 from convgen.torch._kernels import Wanted, wanted
 from convgen.torch._patterns import Chain, fuse
-from convgen.torch._stretch import Layer, Stretch
+from convgen.torch._sequence import Layer, Stretch
 from convgen.torch._trace import SCALARS, Step, Tensors, Trace, Value, leaves
 
 # Calls that give the same values for any strides, and return a new tensor or their first operand.

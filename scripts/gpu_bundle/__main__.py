@@ -16,14 +16,14 @@ from itertools import product
 from pathlib import Path
 
 from convgen import Target
-from convgen._plan.survey import survey
+from convgen._backends import survey
 from scripts.bench.cases import PASSES, TABLES, Numerics, read_table, select
 from scripts.errors import ScriptError, plain_errors
 from scripts.gpu_bundle import folder
 from scripts.gpu_bundle.candidates import candidates
 from scripts.gpu_bundle.coverage import Item, coverage
 from scripts.gpu_bundle.harness import report
-from scripts.gpu_bundle.harness.sheet import UNCHECKED, Sheet
+from scripts.gpu_bundle.harness.manifest import UNCHECKED, Sheet
 from scripts.gpu_bundle.run import positive
 
 

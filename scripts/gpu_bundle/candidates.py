@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import chain, zip_longest
 
 from convgen import Blueprint
+from convgen._backends import Survey, block
 from convgen._blueprint import ALGORITHMS, TILE_KINDS
-from convgen._plan.survey import Survey, block
 
 # The choices, from the one that most changes a kernel. Later tile kinds and algorithms are the
 # more promising. A candidate belongs to the first choice in which it differs.

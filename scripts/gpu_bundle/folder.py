@@ -19,7 +19,7 @@ from convgen._workers import pool
 from scripts.compiling import Problem
 from scripts.errors import ScriptError
 from scripts.gpu_bundle.coverage import Item
-from scripts.gpu_bundle.harness.sheet import Contender, Group
+from scripts.gpu_bundle.harness.manifest import Contender, Group
 
 MIB = 2**20
 MOST_BYTES = 40 * MIB

@@ -71,7 +71,7 @@ def main() -> int:
     check_machine()
     with tempfile.TemporaryDirectory(prefix="convgen-", ignore_cleanup_errors=True) as scratch:
         unpack(Path(scratch))
-        sheet = importlib.import_module("harness.sheet").Sheet.load(HERE / "bundle.json")
+        sheet = importlib.import_module("harness.manifest").Sheet.load(HERE / "bundle.json")
         session = importlib.import_module("harness.session")
         return int(session.run(sheet, Path(scratch), options, start))
 

@@ -70,7 +70,7 @@ def test_the_key_covers_the_generator(tmp_path):
             print(key.generator.__wrapped__())
 
         show()
-        for name in "convgen/_plan/view.py", "dialects/x86_64.mlir", "pipelines/gpu.mlir":
+        for name in "convgen/_core/view.py", "dialects/x86_64.mlir", "pipelines/gpu.mlir":
             with open(name, "a") as file:
                 file.write(" ")
             show()

@@ -23,7 +23,6 @@ from convgen._cli.command import UsageError
 from scripts.errors import ScriptError
 from tests.docs import commands
 from tests.docs.pages import PAGES, anchors, blocks, links, name, spans
-from tests.gpu.conftest import vulkan  # noqa: F401
 from tests.support.process import ROOT, python
 
 # runpy's, when another test has imported the program.

@@ -5,7 +5,6 @@ import pytest
 
 import convgen
 from convgen import ArtifactError, Conv
-from tests.gpu.conftest import vulkan  # noqa: F401
 from tests.support.compilers import TINY
 from tests.support.numbers import assert_matches_reference, check_kernel, random_operands
 from tests.support.process import iree_run_module

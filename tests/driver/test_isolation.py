@@ -71,7 +71,7 @@ def test_a_fault_in_the_mlir_steps_names_a_reproducer(fault, message):
 
 def test_a_crash_while_bundling_names_a_reproducer():
     artifact = convgen.compile(TINY)
-    sabotage("convgen._vmfb.joining.join", "os.abort()")
+    sabotage("convgen._mlir.joining.join", "os.abort()")
     with pytest.raises(CompileError, match="The compiler died of signal 6") as error:
         convgen.bundle({"only": artifact})
     assert (reproducer(error) / "member0.mlir").read_text() == artifact.ir("scheduled")

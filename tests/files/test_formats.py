@@ -28,7 +28,6 @@ from convgen import (
 from convgen._cache import records
 from convgen._cache.records import Record
 from convgen._runtime import container
-from tests.gpu.conftest import vulkan  # noqa: F401
 from tests.ptx import device_for, emulated
 from tests.support import cpu
 from tests.support.numbers import assert_matches_reference, check_kernel, random_operands

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from convgen import Blueprint, BlueprintError, Conv, Epilogue, Gemm, Target
 from convgen._blueprint import ALGORITHMS, SWIZZLES, TILE_KINDS
-from convgen._plan.gpu import ImplicitGemm, plan
-from convgen._plan.lowering import contractions
+from convgen._core.lowering import contractions
+from convgen._gpu.planner import ImplicitGemm, plan
 from convgen._target.gpu import ARCHITECTURES
 
 SIMPLE = ("simple_sync_cyclic", "simple_sync_strided", "simple_sync_tilewise")

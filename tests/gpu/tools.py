@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import convgen
 from convgen import Blueprint
-from convgen._plan.gpu import plan
+from convgen._gpu.planner import plan
 from convgen._target import as_target
 from tests.ptx import emulate
 from tests.support.numbers import assert_matches_reference, check_kernel, random_operands

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convgen import Conv, Dynamic, Epilogue, Gemm, ProblemError
-from convgen._layers import Layer, file_names, read_layers, sheet, write_layers
+from convgen._layers import Layer, csv_file, file_names, read_layers, write_layers
 from tests.support.mangling import spliced
 from tests.support.strategies import convs, gemms
 
@@ -85,9 +85,9 @@ def test_every_way_to_save_it_gives_the_same_layers(contents, path):
         (TABLE.replace("stride", "pad"), "row 1, column pad: two columns give padding"),
         (TABLE.replace("zweite Schicht ü", "first"), "row 3, column name: row 2 has 'first'"),
         ("m,n,k,stride\n1,2,3,4", "row 2: A gemm takes no column stride"),
-        ("m,n,k\n" + "1,2,3\n" * (sheet.MAX_ROWS + 1), "over 10,000 rows"),
-        ("m,n,k" + ",x" * sheet.MAX_COLUMNS, "row 1 has over 200 columns"),
-        (b" " * (sheet.MAX_BYTES + 1), "over 4,194,304 bytes"),
+        ("m,n,k\n" + "1,2,3\n" * (csv_file.MAX_ROWS + 1), "over 10,000 rows"),
+        ("m,n,k" + ",x" * csv_file.MAX_COLUMNS, "row 1 has over 200 columns"),
+        (b" " * (csv_file.MAX_BYTES + 1), "over 4,194,304 bytes"),
     ],
     ids=lambda value: str(value)[-30:],
 )

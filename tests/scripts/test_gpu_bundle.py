@@ -17,7 +17,7 @@ import torch
 
 import convgen
 from convgen import Conv, Epilogue, Gemm, Target
-from convgen._plan.survey import survey
+from convgen._backends import survey
 from convgen._runtime import container
 from scripts.errors import ScriptError
 from scripts.gpu_bundle import folder
@@ -26,8 +26,8 @@ from scripts.gpu_bundle.candidates import candidates
 from scripts.gpu_bundle.coverage import coverage
 from scripts.gpu_bundle.harness import callers, clocks, pytorch, report
 from scripts.gpu_bundle.harness.checking import Checks
-from scripts.gpu_bundle.harness.seat import LostError
-from scripts.gpu_bundle.harness.sheet import Contender, Group, Sheet
+from scripts.gpu_bundle.harness.manifest import Contender, Group, Sheet
+from scripts.gpu_bundle.harness.supervisor import LostError
 from scripts.gpu_bundle.harness.trial import Trial
 from tests.support.numbers import as_f64, random_operands
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import convgen
 from convgen import Blueprint, Conv, Epilogue, Gemm, Target
-from convgen._plan.cpu import plan
+from convgen._cpu.planner import plan
 from convgen._target import as_target
 from convgen._target.cpu import instruction_set
 from tests.support.guards import guarded

@@ -9,17 +9,17 @@ from unittest import mock
 from iree.compiler import ir
 
 from convgen import Blueprint, Target, _compile
+from convgen._cpu.emit import module as linalg
+from convgen._cpu.emit.schedule import script
+from convgen._cpu.planner import plan
 from convgen._ir.build import block, create, element_type, include, integer_type
 from convgen._ir.value import Value, shaped
-from convgen._linalg import cpu as linalg
-from convgen._linalg.codec import decode
-from convgen._plan.cpu import plan
+from convgen._mlir.codec import decode
 from convgen._runtime import cpu
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.module import open_module
-from convgen._scheduled import schedule
+from convgen._scheduling import schedule
 from convgen._target.cpu import instruction_set
-from convgen._transform.cpu import script
 
 
 def emulated(problem, target, blueprint=None):

@@ -1,11 +1,11 @@
 """Searches that end when their candidates do, so that no test depends on the machine's speed."""
 
 from convgen import Blueprint, Target
+from convgen._backends import Survey, survey
 from convgen._cache.records import Record
+from convgen._cpu.search_space import CpuSurvey
 from convgen._devices import processor
-from convgen._plan.survey import Survey, survey
-from convgen._plan.survey.cpu import CpuSurvey
-from convgen._plan.survey.gpu import GpuSurvey
+from convgen._gpu.search_space import GpuSurvey
 from tests.support.compilers import TINY
 
 AMPLE = 3600

@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from convgen import Blueprint, CompileError, Conv, Target
+from convgen._backends import block, survey
 from convgen._blueprint import PRESETS
-from convgen._plan.survey import block, survey
-from convgen._plan.survey.cpu import CpuSurvey
+from convgen._cpu.search_space import CpuSurvey
 from convgen._tuning.search import Search
 from convgen._tuning.trials import RejectedError
 

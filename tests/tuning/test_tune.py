@@ -14,7 +14,6 @@ from convgen._cache import records
 from convgen._runtime.container import seal, unseal
 from convgen._tuning import Options, stopwatch, tune_each
 from convgen._tuning.trials import RejectedError, Trials
-from tests.gpu.conftest import vulkan  # noqa: F401
 from tests.support.compilers import TINY, replace_iree_compile
 from tests.support.cpu import runs_here
 from tests.support.numbers import check_kernel

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from . import report
-from .seat import Seat, record
-from .sheet import PASSED, UNCHECKED, Contender, Group
+from .manifest import PASSED, UNCHECKED, Contender, Group
+from .supervisor import Seat, record
 
 Kind = tuple[object, object]
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from statistics import geometric_mean, median
 
-from .sheet import PASSED, SKIPPED, UNCHECKED, Contender, Group, Sheet
+from .manifest import PASSED, SKIPPED, UNCHECKED, Contender, Group, Sheet
 
 _CLOCKS = {"kernel_seconds": "kernels", "call_seconds": "whole calls"}
 

@@ -15,8 +15,8 @@ from convgen._tuning.trials import Deadline
 
 from . import report
 from .checking import Checks
-from .seat import LostError, Seat
-from .sheet import PASSED, SKIPPED, Sheet
+from .manifest import PASSED, SKIPPED, Sheet
+from .supervisor import LostError, Seat
 from .timing import Timer, is_due
 
 # The part of the time after which checks give way to timings.

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from . import report
-from .seat import LostError, Seat, record
-from .sheet import PASSED, Contender, Group
+from .manifest import PASSED, Contender, Group
+from .supervisor import LostError, Seat, record
 
 _ROUNDS = 3
 

@@ -21,7 +21,7 @@ from convgen._verify import error_bound, random_operands
 
 from . import clocks, pytorch
 from .callers import CALLERS
-from .sheet import PASSED, SKIPPED
+from .manifest import PASSED, SKIPPED
 
 # What a step has found out: values for fields of a `Contender`.
 Findings = dict[str, Any]

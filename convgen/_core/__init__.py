@@ -1,0 +1,1 @@
+"""What both back ends plan with: views, contractions and split-K. Nothing here imports MLIR."""

@@ -1,0 +1,88 @@
+"""The one form that every problem takes: a batch of matrix products, read through views."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from convgen._core.view import Affine, Axes, Axis, View, extent
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """What the axes of a convolution's contraction mean, for methods that exploit the window.
+
+    Every pass relates three tensors: `data[position * stride + tap * dilation, data_channel]`,
+    `filter[tap, data_channel, plain_channel]` and `plain[position, plain_channel]`. The data is
+    the input, or in a data gradient the output's gradient. Any one but the data is the result.
+    """
+
+    image: Axis
+    group: Axis
+    data_channel: Axis
+    plain_channel: Axis
+    positions: Axes
+    taps: Axes
+    # In a strided data gradient, which of the interleaved results. The data does not depend on it.
+    phases: Axes
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """out[batch, m, n] = Σ lhs[batch, m, k] · rhs[batch, k, n], each index a tuple of axes.
+
+    `channel` views a vector along the result's channels, as `scale` and `bias` are.
+    """
+
+    lhs: View
+    rhs: View
+    out: View
+    channel: View
+    batch: Axes
+    m: Axes
+    n: Axes
+    k: Axes
+    # Of a convolution.
+    sliding: Sliding | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return extent(self.m), extent(self.n), extent(self.k)
+
+    @property
+    def products(self) -> int:
+        """How many multiplications it takes."""
+        return extent(self.batch + self.m + self.n + self.k)
+
+    @property
+    def window(self) -> Sliding:
+        """`sliding`, where the contraction is known to be a convolution."""
+        assert self.sliding is not None
+        return self.sliding
+
+    @property
+    def sums_positions(self) -> bool:
+        """Whether it is a weight gradient."""
+        return self.sliding is not None and self.sliding.image in self.k
+
+    @property
+    def data(self) -> View:
+        """Of a convolution that is not transposed: the tensor that the window slides over."""
+        return self.rhs if self.sums_positions else self.lhs
+
+    def transposed(self) -> Contraction:
+        """The same sums with the operands, and so M and N, exchanged."""
+        return replace(self, lhs=self.rhs, rhs=self.lhs, m=self.n, n=self.m)
+
+    def substitute(self, axis: Axis, value: Affine) -> Contraction:
+        """Replace `axis` by a function of new axes, which take its place in the given order."""
+
+        def within(axes: Axes) -> Axes:
+            new = tuple(term for term, _ in value.terms)
+            return tuple(each for old in axes for each in (new if old == axis else (old,)))
+
+        views = (self.lhs, self.rhs, self.out, self.channel)
+        lhs, rhs, out, channel = (view.substitute(axis, value) for view in views)
+        batch, m, n, k = map(within, (self.batch, self.m, self.n, self.k))
+        return Contraction(lhs, rhs, out, channel, batch, m, n, k)

@@ -1,0 +1,120 @@
+"""Turns a problem into contractions. This is the only place where the passes differ."""
+
+from collections.abc import Sequence
+
+from convgen._core.contraction import Contraction, Sliding
+from convgen._core.phases import Phases, phase_combinations
+from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
+from convgen._problem import Conv, Gemm, Problem, TensorSpec
+from convgen._problem.dynamic import Dynamic, largest
+
+
+def contractions(problem: Problem) -> tuple[Contraction, ...]:
+    """Contractions that together write each element of the result once, the largest first.
+
+    Only a strided data gradient has more than one, and an empty result has none. K may be 0.
+    """
+    if not problem.result.size:
+        return ()
+    if isinstance(problem, Gemm):
+        return (_gemm(problem),)
+    views = _ConvViews(problem)
+    if problem.op != "backward_data":
+        return (views.forward() if problem.op == "forward" else views.weight_gradient(),)
+    parts = (views.data_gradient(phases) for phases in phase_combinations(problem._windows))
+    return tuple(sorted((part for part in parts if extent(part.m)), key=lambda c: -c.products))
+
+
+def sized_axis(name: str, size: int | Dynamic) -> Axis:
+    return Axis(name, largest(size), rate=int(isinstance(size, Dynamic)))
+
+
+def _whole(axis: Axis) -> Bound:
+    return Bound(axis.index, axis.extent)
+
+
+def _gemm(gemm: Gemm) -> Contraction:
+    batch = Axis("batch", 1 if gemm.batch is None else gemm.batch)
+    m, n, k = sized_axis("m", gemm.m), Axis("n", gemm.n), Axis("k", gemm.k)
+
+    def matrix(spec: TensorSpec, row: Axis, column: Axis) -> View:
+        order = (batch, column, row) if spec.column_major else (batch, row, column)
+        return View.dense(spec.name, [_whole(axis) for axis in order])
+
+    a, b = gemm.operands[:2]
+    views = matrix(a, m, k), matrix(b, k, n), matrix(gemm.result, m, n)
+    return Contraction(*views, View.dense("channel", [_whole(n)]), (batch,), (m,), (n,), (k,))
+
+
+class _ConvViews:
+    """The axes of a convolution, and its three tensors as functions of them."""
+
+    def __init__(self, conv: Conv) -> None:
+        self.conv = conv
+        self.image, self.group = sized_axis("image", conv.batch), Axis("group", conv.groups)
+        self.c = Axis("in_channel", conv.in_channels // conv.groups)
+        self.k = Axis("out_channel", conv.out_channels // conv.groups)
+        names = "zyx"[-len(conv.size) :]
+        self.positions = tuple(map(Axis, names, conv.out_size))
+        self.taps = tuple(map(Axis, (f"tap_{name}" for name in names), conv.kernel))
+
+    def forward(self) -> Contraction:
+        x, w, y = self._windowed()
+        m, k = (self.image, *self.positions), self._in_memory_order(self.taps, self.c)
+        return Contraction(x, w, y, self._per(self.k), (self.group,), m, (self.k,), k, self._slid())
+
+    def weight_gradient(self) -> Contraction:
+        x, w, y = self._windowed()
+        n, k = self._in_memory_order(self.taps, self.c), (self.image, *self.positions)
+        return Contraction(y, x, w, self._per(self.k), (self.group,), (self.k,), n, k, self._slid())
+
+    def data_gradient(self, along: Sequence[Phases]) -> Contraction:
+        x, w, y = self._tensors(
+            [each.input for each in along],
+            [each.weight for each in along],
+            [each.output for each in along],
+        )
+        positions, taps = tuple(a.position for a in along), tuple(a.tap for a in along)
+        phases = tuple(axis for each in along for axis in each.phases)
+        geometry = (1,) * len(along), tuple(each.dilation for each in along)
+        sliding = Sliding(
+            self.image, self.group, self.k, self.c, positions, taps, phases, *geometry
+        )
+        m = (self.image, *positions)
+        n, k = self._in_memory_order(phases, self.c), self._in_memory_order(taps, self.k)
+        return Contraction(y, w, x, self._per(self.c), (self.group,), m, n, k, sliding)
+
+    def _slid(self) -> Sliding:
+        axes = self.image, self.group, self.c, self.k, self.positions, self.taps
+        return Sliding(*axes, (), self.conv.stride, self.conv.dilation)
+
+    def _windowed(self) -> tuple[View, View, View]:
+        axes = zip(self.conv._windows, self.positions, self.taps, strict=True)
+        met = [y.index * w.stride + tap.index * w.dilation - w.before for w, y, tap in axes]
+        return self._tensors(met, [t.index for t in self.taps], [y.index for y in self.positions])
+
+    def _tensors(
+        self, inputs: Sequence[Affine], taps: Sequence[Affine], outputs: Sequence[Affine]
+    ) -> tuple[View, View, View]:
+        """The input, the weight and the output, or their gradients, at these spatial indices."""
+        conv, image, group = self.conv, self.image, self.group
+        return (
+            self._tensor("input", (image,), inputs, conv.size, (group, self.c)),
+            self._tensor("weight", (group, self.k), taps, conv.kernel, (self.c,)),
+            self._tensor("output", (image,), outputs, conv.out_size, (group, self.k)),
+        )
+
+    def _tensor(
+        self, role: str, leading: Axes, at: Sequence[Affine], size: Sequence[int], channels: Axes
+    ) -> View:
+        specs = (*self.conv.operands, self.conv.result)
+        name = next(spec.name for spec in specs if spec.name.endswith(role))
+        spatial, across = list(map(Bound, at, size)), list(map(_whole, channels))
+        inner = spatial + across if self.conv.layout == "channels_last" else across + spatial
+        return View.dense(name, [*map(_whole, leading), *inner])
+
+    def _per(self, channel: Axis) -> View:
+        return View.dense("channel", [_whole(self.group), _whole(channel)])
+
+    def _in_memory_order(self, spatial: Axes, channel: Axis) -> Axes:
+        return (*spatial, channel) if self.conv.layout == "channels_last" else (channel, *spatial)

@@ -1,0 +1,1 @@
+"""The MLIR that all CPU methods share: memory, stages, the microkernel and threads."""

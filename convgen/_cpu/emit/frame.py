@@ -1,0 +1,88 @@
+"""What the code of one item can reach: the job's buffers and its thread's stages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from convgen._core.view import View
+from convgen._cpu.emit.memory import Buffer, Word
+from convgen._cpu.emit.operands import tensor_buffers
+from convgen._cpu.emit.stages import Stage
+from convgen._cpu.emit.tensors import Point, Result, Tensor
+from convgen._cpu.emit.vnni import Restaged, Words
+from convgen._cpu.matrix import Matrix
+from convgen._cpu.planner import Plan
+from convgen._cpu.steps import Step
+from convgen._ir.build import element_type
+from convgen._ir.value import Condition, Index, Value, constant, minimum
+from convgen._job import Job
+from convgen._mlir.extents import chosen, live_extent, live_offset, live_point
+from convgen._problem import Epilogue
+
+
+def buffer_names(plan: Plan) -> list[str]:
+    """In the order of their addresses in a job."""
+    problem = plan.problem
+    return [*(spec.name for spec in problem.operands), problem.result.name, *plan.workspaces]
+
+
+@dataclass(frozen=True)
+class Frame:
+    plan: Plan
+    step: Step
+    number: Value
+    buffers: Mapping[str, Buffer]
+    stages: Mapping[str, Buffer]
+
+    @classmethod
+    def enter(cls, plan: Plan, step: Step, job: Word, scratch: Value, item: Value) -> "Frame":
+        element, offsets = element_type(step.machine.dtype), step.stage_offsets
+        names = buffer_names(plan)
+        addresses = {name: (job + Job.BUFFERS + slot).get() for slot, name in enumerate(names)}
+        buffers = {name: Buffer.at(addresses[name], element) for name in plan.workspaces}
+        buffers |= tensor_buffers(plan.problem, plan.target, step.machine, addresses)
+        stages = {name: Buffer.at(scratch + offsets[name], element) for name in step.stages}
+        return cls(plan, step, item, buffers, stages)
+
+    @property
+    def lanes(self) -> int:
+        return self.step.machine.lanes
+
+    def item(self) -> Point:
+        """This item's place in the grid."""
+        return live_point(self.step.grid, self.number)
+
+    def item_ahead(self, count: Index) -> Point:
+        """That of a later one. It stops at the last: past that, a block's size is negative."""
+        grid = self.step.grid
+        return live_point(grid, minimum(self.number + count, live_extent(*grid) - 1))
+
+    def tensor(self, view: View) -> Tensor:
+        buffer, machine = self.buffers[view.tensor], self.step.machine
+        if isinstance(buffer, Restaged):
+            element = element_type(machine.dtype)
+            return Words(buffer, view, self.lanes, within=machine.within, element=element)
+        return Tensor(buffer, view, self.lanes)
+
+    def in_place(self, matrix: Matrix, at: Point) -> Stage:
+        """A plain row-major matrix, as the stage that it already is."""
+        assert matrix.pitch is not None
+        return Stage(self.buffers[matrix.view.tensor], matrix.pitch, live_offset(matrix.view, at))
+
+    def zeros(self) -> Value:
+        return constant(0, element_type(self.step.machine.dtype), self.lanes)
+
+    def result(self, out: View, channel: View, split: Index | None = None) -> Result:
+        """The problem's result. If the reduction is split, that split's partial result instead."""
+        problem = self.plan.problem
+        if split is None or "partials" not in self.buffers:
+            whole = replace(self.tensor(out), streams=self._streams())
+            exact = problem.accumulator == "i32" and problem.epilogue.trivial
+            return Result(whole, problem.epilogue, channel, self.buffers, problem.out_dtype, exact)
+        partial = Tensor(self.buffers["partials"], out, self.lanes, split * problem.result.size)
+        return Result(partial, Epilogue(), channel, {}, self.step.machine.dtype)
+
+    def _streams(self) -> Condition:
+        least, spec = self.plan.streamed_bytes(self.step), self.plan.problem.result
+        if least is None or spec.dynamic_axis is None:
+            return least is not None
+        return chosen() >= least * spec.shape[spec.dynamic_axis] // spec.nbytes

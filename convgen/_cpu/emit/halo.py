@@ -1,0 +1,61 @@
+"""One block of output positions, and loops over its rows and over the rows of data it covers."""
+
+from collections.abc import Iterator, Sequence
+
+from convgen._core.view import Axis, flatten
+from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.tensors import Point
+from convgen._cpu.halo import Halo
+from convgen._ir.control import loop
+from convgen._ir.value import Index
+
+# A row's number in a stage, and where it lies in the tensor.
+Row = tuple[Index, dict[Axis, Index]]
+
+
+class HaloBlock:
+    """Stages hold a block row by row, at the full block's shape even where it is ragged."""
+
+    def __init__(self, halo: Halo, at: Point) -> None:
+        s, (image, *numbers) = halo.sliding, halo.blocks
+        self.halo = halo
+        self.image = {image: at[image]}
+        self.spans = [
+            Span.whole(position).piece(at[number], size)
+            for position, number, size in zip(s.positions, numbers, halo.block, strict=True)
+        ]
+        self.covered = [
+            Span(
+                (axis,),
+                span.start * s.strides[i],
+                halo.reach(i, span.count),
+                halo.reach(i, span.most),
+            )
+            for i, (axis, span) in enumerate(zip(halo.axes, self.spans, strict=True))
+        ]
+        #: How far the loops over rows run.
+        self.counts = {axis: span.count for axis, span in zip(halo.outer, self.spans, strict=False)}
+
+    def rows(self) -> Iterator[Row]:
+        return (self.row(steps) for steps in _nest(self.spans[:-1]))
+
+    def data_rows(self) -> Iterator[Row]:
+        return (self._row(self.covered, self.halo.shape, s) for s in _nest(self.covered[:-1]))
+
+    def row(self, steps: Sequence[Index]) -> Row:
+        """The row that is so many steps into the block along each outer axis."""
+        return self._row(self.spans, self.halo.block, steps)
+
+    def _row(self, spans: Sequence[Span], shape: Sequence[int], steps: Sequence[Index]) -> Row:
+        point = dict(self.image)
+        for span, step in zip(spans, steps, strict=False):
+            point |= span.point(step)
+        return flatten(steps, shape[:-1]), point
+
+
+def _nest(spans: Sequence[Span]) -> Iterator[tuple[Index, ...]]:
+    if not spans:
+        yield ()
+        return
+    for step in loop(0, spans[0].count):
+        yield from ((step, *rest) for rest in _nest(spans[1:]))

@@ -1,0 +1,206 @@
+"""Raw memory on a CPU: addresses, the words behind them, and flat buffers of elements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from iree.compiler import ir
+
+from convgen._cpu.machine import CACHE_LINE, MAX_SHUFFLED_STRIDE
+from convgen._ir.build import create, i64_array, integer_type, segments
+from convgen._ir.value import Condition, Index, Value, constant, emit, equal, index, shaped
+
+# LLVM's numbers for memory orderings and for atomic operations.
+_ACQUIRE, _SEQUENTIAL = 4, 7
+_EXCHANGE, _ADD = 0, 1
+
+
+def pointer_type() -> ir.Type:
+    return ir.Type.parse("!llvm.ptr")
+
+
+def pointer(address: Value) -> Value:
+    return emit("llvm.inttoptr", pointer_type(), _as_word(address))
+
+
+def address_of(pointer: Value) -> Value:
+    return _as_index(emit("llvm.ptrtoint", integer_type(64), pointer))
+
+
+def reinterpret(value: Value, new: ir.Type) -> Value:
+    """A value as another type that lowers to the same LLVM type."""
+    return emit("builtin.unrealized_conversion_cast", new, value)
+
+
+def _as_word(value: Index) -> Value:
+    return index(value).convert("index_cast", integer_type(64))
+
+
+def _as_index(word: Value) -> Value:
+    return word.convert("index_cast", ir.IndexType.get())
+
+
+@dataclass(frozen=True)
+class Word:
+    """A 64-bit word in memory, read and written as an index. All but `get` and `set` are atomic."""
+
+    address: Value
+
+    def __add__(self, words: Index) -> Word:
+        return Word(self.address + words * 8)
+
+    def get(self) -> Value:
+        return _as_index(emit("llvm.load", integer_type(64), pointer(self.address)))
+
+    def set(self, value: Index) -> None:
+        create("llvm.store", _as_word(value), pointer(self.address))
+
+    def observe(self) -> Value:
+        at = pointer(self.address)
+        return _as_index(emit("llvm.load", integer_type(64), at, ordering=_ACQUIRE, alignment=8))
+
+    def fetch_add(self, amount: Index) -> Value:
+        return self._update(_ADD, amount)
+
+    def exchange(self, value: Index) -> Value:
+        return self._update(_EXCHANGE, value)
+
+    def replace(self, expected: int, value: int) -> Value:
+        """Compare and swap. Returns whether it swapped."""
+        operands = pointer(self.address), _as_word(expected), _as_word(value)
+        orderings = {"success_ordering": _SEQUENTIAL, "failure_ordering": _SEQUENTIAL}
+        pair = emit(
+            "llvm.cmpxchg", ir.Type.parse("!llvm.struct<(i64, i1)>"), *operands, **orderings
+        )
+        return emit("llvm.extractvalue", integer_type(1), pair, position=i64_array([1]))
+
+    def _update(self, operation: int, value: Index) -> Value:
+        operands = pointer(self.address), _as_word(value)
+        how = {"bin_op": operation, "ordering": _SEQUENTIAL}
+        return _as_index(emit("llvm.atomicrmw", integer_type(64), *operands, **how))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A flat memref that promises no more than its elements' alignment."""
+
+    memref: Value
+    # What lanes that are masked off load.
+    blank: int = 0
+    # Whether every offset that is loaded is a multiple of the lanes.
+    aligned: bool = False
+
+    @classmethod
+    def at(cls, address: Value, element: ir.Type) -> Buffer:
+        layout = ir.Type.parse("!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>")
+        descriptor = emit("llvm.mlir.zero", layout)
+        for field in 0, 1:  # the allocated and the aligned pointer
+            where = i64_array([field])
+            descriptor = emit(
+                "llvm.insertvalue", layout, descriptor, pointer(address), position=where
+            )
+        flat = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
+        return cls(reinterpret(descriptor, flat))
+
+    @classmethod
+    def on_stack(cls, size: int, element: ir.Type) -> Buffer:
+        memref = ir.MemRefType.get([size], element)
+        return cls(emit("memref.alloca", memref, alignment=CACHE_LINE, **segments(0, 0)))
+
+    @property
+    def element(self) -> Any:
+        return self.memref.type.element_type
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.memref.type.element_type.width) // 8
+
+    @property
+    def line(self) -> int:
+        """Elements in a cache line."""
+        return CACHE_LINE // self.itemsize
+
+    @property
+    def address(self) -> Value:
+        return emit("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), self.memref)
+
+    def outside(self, lanes: int) -> Value:
+        """What a load gives where it is masked off."""
+        half = 2 ** (8 * self.itemsize - 1)
+        return constant((self.blank + half) % (2 * half) - half, self.element, lanes)
+
+    def scalar(self, offset: Index) -> Value:
+        return emit("memref.load", self.element, self.memref, index(offset))
+
+    def load(
+        self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
+    ) -> Value:
+        """Lanes that are masked off read no memory."""
+        vector, start = shaped(self.element, (lanes,)), (self.memref, index(offset))
+        if stride == 1 and mask is None:
+            return emit("vector.load", vector, *start)
+        mask = all_lanes(lanes) if mask is None else mask
+        if stride == 1:
+            return emit("vector.maskedload", vector, *start, mask, self.outside(lanes))
+        if isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE:
+            wide = self.load(offset, lanes * stride, _spread(mask, stride))
+            return wide.shuffle(range(0, lanes * stride, stride))
+        return self.gather(offset, _offsets(lanes, stride), mask)
+
+    def gather(self, start: Index, offsets: Value, mask: Value) -> Value:
+        blank = self.outside(*offsets.shape)
+        return emit("vector.gather", blank.type, self.memref, index(start), offsets, mask, blank)
+
+    def store(
+        self, value: Value, offset: Index, mask: Value | None = None, stride: Index = 1
+    ) -> None:
+        start, (lanes,) = (self.memref, index(offset)), value.shape
+        if stride == 1 and mask is None:
+            create("vector.store", value, *start)
+            return
+        mask = all_lanes(lanes) if mask is None else mask
+        if stride == 1:
+            create("vector.maskedstore", *start, mask, value)
+        elif isinstance(stride, int) and 1 < stride <= MAX_SHUFFLED_STRIDE:
+            self.store(_spread(value, stride), offset, _spread(mask, stride))
+        else:
+            create("vector.scatter", *start, _offsets(lanes, stride), mask, value)
+
+    def stream(self, value: Value, offset: Index) -> None:
+        """Store an aligned vector without reading its line first or keeping it in the cache."""
+        how = {"nontemporal": ir.BoolAttr.get(True), "alignment": value.shape[0] * self.itemsize}
+        create("vector.store", value, self.memref, index(offset), **how)
+
+    def is_aligned(self, offset: Index, lanes: int) -> Condition:
+        return equal((self.address + offset * self.itemsize) % (lanes * self.itemsize), 0)
+
+    def prefetch(self, offset: Index) -> None:
+        """Start bringing a line into L2. Any offset is safe."""
+        create(
+            "memref.prefetch",
+            self.memref,
+            index(offset),
+            isWrite=ir.BoolAttr.get(False),
+            localityHint=ir.IntegerAttr.get(integer_type(32), 2),
+            isDataCache=ir.BoolAttr.get(True),
+        )
+
+
+def all_lanes(lanes: int) -> Value:
+    return constant(-1, integer_type(1), lanes)
+
+
+def _spread(vector: Value, stride: int) -> Value:
+    """The lanes `stride` apart, with zeros between."""
+    (lanes,) = vector.shape
+    picks = [i // stride if i % stride == 0 else lanes for i in range(lanes * stride)]
+    return vector.shuffle(picks, constant(0, vector.element, lanes))
+
+
+def _offsets(lanes: int, stride: Index) -> Value:
+    if isinstance(stride, Value):
+        offsets: Value = constant(range(lanes), integer_type(64)) * _as_word(stride)
+        return offsets
+    bits = 32 if abs(stride) * lanes < 2**31 else 64
+    return constant([lane * stride for lane in range(lanes)], integer_type(bits))

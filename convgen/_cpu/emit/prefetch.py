@@ -1,0 +1,81 @@
+"""Software prefetch, spread over a multiply.
+
+A fill only waits for memory and a multiply only computes. So each tile of a multiply asks for a
+share of what a later fill will read, and the two overlap.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from convgen._core.view import Axes, ceil_div, extent, flatten
+from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.stages import Stage
+from convgen._cpu.emit.tensors import Point, Result, Tensor
+from convgen._ir.control import loop, when
+from convgen._ir.value import Index, minimum, negate
+
+
+@dataclass(frozen=True)
+class Share:
+    """The `number`th of `total`."""
+
+    number: Index
+    total: int
+
+    @classmethod
+    def of(cls, axes: Axes, at: Sequence[Index]) -> "Share":
+        return cls(flatten(at, [axis.extent for axis in axes]), extent(axes))
+
+    def within(self, number: Index, total: int) -> "Share":
+        """This share of the `number`th of `total` larger ones."""
+        return Share(number * self.total + self.number, total * self.total)
+
+    def interval(self, count: int) -> tuple[Index, Index]:
+        each = ceil_div(count, self.total)
+        start = self.number * each
+        return start, start + each if each * self.total == count else minimum(start + each, count)
+
+
+WHOLE = Share(0, 1)
+
+
+def prefetch(share: Share, tensor: Tensor, at: Point, *spans: Span) -> None:
+    """Ask for a share of the part of `tensor` that the spans cover. Bounds do not matter."""
+    tensor, kept = tensor.bounded_by(()), []
+    for span in spans:
+        tensor, axes = tensor.coalesced(span.axes)
+        if span.most > 1 and tensor.view.stride(axes[-1]):
+            kept.append(span.over(axes))
+        else:
+            at = {**at, **span.over(axes).point(0)}
+    if not kept:
+        return
+    *outer, inner = sorted(kept, key=lambda span: -abs(tensor.view.stride(span.axes[-1])))
+    stride = abs(tensor.view.stride(inner.axes[-1]))
+    per_line = max(1, tensor.buffer.line // stride)
+    for number in loop(*share.interval(math.prod(span.most for span in outer))):
+        point = dict(at)
+        for span in reversed(outer):
+            number, step = (0, number) if span is outer[0] else divmod(number, span.most)
+            point |= span.point(step)
+        for run in inner.runs():
+            for step in run.steps(per_line):
+                tensor.buffer.prefetch(tensor.offset(point | run.point(step)))
+
+
+def prefetch_result(share: Share, result: Result, at: Point, *spans: Span) -> None:
+    """The same for what storing there will read: the residual, and the lines that are written."""
+    if result.epilogue.beta:
+        prefetch(share, replace(result.out, buffer=result.buffers["residual"]), at, *spans)
+    with when(negate(result.out.streams)):
+        prefetch(share, result.out, at, *spans)
+
+
+def prefetch_stage(share: Share, stage: Stage, length: int) -> None:
+    """The same for `length` consecutive elements."""
+    line = stage.buffer.line
+    group = 4 * line
+    for number in loop(*share.interval(ceil_div(length, group))):
+        for offset in range(0, group, line):
+            stage.buffer.prefetch(stage.offset(0, number * group + offset))

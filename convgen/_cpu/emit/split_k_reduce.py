@@ -1,0 +1,31 @@
+"""The second step of split-K."""
+
+from convgen._core.view import Bound, View
+from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.tensors import Point, first_lanes
+from convgen._cpu.steps import SumSplits
+from convgen._ir.control import fold
+from convgen._ir.value import Index, Value
+
+
+def sum_splits(frame: Frame, step: SumSplits, item: Point) -> None:
+    spec, lanes = step.problem.result, frame.lanes
+    out = View.dense(spec.name, [Bound(axis.index, axis.extent) for axis in step.axes])
+    per_channel = View.dense("channel", [Bound(step.channel.index, step.channel.extent)])
+    result, axes = frame.result(out, per_channel).coalesced(step.axes)
+
+    def total(offset: Index, count: Index) -> Value:
+        def partial(split: Index) -> Value:
+            start = split * spec.size + offset
+            return frame.buffers["partials"].load(start, lanes, first_lanes(count, lanes))
+
+        (sums,) = fold(
+            1, step.splits, [partial(0)], lambda split, so_far: [so_far + partial(split)]
+        )
+        return sums
+
+    for run in Span.whole(*axes).piece(item[step.grid[0]], step.CHUNK).runs():
+        for position, count in run.vectors(lanes):
+            point = run.point(position)
+            result.store(total(result.out.offset(point), count), point, run.axis, count)

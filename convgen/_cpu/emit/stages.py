@@ -1,0 +1,178 @@
+"""Moves blocks between tensors and stages, in vectors that follow the tensor's own layout."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+from convgen._core.view import Affine
+from convgen._cpu.emit.memory import Buffer
+from convgen._cpu.emit.multiply import Factor, Sums
+from convgen._cpu.emit.ranges import Run, Span
+from convgen._cpu.emit.tensors import Point, Result, Tensor, first_lanes
+from convgen._ir.control import branch, loop, when
+from convgen._ir.value import Condition, Index, Value, minimum
+
+Side = TypeVar("Side", Tensor, Result)
+
+# Vectors that a fill loads before it stores them, so that the loop's own work is shared.
+_BATCH = 4
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A row-major matrix in a buffer."""
+
+    buffer: Buffer
+    pitch: int
+    start: Index = 0
+
+    def offset(self, row: Index, column: Index) -> Index:
+        return self.start + row * self.pitch + column
+
+    def corner(self, row: Index, column: Index) -> Self:
+        return replace(self, start=self.offset(row, column))
+
+    def load(self, row: Index, column: Index, lanes: int) -> Value:
+        return self.buffer.load(self.offset(row, column), lanes)
+
+    def store(self, value: Value, row: Index, column: Index, count: Index | None = None) -> None:
+        mask = None if count is None else first_lanes(count, value.shape[0])
+        self.buffer.store(value, self.offset(row, column), mask)
+
+    def factor(self, row: Affine, column: Affine) -> Factor:
+        """As an operand of a multiply, given the element that each point of it meets."""
+        return Factor(self.buffer, self.start, row * self.pitch + column)
+
+    def store_tile(self, sums: Sums) -> None:
+        """Store the vectors of a register tile, which are keyed by (row, vector)."""
+        for (row, vector), value in sums.items():
+            self.store(value, row, vector * value.shape[0])
+
+    def accumulate(self, sums: Sums, first: Condition) -> Sums:
+        """A register tile plus the one that is stored here, unless it is the `first`."""
+
+        def added() -> list[Value]:
+            (lanes,) = sums[0, 0].shape
+            return [value + self.load(row, v * lanes, lanes) for (row, v), value in sums.items()]
+
+        return dict(zip(sums, branch(first, lambda: list(sums.values()), added), strict=True))
+
+
+def fill(
+    stage: Stage, source: Tensor, at: Point, rows: Span, columns: Span, transposed: bool = False
+) -> None:
+    """stage[row, column] = source[at, row, column], or zero outside the source's bounds.
+
+    If `transposed`, the source is read down the columns, and the stage's rows are written up to a
+    whole number of vectors.
+    """
+    source, rows, columns = _coalesced(source, rows, columns, transposed)
+    if not transposed:
+        for row in loop(0, rows.count):
+            point = {**at, **rows.point(row)}
+            for run in columns.runs():
+                _copy_run(stage.corner(row, run.position), source, point, run)
+        return
+    for column, points in _bands(columns, at, source.lanes):
+        for run in rows.runs():
+            tensor = source.in_steps_of(run.axis, run.grain)
+            for step, count in run.vectors(source.lanes):
+                square = [tensor.load({**p, **run.point(step)}, run.axis, count) for p in points]
+                for row, vector in _first(transpose(square), count):
+                    stage.store(vector, run.position + step + row, column)
+
+
+def drain(
+    stage: Stage, result: Result, at: Point, rows: Span, columns: Span, transposed: bool = False
+) -> None:
+    """result[at, row, column] = stage[row, column]. It reads up to a vector past the ends."""
+    result, rows, columns = _coalesced(result, rows, columns, transposed)
+    lanes = result.lanes
+    if not transposed:
+        for row in loop(0, rows.count):
+            point = {**at, **rows.point(row)}
+            for run in columns.runs():
+                for step, count in run.vectors(lanes):
+                    sums = stage.load(row, run.position + step, lanes)
+                    result.store(sums, point | run.point(step), run.axis, count)
+        return
+    for column in loop(0, columns.count, lanes):
+        for run in rows.runs():
+            for step, count in run.vectors(lanes):
+                corner = stage.corner(run.position + step, column)
+                square = transpose([corner.load(row, 0, lanes) for row in range(lanes)])
+                turned = _registers(square)  # so that the epilogue's code is not repeated
+                for lane in loop(0, minimum(columns.count - column, lanes)):
+                    point = {**at, **columns.point(column + lane), **run.point(step)}
+                    result.store(turned.load(lane, 0, lanes), point, run.axis, count)
+
+
+def transpose(square: Sequence[Value]) -> list[Value]:
+    """Swap the off-diagonal halves, then the quarters within them, down to single lanes."""
+    rows, lanes = list(square), len(square)
+    for size in (lanes >> shift for shift in range(1, lanes.bit_length())):
+        upper = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
+        lower = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
+        for row in (row for row in range(lanes) if not row & size):
+            a, b = rows[row], rows[row + size]
+            rows[row], rows[row + size] = a.shuffle(upper, b), a.shuffle(lower, b)
+    return rows
+
+
+def _registers(vectors: Sequence[Value]) -> Stage:
+    """Vectors on the stack, where a loop can index them."""
+    (lanes,) = vectors[0].shape
+    stage = Stage(Buffer.on_stack(len(vectors) * lanes, vectors[0].element), lanes)
+    for row, vector in enumerate(vectors):
+        stage.store(vector, row, 0)
+    return stage
+
+
+def _coalesced(
+    tensor: Side, rows: Span, columns: Span, transposed: bool
+) -> tuple[Side, Span, Span]:
+    """The direction that vectors run in is coalesced first, so that it gets the longest runs."""
+    along, across = (rows, columns) if transposed else (columns, rows)
+    tensor, axes = tensor.coalesced(along.axes)
+    along = along.over(axes)
+    tensor, axes = tensor.coalesced(across.axes)
+    across = across.over(axes)
+    return (tensor, along, across) if transposed else (tensor, across, along)
+
+
+def _copy_run(stage: Stage, source: Tensor, point: Point, run: Run) -> None:
+    source = source.in_steps_of(run.axis, run.grain)
+    per_line = min(max(1, source.buffer.line // source.lanes), 2 * _BATCH)
+
+    def copy(tensor: Tensor | None, unroll: bool) -> None:
+        def load(number: int, step: Index, count: Index) -> Value:
+            if not tensor:
+                return source.outside()
+            reader = replace(tensor, ahead=0) if number % per_line else tensor
+            return reader.load({**point, **run.point(step)}, run.axis, count)
+
+        for batch in run.batches(source.lanes, max(_BATCH, per_line) if unroll else 1):
+            vectors = [load(number, *each) for number, each in enumerate(batch)]
+            for vector, (step, count) in zip(vectors, batch, strict=True):
+                stage.store(vector, 0, step, count)
+
+    branch(
+        source.holds({**point, **run.point(0)}, run.axis, run.count),
+        lambda: copy(source.bounded_by(()), unroll=True),
+        lambda: copy(source if source.is_bounded_along(run.axis) else None, unroll=False),
+    )
+
+
+def _bands(span: Span, at: Point, lanes: int) -> Iterator[tuple[Index, list[Point]]]:
+    """A loop over groups of `lanes` positions. A short last group repeats its last position."""
+    for first in loop(0, span.count, lanes):
+        positions = [first + lane for lane in range(lanes)]
+        if span.grain % lanes:
+            positions = [minimum(position, span.count - 1) for position in positions]
+        yield first, [{**at, **span.point(position)} for position in positions]
+
+
+def _first(vectors: Sequence[Value], count: Index) -> Iterator[tuple[int, Value]]:
+    for number, vector in enumerate(vectors[:count] if isinstance(count, int) else vectors):
+        with when(count > number):
+            yield number, vector

@@ -1,0 +1,85 @@
+"""Operands of a dot instruction: narrow elements, gathered a few to a 32-bit word."""
+
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from convgen._core.view import Axis
+from convgen._cpu.arithmetic import Dot
+from convgen._cpu.emit.memory import Buffer
+from convgen._cpu.emit.stages import Stage
+from convgen._cpu.emit.tensors import Point, Tensor
+from convgen._ir.build import integer_type
+from convgen._ir.control import call, fold
+from convgen._ir.value import Condition, Index, Value, constant, emit, shaped
+from convgen._mlir.codec import decode
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restaged(Buffer):
+    """Holds `stored` elements, and loads the bits of `staged` ones. `blank` is the zero point."""
+
+    stored: str
+    staged: str
+
+    def outside(self, lanes: int) -> Value:
+        return self._restage(super().outside(lanes))
+
+    def load(
+        self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
+    ) -> Value:
+        return self._restage(Buffer(self.memref, self.blank).load(offset, lanes, mask, stride))
+
+    def _restage(self, elements: Value) -> Value:
+        if self.staged == "i16":
+            return (decode(self.stored, elements) - self.blank).convert("trunci", integer_type(16))
+        return elements if self.staged == self.stored else elements ^ -128
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words(Tensor):
+    """A view in which `within` runs inside a word. Its lanes are words, held as `element`s."""
+
+    within: Axis
+    element: Any
+
+    def holds(self, point: Point, axis: Axis, count: Index) -> Condition:
+        last = {**point, self.within: self.within.extent - 1}
+        return super().holds(point, axis, count) & super().holds(last, axis, count)
+
+    def is_bounded_along(self, axis: Axis) -> bool:
+        return super().is_bounded_along(axis) or super().is_bounded_along(self.within)
+
+    def outside(self) -> Value:
+        return self._as_words(self.buffer.outside(self.lanes * self.within.extent))
+
+    def load(self, point: Point, axis: Axis, count: Index) -> Value:
+        group = self.within.extent
+        if (self.stride(self.within), self.stride(axis)) == (1, group):
+            mask = self.mask(point, axis, count, self.within)
+            return self._as_words(self.buffer.load(self.offset(point), self.lanes * group, mask))
+        parts = [Tensor.load(self, {**point, self.within: i}, axis, count) for i in range(group)]
+        wide = (part.convert("extui", integer_type(32)) for part in parts)
+        placed = (part << i * 32 // group for i, part in enumerate(wide))
+        return self._as_words(functools.reduce(operator.or_, placed))
+
+    def _as_words(self, bits: Value) -> Value:
+        return emit("llvm.bitcast", shaped(self.element, (self.lanes,)), bits)
+
+
+def repeated_byte(byte: int) -> int:
+    return int.from_bytes(bytes([byte & 0xFF] * 4), signed=True)
+
+
+def column_shifts(dot: Dot, panel: Stage, depth: Index, width: int, lanes: int) -> list[Value]:
+    """What the left operand's shift adds to each column of its product with a panel."""
+    ones, zeros = (constant(repeated_byte(byte), integer_type(32), lanes) for byte in (1, 0))
+
+    def add_row(k: Value, *sums: Value) -> list[Value]:
+        return [
+            call(dot.function, total, ones, panel.load(k, v * lanes, lanes), results=[ones.type])[0]
+            for v, total in enumerate(sums)
+        ]
+
+    return [total * dot.shift for total in fold(0, depth, [zeros] * (width // lanes), add_row)]

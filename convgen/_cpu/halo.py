@@ -1,0 +1,112 @@
+"""Blocks of output positions, and the data that their windows cover."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from convgen._core.contraction import Contraction, Sliding
+from convgen._core.view import Affine, Axes, Axis, Bound, View, ceil_div, extent
+from convgen._cpu.steps import even
+from convgen._problem.window import span
+
+# In positions.
+_ROW_START = 10
+
+
+@dataclass(frozen=True)
+class Halo:
+    """`block` gives the positions along each spatial axis."""
+
+    part: Contraction
+    block: tuple[int, ...]
+
+    @property
+    def sliding(self) -> Sliding:
+        return self.part.window
+
+    @cached_property
+    def blocks(self) -> Axes:
+        """The axes that count blocks, the image first."""
+        pairs = zip(self.sliding.positions, self.block, strict=True)
+        counts = (Axis(f"block_{p.name}", ceil_div(p.extent, size)) for p, size in pairs)
+        return self.sliding.image, *counts
+
+    @property
+    def outer(self) -> Axes:
+        """The loops over a block's rows."""
+        return tuple(map(Axis, (p.name for p in self.sliding.positions[:-1]), self.block))
+
+    def met(self, positions: Sequence[Affine], taps: Sequence[Affine]) -> list[Affine]:
+        """Where in a block's data a position meets a tap."""
+        axes = zip(positions, self.sliding.strides, taps, self.sliding.dilations, strict=True)
+        return [position * stride + tap * dilation for position, stride, tap, dilation in axes]
+
+    def reach(self, axis: int, positions: Any) -> Any:
+        """How much data that many positions cover. `positions` is an int or an IR value."""
+        s = self.sliding
+        return (positions - 1) * s.strides[axis] + span(s.taps[axis].extent, s.dilations[axis])
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """How much data a block covers along each axis."""
+        return tuple(self.reach(axis, size) for axis, size in enumerate(self.block))
+
+    @cached_property
+    def axes(self) -> Axes:
+        """The data's own coordinates, from the first window's first tap."""
+        positions = enumerate(self.sliding.positions)
+        return tuple(Axis(f"halo_{p.name}", self.reach(axis, p.extent)) for axis, p in positions)
+
+    @cached_property
+    def view(self) -> View:
+        """The data over `axes` instead of positions and taps."""
+        s, data = self.sliding, self.part.data
+
+        def unslid(index: Affine) -> Affine:
+            for position, tap, stride, axis in zip(
+                s.positions, s.taps, s.strides, self.axes, strict=True
+            ):
+                unit = index[position] // stride
+                index = index.substitute(position, Affine()).substitute(tap, Affine())
+                index += axis.index * unit
+            return index
+
+        dimensions = tuple(Bound(unslid(bound.index), bound.size) for bound in data.dimensions)
+        return View(data.tensor, unslid(data.offset), dimensions)
+
+    @property
+    def overlap(self) -> float:
+        """How many elements are staged for each output position."""
+        return extent(self.blocks[1:]) * math.prod(self.shape) / extent(self.sliding.positions)
+
+    @property
+    def cost(self) -> float:
+        """The overlap, with an allowance for starting each row's stream from memory."""
+        return self.overlap * (1 + _ROW_START / self.shape[-1])
+
+
+@functools.lru_cache(maxsize=256)
+def shaped_block(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Halo:
+    """The block of at most `tiles` tiles, each `width` positions of a row, that stages least."""
+    *outer, last = (position.extent for position in part.window.positions)
+    limits = [*outer, ceil_div(last, width)]
+    counts = [1] * len(limits)
+    if whole_rows:
+        counts[-1] = even(limits[-1], tiles)
+
+    def halo(counts: list[int]) -> Halo:
+        return Halo(part, (*counts[:-1], counts[-1] * width))
+
+    while True:
+        options = []
+        for axis, (limit, count) in enumerate(zip(limits, counts, strict=True)):
+            room = tiles // (math.prod(counts) // count)
+            larger = even(limit, min(room, 2 * count + 1))
+            if larger > count:
+                options.append([*counts[:axis], larger, *counts[axis + 1 :]])
+        if not options:
+            return halo(counts)
+        counts = min(reversed(options), key=lambda option: halo(option).cost)

@@ -1,0 +1,182 @@
+"""What a CPU method must say for the planner to weigh it against the others."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from convgen._blueprint import PRESETS, Blueprint, Triple
+from convgen._core.contraction import Contraction, Sliding
+from convgen._core.lowering import contractions
+from convgen._core.view import ceil_div
+from convgen._cpu.machine import Machine
+from convgen._cpu.steps import Choice, Step, even
+from convgen._errors import BlueprintError
+from convgen._problem import Gemm, Problem
+from convgen._problem.dtypes import itemsize, packing
+
+MAX_PARTIAL_BYTES = 128 * 2**20
+MAX_UNROLL = 16
+# An f32 sum of this many equal terms is still within 1e-5. Longer sums are cut into such blocks,
+# and more than this many blocks into splits.
+MAX_RUN = 576
+# Of the register tiles that look best alone, how many are tried with every block.
+_SHORTLIST = 5
+# Where a problem's own batch or m must not count, choices are made for at least so many images,
+# and so many positions: as the rows of the matrix, or in a weight gradient as its sum.
+_TYPICAL_BATCH, _TYPICAL_ROWS, _TYPICAL_SUM = 8, 256, 8192
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """One way to compute one problem. `parts` are its contractions, the largest first."""
+
+    problem: Problem
+    parts: tuple[Contraction, ...]
+    machine: Machine
+    # Of the model of a dynamic problem: how many times as large a call may be.
+    growth: float = 1
+
+    @cached_property
+    def model(self) -> Self:
+        """The method on the problem that choices are made for.
+
+        That is one of a typical size if the size is dynamic, or if every size must sum alike.
+        """
+        problem, growth = self.problem, 1.0
+        positions = 1 if isinstance(problem, Gemm) else max(1, math.prod(problem.out_size))
+        least = _TYPICAL_SUM if self.parts[0].sums_positions else _TYPICAL_ROWS
+        typical = max(_TYPICAL_BATCH, ceil_div(least, positions))
+        if is_ordered(problem):
+            problem = problem.at(typical)
+            if isinstance(problem, Gemm):
+                problem = replace(problem, batch=problem.batch and 1)
+        elif dynamic := problem._dynamic:
+            problem, growth = problem.at(min(typical, dynamic.max)), max(1, dynamic.max / typical)
+        if problem == self.problem:
+            return self
+        return type(self)(problem, contractions(problem), self.machine, growth)
+
+    @property
+    def k_growth(self) -> float:
+        return self.growth if self.parts[0].sums_positions else 1
+
+    def refusal(self) -> str | None:
+        """Why the method cannot compute the problem, if it cannot."""
+        return None
+
+    @abstractmethod
+    def choices(self, asked: Blueprint) -> Iterator[Choice]:
+        """The ways worth weighing to fill in what `asked` leaves open."""
+
+    @abstractmethod
+    def steps(self, choice: Choice) -> list[Step]: ...
+
+    @property
+    def weights_are_bound(self) -> bool:
+        """Whether to expect that users pack the weights ahead, as they do for inference."""
+        return not isinstance(self.problem, Gemm) and self.problem.op == "forward"
+
+    @property
+    def has_packed_dtype(self) -> bool:
+        """Whether the weights must stay as narrow as they came, and be decoded at every use."""
+        return packing(self.problem.operands[1].dtype) is not None
+
+    def shortlist(self, asked: Blueprint, costs: dict[Triple, float]) -> list[Triple]:
+        """The given tile, or the cheapest of `costs` on the side that `tile_size` leans to."""
+        if asked.tile:
+            self.check_tile(asked.tile)
+            return [asked.tile]
+        tiles = sorted(costs, key=costs.__getitem__)
+        if not asked.tile_size:
+            return tiles[:_SHORTLIST]
+        fair = [tile for tile in tiles if costs[tile] <= 1.25 * costs[tiles[0]]]
+        return [(min if asked.tile_size == "min" else max)(fair, key=math.prod)]
+
+    def registers(self, tile: Triple) -> int:
+        """Vector registers for the accumulators, one row of the right operand and a broadcast."""
+        return (tile[0] + 1) * (tile[1] // self.machine.lanes) + 1
+
+    def check_tile(self, tile: Triple) -> None:
+        lanes, registers = self.machine.lanes, self.machine.registers
+        if tile[1] % lanes:
+            rule = f"must have an N that is a multiple of the target's {lanes} vector lanes"
+        elif self.registers(tile) > registers:
+            rule = f"needs {self.registers(tile)} vector registers and the target has {registers}"
+        elif tile[2] > MAX_UNROLL:
+            rule = f"may unroll K at most {MAX_UNROLL} times"
+        else:
+            return
+        raise BlueprintError(f"tile={tile} {rule}. Use tile={(4, lanes, 1)}.")
+
+    def partitions(
+        self, asked: Blueprint, tile: Triple, *block_sizes: Iterable[int]
+    ) -> Iterable[Triple]:
+        """The given partition, the preset's, or one for each mix of these M, N and K sizes."""
+        if asked.partition:
+            return [asked.partition]
+        if asked.preset_name:
+            sizes = zip(PRESETS[asked.preset_name], tile, (1, 1, self.machine.group), strict=True)
+            m, n, k = (max(1, round(block / size / group)) for block, size, group in sizes)
+            return [(m, n, k)]
+        counts = [
+            sorted({max(1, ceil_div(size, step)) for size in sizes})
+            for sizes, step in zip(block_sizes, tile, strict=True)
+        ]
+        return [(m, n, k) for m, n, k in itertools.product(*counts)]
+
+    def splits(self, asked: Blueprint, items: int, k_blocks: int) -> list[int]:
+        """Split counts worth weighing for a grid of `items` that each walk `k_blocks` blocks."""
+        if asked.split_k:
+            return [asked.split_k]
+        least = max(1, math.ceil(k_blocks * self.k_growth / (MAX_RUN // 2)))
+        if is_ordered(self.problem):
+            return [least]
+        largest = math.ceil(partial_bytes(self.problem) * self.growth / self.k_growth)
+        most = max(1, min(max(k_blocks, least), MAX_PARTIAL_BYTES // largest))
+        wanted = (ceil_div(cores, items) for cores in (1, 2, 4, 8, 16, 32, 64))
+        return sorted({min(most, max(least, count)) for count in wanted})
+
+
+@dataclass(frozen=True)
+class ConvMethod(Method):
+    """A method that exploits the sliding window."""
+
+    @property
+    def sliding(self) -> Sliding:
+        return self.parts[0].window
+
+    @property
+    def live_parts(self) -> list[Contraction]:
+        return [part for part in self.parts if part.products]
+
+    def refusal(self) -> str | None:
+        if isinstance(self.problem, Gemm) or not self.live_parts:
+            return "needs a convolution that multiplies something"
+        return self.limitation()
+
+    @abstractmethod
+    def limitation(self) -> str | None:
+        """Why the method cannot compute this convolution, if it cannot."""
+
+
+def partial_bytes(problem: Problem) -> int:
+    """Of the sums of one split."""
+    return problem.result.size * itemsize(problem.accumulator)
+
+
+def is_ordered(problem: Problem) -> bool:
+    """Whether the order of summation must not depend on the batch or on a GEMM's m."""
+    return problem.strict and problem.result.name != "grad_weight"
+
+
+def cuts(total: int, step: int, most: int, least: int = 1) -> set[int]:
+    """Block sizes from about `least` to `most`, in whole steps, that cut `total` evenly."""
+    steps, most = ceil_div(total, step), max(1, most // step)
+    fewest = max(1, ceil_div(steps, most))
+    counts = {fewest, *(c for p in range(20) for c in (1 << p, 6 << p) if c > fewest)}
+    sizes = {max(1, ceil_div(steps, count)) * step for count in counts}
+    return {size for size in sizes if size >= least} or {even(steps, most) * step}

@@ -1,0 +1,1 @@
+"""The CPU methods. Each has the folder that `_blueprint.METHODS` names."""

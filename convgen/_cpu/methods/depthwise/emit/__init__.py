@@ -1,0 +1,1 @@
+"""Emits the loops of the depthwise method."""

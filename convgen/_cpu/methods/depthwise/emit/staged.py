@@ -1,0 +1,106 @@
+"""The loop nests of depthwise and narrow-group convolutions."""
+
+from convgen._core.view import extent, flatten, unflatten
+from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.halo import HaloBlock
+from convgen._cpu.emit.multiply import multiply
+from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.tensors import Point
+from convgen._cpu.emit.tiles import finish_tile
+from convgen._cpu.methods.depthwise.emit.channels import Channels
+from convgen._cpu.methods.depthwise.staged import Correlate, PackFilter, Slide
+from convgen._ir.control import loop, when
+from convgen._ir.value import Index
+
+
+def pack_filter(frame: Frame, step: PackFilter, item: Point) -> None:
+    taps, vector = step.lanes.filter, item[step.grid[0]]
+    rows, columns = Span.whole(*taps.rows), Span.whole(*taps.columns).piece(vector, step.lanes.used)
+    fill(_packed(frame, step, vector), frame.tensor(taps.view), {}, rows, columns, taps.transposed)
+
+
+def _packed(frame: Frame, step: PackFilter, vector: Index) -> Stage:
+    first = Stage(frame.buffers["packed"], frame.lanes, step.start)
+    return first.corner(vector * extent(step.lanes.filter.rows), 0)
+
+
+def slide(frame: Frame, step: Slide, item: Point) -> None:
+    halo, s, tiling, lanes = step.halo, step.halo.sliding, step.tiling, frame.lanes
+    *outer, tile, phase, vector = tiling.tiles
+    row, _, lane = tiling.registers
+    *outer_taps, windows, channel = tiling.reductions
+    (window,) = tiling.window
+    block, channels = HaloBlock(halo, item), Channels(frame, step, item)
+    result = frame.result(step.lanes.part.out, step.lanes.part.channel)
+    sums, transposed = Stage(frame.stages["sums"], step.plain_pitch), step.lanes.plain.transposed
+
+    positions = [*(axis.index for axis in outer), tile.index * row.extent + row.index]
+    taps = [*(axis.index for axis in outer_taps), windows.index * window.extent + window.index]
+    spread = (vector.index * s.data_channel.extent + channel.index) * lanes + lane.index
+    data = channels.stage_data(block).factor(flatten(halo.met(positions, taps), halo.shape), spread)
+    shape = [axis.extent for axis in (vector, phase, *s.taps, s.data_channel)]
+    tap = flatten([vector.index, phase.index, *taps, channel.index], shape)
+    weights = _packed(frame, step.packed, channels.first).factor(tap, lane.index)
+    counts = block.counts | {tile: block.spans[-1].pieces(row.extent), vector: channels.count}
+
+    def kept(number: Index, p: Index, v: Index) -> Stage:
+        return sums.corner((number * phase.extent + p) * halo.block[-1], v * lanes)
+
+    cut, whole = step.cut
+    for piece in Span.whole(whole).blocks(cut.extent):
+        factors = data.advanced(cut, piece.start), weights.advanced(cut, piece.start)
+        with multiply(tiling, *factors, counts | {cut: piece.count}) as (indices, tile_sums):
+            *steps, i, p, v = indices
+            number, at = block.row(steps)
+            place = kept(number, p, v).corner(i * row.extent, 0) if step.keeps_block else sums
+            tile_sums = place.accumulate(tile_sums, piece.is_first)
+            if transposed:
+                place.store_tile(tile_sums)
+            else:
+                at, xs = at | unflatten(s.phases, p), block.spans[-1].piece(i, row.extent)
+                finish_tile(tile_sums, place, piece.is_last, result, at, xs, channels.vector(v))
+    if not transposed:
+        return
+    for v in loop(0, channels.count):
+        for number, at in block.rows():
+            for p in loop(0, phase.extent):
+                at |= unflatten(s.phases, p)
+                drain(kept(number, p, v), result, at, block.spans[-1], channels.vector(v), True)
+
+
+def correlate(frame: Frame, step: Correlate, item: Point) -> None:
+    halo, tiling, lanes, split = step.halo, step.tiling, frame.lanes, item[step.grid[0]]
+    vector, *tiles, channel = tiling.tiles
+    *held, lane = tiling.registers
+    channels, gradient = Channels(frame, step, item), step.lanes.filter
+    positions = [axis.index for axis in tiling.reductions]
+    taps = [tile.index * h.extent + h.index for tile, h in zip(tiles, held, strict=True)]
+    spread = (vector.index * channel.extent + channel.index) * lanes + lane.index
+    shape = [axis.extent for axis in (vector, *halo.sliding.taps, channel)]
+    place = flatten([vector.index, *taps, channel.index], shape)
+    width = halo.sliding.taps[-1].extent
+    ragged = width % held[-1].extent != 0
+
+    sums = Stage(frame.stages["sums"], lanes)
+    for row in loop(0, extent(gradient.rows) * step.vectors):
+        sums.store(frame.zeros(), row, 0)
+    blocks = Span.whole(*halo.blocks).split(split, step.choice.split_k)
+    for number in loop(0, blocks.count):
+        block = HaloBlock(halo, blocks.point(number))
+        data = channels.stage_data(block).factor(
+            flatten(halo.met(positions, taps), halo.shape), spread
+        )
+        plain = channels.stage_plain(block)
+        factor = plain.factor(flatten(positions, halo.block), vector.index * lanes + lane.index)
+        counts = block.counts | {tiling.reductions[-1]: block.spans[-1].count}
+        with multiply(tiling, data, factor, counts | {vector: channels.count}) as (indices, tile):
+            for within, value in tile.items():
+                at = dict(zip((*tiling.tiles, *held), (*indices, *within), strict=True))
+                with when(not ragged or taps[-1].at(at) < width):
+                    sums.store(sums.load(place.at(at), 0, lanes) + value, place.at(at), 0)
+
+    result = frame.result(gradient.view, step.lanes.part.channel, split)
+    for v in loop(0, channels.count):
+        stage, rows = sums.corner(v * extent(gradient.rows), 0), Span.whole(*gradient.rows)
+        drain(stage, result, {}, rows, channels.vector(v), gradient.transposed)

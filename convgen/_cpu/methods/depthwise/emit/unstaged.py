@@ -1,0 +1,140 @@
+"""The loop nests of depthwise convolutions that read their tensors in place."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from convgen._core.contraction import Sliding
+from convgen._core.view import Affine, Axis, extent, flatten
+from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.multiply import Factor, multiply
+from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result
+from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.tensors import Point, Tensor
+from convgen._cpu.emit.tiles import finish_tile
+from convgen._cpu.methods.depthwise.unstaged import (
+    ClippedCorrelate,
+    ClippedSlide,
+    ClippedStep,
+    PackTaps,
+)
+from convgen._cpu.steps import Tiling
+from convgen._ir.control import loop, when
+from convgen._ir.value import Index, maximum, minimum
+
+_AHEAD = 16
+
+
+def pack_taps(frame: Frame, step: PackTaps, item: Point) -> None:
+    taps = step.lanes.filter
+    columns = Span.whole(*taps.columns).piece(item[step.grid[0]], step.CHUNK)
+    stage = Stage(frame.buffers["packed"], step.width, step.start).corner(0, columns.start)
+    fill(stage, frame.tensor(taps.view), {}, Span.whole(*taps.rows), columns, taps.transposed)
+
+
+def clipped_slide(frame: Frame, step: ClippedSlide, item: Point) -> None:
+    part, s, tiling = step.lanes.part, step.lanes.sliding, step.tiling
+    positions = Span.whole(*part.m).piece(item[step.grid[0]], step.choice.block[0])
+    data, result = frame.tensor(part.data), frame.result(part.out, part.channel)
+    sums, phases = Stage(frame.stages["sums"], 0), Span.whole(*s.phases)
+    weights = Stage(frame.buffers["packed"], step.packed.width, step.packed.start)
+    shape = [tap.extent for tap in s.taps]
+    for run in positions.runs():
+        for x in loop(0, run.count):
+            at = run.point(x)
+            taps = {tap: _clip(data, at, Span.whole(tap)) for tap in s.taps}
+            first = {tap: span.start for tap, span in taps.items()}
+            counts = {tap: span.count for tap, span in taps.items()}
+            for phase in loop(0, phases.count):
+                row = phase * extent(s.taps) + flatten(list(first.values()), shape)
+                for start, own in _tiles(step, item):
+                    below = _below(s, at | phases.point(phase))
+                    _prefetch_fresh(Share(phase, phases.most), data, s, below, own)
+                    prefetch_result(WHOLE, result, below, own)
+                    lhs = _in_place(data, at | first | {s.group: start}, tiling, s.taps)
+                    tap = flatten([tap.index for tap in s.taps], shape)
+                    rhs = weights.corner(row, start).factor(tap, tiling.column)
+                    with multiply(tiling, lhs, rhs, counts) as (_, tile):
+                        where, one = at | phases.point(phase), Span.whole()
+                        finish_tile(
+                            tile, sums, True, result, where, one, own, (0, own.start - start)
+                        )
+
+
+def clipped_correlate(frame: Frame, step: ClippedCorrelate, item: Point) -> None:
+    part, s, tiling, split = step.lanes.part, step.lanes.sliding, step.tiling, item[step.grid[0]]
+    data, plain = frame.tensor(part.data), frame.tensor(part.lhs)
+    x, (along,), taps = s.positions[-1], tiling.reductions, Span.whole(*s.taps)
+    channels = _channels(step, item)
+    sums = Stage(frame.stages["sums"], step.sums_pitch)
+    for offset in loop(0, taps.count * sums.pitch, frame.lanes):
+        sums.store(frame.zeros(), 0, offset)
+
+    pieces = Span.whole(*step.pieces).split(split, step.choice.split_k)
+    for number in loop(0, pieces.count):
+        row = pieces.point(number)
+        xs = Span.whole(x).piece(row[step.pieces[-1]], along.extent)
+        for start, own in _tiles(step, item):
+            for tap in loop(0, taps.count):
+                share, below = Share(tap, taps.most), _below(s, row | {x: xs.start})
+                _prefetch_fresh(share, data, s, below, xs, own)
+                prefetch(share, plain, below, xs, own)
+                met = _clip(data, row | taps.point(tap), xs)
+                at = row | taps.point(tap) | {x: met.start, s.group: start}
+                lhs, rhs = (_in_place(side, at, tiling, (x,)) for side in (data, plain))
+                with (
+                    when(data.holds(at, x, 1)),
+                    multiply(tiling, lhs, rhs, {along: met.count}) as (_, tile),
+                ):
+                    kept = sums.corner(tap, own.start - channels.start)
+                    kept.store_tile(kept.accumulate(tile, first=False))
+
+    result = frame.result(part.out, part.channel, split)
+    for start, own in _tiles(step, item):
+        stage = sums.corner(0, 2 * own.start - start - channels.start)
+        drain(stage, result, {}, taps, own, step.lanes.filter.transposed)
+
+
+def _below(s: Sliding, at: Point) -> Point:
+    """Where to prefetch: a row further down, or if there is only one row, further along it."""
+    axis, distance = (s.positions[-2], 1) if len(s.positions) > 1 else (s.positions[0], _AHEAD)
+    return {**at, axis: at[axis] + distance}
+
+
+def _prefetch_fresh(share: Share, data: Tensor, s: Sliding, at: Point, *spans: Span) -> None:
+    """Ask for the part of these windows that the windows before them have not read."""
+    counts = map(min, s.strides, (tap.extent for tap in s.taps))
+    fresh = [Span((tap,), tap.extent - n, n, n) for tap, n in zip(s.taps, counts, strict=True)]
+    prefetch(share, data, at, *fresh, *spans)
+
+
+def _channels(step: ClippedStep, item: Point) -> Span:
+    return Span.whole(step.lanes.sliding.group).piece(item[step.grid[-1]], step.choice.block[1])
+
+
+def _tiles(step: ClippedStep, item: Point) -> Iterator[tuple[Index, Span]]:
+    """A loop over an item's tiles: the channel at which each starts, and those that it stores."""
+    width = step.choice.tile[1]
+    for own in _channels(step, item).blocks(width):
+        yield (
+            (minimum(own.start, step.channels - width) if step.channels % width else own.start),
+            own,
+        )
+
+
+def _clip(tensor: Tensor, at: Point, span: Span) -> Span:
+    """The part of a span along one axis that is inside the tensor."""
+    (axis,), first, end = span.axes, span.start, span.start + span.count
+    for bound in tensor.view.bounds:
+        if step := bound.index[axis]:
+            origin = bound.index.at(at)
+            first = maximum(first, (maximum(0 - origin, 0) + (step - 1)) // step)
+            end = minimum(end, (maximum(bound.size - origin, 0) + (step - 1)) // step)
+    return replace(span, start=first, count=maximum(end - first, 0), grain=1)
+
+
+def _in_place(tensor: Tensor, at: Point, tiling: Tiling, summed: tuple[Axis, ...]) -> Factor:
+    """The tensor from `at`, as the tiling's reductions step along the axes in `summed`."""
+    steps = zip(tiling.reductions, summed, strict=True)
+    offset = sum((own.index * tensor.view.stride(axis) for own, axis in steps), Affine())
+    return Factor(tensor.buffer, tensor.offset(at), offset + tiling.column)

@@ -1,0 +1,154 @@
+"""The depthwise method: its legal tiles and blocks.
+
+For the forward pass and the data gradient, M is positions and K is taps. For the weight gradient
+they change places. N is always the channels of all groups.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from convgen._blueprint import Blueprint, Triple
+from convgen._core.view import ceil_div, extent
+from convgen._cpu.halo import Halo, shaped_block
+from convgen._cpu.method import MAX_RUN, MAX_UNROLL, ConvMethod, cuts
+from convgen._cpu.methods.depthwise.staged import Correlate, Lanes, PackFilter, Slide
+from convgen._cpu.methods.depthwise.unstaged import (
+    ClippedCorrelate,
+    ClippedSlide,
+    PackTaps,
+    can_clip,
+)
+from convgen._cpu.methods.implicit_gemm.method import zero_steps
+from convgen._cpu.steps import Choice, Packing, Step
+from convgen._errors import BlueprintError
+
+# Multiply-adds written out in one tile: enough for a 31-tap row, and quick to compile.
+_MAX_WRITTEN_OUT = 512
+_POSITIONS = (16, 32, 64, 128, 256, MAX_RUN)
+
+
+@dataclass(frozen=True)
+class Depthwise(ConvMethod):
+    def limitation(self) -> str | None:
+        widest = max(self.sliding.data_channel.extent, self.sliding.plain_channel.extent)
+        if widest > self.machine.lanes:
+            return f"needs groups of at most {self.machine.lanes} channels, the lanes of a vector"
+        return None
+
+    @cached_property
+    def _lanes(self) -> list[Lanes]:
+        return [Lanes(self.machine, part) for part in self.live_parts]
+
+    @property
+    def _is_gradient(self) -> bool:
+        return self.parts[0].sums_positions
+
+    def registers(self, tile: Triple) -> int:
+        """The sums, the part of the other operand that is reused, and data that is on its way."""
+        return tile[0] + min(tile[0], tile[2]) + self.machine.registers // 4 - 1
+
+    def check_tile(self, tile: Triple) -> None:
+        if tile in self._tiles or tile in self._clipped_tiles:
+            return
+        rule = "positions, the lanes, and a divisor of the kernel's row"
+        if self._is_gradient:
+            rule = "part of the kernel's row or some whole rows, the lanes, and an unroll"
+        raise BlueprintError(
+            f"tile={tile} does not suit method='depthwise', whose tile is {rule}, within the "
+            "registers. Where the channels lie side by side, it may also be (1, some "
+            f"vectors, 1). Use tile={min(self._tiles, key=self._tiles.__getitem__)}."
+        )
+
+    @cached_property
+    def _tiles(self) -> dict[Triple, float]:
+        """Every legal tile, with its cost on blocks of one row, so that only the tile differs."""
+        (*outer, row), lanes = self.sliding.taps, self.machine.lanes
+        taps, registers = _divisors(row.extent), self.machine.registers
+        if self._is_gradient:
+            held = [*range(1, min(row.extent, registers) + 1)] + [
+                rows * row.extent for tap in outer[-1:] for rows in _divisors(tap.extent)
+            ]
+            tiles = [(m, lanes, k) for m in held for k in range(1, MAX_UNROLL // 2 + 1)]
+        else:
+            tiles = [(m, lanes, k) for m in range(1, registers // 2 + 1) for k in taps]
+        halo = Halo(self.parts[0], (*[1] * len(outer), self.sliding.positions[-1].extent))
+        return {
+            tile: self._staged(self._lanes[0], halo, Choice(tile, (1, 1, 1), 1), 0).cycles
+            for tile in tiles
+            if self.registers(tile) <= registers and tile[0] * tile[2] <= _MAX_WRITTEN_OUT
+        }
+
+    @cached_property
+    def _clipped_tiles(self) -> dict[Triple, float]:
+        """Those of several vectors at one position or tap, which need no stage."""
+        lanes, channels = self.machine.lanes, self.sliding.group.extent
+        widths = range(2 * lanes, self.machine.registers * 3 // 4 * lanes + 1, lanes)
+        return {
+            (1, width, 1): ceil_div(channels, width) * (width / lanes + 2)
+            for width in widths
+            if all(can_clip(each, width) for each in self._lanes)
+        }
+
+    def choices(self, asked: Blueprint) -> Iterator[Choice]:
+        self._check(asked)
+        lanes, width = self._lanes[0], self.machine.lanes
+        channels = cuts(lanes.vectors * width, width, 2048)
+        tiles = self.shortlist(asked, self._tiles)[:2]
+        if self._clipped_tiles and not asked.tile:
+            tiles += self.shortlist(asked, self._clipped_tiles)[:2]
+        for tile in tiles:
+            if not self._is_gradient:
+                # With no stage a large block saves nothing, and its ragged rest idles a thread.
+                sizes = _POSITIONS[:3] if tile in self._clipped_tiles else (*_POSITIONS, 1024)
+                for m, n, _ in self.partitions(asked, tile, sizes, channels, [1]):
+                    yield Choice(tile, (m, n, 1), 1)
+                continue
+            for _, n, k in self.partitions(asked, tile, [1], channels, _POSITIONS):
+                (step,) = self.steps(Choice(tile, (1, n, k), 1))
+                assert isinstance(step, Correlate | ClippedCorrelate)
+                for splits in self.splits(asked, extent(step.grid), extent(step.pieces)):
+                    yield Choice(tile, (1, n, k), splits)
+
+    def _check(self, asked: Blueprint) -> None:
+        taps = 0 if self._is_gradient else 2
+        if asked.partition and asked.partition[taps] != 1:
+            mended = tuple(1 if axis == taps else size for axis, size in enumerate(asked.partition))
+            raise BlueprintError(
+                f"partition={asked.partition} cuts the taps, and a block of method='depthwise' "
+                f"has them all. Use partition={mended}."
+            )
+        if (asked.split_k or 1) > 1 and not self._is_gradient:
+            raise BlueprintError(
+                f"split_k={asked.split_k} would cut a window, which method='depthwise' keeps "
+                "whole. Use split_k=1, or method='implicit_gemm'."
+            )
+
+    def steps(self, choice: Choice) -> list[Step]:
+        axis, packings, steps = 2 if self._is_gradient else 0, list[Packing](), list[Step]()
+        for lanes in self._lanes:
+            start = sum(packing.size for packing in packings)
+            if choice.tile[1] > self.machine.lanes:
+                step = self._clipped(lanes, choice, start)
+            else:
+                size, count = choice.tile[axis], choice.partition[axis]
+                halo = shaped_block(lanes.part, size, count, lanes.plain.transposed)
+                step = self._staged(lanes, halo, choice, start)
+            steps.append(step)
+            if isinstance(step, Slide | ClippedSlide):
+                packings.append(step.packed)
+        return [*packings, *steps, *zero_steps(self, choice.split_k)]
+
+    def _staged(self, lanes: Lanes, halo: Halo, choice: Choice, start: int) -> Step:
+        if self._is_gradient:
+            return Correlate(self.machine, lanes, halo, choice)
+        return Slide(self.machine, lanes, halo, choice, PackFilter(self.machine, start, lanes))
+
+    def _clipped(self, lanes: Lanes, choice: Choice, start: int) -> Step:
+        if self._is_gradient:
+            return ClippedCorrelate(self.machine, lanes, choice)
+        return ClippedSlide(self.machine, lanes, choice, PackTaps(self.machine, start, lanes))
+
+
+def _divisors(number: int) -> list[int]:
+    return [d for d in range(1, min(number, _MAX_WRITTEN_OUT) + 1) if number % d == 0]

@@ -1,0 +1,284 @@
+"""The steps of depthwise and narrow-group convolutions, whose vectors run across groups.
+
+A vector holds the plain channels of as many whole groups as fit. Where groups are wider than one
+channel, the staged data is spread so that each lane meets its own group's channels in turn.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from convgen._core.contraction import Contraction, Sliding
+from convgen._core.view import Axes, Axis, ceil_div, extent
+from convgen._cpu.halo import Halo
+from convgen._cpu.machine import FMA_LATENCY, L2_BANDWIDTH, Machine
+from convgen._cpu.matrix import Matrix
+from convgen._cpu.method import MAX_RUN
+from convgen._cpu.steps import ROUND_CYCLES, Choice, Packing, Step, Tiling, blocks, even
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """How a part's channels fill vectors, and how its tensors move to and from stages."""
+
+    machine: Machine
+    part: Contraction
+
+    @property
+    def sliding(self) -> Sliding:
+        return self.part.window
+
+    @property
+    def groups(self) -> int:
+        """Per vector."""
+        return self.machine.lanes // self.sliding.plain_channel.extent
+
+    @property
+    def used(self) -> int:
+        return self.groups * self.sliding.plain_channel.extent
+
+    @property
+    def vectors(self) -> int:
+        return ceil_div(self.sliding.group.extent, self.groups)
+
+    @property
+    def spreads(self) -> bool:
+        return self.sliding.data_channel.extent * self.sliding.plain_channel.extent > 1
+
+    @property
+    def channels(self) -> Axes:
+        return self.sliding.group, self.sliding.plain_channel
+
+    @cached_property
+    def data(self) -> Matrix:
+        halo = Halo(self.part, (1,) * len(self.sliding.taps))
+        return Matrix(
+            self.machine, halo.view, halo.axes[-1:], (self.sliding.group, self.sliding.data_channel)
+        )
+
+    @cached_property
+    def plain(self) -> Matrix:
+        view = self.part.lhs if self.part.sums_positions else self.part.out
+        return Matrix(self.machine, view, self.sliding.positions[-1:], self.channels)
+
+    @cached_property
+    def filter(self) -> Matrix:
+        s, view = self.sliding, self.part.out if self.part.sums_positions else self.part.rhs
+        return Matrix(self.machine, view, (*s.phases, *s.taps, s.data_channel), self.channels)
+
+
+@dataclass(frozen=True)
+class PackFilter(Packing):
+    """Lays each vector of channels out as a column, with a row per phase, tap and data channel."""
+
+    lanes: Lanes
+
+    @property
+    def grid(self) -> Axes:
+        return (Axis("vector", self.lanes.vectors),)
+
+    @property
+    def size(self) -> int:
+        return self.lanes.vectors * extent(self.lanes.filter.rows) * self.machine.lanes
+
+    @property
+    def cycles(self) -> float:
+        return self.size * self.lanes.filter.cycles + ROUND_CYCLES
+
+
+@dataclass(frozen=True)
+class HaloStep(Step):
+    """Stages a block's data as [position..., vector, data channel, lane]."""
+
+    lanes: Lanes
+    halo: Halo
+    choice: Choice
+
+    @property
+    def vectors(self) -> int:
+        return min(self.choice.partition[1], self.lanes.vectors)
+
+    @property
+    def channel_blocks(self) -> Axes:
+        return blocks(channels=(self.lanes.vectors, self.vectors))
+
+    @property
+    def pitch(self) -> int:
+        """From one position of the staged data to the next."""
+        per_vector = self.halo.sliding.data_channel.extent * self.machine.lanes
+        return self.machine.pitch(self.vectors * per_vector)
+
+    @property
+    def row_pitch(self) -> int:
+        """The same for the one row that is staged as it lies before it is spread."""
+        channels = self.vectors * self.lanes.groups * self.halo.sliding.data_channel.extent
+        return self.machine.pitch(channels + self.machine.lanes)
+
+    @property
+    def plain_pitch(self) -> int:
+        return self.machine.pitch(self.vectors * self.machine.lanes)
+
+    @property
+    def _data_stages(self) -> dict[str, int]:
+        row = self.halo.shape[-1] * self.row_pitch if self.lanes.spreads else 0
+        # A ragged tile of taps reads past the last position, and what it sums there is dropped.
+        slack = (
+            self.choice.tile[0] * self.halo.sliding.dilations[-1] * self.lanes.part.sums_positions
+        )
+        return {"data": (math.prod(self.halo.shape) + slack) * self.pitch, "row": row}
+
+    def _position_cycles(self, multiply: float) -> float:
+        """For all positions and vectors, given the multiply's cycles for one of each."""
+        machine, lanes, s = self.machine, self.lanes, self.halo.sliding
+        width = s.data_channel.extent
+        copied = lanes.groups * width * self.halo.overlap
+        cycles = multiply + copied * lanes.data.cycles + lanes.used * lanes.plain.cycles
+        cycles += self.halo.overlap * (width * lanes.spreads + 4 / self.vectors)
+        staged = sum(self.stages.values()) * machine.itemsize
+        # A stage that outgrows L1 is written to L2 and read back, perhaps once per row of taps.
+        rows = extent(s.taps[:-1])
+        window = rows * self.halo.shape[-1] * self.pitch * machine.itemsize
+        trips = (1 + (staged > machine.l1)) * self.halo.overlap + (window > machine.l1) * rows / 2
+        cycles += trips * width * machine.lanes * machine.itemsize / L2_BANDWIDTH
+        # Memory is quick only in long runs, and while fills and stores take short turns.
+        run = self.halo.block[-1]
+        if self.halo.blocks[-1].extent == 1:
+            run = math.prod(self.halo.block)
+        if not lanes.plain.transposed:
+            run = self.vectors * lanes.used * (run if self.channel_blocks[0].extent == 1 else 1)
+        whole_lines = not lanes.plain.transposed and extent(lanes.channels) % machine.line == 0
+        slowed = 1 + (2 if whole_lines else 6) * machine.line / run + staged / machine.l2
+        cycles += machine.far_cycles(copied + lanes.used) / 2 * slowed
+        items = extent(self.halo.blocks + self.channel_blocks)
+        return cycles * extent((s.image, *s.positions)) * lanes.vectors + 200 * items
+
+
+@dataclass(frozen=True)
+class Slide(HaloStep):
+    """Forward or data gradient. A tile is some positions of a row, and reuses its window."""
+
+    packed: PackFilter
+
+    interleaves = True
+
+    @property
+    def grid(self) -> Axes:
+        if self.lanes.plain.transposed:
+            return self.halo.blocks[0], *self.channel_blocks, *self.halo.blocks[1:]
+        return self.halo.blocks + self.channel_blocks
+
+    @cached_property
+    def _reductions(self) -> tuple[Axes, Axis]:
+        s = self.halo.sliding
+        row = s.taps[-1].extent  # a phase may have fewer taps than the tile was chosen for
+        window = max(size for size in range(1, self.choice.tile[2] + 1) if row % size == 0)
+        return (*s.taps[:-1], *blocks(windows=(row, window)), s.data_channel), Axis(
+            "window", window
+        )
+
+    @cached_property
+    def cut(self) -> tuple[Axis, Axis]:
+        """A long sum is cut along its first long axis: that axis within a piece, and whole."""
+        loops, window = self._reductions
+        whole = next((axis for axis in loops if axis.extent > 1), loops[0])
+        most = MAX_RUN * whole.extent // extent((*loops, window))
+        return Axis(whole.name, even(whole.extent, most)), whole
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        s, (width, lanes, _) = self.halo.sliding, self.choice.tile
+        (loops, window), (cut, whole) = self._reductions, self.cut
+        tiles = blocks(tile=(self.halo.block[-1], width))
+        return Tiling(
+            tiles=(
+                *self.halo.outer,
+                *tiles,
+                Axis("phase", extent(s.phases)),
+                Axis("vector", self.vectors),
+            ),
+            registers=(Axis("row", width), Axis("column", 1), Axis("lane", lanes)),
+            reductions=tuple(cut if axis == whole else axis for axis in loops),
+            window=(window,),
+        )
+
+    @property
+    def keeps_block(self) -> bool:
+        cut, whole = self.cut
+        return cut != whole or self.lanes.plain.transposed
+
+    @cached_property
+    def stages(self) -> dict[str, int]:
+        rows = self.choice.tile[0]
+        if self.keeps_block:
+            rows = (
+                math.prod(self.halo.block) * extent(self.halo.sliding.phases) + self.machine.lanes
+            )
+        return self._data_stages | {"sums": rows * self.plain_pitch}
+
+    @cached_property
+    def cycles(self) -> float:
+        s, width, (window,) = self.halo.sliding, self.choice.tile[0], self.tiling.window
+        met = {
+            x * s.strides[-1] + tap * s.dilations[-1]
+            for x in range(width)
+            for tap in range(window.extent)
+        }
+        step = self.machine.step_cycles(width * window.extent, len(met) + window.extent)
+        step = max(step, window.extent * FMA_LATENCY)
+        per_tile = extent((*s.taps, s.data_channel)) / window.extent * step + 16
+        row = s.positions[-1].extent
+        return self._position_cycles(per_tile * extent(s.phases) * ceil_div(row, width) / row)
+
+
+@dataclass(frozen=True)
+class Correlate(HaloStep):
+    """Weight gradient. A tile is some taps, summed over block after block of positions."""
+
+    @property
+    def grid(self) -> Axes:
+        return Axis("split", self.choice.split_k), *self.channel_blocks
+
+    @property
+    def pieces(self) -> Axes:
+        return self.halo.blocks
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        s, (taps, lanes, unroll) = self.halo.sliding, self.choice.tile
+        across = min(taps, s.taps[-1].extent)
+        held = [1] * len(s.taps) + [taps // across, across]
+        held = held[-len(s.taps) :]
+        sizes = {
+            f"tile_{tap.name}": (tap.extent, size) for tap, size in zip(s.taps, held, strict=True)
+        }
+        return Tiling(
+            tiles=(Axis("vector", self.vectors), *blocks(**sizes), s.data_channel),
+            registers=(*map(Axis, (tap.name for tap in s.taps), held), Axis("lane", lanes)),
+            reductions=(*self.halo.outer, Axis("x", self.halo.block[-1])),
+            unroll=unroll,
+        )
+
+    @cached_property
+    def stages(self) -> dict[str, int]:
+        sums = (
+            extent(self.lanes.filter.rows) * self.vectors + self.machine.lanes
+        ) * self.machine.lanes
+        return self._data_stages | {
+            "plain": math.prod(self.halo.block) * self.plain_pitch,
+            "sums": sums,
+        }
+
+    @cached_property
+    def cycles(self) -> float:
+        (taps, _, unroll), rows = self.choice.tile, extent(self.lanes.filter.rows)
+        across = self.tiling.registers[-2].extent
+        loads = (
+            taps * min(1, (unroll * self.halo.sliding.strides[-1] + across) / (unroll * across)) + 1
+        )
+        step = self.machine.step_cycles(taps, loads) + 2 / unroll + 24 / self.halo.block[-1]
+        step += (100 + 8 * taps) / math.prod(self.halo.block)
+        drained = self.choice.split_k * rows * self.lanes.vectors * self.lanes.used
+        return (
+            self._position_cycles(step * extent(self.tiling.tiles[1:]))
+            + drained * self.lanes.filter.cycles
+        )

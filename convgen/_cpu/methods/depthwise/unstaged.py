@@ -1,0 +1,155 @@
+"""Depthwise convolution with no stage: windows are clipped at the edges instead of padded.
+
+A tile is some vectors of channels at one position, or at one tap. Nothing is reused in registers,
+so this suits small or strided windows, where staging the data would cost more than the multiply.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from convgen._core.view import Axes, Axis, blocked, ceil_div, extent, round_up
+from convgen._cpu.machine import DECODE_CYCLES, L2_BANDWIDTH
+from convgen._cpu.method import MAX_RUN
+from convgen._cpu.methods.depthwise.staged import Lanes
+from convgen._cpu.steps import ROUND_CYCLES, Choice, Packing, Step, Tiling, blocks
+
+
+def can_clip(lanes: Lanes, width: int) -> bool:
+    """Whether both tensors have a whole tile of channels side by side."""
+    s = lanes.sliding
+    beside = all(side.view.stride(s.group) == 1 for side in (lanes.data, lanes.plain))
+    return beside and not lanes.spreads and width <= s.group.extent and extent(s.taps) <= MAX_RUN
+
+
+@dataclass(frozen=True)
+class PackTaps(Packing):
+    """Lays the filter out with a row of all channels per phase and tap."""
+
+    lanes: Lanes
+
+    CHUNK = 256
+
+    @property
+    def width(self) -> int:
+        return self.machine.pitch(self.lanes.sliding.group.extent)
+
+    @property
+    def grid(self) -> Axes:
+        return blocks(channels=(self.lanes.sliding.group.extent, self.CHUNK))
+
+    @property
+    def size(self) -> int:
+        return extent(self.lanes.filter.rows) * self.width
+
+    @property
+    def cycles(self) -> float:
+        return self.size * self.lanes.filter.cycles + ROUND_CYCLES
+
+
+@dataclass(frozen=True)
+class ClippedStep(Step):
+    """If the tiles do not divide the channels, the last one starts early."""
+
+    lanes: Lanes
+    choice: Choice
+
+    @property
+    def channels(self) -> int:
+        return self.lanes.sliding.group.extent
+
+    @property
+    def channel_blocks(self) -> Axes:
+        return blocks(channels=(self.channels, self.choice.block[1]))
+
+    def _tiling(self, reductions: Axes) -> Tiling:
+        width, lanes = self.choice.tile[1], self.machine.lanes
+        registers = Axis("row", 1), Axis("vector", width // lanes), Axis("lane", lanes)
+        return Tiling((Axis("tile", 1),), registers, reductions, unroll=self.choice.tile[2])
+
+    def _position_cycles(self, per_tile: float, lines: float) -> float:
+        """Given the overhead of a tile at one position, and the vectors that it reads from L2."""
+        machine, s, width = self.machine, self.lanes.sliding, self.choice.tile[1]
+        vectors, taps = width // machine.lanes, extent(s.taps) * extent(s.phases)
+        read = self.lanes.part.data, *[self.lanes.part.lhs] * self.lanes.part.sums_positions
+        decoded = sum(view.tensor not in machine.undecoded for view in read)
+        load = 1.15 if self.channels % machine.lanes == 0 else 1.8  # it may straddle two lines
+        cycles = per_tile + taps * (max((load + decoded * DECODE_CYCLES / 2) * vectors, 3) + 1)
+        cycles += lines * width * machine.itemsize / L2_BANDWIDTH
+        cycles *= ceil_div(self.channels, width)
+        short = 6 * machine.line / self.choice.block[1] * (extent(self.channel_blocks) > 1)
+        moved = self.channels * (1 + math.prod(s.strides))
+        cycles += machine.far_cycles(moved) / 3 * (1 + short)
+        return cycles * extent((s.image, *s.positions)) + 100 * extent(self.grid)
+
+
+@dataclass(frozen=True)
+class ClippedSlide(ClippedStep):
+    """Forward or data gradient. An item is some consecutive positions."""
+
+    packed: PackTaps
+
+    interleaves = True
+
+    @property
+    def grid(self) -> Axes:
+        return blocked("positions", self.lanes.part.m, self.choice.block[0]), *self.channel_blocks
+
+    @property
+    def stages(self) -> dict[str, int]:
+        return {"sums": self.choice.tile[1] + self.machine.lanes}
+
+    @property
+    def stores_whole_lines(self) -> bool:
+        return self.choice.tile[1] % self.machine.line == 0
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return self._tiling(self.lanes.sliding.taps)
+
+    @cached_property
+    def cycles(self) -> float:
+        s, machine = self.lanes.sliding, self.machine
+        lines = extent(s.taps[:-1]) * s.strides[-1] / 2
+        # Each position reads its window and the filter, for all the block's channels.
+        reread = 2 * extent(s.taps) * min(self.choice.block[1], self.channels) * machine.itemsize
+        return self._position_cycles(14, lines + (reread > 0.6 * machine.l1) * extent(s.taps) / 2)
+
+
+@dataclass(frozen=True)
+class ClippedCorrelate(ClippedStep):
+    """Weight gradient. An item sums one split of the rows, a piece of a row at a time."""
+
+    @property
+    def grid(self) -> Axes:
+        return Axis("split", self.choice.split_k), *self.channel_blocks
+
+    @property
+    def pieces(self) -> Axes:
+        s = self.lanes.sliding
+        row = blocks(piece=(s.positions[-1].extent, self.choice.block[2]))
+        return s.image, *s.positions[:-1], *row
+
+    @property
+    def sums_pitch(self) -> int:
+        width = min(self.choice.block[1], round_up(self.channels, self.choice.tile[1]))
+        return self.machine.pitch(width + self.machine.lanes)
+
+    @property
+    def stages(self) -> dict[str, int]:
+        return {"sums": (extent(self.lanes.sliding.taps) + self.machine.lanes) * self.sums_pitch}
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        row = self.lanes.sliding.positions[-1]
+        return self._tiling((Axis(row.name, min(row.extent, self.choice.block[2])),))
+
+    @cached_property
+    def cycles(self) -> float:
+        machine, s, width = self.machine, self.lanes.sliding, self.choice.tile[1]
+        length, taps = self.tiling.reductions[0].extent, extent(s.taps)
+        held = length * width * (1 + s.strides[-1]) * machine.itemsize
+        lines = 2 * taps if held > machine.l1 / 2 else 1 + extent(s.taps[:-1]) * s.strides[-1]
+        drained = self.choice.split_k * taps * self.channels * self.lanes.filter.cycles
+        per_tile = taps * (20 + 2 * width // machine.lanes) / length
+        return self._position_cycles(per_tile, lines / 2) + drained

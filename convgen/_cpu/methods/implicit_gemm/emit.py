@@ -1,0 +1,215 @@
+"""The loop nest of implicit GEMM."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from convgen._core.view import Affine, Axis
+from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.memory import Buffer
+from convgen._cpu.emit.multiply import Factor, Sums, multiply
+from convgen._cpu.emit.panels import Panels
+from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result, prefetch_stage
+from convgen._cpu.emit.ranges import Piece, Span
+from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.tensors import Point, Tensor
+from convgen._cpu.emit.tiles import finish_tile
+from convgen._cpu.emit.vnni import column_shifts
+from convgen._cpu.methods.implicit_gemm.method import BlockProducts
+from convgen._cpu.steps import Tiling
+from convgen._ir.control import loop, when
+from convgen._ir.value import Condition, Index, equal, maximum, negate, select
+
+Side = TypeVar("Side", Span, Affine, Index)
+
+
+def block_products(frame: Frame, step: BlockProducts, item: Point) -> None:
+    block = _Block(frame, step, item)
+    if step.tiling:
+        block.multiply(step.tiling)
+    else:
+        block.store_zeros()
+
+
+class _Block:
+    def __init__(self, frame: Frame, step: BlockProducts, item: Point) -> None:
+        c, split = step.operands.contraction, item[step.grid[0]]
+        number = {axis.name: item[axis] for axis in step.grid[-2:]}
+        self.frame, self.step, self.operands = frame, step, step.operands
+        self.at = {axis: item[axis] for axis in c.batch}
+        self.rows = Span.whole(*c.m).piece(number["m"], step.block[0])
+        self.columns = Span.whole(*c.n).piece(number["n"], step.block[1])
+        self.interval = Span.whole(*c.k).split(split, step.choice.split_k)
+        self.result = frame.result(c.out, c.channel, split)
+        self.sums = Stage(frame.stages["sums"], step.sums_pitch)
+        self.height, self.width, _ = step.choice.tile
+        self.shifts = Stage(frame.stages["shifts"], self.width)
+        # Rows that are multiplied ahead of the block's own, so that no tile reads past the end.
+        self.early: Index = 0
+        if step.starts_early:
+            self.early = self.rows.pieces(self.height) * self.height - self.rows.count
+
+    def multiply(self, tiling: Tiling) -> None:
+        """For each block of K, the right operand is staged whole and the left one band by band."""
+        tile_m, tile_n = tiling.tiles
+        row, _, _ = tiling.registers
+        run, step = tiling.reductions
+        m, k = tile_m.index * self.height + row.index, run.index * step.extent + step.index
+        for ks in self.interval.blocks(self.step.block[2]):
+            panels = self._rhs(ks)
+            rhs = panels.first.factor(k, tile_n.index * panels.distance + tiling.column)
+            self._sum_shifts(panels, ks)
+            ahead = self._block_after(ks)
+            for band in self.rows.blocks(self.step.band):
+                if self.step.window_run:
+                    lhs = self._window_or_stage(band, ks, tiling)
+                elif self.step.stages_ragged_band:
+                    lhs = self._rows_or_stage(band, ks, tiling)
+                else:
+                    lhs = self._lhs(band, ks).factor(*self._by_lhs(m, k))
+                counts = {
+                    tile_m: band.pieces(self.height),
+                    tile_n: self.columns.pieces(self.width),
+                    step: step.extent if self.step.window_run else ks.count,
+                }
+                with multiply(tiling, lhs, rhs, counts) as ((i, j), sums):
+                    i += band.number * tile_m.extent
+                    self._accumulate(i, j, self._unshifted(j, sums), ks.is_first, ks.is_last)
+                    self._look_ahead(i, j, ks, *ahead)
+        if self.operands.out.transposed:
+            self._drain(self.sums.corner(self.early, 0))
+
+    def store_zeros(self) -> None:
+        """An empty reduction: every row of the block is the same row of zeros."""
+        for column in loop(0, self.sums.pitch, self.frame.lanes):
+            self.sums.store(self.frame.zeros(), 0, column)
+        self._drain(replace(self.sums, pitch=0))
+
+    def _drain(self, sums: Stage) -> None:
+        drain(sums, self.result, self.at, self.rows, self.columns, self.operands.out.transposed)
+
+    def _by_lhs(self, m: Side, k: Side) -> tuple[Side, Side]:
+        return (m, k) if self.operands.lhs_by_rows else (k, m)
+
+    def _lhs(self, band: Span, ks: Span) -> Stage:
+        lhs = self.operands.lhs
+        if self.step.lhs_in_place:
+            return self.frame.in_place(lhs, self.at).corner(
+                *self._by_lhs(band.start - self.early, ks.start)
+            )
+        stage = Stage(self.frame.stages["lhs"], self.step.lhs_pitch)
+        fill(stage, self.frame.tensor(lhs.view), self.at, *self._by_lhs(band, ks))
+        return stage
+
+    def _window_or_stage(self, band: Span, ks: Span, tiling: Tiling) -> Factor:
+        """A tile's windows are read where they lie, if they are in one row and meet no padding."""
+        row, run = tiling.registers[0], tiling.reductions[0]
+        source, k_axes = self.frame.tensor(self.operands.lhs.view).coalesced(ks.axes)
+        source, m_axes = source.coalesced(band.axes)
+        x, outer = m_axes[-1], k_axes[max(-2, -len(k_axes))]
+        first = self.at | band.over(m_axes).point(0) | ks.over(k_axes).point(0)
+        last = first | {x: first[x] + (row.extent - 1)} | ks.over(k_axes).point(ks.most - 1)
+        inside = equal(band.count, row.extent) & (last[x] < x.extent)
+        inside &= source.holds(first, x, 1) & source.holds(last, x, 1)
+        strides = {row: source.view.stride(x), run: source.view.stride(outer)}
+        return self._or_stage(inside, source, first, strides, band, ks, tiling)
+
+    def _rows_or_stage(self, band: Span, ks: Span, tiling: Tiling) -> Factor:
+        row, lhs = tiling.registers[0], self.operands.lhs
+        assert lhs.pitch is not None
+        source, first = self.frame.tensor(lhs.view), self.at | band.point(0) | ks.point(0)
+        whole = equal(band.count, row.extent)
+        return self._or_stage(whole, source, first, {row: lhs.pitch}, band, ks, tiling)
+
+    def _or_stage(
+        self,
+        inside: Condition,
+        source: Tensor,
+        first: Point,
+        strides: dict[Axis, int],
+        band: Span,
+        ks: Span,
+        tiling: Tiling,
+    ) -> Factor:
+        """A band where it lies, from `first` and with these strides, or else a stage of it."""
+        row, (run, step) = tiling.registers[0], tiling.reductions
+        with when(negate(inside)):
+            self._lhs(band, ks)
+        stage = Stage(self.frame.stages["lhs"], self.step.lhs_pitch)
+        staged = stage.factor(row.index, run.index * step.extent + step.index)
+        in_place = source.buffer.address + source.offset(first) * source.buffer.itemsize
+        buffer = Buffer.at(select(inside, in_place, stage.buffer.address), stage.buffer.element)
+        chosen = {axis: select(inside, own, staged.offset[axis]) for axis, own in strides.items()}
+        return replace(staged, buffer=buffer, strides=chosen)
+
+    def _rhs(self, ks: Span) -> Panels:
+        rhs = self.operands.rhs
+        if self.step.packed:
+            return Panels.packed(self.frame, self.step.packed, self.at, ks, self.columns)
+        if self.step.rhs_in_place:
+            first = self.frame.in_place(rhs, self.at).corner(ks.start, self.columns.start)
+            return Panels(first, self.width)
+        stage = Stage(self.frame.stages["rhs"], self.width)
+        panels = Panels(stage, self.width * self.step.block[2])
+        panels.fill(self.frame.tensor(rhs.view), self.at, ks, self.columns, rhs.transposed)
+        return panels
+
+    def _sum_shifts(self, panels: Panels, ks: Span) -> None:
+        dot, lanes = self.step.machine.dot, self.frame.lanes
+        if dot and dot.shift:
+            for j in loop(0, self.columns.pieces(self.width)):
+                panel = panels.first.corner(0, j * panels.distance)
+                for v, shifts in enumerate(column_shifts(dot, panel, ks.count, self.width, lanes)):
+                    self.shifts.store(shifts, j, v * lanes)
+
+    def _unshifted(self, j: Index, sums: Sums) -> Sums:
+        if not self.step.is_shifted:
+            return sums
+        lanes = self.frame.lanes
+        return {at: each - self.shifts.load(j, at[1] * lanes, lanes) for at, each in sums.items()}
+
+    def _accumulate(
+        self, i: Index, j: Index, sums: Sums, first: Condition, last: Condition
+    ) -> None:
+        kept = self.sums
+        if self.step.keeps_block:
+            kept = kept.corner(i * self.height, j * self.width)
+        sums = kept.accumulate(sums, first)
+        if self.operands.out.transposed:
+            kept.store_tile(sums)
+            return
+        rows, columns = self.rows.piece(i, self.height), self.columns.piece(j, self.width)
+        skipped: Index = 0
+        if self.step.starts_early:
+            top = i * self.height - self.early
+            skipped = maximum(0 - top, 0)
+            rows = Span(
+                rows.axes, self.rows.start + top + skipped, self.height - skipped, rows.most
+            )
+        finish_tile(sums, kept, last, self.result, self.at, rows, columns, (skipped, 0))
+
+    def _block_after(self, ks: Piece) -> tuple["_Block", Span]:
+        """What this thread will most likely multiply next."""
+        block = _Block(self.frame, self.step, self.frame.item_ahead(select(ks.is_last, 1, 0)))
+        number = select(ks.is_last, 0, ks.number + 1)
+        return block, block.interval.piece(number, self.step.block[2])
+
+    def _look_ahead(self, i: Index, j: Index, ks: Piece, block: "_Block", next_ks: Span) -> None:
+        step, frame, c = self.step, self.frame, self.operands.contraction
+        down, across = (step.block[0] // self.height, step.block[1] // self.width)
+        of_block, of_band = Share(i * across + j, down * across), Share(j, across)
+        if self.operands.lhs_by_rows:
+            # With one tile to a band, the next band is needed at once.
+            rows = self.rows.beyond(i + (1 if across > 1 else 2), self.height)
+            prefetch(of_band, frame.tensor(c.lhs), self.at, rows, ks)
+        else:
+            prefetch(of_block, frame.tensor(c.lhs), block.at, block.rows, next_ks)
+        if not step.packed:
+            prefetch(of_block, frame.tensor(c.rhs), block.at, next_ks, block.columns)
+        elif not step.holds_rhs:
+            panels = Panels.packed(frame, step.packed, block.at, next_ks, block.columns)
+            panel = panels.first.corner(0, j * panels.distance)
+            prefetch_stage(Share(i, down), panel, step.block[2] * self.width)
+        if not self.operands.out.transposed:
+            tile = self.rows.beyond(i + 1, self.height), self.columns.beyond(j, self.width)
+            with when(ks.is_last):
+                prefetch_result(WHOLE, self.result, self.at, *tile)

@@ -1,0 +1,122 @@
+"""The loop nest of fused Winograd."""
+
+from convgen._core.view import Axis
+from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.multiply import multiply
+from convgen._cpu.emit.prefetch import Share, prefetch_stage
+from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.stages import Stage
+from convgen._cpu.emit.tensors import Point
+from convgen._cpu.method import MAX_RUN
+from convgen._cpu.methods.winograd.emit.patches import (
+    Planes,
+    look_ahead,
+    transform_in,
+    transform_out,
+)
+from convgen._cpu.methods.winograd.method import PointProducts, TransformFilter
+from convgen._cpu.methods.winograd.patches import Tiled
+from convgen._ir.control import fold, when
+from convgen._ir.value import Index, Value, fma, select
+
+
+def transform_filter(frame: Frame, step: TransformFilter, item: Point) -> None:
+    c, (group, k_block, panel) = step.tiled.contraction, step.grid
+    ks = Span.whole(*c.k).piece(item[k_block], step.depth)
+    columns = Span.whole(*c.n).piece(item[panel], step.width)
+    planes = _packed(frame, step, item, ks, columns)
+    transform_in(frame, step.tiled.rhs, planes, {group: item[group]}, ks, columns)
+
+
+def point_products(frame: Frame, step: PointProducts, item: Point) -> None:
+    t, tiling, width = step.tiled, step.tiling, step.choice.tile[1]
+    (point, tile_m), (row, _, _), (k,) = tiling.tiles, tiling.registers, tiling.reductions
+    block = _Block(step, item)
+    result = frame.result(t.out.view, t.contraction.channel, block.split)
+    left = Planes(Stage(frame.stages["lhs"], step.lhs_pitch), step.planes["lhs"])
+    m = tile_m.index * row.extent + row.index
+    lhs = left.factor(point, *((m, k.index) if t.lhs_by_rows else (k.index, m)))
+
+    def redo(where: Point, axis: Axis, count: Index) -> Value:
+        return _direct_sum(frame, t, block.interval, where, axis, count)
+
+    for ks in block.interval.blocks(k.extent):
+        transform_in(frame, t.lhs, left, block.at, *block.of_lhs(ks))
+        next_block = _Block(step, frame.item_ahead(select(ks.is_last, 1, 0)))
+        next_ks = next_block.interval.piece(select(ks.is_last, 0, ks.number + 1), k.extent)
+        for panel in block.columns.blocks(width):
+            if step.packed:
+                right = _packed(frame, step.packed, block.at, ks, panel)
+            else:
+                right = Planes(Stage(frame.stages["rhs"], width), step.planes["rhs"])
+                transform_in(frame, t.rhs, right, block.at, ks, panel)
+            start = panel.number * t.points * step.planes["sums"] if step.keeps_block else 0
+            sums = Planes(Stage(frame.stages["sums"], width, start), step.planes["sums"])
+            rhs = right.factor(point, k.index, tiling.column)
+            counts = {tile_m: block.rows.pieces(row.extent), k: ks.count}
+            with multiply(tiling, lhs, rhs, counts) as ((p, i), tile):
+                kept = sums.at(p).corner(i * row.extent, 0)
+                kept.store_tile(kept.accumulate(tile, ks.is_first))
+
+                share, panels = Share.of(tiling.tiles, (p, i)), step.block[1] // width
+                look_ahead(
+                    share.within(panel.number, panels),
+                    frame,
+                    t.lhs,
+                    next_block.at,
+                    *next_block.of_lhs(next_ks),
+                )
+                if not step.packed:
+                    depth = ks.otherwise(panel.is_last, next_ks)
+                    across = block.columns.piece(panel.number + 1, width).otherwise(
+                        panel.is_last, next_block.columns.piece(0, width)
+                    )
+                    look_ahead(share, frame, t.rhs, next_block.at, depth, across)
+                elif step.streams_weights:
+                    prefetch_stage(Share(i, tile_m.extent), right.at(p + 1), k.extent * width)
+            with when(ks.is_last):
+                transform_out(frame, t.out, sums, result, block.at, block.rows, panel, redo)
+
+
+class _Block:
+    def __init__(self, step: PointProducts, item: Point) -> None:
+        c, (split, group, across, down) = step.tiled.contraction, step.grid
+        self.by_rows = step.tiled.lhs_by_rows
+        self.split, self.at = item[split], {group: item[group]}
+        self.rows = Span.whole(*c.m).piece(item[down], step.block[0])
+        self.columns = Span.whole(*c.n).piece(item[across], step.block[1])
+        self.interval = Span.whole(*c.k).split(self.split, step.choice.split_k)
+
+    def of_lhs(self, ks: Span) -> tuple[Span, Span]:
+        return (self.rows, ks) if self.by_rows else (ks, self.rows)
+
+
+def _packed(frame: Frame, step: TransformFilter, at: Point, ks: Span, columns: Span) -> Planes:
+    group, k_block, panel = step.grid
+    number = (
+        at[group] * k_block.extent + ks.start // step.depth
+    ) * panel.extent + columns.start // step.width
+    start = step.start + number * step.tiled.points * step.plane
+    return Planes(Stage(frame.buffers["packed"], step.width, start), step.plane)
+
+
+def _direct_sum(
+    frame: Frame, t: Tiled, interval: Span, where: Point, axis: Axis, count: Index
+) -> Value:
+    """One vector of the result with no transform, so that a NaN reaches only its own windows."""
+    c = t.contraction
+    lhs, rhs = frame.tensor(c.lhs), frame.tensor(c.rhs)
+    terms = interval.by(t.summed)
+
+    def add_block(number: Value, total: Value) -> list[Value]:
+        block = terms.piece(number, MAX_RUN)
+
+        def add_term(i: Value, partial: Value) -> list[Value]:
+            point = {**where, **block.point(i)}
+            inside = lhs.holds(point, axis, 1) & rhs.holds(point, axis, 1)
+            a = lhs.buffer.scalar(select(inside, lhs.offset(point), 0))
+            return [select(inside, fma(a, rhs.load(point, axis, count), partial), partial)]
+
+        return [total + fold(0, block.count, [frame.zeros()], add_term)[0]]
+
+    return fold(0, terms.pieces(MAX_RUN), [frame.zeros()], add_block)[0]

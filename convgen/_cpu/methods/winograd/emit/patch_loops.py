@@ -1,0 +1,138 @@
+"""Loops over the Winograd patches of a block, one vector of channels at a time.
+
+Where channels are contiguous, a patch is read and written where it lies. Otherwise a row of
+neighbouring patches, a strip, is transposed through a small stage.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from convgen._core.view import Axes, Axis, flatten
+from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.ranges import Run, Span
+from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.tensors import Point, Result, Tensor
+from convgen._cpu.methods.winograd.patches import STRIP_TILES, Patches
+from convgen._ir.control import loop
+from convgen._ir.value import Index, Value
+
+
+@dataclass(frozen=True)
+class Site:
+    """The patches at `row` and `column` of a block: `count` of them along `axis` from `point`."""
+
+    local_axes: Axes
+    row: Index
+    column: Index
+    point: dict[Axis, Index]
+    axis: Axis
+    count: Index
+    # If the patches are in a strip: where they start, and the distance between their lines.
+    staged: tuple[Stage, int] | None = None
+
+    def at(self, local: Sequence[Index]) -> Point:
+        return self.point | dict(zip(self.local_axes, local, strict=True))
+
+    def load(self, source: Tensor, local: Sequence[Index]) -> Value:
+        if self.staged:
+            return self._in_strip(local).load(0, 0, source.lanes)
+        return source.load(self.at(local), self.axis, self.count)
+
+    def store(self, result: Result, value: Value, local: Sequence[Index]) -> None:
+        if self.staged:
+            self._in_strip(local).store(value, 0, 0)
+        else:
+            result.store(value, self.at(local), self.axis, self.count)
+
+    def _in_strip(self, local: Sequence[Index]) -> Stage:
+        assert self.staged
+        stage, length = self.staged
+        shape = [*(axis.extent for axis in self.local_axes[:-1]), length]
+        return stage.corner(flatten(local, shape), 0)
+
+
+def sites_to_read(
+    frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
+) -> Iterator[Site]:
+    if not (patches.slides and patches.is_strided):
+        yield from _in_place(frame, patches, at, rows, columns)
+        return
+    source = frame.tensor(patches.strip[0])
+    for strip in _strips(frame, patches, at, rows, columns):
+        for stage, point in strip.lines():
+            fill(stage, source, point, strip.along, strip.channels, transposed=True)
+        yield from strip.sites()
+
+
+def sites_to_write(
+    frame: Frame, patches: Patches, result: Result, at: Point, rows: Span, columns: Span
+) -> Iterator[Site]:
+    """A long epilogue goes through strips too, so that its code is not repeated per output."""
+    if not (patches.slides and (patches.is_strided or not result.is_cheap)):
+        yield from _in_place(frame, patches, at, rows, columns)
+        return
+    result = replace(result, out=replace(result.out, view=patches.strip[0]))
+    for strip in _strips(frame, patches, at, rows, columns):
+        yield from strip.sites()
+        for stage, point in strip.lines():
+            drain(stage, result, point, strip.along, strip.channels, patches.is_strided)
+
+
+def _in_place(
+    frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
+) -> Iterator[Site]:
+    for row in loop(0, rows.count):
+        point = {**at, **rows.point(row)}
+        for run in columns.runs():
+            for step, count in run.masked_vectors(frame.lanes):
+                column = run.position + step
+                yield Site(patches.local, row, column, point | run.point(step), run.axis, count)
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """One vector of channels of some neighbouring tiles, staged as [line, position, lane]."""
+
+    patches: Patches
+    stage: Stage
+    at: dict[Axis, Index]
+    tiles: Run
+    channels: Span
+    column: Index
+
+    @property
+    def along(self) -> Span:
+        """The positions of a line."""
+        slide, reach = self.patches.fresh[-1], self.patches.local[-1].extent
+        count, most = (self.tiles.count - 1) * slide + reach, self.patches.strip_length(STRIP_TILES)
+        return Span((self.patches.strip[1],), self.tiles.first * slide, count, most)
+
+    def lines(self) -> Iterator[tuple[Stage, Point]]:
+        lines, length = Span.whole(*self.patches.local[:-1]), self.along.most
+        for line in loop(0, lines.count):
+            yield (
+                self.stage.corner(line * length, 0),
+                self.at | self.tiles.outer | lines.point(line),
+            )
+
+    def sites(self) -> Iterator[Site]:
+        (axis,), count = self.channels.axes, self.channels.count
+        for tile in loop(0, self.tiles.count):
+            point = self.at | self.tiles.point(tile) | self.channels.point(0)
+            staged = self.stage.corner(tile * self.patches.fresh[-1], 0), self.along.most
+            row = self.tiles.position + tile
+            yield Site(self.patches.local, row, self.column, point, axis, count, staged)
+
+
+def _strips(
+    frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
+) -> Iterator[_Strip]:
+    stage, lanes = Stage(frame.stages["strip"], frame.lanes), frame.lanes
+    for run in columns.runs():
+        for step, count in run.masked_vectors(lanes):
+            channels = Span((run.axis,), run.first + step, count, lanes, math.gcd(run.grain, lanes))
+            for row in rows.runs():
+                for tiles in row.pieces(STRIP_TILES):
+                    point, column = {**at, **run.outer}, run.position + step
+                    yield _Strip(patches, stage, point, tiles, channels, column)

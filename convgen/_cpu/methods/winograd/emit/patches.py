@@ -1,0 +1,100 @@
+"""Winograd's transforms as fills and drains: a patch of a tensor against a vector per point."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from convgen._core.view import Affine, Axis, flatten, unflatten
+from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.multiply import Factor
+from convgen._cpu.emit.prefetch import Share, prefetch
+from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.stages import Stage
+from convgen._cpu.emit.tensors import Point, Result, first_lanes
+from convgen._cpu.methods.winograd.emit.patch_loops import Site, sites_to_read, sites_to_write
+from convgen._cpu.methods.winograd.emit.transforms import transform, transposed
+from convgen._cpu.methods.winograd.patches import Patches
+from convgen._ir.control import branch, loop
+from convgen._ir.value import Index, Value
+
+# Computes some lanes of the result with no transform, from a point along an axis.
+Redo = Callable[[Point, Axis, Index], Value]
+
+
+@dataclass(frozen=True)
+class Planes:
+    """A matrix per point of the transforms, `distance` apart."""
+
+    first: Stage
+    distance: int
+
+    def at(self, point: Index) -> Stage:
+        return self.first.corner(0, point * self.distance)
+
+    def factor(self, point: Axis, row: Affine, column: Affine) -> Factor:
+        return self.first.factor(row, point.index * self.distance + column)
+
+
+def transform_in(
+    frame: Frame, patches: Patches, planes: Planes, at: Point, rows: Span, columns: Span
+) -> None:
+    """planes[point][row, column] = the transform of the patch at (row, column)."""
+    source = frame.tensor(patches.view)
+    for site in sites_to_read(frame, patches, at, rows, columns):
+        # In place, columns are written in order, so lanes past the end do no harm.
+        count = site.count if site.staged else None
+        for point, value in transform(partial(site.load, source), patches.matrices):
+            planes.at(flatten(point, patches.points)).store(value, site.row, site.column, count)
+
+
+def transform_out(
+    frame: Frame,
+    patches: Patches,
+    planes: Planes,
+    result: Result,
+    at: Point,
+    rows: Span,
+    columns: Span,
+    redo: Redo,
+) -> None:
+    """The inverse, into the result. Patches that hold a NaN or an infinity are redone first."""
+
+    def store(site: Site) -> None:
+        def read(point: Sequence[int]) -> Value:
+            return planes.at(flatten(point, patches.points)).load(
+                site.row, site.column, frame.lanes
+            )
+
+        def directly() -> None:
+            for number in loop(0, patches.size):
+                local = list(unflatten(patches.local, number).values())
+                site.store(result, redo(site.at(local), site.axis, site.count), local)
+
+        def as_transformed() -> None:
+            for local, value in sums.items():
+                site.store(result, value, local)
+
+        sums = dict(transform(read, [transposed(matrix) for matrix in patches.matrices]))
+        branch(_any_not_finite(list(sums.values()), site.count), directly, as_transformed)
+
+    for each in sites_to_write(frame, patches, result, at, rows, columns):
+        store(each)
+
+
+def look_ahead(
+    share: Share, frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
+) -> None:
+    """Prefetch a block's patches, less the part of each that an earlier tile covers too."""
+    fresh = zip(patches.local, patches.fresh, strict=True)
+    local = (Span((axis,), axis.extent - count, count, count) for axis, count in fresh)
+    prefetch(share, frame.tensor(patches.view), at, rows, *local, columns)
+
+
+def _any_not_finite(vectors: list[Value], count: Index) -> Value:
+    """A NaN or an infinity survives any sum. A sum that only overflows costs a needless redo."""
+    while len(vectors) > 1:
+        vectors = [*vectors[2:], vectors[0] + vectors[1]]
+    spoiled = (abs(vectors[0]) < math.inf) ^ -1
+    mask = first_lanes(count, spoiled.shape[0])
+    return (spoiled if mask is None else spoiled & mask).reduce("or")

@@ -1,0 +1,82 @@
+"""Multiplies patches of vectors by Winograd's constant matrices, in few operations."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from functools import partial
+
+from convgen._cpu.methods.winograd.toom_cook import Rows
+from convgen._ir.value import Value, fma
+
+Local = tuple[int, ...]
+
+
+def transform(
+    read: Callable[[Local], Value], matrices: Sequence[Rows]
+) -> Iterator[tuple[Local, Value]]:
+    """Multiply a patch along each axis by that axis' matrix.
+
+    It reads slice by slice and yields line by line, so that few vectors are alive at once.
+    """
+    if not matrices:
+        yield (), read(())
+        return
+    first, *rest = matrices
+    slices = [dict(transform(partial(_within, read, i), rest)) for i in range(len(first[0]))]
+    for at in slices[0]:
+        line = _multiply_line(first, [each[at] for each in slices])
+        yield from (((i, *at), value) for i, value in enumerate(line))
+
+
+def _within(read: Callable[[Local], Value], first: int, rest: Local) -> Value:
+    return read((first, *rest))
+
+
+def transposed(matrix: Rows) -> Rows:
+    return tuple(zip(*matrix, strict=True))
+
+
+def _multiply_line(matrix: Rows, line: Sequence[Value]) -> list[Value]:
+    """matrix · line. Opposite points give rows, or columns, that differ only in some signs."""
+    rows, values = [list(row) for row in matrix], list(line)
+    for a, b in _mirrored(transposed(matrix)):
+        # Each row wants the sum or the difference of the two values.
+        values[a], values[b] = values[a] + values[b], values[a] - values[b]
+        for row in rows:
+            row[a], row[b] = (row[a] + row[b]) / 2, (row[a] - row[b]) / 2
+    results: dict[int, Value] = {}
+    for a, b in _mirrored(rows):
+        # The two rows are the sum and the difference of what they share and what they do not.
+        shared = _combine([(x + y) / 2 for x, y in zip(rows[a], rows[b], strict=True)], values)
+        opposed = [(x - y) / 2 for x, y in zip(rows[a], rows[b], strict=True)]
+        scale = next(x for x in reversed(opposed) if x)
+        rest = _combine([x / scale for x in opposed], values)
+        results[a], results[b] = _add(shared, scale, rest), _add(shared, -scale, rest)
+    return [results[i] if i in results else _combine(row, values) for i, row in enumerate(rows)]
+
+
+def _mirrored(rows: Sequence[Sequence[Fraction]]) -> list[tuple[int, int]]:
+    """Pairs of rows that agree in some nonzero entries, and are opposite in all the others."""
+    pairs: list[tuple[int, int]] = []
+    for a, b in itertools.combinations(range(len(rows)), 2):
+        if {a, b}.isdisjoint(itertools.chain(*pairs)):
+            entries = [(x, y) for x, y in zip(rows[a], rows[b], strict=True) if x or y]
+            if {x / y if y else 0 for x, y in entries} == {1, -1}:
+                pairs.append((a, b))
+    return pairs
+
+
+def _combine(coefficients: Sequence[Fraction], values: Sequence[Value]) -> Value:
+    """Starts from a term whose coefficient is 1, which saves a multiplication."""
+    terms = [(c, value) for c, value in zip(coefficients, values, strict=True) if c]
+    (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if first == 1 else total * float(first)
+    for coefficient, value in rest:
+        total = _add(total, coefficient, value)
+    return total
+
+
+def _add(total: Value, coefficient: Fraction, value: Value) -> Value:
+    if abs(coefficient) == 1:
+        return total + value if coefficient > 0 else total - value
+    return fma(value, float(coefficient), total)

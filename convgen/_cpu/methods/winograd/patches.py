@@ -1,0 +1,177 @@
+"""Cuts a convolution into Winograd tiles: each of its tensors becomes a matrix of small patches."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from convgen._core.contraction import Contraction, Sliding
+from convgen._core.view import Affine, Axes, Axis, View, ceil_div, extent
+from convgen._cpu.machine import Machine
+from convgen._cpu.methods.winograd.toom_cook import MAX_PRODUCTS, Rows, transforms
+from convgen._cpu.steps import even
+
+# Tiles in a strip: with the overlap of F(4, 3), 15 of them fill four vectors of 16.
+STRIP_TILES = 15
+
+
+@dataclass(frozen=True)
+class Patches:
+    """A tensor as a matrix whose elements are patches over `local`. Vectors run along a row."""
+
+    view: View
+    rows: Axes
+    columns: Axes
+    local: Axes
+    # For each local axis, what takes a patch to the products' domain.
+    matrices: tuple[Rows, ...]
+    # Along each local axis, how much of a patch its neighbour does not cover.
+    fresh: tuple[int, ...]
+    # Whether the rows are tiles, whose patches follow one another along the last local axis.
+    slides: bool
+
+    @property
+    def points(self) -> list[int]:
+        return [len(matrix) for matrix in self.matrices]
+
+    @property
+    def is_strided(self) -> bool:
+        return self.view.stride(self.columns[-1]) != 1
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(matrix[0]) for matrix in self.matrices)
+
+    def strip_length(self, rows: int) -> int:
+        """Of the part of the tensor that so many neighbouring patches cover."""
+        return (min(rows, self.rows[-1].extent) - 1) * self.fresh[-1] + len(self.matrices[-1][0])
+
+    @cached_property
+    def strip(self) -> tuple[View, Axis]:
+        """The view with a row of tiles joined into one axis."""
+        tile = self.rows[-1]
+        along = Axis("strip", self.strip_length(tile.extent))
+        return self.view.substitute(tile, Affine()).substitute(self.local[-1], along.index), along
+
+    def cycles(self, machine: Machine) -> float:
+        """To transform one vector of patches, in either direction."""
+        points = math.prod(self.points)
+        arithmetic = points * sum(len(matrix) > 1 for matrix in self.matrices) * 0.45
+        spills = (
+            points
+            * (0.5 if points > machine.registers else 0)
+            * (1 + (points > 2 * machine.registers))
+        )
+        cycles = (
+            12
+            + arithmetic
+            + spills
+            + 1.2 * points
+            + self.size * (0.5 + 0.2 * len(self.view.bounds))
+        )
+        if self.is_strided and self.slides:
+            tiles, length = self.rows[-1].extent, self.strip[1].extent
+            squares = (
+                self.size / len(self.matrices[-1][0]) * ceil_div(length, machine.lanes) / tiles
+            )
+            cycles += squares * machine.lanes * (3 + machine.lanes * machine.transpose_cycles)
+        elif self.is_strided:
+            cycles += self.size * 2 * machine.lanes
+        return cycles
+
+    def count(self, lanes: int) -> int:
+        """Vectors of patches in the whole matrix."""
+        return extent(self.rows + self.columns[:-1]) * ceil_div(self.columns[-1].extent, lanes)
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """A contraction as one matrix product per point of the transforms."""
+
+    contraction: Contraction  # over tiles; its sums also run over `summed`
+    summed: Axes
+    lhs: Patches
+    rhs: Patches
+    out: Patches
+    amplification: float
+
+    @cached_property
+    def points(self) -> int:
+        return math.prod(self.out.points)
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int]:
+        return self.contraction.shape
+
+    @cached_property
+    def lhs_by_rows(self) -> bool:
+        return self.lhs.columns == self.contraction.k
+
+
+def sliding_taps(part: Contraction) -> list[int]:
+    """Along each axis, how many taps slide over the same inputs. Many are taken in chunks."""
+    s = part.window
+    lattices = (ceil_div(tap.extent, _interleave(s, axis)) for axis, tap in enumerate(s.taps))
+    return [taps if taps < MAX_PRODUCTS else even(taps, MAX_PRODUCTS - 2) for taps in lattices]
+
+
+def _interleave(s: Sliding, axis: int) -> int:
+    """How many lattices the taps fall on. One that is a tap short gets a tap of zero."""
+    return s.strides[axis] // math.gcd(s.strides[axis], s.dilations[axis])
+
+
+def output_counts(taps: int) -> range:
+    """The outputs per tile that an axis with so many sliding taps can have. 1 is no transform."""
+    return range(1, 2 if taps < 2 else max(2, MAX_PRODUCTS + 2 - taps))
+
+
+def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
+    """position = (tile · m + i) · spacing + lattice, and tap = (chunk · r + j) · gap + offset."""
+    s, c = part.window, part
+    tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
+    for axis, (m, r) in enumerate(zip(outputs, sliding_taps(part), strict=True)):
+        position, tap, dilation = s.positions[axis], s.taps[axis], s.dilations[axis]
+        # The form is chosen for the largest phase. A shorter one may have longer chunks.
+        m, r = (m, min(r, MAX_PRODUCTS + 1 - m)) if m > 1 and r > 1 else (1, 1)
+        spacing = dilation // math.gcd(s.strides[axis], dilation) if m > 1 else 1
+        lattice = Axis(f"lattice_{axis}", min(spacing, position.extent))
+        tile = Axis(f"tile_{axis}", ceil_div(position.extent, m * spacing))
+        i, j = Axis(f"i_{axis}", m), Axis(f"j_{axis}", r)
+        offset = Axis(f"offset_{axis}", _interleave(s, axis) if m > 1 else tap.extent)
+        c = c.substitute(position, (tile.index * m + i.index) * spacing + lattice.index)
+        chunk = Axis(f"chunk_{axis}", ceil_div(tap.extent, r * offset.extent))
+        c = c.substitute(tap, (chunk.index * r + j.index) * offset.extent + offset.index)
+        tiles += [lattice, tile]
+        offsets += [chunk, offset]
+        i_axes.append(i)
+        j_axes.append(j)
+        forms.append(transforms(m, r))
+
+    rows, fresh = tuple(tiles), tuple(i.extent for i in i_axes)
+    data_side, plain_side = (*offsets, s.data_channel), (*s.phases, s.plain_channel)
+    data_view, plain_view, filter_view = (
+        (c.rhs, c.lhs, c.out) if part.sums_positions else (c.lhs, c.out, c.rhs)
+    )
+    x_axes = tuple(Axis(i.name, len(form.data)) for i, form in zip(i_axes, forms, strict=True))
+    for i, j, x in zip(i_axes, j_axes, x_axes, strict=True):
+        data_view = data_view.substitute(j, Affine()).substitute(i, x.index)
+    data = Patches(data_view, rows, data_side, x_axes, tuple(f.data for f in forms), fresh, True)
+    plain = Patches(
+        plain_view, rows, plain_side, tuple(i_axes), tuple(f.plain for f in forms), fresh, True
+    )
+    taps = Patches(
+        filter_view,
+        data_side,
+        plain_side,
+        tuple(j_axes),
+        tuple(f.filter for f in forms),
+        tuple(j.extent for j in j_axes),
+        False,
+    )
+    amplification = math.prod(form.amplification for form in forms)
+    if part.sums_positions:
+        taps = replace(taps, rows=plain_side, columns=data_side)
+        c = replace(c, m=plain_side, n=data_side, k=rows)
+        return Tiled(c, plain.local, plain, data, taps, amplification)
+    return Tiled(
+        replace(c, m=rows, n=plain_side, k=data_side), taps.local, data, taps, plain, amplification
+    )

@@ -1,0 +1,164 @@
+"""What every CPU method plans: steps, each a grid of items that any thread may run."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+from convgen._blueprint import Triple
+from convgen._core.view import Affine, Axes, Axis, blocked, ceil_div, round_up
+from convgen._cpu.arithmetic import Dot
+from convgen._cpu.machine import Machine
+from convgen._problem import Problem
+
+# What a further round costs: threads meet, and one core reads what another wrote.
+ROUND_CYCLES = 10_000
+
+
+class Choice(NamedTuple):
+    """The blueprint fields that apply to a CPU method, all filled in."""
+
+    tile: Triple
+    partition: Triple
+    split_k: int
+    winograd: tuple[int, ...] | None = None
+
+    @property
+    def block(self) -> Triple:
+        m, n, k = (size * count for size, count in zip(self.tile, self.partition, strict=True))
+        return m, n, k
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The loops of a step's linalg op, outermost first, by what the script makes of them."""
+
+    tiles: Axes  # parallel loops over register tiles
+    registers: Axes  # the accumulators of one tile; the last is the vector lanes
+    reductions: Axes  # loops that carry the accumulators
+    window: Axes = ()  # reductions that are written out, so that loads are shared between them
+    unroll: int = 1  # of the innermost reduction loop
+    dot: Dot | None = None  # if the operands are words, whose elements the window runs over
+
+    @property
+    def axes(self) -> Axes:
+        return self.tiles + self.registers + self.reductions + self.window
+
+    @property
+    def column(self) -> Affine:
+        """Of a tile whose registers are (row, vector, lane)."""
+        _, vector, lane = self.registers
+        return vector.index * lane.extent + lane.index
+
+
+@dataclass(frozen=True)
+class Step(ABC):
+    machine: Machine
+
+    # Whether neighbouring steps of this kind take turns item by item, rather than run one by one.
+    # Phases of a data gradient that are bound by memory then read and write each line once.
+    interleaves: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def grid(self) -> Axes:
+        """The items. A thread takes neighbours along the last axis one after another."""
+
+    @property
+    @abstractmethod
+    def cycles(self) -> float:
+        """The estimated work of all items together."""
+
+    @property
+    def stages(self) -> dict[str, int]:
+        """How many elements of scratch memory an item needs, by name."""
+        return {}
+
+    @property
+    def tiling(self) -> Tiling | None:
+        """None if the step multiplies nothing."""
+        return None
+
+    @property
+    def stores_whole_lines(self) -> bool:
+        """Whether the stores to a cache line of the result follow one another at once."""
+        return self.machine.lanes == self.machine.line
+
+    @property
+    def stage_offsets(self) -> dict[str, int]:
+        """In bytes. The entry "end" is the size of them all."""
+        offsets, end = {}, 0
+        for name, size in self.stages.items():
+            offsets[name] = end
+            end += round_up(size, self.machine.line) * self.machine.itemsize
+        return offsets | {"end": end}
+
+
+@dataclass(frozen=True)
+class Packing(Step):
+    """A step that rewrites the weights into the workspace "packed". `bind` runs it ahead."""
+
+    start: int  # of its part of the workspace, in elements
+
+    interleaves = True
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class SumSplits(Step):
+    """Adds the partial results of a split reduction in index order, and applies the epilogue.
+
+    Each partial result has the layout of the result.
+    """
+
+    problem: Problem
+    splits: int
+
+    # Elements per item: enough to hide taking the item, few enough to share a small result.
+    CHUNK = 2048
+
+    @cached_property
+    def _logical_axes(self) -> Axes:
+        spec = self.problem.result
+        sizes = enumerate(spec.shape)
+        return tuple(Axis(f"axis_{i}", size, int(i == spec.dynamic_axis)) for i, size in sizes)
+
+    @property
+    def axes(self) -> Axes:
+        """Those of the result, in the order of its storage."""
+        *outer, row, column = axes = self._logical_axes
+        return (*outer, column, row) if self.problem.result.column_major else axes
+
+    @property
+    def channel(self) -> Axis:
+        return self._logical_axes[self.problem._channel_axis]
+
+    @property
+    def grid(self) -> Axes:
+        return (blocked("chunk", self.axes, self.CHUNK),)
+
+    @property
+    def cycles(self) -> float:
+        """This includes writing the partial results."""
+        return self.machine.far_cycles(2.5 * self.splits * self.problem.result.size) + ROUND_CYCLES
+
+
+def blocks(**sizes: tuple[int, int]) -> Axes:
+    """An axis per name, that counts the blocks of an (extent, block size) pair."""
+    return tuple(Axis(name, ceil_div(total, size)) for name, (total, size) in sizes.items())
+
+
+def even(total: int, most: int) -> int:
+    """The size, at most `most`, that cuts `total` into the fewest and most equal pieces."""
+    return max(1, ceil_div(total, max(1, ceil_div(total, max(1, most)))))
+
+
+def clamped_block(choice: Choice, shape: Triple) -> Triple:
+    """The choice's block, cut down to what one split of an (M, N, K) product can fill."""
+    (m, n, k), (rows, width, _) = shape, choice.tile
+    most = round_up(m, rows), round_up(n, width), max(1, ceil_div(k, choice.split_k))
+    block_m, block_n, block_k = map(min, choice.block, most)
+    return block_m, block_n, block_k

@@ -1,0 +1,1 @@
+"""The Vulkan and CUDA back end. Its planner makes plain data, and `emit` turns that into MLIR."""

@@ -1,0 +1,87 @@
+"""How a thread reads or writes a small patch of a view in the fewest vector accesses."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from convgen._core.view import Affine, Axis, View
+from convgen._problem import TensorSpec, dtypes
+
+Point = Mapping[Axis, int]
+
+VECTOR_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Run:
+    """One access. Its elements are all in bounds if the one at `first` is, and else none is."""
+
+    first: Point
+    # The lane that holds each of its elements, by their number in the patch.
+    lanes: Mapping[int, int]
+
+
+@dataclass(frozen=True)
+class Access:
+    """A patch has `patch[axis]` points along each of some axes, and starts at multiples of that."""
+
+    view: View
+    spec: TensorSpec
+    patch: Point
+    width: int
+    runs: tuple[Run, ...]
+
+    @property
+    def reach(self) -> int:
+        """The greatest magnitude in its index arithmetic."""
+        indices = (self.view.offset, *(bound.index for bound in self.view.bounds))
+        numbers = (n for each in indices for n in (*each.limits, *dict(each.terms).values()))
+        return max(self.spec.size, *map(abs, numbers))
+
+
+def points(patch: Point) -> Iterator[Point]:
+    """The points of a patch, in the order in which its elements are numbered."""
+    for values in itertools.product(*map(range, patch.values())):
+        yield dict(zip(patch, values, strict=True))
+
+
+def lanes_of(dtype: str) -> int:
+    """The elements in the widest vector."""
+    return 8 * VECTOR_BYTES // dtypes.bits(dtype)
+
+
+def access(view: View, spec: TensorSpec, patch: Point, store: bool = False) -> Access:
+    """A load may fetch lanes that it does not need. A store writes only whole vectors."""
+    widest = lanes_of(spec.dtype)
+    if packing := dtypes.packing(spec.dtype):
+        widest = math.gcd(widest, packing.block, spec.row_length)  # so that it has one scale
+    widths = (1 << power for power in range(widest.bit_length()))
+    options = [
+        Access(view, spec, patch, width, _runs(view, patch, width))
+        for width in widths
+        if _aligned(view.offset, spec.size, patch, width)
+    ]
+    if store:
+        options = [each for each in options if all(len(r.lanes) == each.width for r in each.runs)]
+    return min(options, key=lambda each: len(each.runs))
+
+
+def _aligned(index: Affine, size: int, patch: Point, width: int) -> bool:
+    """Whether `size`, and every move of `index` from one patch to another, are whole vectors."""
+    steps = ((axis, factor, patch.get(axis, 1)) for axis, factor in index.terms)
+    moves = (factor * step for axis, factor, step in steps if axis.extent > step)
+    return all(number % width == 0 for number in (size, *moves))
+
+
+def _runs(view: View, patch: Point, width: int) -> tuple[Run, ...]:
+    grains = [(b, width if _aligned(b.index, b.size, patch, width) else 1) for b in view.bounds]
+    first: dict[tuple[int, ...], Point] = {}
+    lanes: dict[tuple[int, ...], dict[int, int]] = defaultdict(dict)
+    for number, point in enumerate(points(patch)):
+        vector, lane = divmod(view.offset.at(point), width)
+        fate = (vector, *(bound.index.at(point) // grain for bound, grain in grains))
+        first.setdefault(fate, point)
+        lanes[fate][number] = lane
+    return tuple(Run(first[fate], lanes[fate]) for fate in first)

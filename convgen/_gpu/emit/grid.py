@@ -1,0 +1,61 @@
+"""The workgroups of a launch, and which of them have work."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from convgen._gpu.emit.thread import Thread
+from convgen._gpu.launch import Launch, Setting
+from convgen._ir import gpu, nvvm
+from convgen._ir.control import when
+from convgen._ir.host import Export
+from convgen._ir.value import Index, Value, maximum, minimum
+from convgen._mlir.extents import extent_at
+from convgen._target.gpu import cooperative_shape
+
+
+def live_workgroups(launch: Launch, size: Index) -> Index:
+    return (extent_at(launch.items, size) + (launch.per_workgroup - 1)) // launch.per_workgroup
+
+
+def live_grid(launch: Launch, grid: tuple[int, int, int], size: Value) -> list[Index]:
+    """`grid`, with its slowest side cut to what a call of this size needs."""
+    slowest = max((side for side, count in enumerate(grid) if count > 1), default=0)
+    inner = math.prod(grid[:slowest])
+    count = maximum((live_workgroups(launch, size) + (inner - 1)) // inner, 1)
+    if launch.resident:
+        count = minimum(count, grid[slowest])
+    return [*grid[:slowest], count, *grid[slowest + 1 :]]
+
+
+def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
+    """The loop over a workgroup's shares. A persistent grid shrinks to the cores that there are."""
+    if not launch.resident:
+        yield workgroup
+        return
+    count: Index = launch.workgroups
+    if thread.target.kind == "cuda":
+        cores = nvvm.get("cores").convert("extui", thread.id.type)
+        count = minimum(cores * launch.resident, count)
+    with when(workgroup < count):
+        yield from thread.loop(workgroup, live_workgroups(launch, thread.size), count)
+
+
+@contextmanager
+def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tuple[Thread, Index]]:
+    """The body of a kernel, for one thread of the workgroup whose number is yielded with it."""
+    shape = f"workgroup_size = [{launch.threads}, 1, 1]"
+    if cooperative_shape(setting.target.features):
+        shape += f" subgroup_size = {setting.target.subgroup_size}"
+    with export.define(shape):
+        thread = Thread(launch, export, setting)
+        along_x, along_y, _ = export.grid
+        with gpu.grid(export.grid) as ids:
+            x, y, z = map(thread.integer, ids)
+            number = (z * along_y + y) * along_x + x
+            exact = math.prod(export.grid) == launch.workgroups and not export.dynamic
+            has_work = exact or number < live_workgroups(launch, thread.size)
+            if setting.problem.result.dynamic_axis is not None:
+                has_work &= thread.size > 0
+            with when(has_work):
+                yield thread, number

@@ -1,0 +1,76 @@
+"""The host's side of a GPU artifact: functions that dispatch its kernels in turn."""
+
+from dataclasses import replace
+from functools import partial
+
+from iree.compiler import ir
+
+from convgen._gpu.launch import TENSOR_MAPS
+from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES
+from convgen._gpu.planner import Plan
+from convgen._header import INTO
+from convgen._ir.build import segments
+from convgen._ir.control import branch
+from convgen._ir.host import Export, Operands, give, host_function, tensor_type
+from convgen._ir.value import Value, emit, index, maximum
+from convgen._problem import TensorSpec
+
+
+def define_functions(plan: Plan, exports: dict[str, Export]) -> None:
+    operands, result = plan.header.problem.operands, plan.header.problem.result
+    if maps := plan.header.launch.get(TENSOR_MAPS):
+        operands = (*operands, TensorSpec(TENSOR_MAPS, (len(maps) * MAP_BYTES,), "i8"))
+    with host_function("main", operands, plan.header.to_reflection()) as tensors:
+        # Vulkan refuses to bind an empty buffer.
+        filled = tensors.extent is None or result.dynamic_axis is None or tensors.extent > 0
+        nothing = partial(_empty, result, tensors.sizes(result))
+        (computed,) = branch(filled, partial(_run, plan, exports, tensors), nothing)
+        give(computed, *tensors.sizes(result))
+    with host_function(INTO, (*operands, replace(result, name="out"))) as tensors:
+        give(*_run(plan, exports, tensors), *tensors.sizes(result))
+
+
+def _run(plan: Plan, exports: dict[str, Export], given: Operands) -> list[Value]:
+    """Dispatch every kernel. Returns the result, in the operand "out" if there is one."""
+    result, tensors = plan.header.problem.result, _never_empty(plan, given)
+    for name, kernel in plan.kernels.items():
+        inputs, outputs = kernel.launch.inputs, kernel.launch.outputs
+        # The phases of a data gradient write parts of one result.
+        updated = [result] if result.name in outputs and result.name in tensors else []
+        specs = [each.spec for each in outputs.values()]
+        targets: list[Value | ir.Type] = [
+            tensors[spec.name] if spec in updated else tensor_type(spec) for spec in specs
+        ]
+        sized = (*(each.spec for each in inputs.values()), *updated, *specs)
+        sizes = [size for spec in sized for size in tensors.sizes(spec)]
+        sources = [tensors[key] for key in inputs]
+        written = exports[name].dispatch(sources, targets, given.extent, sizes)
+        tensors.update(zip(outputs, written, strict=True))
+        # At its first write: IREE would copy a result that later kernels have updated.
+        if "out" in given and result.name in outputs and not updated:
+            tensors[result.name] = _placed(tensors[result.name], given["out"], given.sizes(result))
+    return [tensors[result.name]] if result.name in tensors else _empty(result, given.sizes(result))
+
+
+def _placed(tensor: Value, out: Value, sizes: list[Value]) -> Value:
+    storage, groups = out.raw.owner.operands[0], segments(1, len(sizes), 1, 0)
+    return emit("hal.tensor.alias", tensor.type, tensor, *sizes, storage, **groups)
+
+
+def _never_empty(plan: Plan, given: Operands) -> Operands:
+    """A weight gradient of no images has a result to write. It binds one image, and reads none."""
+    problem, tensors = plan.header.problem, Operands(given)
+    tensors.extent = given.extent
+    if given.extent is not None and problem.result.dynamic_axis is None:
+        specs, tensors.extent = problem.operands[:2], index(maximum(given.extent, 1))
+        chosen = branch(
+            given.extent > 0,
+            lambda: [given[spec.name] for spec in specs],
+            lambda: [each for spec in specs for each in _empty(spec, tensors.sizes(spec))],
+        )
+        tensors.update(zip((spec.name for spec in specs), chosen, strict=True))
+    return tensors
+
+
+def _empty(spec: TensorSpec, sizes: list[Value]) -> list[Value]:
+    return [emit("flow.tensor.empty", tensor_type(spec), *sizes)]

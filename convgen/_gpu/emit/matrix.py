@@ -1,0 +1,60 @@
+"""Finds a vector of a matrix from where its block starts and where it lies in the block."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from convgen._core.view import Axes, Axis, unflatten
+from convgen._gpu.emit.thread import Place
+from convgen._gpu.matrix import Matrix
+from convgen._ir.value import Condition, Index, Value
+
+
+@dataclass(frozen=True)
+class Span:
+    """A block's part of one dimension."""
+
+    start: Index
+    # The length of the block, if it always starts on a multiple of that.
+    aligned: int | None = None
+    # Where the dimension ends, if some block reaches past it.
+    end: Index | None = None
+
+    def lies_within(self, axes: Axes) -> bool:
+        """Whether no block crosses the end of the last axis."""
+        return self.aligned is not None and axes[-1].extent % self.aligned == 0
+
+    def holds(self, offset: Index) -> Condition:
+        return self.end is None or self.start + offset < self.end
+
+    def locate(self, axes: Axes, offset: Index) -> Place:
+        if self.lies_within(axes):  # then all threads share the divisions
+            point: dict[Axis, Index] = unflatten(axes, self.start)
+            point[axes[-1]] += offset
+        else:
+            point = unflatten(axes, self.start + offset)
+        return Place(point, self.holds(offset))
+
+
+def ragged(length: Index, block: int) -> bool:
+    """Whether a block may reach past the end."""
+    return not isinstance(length, int) or length % block > 0
+
+
+def places(
+    matrix: Matrix, batch: Index, major: tuple[Span, Index], minor: tuple[Span, Index]
+) -> Iterator[Place]:
+    """The patches that make up one vector, in order."""
+    (rows, row), (columns, column) = major, minor
+    outer = rows.locate(matrix.major, row)
+    for lane in range(0, matrix.width, matrix.run):
+        inner = columns.locate(matrix.minor, column + lane)
+        point = {**unflatten(matrix.batch, batch), **outer.point, **inner.point}
+        yield Place(point, outer.live & inner.live)
+
+
+def in_patches(
+    matrix: Matrix, where: Iterable[Place], vector: Sequence[Value]
+) -> Iterator[tuple[Place, Sequence[Value]]]:
+    """Each of a vector's `places`, with its elements."""
+    for lane, place in zip(range(0, matrix.width, matrix.run), where, strict=True):
+        yield place, vector[lane : lane + matrix.run]

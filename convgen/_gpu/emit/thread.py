@@ -1,0 +1,140 @@
+"""A kernel as one of its threads sees it: who it is, and the memory that it can reach."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from iree.compiler import ir
+
+from convgen._core.view import Axes, Axis, unflatten
+from convgen._gpu.access import Access, Run
+from convgen._gpu.emit.buffer import Buffer, Loaded, memref_of
+from convgen._gpu.launch import Launch, Setting
+from convgen._ir import gpu, nvvm
+from convgen._ir.build import element_type, integer_type
+from convgen._ir.control import loop, when
+from convgen._ir.host import Export
+from convgen._ir.value import Condition, Index, Value, constant, within
+from convgen._mlir.extents import extent_at
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a patch starts. One that is not `live` reads as zero and takes no stores."""
+
+    point: Mapping[Axis, Index]
+    live: Condition = True
+
+    def where(self, condition: Condition) -> "Place":
+        return Place(self.point, self.live & condition)
+
+    def at(self, others: Mapping[Axis, Index]) -> "Place":
+        """With some more axes."""
+        return Place({**self.point, **others}, self.live)
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The vectors that were loaded for a patch."""
+
+    buffer: Buffer
+    vectors: list[tuple[Run, Loaded]]
+
+    def values(self) -> list[Value]:
+        """Its elements, decoded."""
+        return [self.buffer.decode(loaded, field) for loaded, field in self.fields()]
+
+    def fields(self) -> list[tuple[Loaded, Value]]:
+        """The bits of its elements, each with the vector that it came in."""
+        found: dict[int, tuple[Loaded, Value]] = {}
+        for run, loaded in self.vectors:
+            words = self.buffer.words(loaded)
+            found |= {n: (loaded, self.buffer.field(words, lane)) for n, lane in run.lanes.items()}
+        return [found[number] for number in sorted(found)]
+
+
+class Thread:
+    """Its indices are as wide as the launch says, which is narrower than CUDA's `index`."""
+
+    def __init__(self, launch: Launch, export: Export, setting: Setting) -> None:
+        problem = setting.problem
+        self.target = setting.target
+        self.element = element_type(problem.accumulator)
+        self._integer = integer_type(launch.index_bits)
+        self.buffers: dict[str, Buffer] = {}
+        for ordinal, (name, access) in enumerate((launch.inputs | launch.outputs).items()):
+            memref = export.binding(ordinal, memref_of(access), alignment=16)
+            zero_point = problem.input_zero_point if name == problem.operands[0].name else 0
+            self.buffers[name] = Buffer(memref, access, zero_point, setting.target.kind == "cuda")
+        self._shared = gpu.shared_memory(launch.shared_bytes) if launch.shared_bytes else None
+        self._skew: Index = 0
+        if self._shared is not None and launch.shared_alignment > 1:
+            self._skew = -nvvm.address(self._shared, 32) & launch.shared_alignment - 1
+        self.id = gpu.thread_id().convert("index_castui", self._integer)
+        self.size = export.extent().convert("extui", self._integer) if export.dynamic else 0
+
+    def extent(self, axes: Axes) -> Index:
+        return extent_at(axes, self.size)
+
+    def point(self, axes: Axes, number: Index) -> dict[Axis, Index]:
+        """The point with this number, among those that the call has."""
+        return unflatten(axes, number, lambda axis: self.extent((axis,)))
+
+    def integer(self, index: Index) -> Index:
+        return index.convert("index_castui", self._integer) if isinstance(index, Value) else index
+
+    def value(self, integer: Index) -> Value:
+        return integer if isinstance(integer, Value) else constant(integer, self._integer)
+
+    def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+            return loop(start if stop - start <= step else self.value(start), stop, step)
+        return loop(start, stop, step)
+
+    def zero(self) -> Value:
+        return gpu.zeros(self.element)
+
+    def shared(
+        self, name: str, offset: Index, *shape: int, element: ir.Type | None = None, **tags: int
+    ) -> Value:
+        """Shared memory from a byte offset on. The script finds it by `name`."""
+        assert self._shared is not None
+        start = self._skew + nvvm.word(offset) if isinstance(self._skew, Value) else offset
+        return gpu.view(self._shared, start, shape, element or self.element, stage=name, **tags)
+
+    def shared_address(self, offset: Index) -> Value:
+        """As CUDA's instructions take it."""
+        assert self._shared is not None
+        return nvvm.address(self._shared, 32) + self._skew + nvvm.word(offset)
+
+    def load(self, access: Access, place: Place) -> Patch:
+        buffer = self.buffers[access.spec.name]
+        runs = self.runs(access, place)
+        return Patch(buffer, [(run, buffer.load(number, inside)) for run, number, inside in runs])
+
+    def read(self, access: Access, place: Place) -> list[Value]:
+        return self.load(access, place).values()
+
+    def write(self, access: Access, place: Place, elements: Sequence[Value]) -> None:
+        for run, number, inside in self.runs(access, place):
+            with when(inside):
+                in_order = sorted(run.lanes, key=run.lanes.__getitem__)
+                self.buffers[access.spec.name].store(number, [elements[n] for n in in_order])
+
+    def runs(self, access: Access, place: Place) -> Iterator[tuple[Run, Index, Condition]]:
+        """As `locate`, with the offsets in vectors."""
+        return ((run, at // access.width, inside) for run, at, inside in self.locate(access, place))
+
+    def locate(self, access: Access, place: Place) -> Iterator[tuple[Run, Index, Condition]]:
+        """Each run with its offset, and whether it is in bounds."""
+        view = access.view
+        start = (view.offset - view.offset.constant).at(place.point)
+        indices = [
+            (bound, (bound.index - bound.index.constant).at(place.point)) for bound in view.bounds
+        ]
+        for run in access.runs:
+            inside = place.live
+            for bound, index in indices:
+                inside &= within(index + bound.index.at(run.first), bound.size)
+            stretch = view.stretch.at(place.point) + view.stretch.at(run.first)
+            offset = start + view.offset.at(run.first) - stretch * (view.stretched_to - self.size)
+            yield run, offset, inside

@@ -1,0 +1,135 @@
+"""What every GPU kernel has: a grid, the tensors that it binds, and somewhere to put its sums."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from convgen._core.contraction import Contraction
+from convgen._core.view import Affine, Axes, Axis, Bound, View, ceil_div, extent
+from convgen._gpu.access import VECTOR_BYTES, Access
+from convgen._gpu.matrix import Order, axes_along
+from convgen._problem import Epilogue, Problem, TensorSpec
+from convgen._problem.dtypes import itemsize
+from convgen._target import Target
+from convgen._target.gpu import shared_memory_each
+
+# What kernels pass on or keep for themselves, beside the operands and the result.
+PARTIALS, TOTALS = "partials", "totals"
+# The argument that follows the operands of a TMA artifact.
+TENSOR_MAPS = "tensor_maps"
+
+# The workgroups that a grid may have along x, and along each of y and z.
+GRID_LIMITS = {"vulkan": (65535, 65535), "cuda": (2**31 - 1, 65535)}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all kernels of one artifact share."""
+
+    problem: Problem
+    target: Target
+
+    @property
+    def itemsize(self) -> int:
+        return itemsize(self.problem.accumulator)
+
+    @property
+    def widest(self) -> int:
+        return VECTOR_BYTES // self.itemsize
+
+    def shared_memory(self, workgroups: int = 1) -> int:
+        """For each of so many workgroups on a core."""
+        return shared_memory_each(self.target.shared_memory or 0, workgroups)
+
+    @cached_property
+    def specs(self) -> dict[str, TensorSpec]:
+        """Each tensor that a view can name. "channel" is the wider of `scale` and `bias`."""
+        problem = self.problem
+        specs = {spec.name: spec for spec in (*problem.operands, problem.result)}
+        unused = TensorSpec("channel", (problem.result.shape[problem._channel_axis],), "f32")
+        present = (specs[name] for name in ("scale", "bias") if name in specs)
+        widest = max(present, key=lambda spec: itemsize(spec.dtype), default=unused)
+        return specs | {"channel": widest}
+
+    def workspace(self, name: str, size: int) -> TensorSpec:
+        return TensorSpec(name, (size,), self.problem.accumulator)
+
+    def sink(self, out: Access, channel: Access) -> "Sink":
+        """The way to the result."""
+        extras = self.problem.operands[2:]
+        like = {"scale": channel, "bias": channel, "residual": out}
+        operands = {spec.name: replace(like[spec.name], spec=spec) for spec in extras}
+        return Sink(out, operands, self.problem.epilogue)
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Where sums go: through the epilogue to the result, or as they are to the partials."""
+
+    out: Access
+    # What the epilogue reads.
+    operands: dict[str, Access] = field(default_factory=dict)
+    epilogue: Epilogue = field(default_factory=Epilogue)
+
+
+@dataclass(frozen=True)
+class Launch:
+    sources: tuple[Access, ...]
+    sink: Sink
+    threads: int
+    # What the workgroups share out.
+    items: Axes
+    # The greatest flat index that the kernel forms, over a grid or along a dimension.
+    extent: int
+    shared_bytes: int = 0
+    # The elements that every access to shared memory is a multiple of.
+    shared_width: int = 1
+    shared_alignment: int = 1
+    # Where the totals of a long sum wait, if registers cannot hold them.
+    totals: Access | None = None
+    per_workgroup: int = 1  # items
+    # A persistent kernel has so many workgroups on each of at most so many cores.
+    resident: int = 0
+    cores: int = 0
+
+    @property
+    def shares(self) -> int:
+        """How many workgroups' worth of items there are."""
+        return ceil_div(extent(self.items), self.per_workgroup)
+
+    @property
+    def workgroups(self) -> int:
+        return min(self.shares, self.resident * self.cores or self.shares)
+
+    @property
+    def inputs(self) -> dict[str, Access]:
+        return {each.spec.name: each for each in self.sources} | self.sink.operands
+
+    @property
+    def outputs(self) -> dict[str, Access]:
+        return {each.spec.name: each for each in (self.sink.out, self.totals) if each}
+
+    @property
+    def index_bits(self) -> int:
+        reaches = (each.reach for each in (self.inputs | self.outputs).values())
+        return 32 if max(self.extent, self.shares, *reaches) < 2**31 - 2**24 else 64
+
+    def grid(self, target: Target) -> tuple[int, int, int]:
+        """At least `workgroups`, folded over y and z where x cannot hold them."""
+        along_x, along_others = GRID_LIMITS[target.kind]
+        rows = ceil_div(self.workgroups, along_x)
+        z = ceil_div(rows, along_others)
+        y = ceil_div(rows, z)
+        return ceil_div(self.workgroups, y * z), y, z
+
+
+def partials(contraction: Contraction, order: Order, split: Axis) -> View:
+    """A dense tensor of each split's sums, in the order of the result."""
+    major, minor = (axes_along(contraction, dim) for dim in order)
+    axes = (split, *contraction.batch, *major, *minor)
+    return dense(PARTIALS, axes)
+
+
+def dense(workspace: str, axes: Axes) -> View:
+    """A view of a workspace, which keeps its greatest size in every call."""
+    view = View.dense(workspace, [Bound(axis.index, axis.extent) for axis in axes])
+    return replace(view, stretch=Affine())

@@ -1,0 +1,133 @@
+"""The depthwise kernel: each thread convolves a window that it holds in registers."""
+
+from collections.abc import Mapping, Sequence
+
+from convgen._core.view import Affine, Axis, extent, unflatten
+from convgen._gpu.access import Access, points
+from convgen._gpu.emit import structured
+from convgen._gpu.emit.compensated_sum import added, carry
+from convgen._gpu.emit.epilogue import deliver
+from convgen._gpu.emit.matrix import ragged
+from convgen._gpu.emit.thread import Place, Thread
+from convgen._gpu.methods.depthwise.kernel import steps_per_split
+from convgen._gpu.planner import Depthwise
+from convgen._ir import gpu
+from convgen._ir.control import branch, fold, when
+from convgen._ir.value import Condition, Index, Value, equal, minimum
+
+
+def build(kernel: Depthwise, thread: Thread, workgroup: Index) -> None:
+    lanes, per_group = kernel.lanes, kernel.launch.threads // kernel.lanes
+    if kernel.lanes_adjacent:
+        owner, lane = divmod(thread.id, lanes)
+    else:
+        lane, owner = divmod(thread.id, per_group) if lanes > 1 else (0, thread.id)
+    split, group = thread.point(kernel.launch.items, workgroup).values()
+    owners, steps = thread.extent(kernel.owners), thread.extent(kernel.steps)
+    owner += group * per_group
+    live = not ragged(owners, per_group) or owner < owners
+    counters = thread.point(kernel.owners, owner)
+    patch = _Patch(kernel, thread)
+    terms = extent(kernel.summed) // extent(kernel.steps)
+    interval = steps_per_split(steps, terms, kernel.split.extent)
+    turns, begin = (interval + (lanes - 1)) // lanes, split * interval
+    exact = not ragged(interval, lanes) and interval * kernel.split.extent == steps
+    end = minimum(begin + interval, steps)
+
+    def place(counters: Mapping[Axis, Index], live: Condition) -> Place:
+        point = {axis: origin.at(counters) for axis, origin in kernel.origin.items()}
+        return Place(point | {kernel.split: split}, live)
+
+    def summed(start: Index, stop: Index, sums: Sequence[Value]) -> list[Value]:
+        patch.start_from(sums)
+        for turn in thread.loop(start, stop):
+            step = begin + turn * lanes + lane
+            inside = exact or step < end
+            patch.multiply(place(counters | unflatten(kernel.steps, step), live & inside))
+        return patch.sums()
+
+    def add_chain(number: Value, *carried: Value) -> list[Value]:
+        start = thread.integer(number) * kernel.chain
+        parts = summed(start, minimum(start + kernel.chain, turns), carried[patch.size :])
+        totals, rests = carry(carried[: patch.size], parts)
+        return totals + rests
+
+    sums = [thread.zero()] * patch.size
+    if kernel.chain:
+        chains = gpu.as_index((turns + (kernel.chain - 1)) // kernel.chain)
+        sums = fold(0, chains, sums * 2, add_chain)[: patch.size]
+    else:
+        sums = summed(0, turns, sums)
+    if lanes > 1:
+        sums = _add_lanes(kernel, thread, sums, equal(lane, 0))
+    with when(live & equal(lane, 0)):
+        deliver(thread, kernel.launch.sink, [(place(counters, True), sums)])
+
+
+class _Patch:
+    """A thread's registers, and the linalg op on them. Its axes are those of the patch."""
+
+    def __init__(self, kernel: Depthwise, thread: Thread) -> None:
+        self._thread, self._sources = thread, kernel.launch.sources
+        self._threads = Axis("thread", kernel.launch.threads)
+        self._local = {axis: Axis(axis.name, count) for axis, count in kernel.patch.items()}
+        self._summed = [local for axis, local in self._local.items() if axis in kernel.summed]
+        self._kept = tuple(self._local[axis] for axis in kernel.launch.sink.out.patch)
+        self._sums = self._registers([axis.index for axis in self._kept])
+        self._own: list[tuple[Index, ...]] = [
+            (thread.id, *at.values()) for at in points({a: a.extent for a in self._kept})
+        ]
+        self.size = extent(self._kept)
+
+    def start_from(self, sums: Sequence[Value]) -> None:
+        for value, at in zip(sums, self._own, strict=True):
+            gpu.store(value, self._sums[0], *at)
+
+    def multiply(self, place: Place) -> None:
+        lhs, rhs = (self._load(source, place) for source in self._sources)
+        axes = (self._threads, *self._summed, *self._kept)
+        structured.multiply(axes, self._summed, lhs, rhs, self._sums)
+
+    def sums(self) -> list[Value]:
+        return [gpu.load(self._sums[0], *at) for at in self._own]
+
+    def _load(self, source: Access, place: Place) -> structured.Indexed:
+        """Registers with the tensor's dimensions. Where windows overlap, they share one."""
+        met = (each.index.terms for each in source.view.dimensions)
+        moving = [tuple((self._local[a], f) for a, f in each if a in source.patch) for each in met]
+        indices = [Affine(terms) if terms[1:] else terms[0][0].index for terms in moving if terms]
+        registers = self._registers(indices)
+        every = points({self._local[axis]: count for axis, count in source.patch.items()})
+        positions = (tuple(index.at(point) for index in indices) for point in every)
+        for at, element in dict(
+            zip(positions, self._thread.read(source, place), strict=True)
+        ).items():
+            gpu.store(element, registers[0], self._thread.id, *at)
+        return registers
+
+    def _registers(self, indices: Sequence[Affine]) -> structured.Indexed:
+        shape = [self._threads.extent, *(index.limits[1] + 1 for index in indices)]
+        memory = gpu.private_memory(shape, self._thread.element, role="patch")
+        return memory, [self._threads, *indices]
+
+
+def _add_lanes(
+    kernel: Depthwise, thread: Thread, sums: list[Value], leads: Condition
+) -> list[Value]:
+    """In the first lane, the sums of all lanes, added in order, a vector at a time."""
+    threads, width = kernel.launch.threads, kernel.launch.shared_width
+    apart = 1 if kernel.lanes_adjacent else threads // kernel.lanes
+    exchange = thread.shared("lanes", 0, threads, width)
+    padded = sums + [thread.zero()] * (-len(sums) % width)
+
+    def add(lane: Value, *so_far: Value) -> list[Value]:
+        return added(so_far, gpu.load_row(exchange, thread.id + thread.integer(lane) * apart))
+
+    def exchanged(own: list[Value]) -> list[Value]:
+        gpu.barrier()
+        gpu.store_row(own, exchange, thread.id)
+        gpu.barrier()
+        return branch(leads, lambda: fold(1, kernel.lanes, own, add), lambda: own)
+
+    vectors = (padded[first : first + width] for first in range(0, len(sums), width))
+    return [total for own in vectors for total in exchanged(own)][: len(sums)]

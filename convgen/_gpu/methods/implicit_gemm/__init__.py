@@ -1,0 +1,1 @@
+"""Implicit GEMM computes any contraction, in blocks that are staged in shared memory."""

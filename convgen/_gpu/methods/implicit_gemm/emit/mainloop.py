@@ -1,0 +1,141 @@
+"""The implicit GEMM kernel: fills, a linalg contraction of two stages, and the way out."""
+
+from collections.abc import Callable, Iterator
+
+from convgen._gpu import reduction
+from convgen._gpu.emit import structured
+from convgen._gpu.emit.grid import shares
+from convgen._gpu.emit.matrix import Span, ragged
+from convgen._gpu.emit.thread import Thread
+from convgen._gpu.matrix import Dim
+from convgen._gpu.methods.implicit_gemm.emit.accumulators import Sums, ThreadSums, WarpSums
+from convgen._gpu.methods.implicit_gemm.emit.copies import AsyncFill, BoxFill
+from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot, SyncFill
+from convgen._gpu.methods.implicit_gemm.emit.pipeline import Lockstep, Relay
+from convgen._gpu.methods.implicit_gemm.emit.store import drain
+from convgen._gpu.planner import ImplicitGemm
+from convgen._ir import gpu
+from convgen._ir.build import element_type
+from convgen._ir.value import Index, equal, maximum, minimum, select
+
+_FILLS: dict[str, type[Fill]] = {"sync": SyncFill, "async": AsyncFill, "tma": BoxFill}
+
+
+def build(kernel: ImplicitGemm, thread: Thread, workgroup: Index) -> None:
+    def blocks() -> Iterator[_Block]:
+        return (_Block(kernel, thread, each) for each in shares(kernel.launch, thread, workgroup))
+
+    if kernel.staging.relay:
+        _in_relay(Relay(kernel, thread), blocks)
+        return
+    ring = Lockstep(kernel, thread)
+    for block in blocks():
+        (block.walk_along_m if kernel.sweep > 1 else block.walk_along_k)(ring)
+        if kernel.staging.persistent and not kernel.drain.offset:
+            gpu.barrier()  # the next fills overwrite the last slice
+
+
+def _in_relay(ring: Relay, blocks: Callable[[], Iterator["_Block"]]) -> None:
+    def fill() -> None:
+        for block in blocks():
+            ring.produce(block.steps, block.fills_along_k())
+
+    def compute() -> None:
+        for block in blocks():
+            sums = block.sums()
+            ring.consume(block.steps, block.multiplier(sums), sums.over(block.steps))
+            block.drain(sums, block.row)
+
+    ring.split(fill, compute)
+
+
+class _Block:
+    """One share of the grid: a block of the result, or a sweep of them, over one split."""
+
+    def __init__(self, kernel: ImplicitGemm, thread: Thread, number: Index) -> None:
+        self.kernel, self.thread, self.staging, self.number = kernel, thread, kernel.staging, number
+        self.split, self.batch, row, column = thread.point(kernel.grid, number).values()
+        self.row, self.column = self._in_bands(row, column)
+        self.extents = [thread.extent(axes) for axes in kernel.dims]
+        k, block_k = self.extents[Dim.K], self.staging.block(Dim.K)
+        self.interval = reduction.interval(k, kernel.grid[0].extent, kernel.grain)
+        self.begin = self.split * self.interval
+        self.end = minimum(self.begin + self.interval, k)
+        even = isinstance(k, int) and self.interval * kernel.grid[0].extent == k
+        terms = self.interval if even else maximum(self.end - self.begin, 0)
+        self.steps = (terms + (block_k - 1)) // block_k
+
+    def walk_along_k(self, ring: Lockstep) -> None:
+        sums = self.sums()
+        ring.walk(
+            self.steps, self.fills_along_k(), (), self.multiplier(sums), sums.over(self.steps)
+        )
+        self.drain(sums, self.row)
+
+    def walk_along_m(self, ring: Lockstep) -> None:
+        first, count = self.row * self.kernel.sweep, self.kernel.sweep
+        fills = self._fills(lambda step: self._spans(first + step, 0))
+
+        def consume(step: Index, slot: Slot) -> None:
+            sums = self.sums()
+            self.multiplier(sums)(step, slot)
+            self.drain(sums, first + step)
+
+        ring.walk(count, fills[:1], fills[1:], consume, self.thread.loop(0, count))
+
+    def fills_along_k(self) -> list[Fill]:
+        return self._fills(lambda step: self._spans(self.row, step))
+
+    def sums(self) -> Sums:
+        """Of zero."""
+        kind = ThreadSums if self.staging.kind == "register" else WarpSums
+        return kind(self.kernel, self.thread, self.number)
+
+    def multiplier(self, sums: Sums) -> Callable[[Index, Slot], None]:
+        thread, staging = self.thread, self.staging
+
+        def multiply(_: Index, slot: Slot) -> None:
+            lhs, rhs = (
+                (slot.view(thread, staging, r, element_type(r.dtype)), staging.read_axes(r.stage))
+                for r in self.kernel.rings
+            )
+            axes, summed = staging.product_axes, staging.axes[Dim.K]
+            unsigned = [dtype == "u8" for dtype in staging.dtypes]
+            structured.multiply(axes, summed, lhs, rhs, (sums.memory, sums.axes), unsigned)
+
+        return multiply
+
+    def drain(self, sums: Sums, row: Index) -> None:
+        batch = self.split * self.kernel.grid[1].extent + self.batch
+        drain(self.kernel, self.thread, sums.finished, batch, self._spans(row, 0))
+
+    def _in_bands(self, row: Index, column: Index) -> tuple[Index, Index]:
+        """The same blocks, walked down one band of columns after another. The last is narrower."""
+        width, (*_, down, across) = self.kernel.band, self.kernel.grid
+        if across.extent <= width:
+            return row, column
+        number, area = row * across.extent + column, self.thread.extent((down,)) * width
+        band, place = number // area, number % area
+        row, column = place // width, place % width
+        if narrow := across.extent % width:
+            last = equal(band, across.extent // width)
+            row, column = select(last, place // narrow, row), select(last, place % narrow, column)
+        return row, band * width + column
+
+    def _spans(self, row: Index, step: Index) -> dict[Dim, Span]:
+        (m, n, k), split_k = self.extents, self.kernel.grid[0].extent
+        block_m, block_n, block_k = map(self.staging.block, Dim)
+        exact = self.kernel.grain % block_k == 0
+        whole = split_k == 1 or exact or not ragged(self.interval, block_k)
+        end = self.end if not whole else k if ragged(k, block_k) else None
+        return {
+            Dim.M: Span(
+                row * block_m, block_m, m if ragged(m, block_m * self.kernel.sweep) else None
+            ),
+            Dim.N: Span(self.column * block_n, block_n, n if ragged(n, block_n) else None),
+            Dim.K: Span(self.begin + step * block_k, block_k if whole else None, end),
+        }
+
+    def _fills(self, spans: Callable[[Index], dict[Dim, Span]]) -> list[Fill]:
+        fill = _FILLS[self.staging.copy]
+        return [fill(self.thread, self.staging, r, self.batch, spans) for r in self.kernel.rings]

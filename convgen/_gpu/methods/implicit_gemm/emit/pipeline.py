@@ -1,0 +1,213 @@
+"""The walk of a workgroup: fills run ahead of the multiply, around a ring of slots."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from convgen._core.view import Axis
+from convgen._gpu.emit.thread import Thread
+from convgen._gpu.methods.implicit_gemm.emit.copies import map_address
+from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot, SyncFill
+from convgen._gpu.methods.implicit_gemm.emit.iterator import Odometer
+from convgen._gpu.methods.implicit_gemm.stage import MBARRIER_BYTES, Staging
+from convgen._gpu.planner import ImplicitGemm
+from convgen._ir import nvvm
+from convgen._ir.control import branch, when
+from convgen._ir.gpu import barrier
+from convgen._ir.value import Condition, Index, equal, minimum
+from convgen._target.gpu import WARP, has_tma
+
+# Multiplies what a step has left in a slot.
+Consume = Callable[[Index, Slot], None]
+
+
+def settle(staging: Staging, pending: int = 0) -> None:
+    """Wait for all but the latest `pending` multiplies. Only a wgmma runs on by itself."""
+    if staging.kind == "wgmma":
+        nvvm.wait_for_wgmmas(pending)
+
+
+class _Ring:
+    """It turns on from one block into the next."""
+
+    def __init__(self, kernel: ImplicitGemm, thread: Thread) -> None:
+        self._kernel, self._thread, self._staging = kernel, thread, kernel.staging
+        axes = Axis("lap", 2), Axis("slot", self._staging.depth)
+        self._filling, self._reading, self._releasing = (Odometer(thread, axes) for _ in range(3))
+        self._warp: Index = 0
+        if self._staging.mbarriers:
+            self._warp = nvvm.get("uniform", nvvm.word(thread.id // WARP))
+            self._make_mbarriers()
+
+    def _make_mbarriers(self) -> None:
+        """A slot is full once each operand's boxes or each filler has arrived."""
+        staging, tma = self._staging, self._staging.copy == "tma"
+        with when(equal(self._thread.id, 0)):
+            for slot in map(self._slot, range(staging.depth)):
+                nvvm.run("mbarrier_init", slot.full, 2 if tma else staging.loaders)
+                if staging.relay:
+                    nvvm.run("mbarrier_init", slot.empty, staging.computers // WARP)
+            if tma:
+                nvvm.run("fence_async")
+        barrier()
+        if tma:
+            with self._loading():
+                for ring in self._kernel.rings:
+                    nvvm.run("acquire_tensor_map", map_address(self._thread, ring))
+
+    def _slot(self, number: Index, lap: Index = 0) -> Slot:
+        if not self._staging.mbarriers:
+            return Slot(number)
+        full = self._thread.shared_address(self._kernel.mbarriers_offset + number * MBARRIER_BYTES)
+        return Slot(number, lap, full, full + self._staging.depth * MBARRIER_BYTES)
+
+    def _next(self, position: Odometer, moves: Condition = True) -> Slot:
+        lap, number = position.take(moves).values()
+        return self._slot(number, lap)
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        """What the threads that fill do."""
+        staging = self._staging
+        loads: Condition = True
+        if staging.copy == "tma":
+            loads = equal(self._warp, (staging.threads - staging.loaders) // WARP)
+        elif staging.fillers and not staging.relay:
+            loads = self._thread.id >= staging.computers
+        with when(loads):
+            yield
+
+    def _wait(self, mbarrier: Index, lap: Index) -> None:
+        sleeps = has_tma(self._staging.target.model)
+        nvvm.run("wait" if sleeps else "spin", mbarrier, nvvm.word(lap & 1))
+
+    def _finish_reads(self, pending: int = 0) -> None:
+        """Those of all but the latest `pending` slots, which may then be filled again."""
+        settle(self._staging, pending)
+        if self._staging.kind != "wgmma" and self._staging.copy == "tma":
+            nvvm.run("fence_async")
+
+    def _landed(self) -> Slot:
+        """The next slot to read, once it may be."""
+        slot = self._next(self._reading)
+        if self._staging.mbarriers:
+            self._wait(slot.full, slot.lap)
+        if self._staging.kind == "wgmma" and self._staging.copy != "tma":
+            nvvm.run("fence_async")
+        return slot
+
+
+class Lockstep(_Ring):
+    """All threads meet at a barrier in every step.
+
+    With two slots or more, one barrier a step is enough. It ends both the fill of the slot about
+    to be read, and the reads of the slot about to be filled.
+    """
+
+    def walk(
+        self,
+        steps: Index,
+        moving: Sequence[Fill],
+        constant: Sequence[Fill],
+        consume: Consume,
+        over: Iterable[Index],
+    ) -> None:
+        """`over` is the loop of the steps."""
+        staging = self._staging
+        ahead, grouped = max(staging.depth - 1, int(staging.prefetch)), staging.copy == "async"
+        with self._loading():
+            for each in constant:
+                each(0, Slot(0))
+        # Each step commits a group of copies, even an empty one, so that waits can count them.
+        for step in self._thread.loop(0, ahead if grouped else minimum(ahead, steps)):
+            self._fill(moving, step, not grouped or step < steps)
+        for step in over:
+            if not ahead:
+                self._fill(moving, step, True)
+            if grouped:
+                nvvm.wait_for_copies(max(ahead - 1, 0))
+            self._meet()
+            slot = self._landed()
+            if staging.prefetch:
+                with self._prefetching(moving, step + ahead, step + ahead < steps):
+                    consume(step, slot)
+            elif ahead:
+                self._fill(moving, step + ahead, step + ahead < steps)
+                consume(step, slot)
+            else:
+                consume(step, slot)
+                self._meet()
+
+    def _meet(self) -> None:
+        self._finish_reads()
+        barrier()
+
+    def _fill(self, fills: Sequence[Fill], step: Index, more: Condition) -> None:
+        with when(more):
+            slot = self._next(self._filling)
+            with self._loading():
+                for each in fills:
+                    each(step, slot)
+        if self._staging.copy == "async":
+            nvvm.run("commit_copies")
+
+    @contextmanager
+    def _prefetching(self, fills: Sequence[Fill], step: Index, more: Condition) -> Iterator[None]:
+        fetched = [(each, each.fetch(step, more)) for each in fills if isinstance(each, SyncFill)]
+        yield
+        if self._staging.depth == 1:
+            self._meet()
+        with when(more):
+            slot = self._next(self._filling)
+            for each, registers in fetched:
+                each.commit(slot, registers)
+
+
+class Relay(_Ring):
+    """Fillers and computers go their own ways, and meet at a full and an empty mbarrier a slot."""
+
+    def split(self, filler: Callable[[], None], computer: Callable[[], None]) -> None:
+        handover = self._staging.handover
+
+        def fill() -> None:
+            if handover:
+                nvvm.set_registers("decrease", handover[0])
+            with self._loading():
+                filler()
+            if self._staging.copy == "async":  # a thread's copies must not outlive it
+                nvvm.run("commit_copies")
+                nvvm.wait_for_copies(0)
+
+        def compute() -> None:
+            if handover:
+                nvvm.set_registers("increase", handover[1])
+            computer()
+
+        branch(self._warp >= self._staging.computers // WARP, fill, compute)
+
+    def produce(self, steps: Index, fills: Sequence[Fill]) -> None:
+        for step in self._thread.loop(0, steps):
+            slot = self._next(self._filling)
+            self._wait(slot.empty, slot.lap + 1)  # which passes at once on the first lap
+            for each in fills:
+                each(step, slot)
+            if self._staging.copy == "async":
+                nvvm.run("arrive_after_copies", slot.full)
+            elif self._staging.copy == "sync":
+                nvvm.run("arrive_if", slot.full, True)
+
+    def consume(self, steps: Index, consume: Consume, over: Iterable[Index]) -> None:
+        """A wgmma runs on while the next is started, so its slot is released a step late."""
+        late = self._staging.kind == "wgmma" and self._staging.depth > 1
+        for step in over:
+            consume(step, self._landed())
+            self._finish_reads(int(late))
+            self._release(not late or step > 0)
+        if late:
+            self._release(steps > 0)
+
+    def _release(self, due: Condition) -> None:
+        """Each warp arrives once at the empty mbarrier of the oldest slot that it holds."""
+        slot = self._next(self._releasing, due)
+        if self._staging.kind != "wgmma":
+            nvvm.run("warp_barrier")
+        nvvm.run("arrive_if", slot.empty, equal(self._thread.id % WARP, 0) & due)

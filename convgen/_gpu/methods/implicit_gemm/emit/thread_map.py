@@ -1,0 +1,50 @@
+"""A thread's turns at the vectors of a stage."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from convgen._core.view import unflatten
+from convgen._gpu.methods.implicit_gemm.stage import Stage
+from convgen._ir import gpu
+from convgen._ir.value import Condition, Index
+
+
+@dataclass(frozen=True)
+class Turn:
+    # The position in the stage of the thread's first vector, and how far ahead this one is.
+    first: Index
+    ahead: Index
+    major: Index
+    minor: Index
+    live: Condition
+
+    @property
+    def vector(self) -> Index:
+        return gpu.as_index(self.first) + gpu.as_index(self.ahead)
+
+
+def turns(
+    stage: Stage, thread: Index, numbers: Iterable[Index], start: Sequence[int] = (0, 0)
+) -> Iterator[Turn]:
+    """These turns of the `thread`-th thread that works on `stage`, which lies at `start`.
+
+    Turns that share a row or a column have the very same value for it.
+    """
+    alone = stage.share * stage.width == stage.size
+    team, member = (0, thread) if alone else divmod(thread, stage.team)
+    first = team * stage.share + member
+    added = functools.cache(lambda left, right: left + right)
+
+    def coordinates(vector: Index) -> list[Index]:
+        point = unflatten(stage.axes, vector * stage.width)
+        return [each.at(point) for each in stage.coordinates]
+
+    # Where turns are regular, one thread's coordinates differ by constants, which is free.
+    own = list(map(added, coordinates(first), start)) if stage.regular else start
+    for number in numbers:
+        ahead = number * stage.team
+        major, minor = map(added, own, coordinates(ahead if stage.regular else first + ahead))
+        last = number if isinstance(number, int) else stage.turns - 1
+        live = (last + 1) * stage.team <= stage.share or member + ahead < stage.share
+        yield Turn(first, ahead, major, minor, live)

@@ -1,0 +1,102 @@
+"""The tile kinds and algorithms that inference tries, the fastest first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from convgen._blueprint import Blueprint
+from convgen._core.contraction import Contraction
+from convgen._core.view import View, extent, round_up
+from convgen._gpu import rules
+from convgen._gpu.access import VECTOR_BYTES
+from convgen._gpu.instructions import F8, instruction
+from convgen._gpu.launch import Setting
+from convgen._gpu.matrix import Dim, Order, Orders, axes_along, matrix
+from convgen._gpu.methods.implicit_gemm.arrangement import oriented
+from convgen._gpu.methods.implicit_gemm.candidates import Shape
+from convgen._gpu.methods.implicit_gemm.tma import stepped_axis
+from convgen._problem.dtypes import bits
+from convgen._target.gpu import model_of
+
+_TMA = ("specialized_tma", "simple_async_tma")
+_ASYNC = ("simple_async_strided", "specialized_async_strided")
+_SYNC = ("simple_sync_strided", "specialized_sync_cyclic")
+# A wgmma has 64 rows, and TMA pads channels to a sector. Neither pays if that doubles the work.
+_FEW_ROWS, _SECTOR_BYTES = 32, 32
+
+
+def families(
+    setting: Setting, parts: Sequence[Contraction], given: Blueprint
+) -> Iterator[Blueprint]:
+    """`given` with each tile kind. Those of tensor cores have their algorithm too."""
+    # Copies would leave f8 as it is. That takes a caller who names the kind or the algorithm.
+    exact = setting.problem.operands[0].dtype in F8 and not (given.tile_kind or given.algorithm)
+    for kind in [given.tile_kind] if given.tile_kind else _kinds(setting, parts, given):
+        if kind == "register":
+            yield replace(given, tile_kind=kind)
+            continue
+        for algorithm in [given.algorithm] if given.algorithm else _algorithms(kind, given):
+            family = replace(given, tile_kind=kind, algorithm=algorithm)
+            if not given.algorithm and algorithm in _TMA and not _suits_tma(setting, parts):
+                continue
+            if exact and "_sync_" not in algorithm:
+                continue
+            if not next(rules.unsupported(family, setting), None):
+                yield family
+
+
+def shape_of(setting: Setting, parts: Sequence[Contraction], family: Blueprint) -> Shape:
+    split_k = family.split_k or 1
+    if not parts:
+        return Shape(split_k, (1, 1, 1), Orders(), setting.itemsize, (1, 1, 1), (1, 1))
+    part, layout = oriented(setting, parts[0], family)
+    extents = *part.shape[:2], max(part.shape[Dim.K] // split_k, 1)
+    itemsize = setting.itemsize
+    if family.tile_kind != "register":
+        itemsize = instruction(family, setting.problem, setting.target).itemsize
+
+    def inner(dim: Dim) -> int:
+        axis = stepped_axis(part, dim) if family.algorithm in _TMA else None
+        return axis.extent if axis else extents[dim]
+
+    def loads(view: View, order: Order) -> int:
+        major, minor = (axes_along(part, dim) for dim in order)
+        source = matrix([view], setting.specs, part.batch, major, minor, VECTOR_BYTES // itemsize)
+        return source.width // source.run * len(source.accesses[0].runs)
+
+    return Shape(
+        extent(part.batch) * split_k,
+        extents,
+        layout,
+        setting.itemsize,
+        (inner(Dim.M), inner(Dim.N), inner(Dim.K)),
+        (loads(part.lhs, layout.lhs), loads(part.rhs, layout.rhs)),
+    )
+
+
+def _kinds(setting: Setting, parts: Sequence[Contraction], given: Blueprint) -> list[str]:
+    """A strict problem's kind cannot depend on its batch."""
+    problem, target = setting.problem, setting.target
+    slow_f64 = problem.accumulator == "f64" and not model_of(target.model).fast_f64
+    if given.preset_name or not parts or slow_f64:
+        return ["register"]
+    if target.kind == "vulkan":
+        return ["cmma", "register"]
+    tall = parts[0].shape[Dim.M] > _FEW_ROWS and not problem.strict
+    return ["wgmma"] * (tall and "_sync_" not in (given.algorithm or "")) + ["mma", "register"]
+
+
+def _algorithms(kind: str, given: Blueprint) -> tuple[str, ...]:
+    if kind == "cmma":  # it has no swizzle, and long rows would all start in one bank
+        return tuple(each.replace("strided", "cyclic") for each in _TMA + _ASYNC + _SYNC)
+    if kind == "mma":
+        return _TMA + _ASYNC + _SYNC
+    # Only fillers let one wgmma run on while the next is started.
+    return _TMA + _ASYNC[::-1] + (_SYNC if given.tile_kind else ())
+
+
+def _suits_tma(setting: Setting, parts: Sequence[Contraction]) -> bool:
+    """Its padding of channels would change a strict problem's order of summation."""
+    sector = 8 * _SECTOR_BYTES // bits(setting.problem.operands[0].dtype)
+    axes = (stepped_axis(part, dim) for part in parts[:1] for dim in Dim)
+    padded = any(axis and round_up(axis.extent, sector) >= 2 * axis.extent for axis in axes)
+    return not padded and not setting.problem.strict

@@ -1,0 +1,189 @@
+"""The implicit GEMM kernel: a workgroup for each block of the result and split of the reduction."""
+
+import math
+from dataclasses import dataclass, replace
+
+from convgen._core.contraction import Contraction
+from convgen._core.view import Axes, Axis, View, blocked, ceil_div, extent, is_dynamic, round_up
+from convgen._gpu import reduction
+from convgen._gpu.access import Access, Point, access, lanes_of
+from convgen._gpu.launch import TENSOR_MAPS, TOTALS, Launch, Setting, dense
+from convgen._gpu.matrix import Dim, Matrix, axes_along, matrix
+from convgen._gpu.methods.implicit_gemm.occupancy import resident
+from convgen._gpu.methods.implicit_gemm.stage import Stage, Staging
+from convgen._gpu.methods.implicit_gemm.thread_tiles import ThreadTiles
+from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, Boxes, boxes
+from convgen._gpu.methods.implicit_gemm.warp_tiles import WarpTiles
+from convgen._gpu.split_k_reduce import destination
+from convgen._problem import TensorSpec
+from convgen._target.gpu import model_of, registers
+
+# Shared memory that slices of the sums may take even if the ring is smaller. Each costs barriers.
+_SLICE_BYTES = 8192
+# The least number of blocks that a sweep covers.
+_SWEEP = 4
+# The columns of a band of blocks. The workgroups that run at once then cover about a square.
+_BAND_COLUMNS = 2048
+
+
+@dataclass(frozen=True)
+class Ring:
+    """One operand's slots in shared memory."""
+
+    name: str
+    source: Matrix
+    stage: Stage
+    dtype: str  # of the stage
+    offset: int  # in bytes
+    slots: int
+    boxes: Boxes | None
+    map_number: int
+
+
+@dataclass(frozen=True)
+class Drain:
+    """The way out for the sums: slices in shared memory, from which `out` is stored."""
+
+    out: Matrix
+    slice: Stage
+    offset: int
+    origins: list[Point]
+
+
+@dataclass(frozen=True)
+class ImplicitGemm:
+    """A workgroup walks along K, in `steps` blocks.
+
+    If one block holds all of K, a ring would idle. The workgroup then walks along M, in `sweep`
+    blocks, and the right operand, which does not change, is filled once.
+    """
+
+    launch: Launch
+    staging: Staging
+    dims: tuple[Axes, Axes, Axes]
+    # The split, the batch, and the blocks along M and along N.
+    grid: Axes
+    band: int  # the blocks along N that are finished for all of M before the next ones
+    grain: int  # of a split's interval
+    steps: int  # at most
+    chain: int  # the steps after which the sums are carried into totals, or 0
+    sweep: int
+    rings: tuple[Ring, Ring]
+    # The workgroups and their threads, as they index totals in global memory.
+    keepers: Axes
+    drain: Drain
+    mbarriers_offset: int
+
+
+def plan_gemm(
+    setting: Setting, contraction: Contraction, staging: Staging, split_k: int, number: int
+) -> ImplicitGemm:
+    """The `number`-th of an artifact."""
+    (m, n, k), (block_m, block_n, block_k) = contraction.shape, map(staging.block, Dim)
+    # A box cannot stop short at the end of an interval.
+    grain = math.lcm(reduction.GRAIN, block_k if staging.copy == "tma" else 1)
+    interval = reduction.interval(k, split_k, grain)
+    steps = ceil_div(interval, block_k)
+    tensor_cores = staging.instruction if isinstance(staging, WarpTiles) else None
+    chain = reduction.chain(steps, block_k, reduction.chain_terms(setting.problem, tensor_cores))
+    single = steps == split_k == 1 and not is_dynamic(contraction.k)
+    sweep = _sweep(setting, staging, ceil_div(m, block_m)) if single else 1
+
+    slots = min(staging.depth, max(steps, sweep)), min(staging.depth, steps)
+    if staging.persistent:  # the ring turns on into the next block
+        slots = staging.depth, 1 if sweep > 1 else staging.depth
+    lhs, rhs = rings(setting, contraction, staging, slots, number)
+    end = _ends(staging, *slots)[1]
+
+    # The sums leave through the stages' memory, unless the next fills need that.
+    apart = sweep > 1 or staging.drains_apart
+    workgroups = resident(staging, bool(chain))
+    room = setting.shared_memory(workgroups) - staging.spare_bytes - end * apart
+    wanted = room if tensor_cores else min(max(end, _SLICE_BYTES), room)
+    stored = setting.problem.out_dtype if split_k == 1 else setting.problem.accumulator
+    piece = staging.slice(wanted, lanes_of(stored))
+    out, sink = destination(setting, contraction, staging.orders.out, piece.width, split_k)
+    used = max(end, end * apart + piece.nbytes)
+    used = round_up(used, 16) if staging.spare_bytes else used
+
+    grid = (
+        Axis("split", split_k),
+        Axis("batch", extent(contraction.batch)),
+        blocked("m", contraction.m, block_m * sweep),
+        Axis("n", ceil_div(n, block_n)),
+    )
+    keepers = Axis("workgroup", extent(grid)), Axis("thread", staging.computers)
+    rows = (stage.axes[-1].extent for stage in (*staging.stages, piece))
+    launch = Launch(
+        sources=lhs.source.accesses + rhs.source.accesses + _tensor_maps(rhs),
+        sink=sink,
+        threads=staging.threads,
+        items=grid,
+        extent=max(m, n, interval * split_k),
+        shared_bytes=used + staging.spare_bytes,
+        shared_width=setting.widest if tensor_cores else math.gcd(setting.widest, *rows),
+        shared_alignment=staging.alignment,
+        totals=_totals(setting, staging, keepers) if chain and not tensor_cores else None,
+    )
+    if staging.persistent:
+        launch = replace(launch, resident=workgroups, cores=model_of(setting.target.model).cores)
+    dims, band = (contraction.m, contraction.n, contraction.k), max(_BAND_COLUMNS // block_n, 1)
+    walk, drain = (
+        (band, grain, steps, chain, sweep),
+        Drain(out, piece, end * apart, staging.origins(piece)),
+    )
+    return ImplicitGemm(launch, staging, dims, grid, *walk, (lhs, rhs), keepers, drain, used)
+
+
+def rings(
+    setting: Setting,
+    contraction: Contraction,
+    staging: Staging,
+    slots: tuple[int, int] = (1, 1),
+    number: int = 0,
+) -> tuple[Ring, Ring]:
+    """Raises `Unmappable` if TMA cannot fill them."""
+    offsets = 0, _ends(staging, *slots)[0]
+
+    def ring(side: int, name: str, view: View) -> Ring:
+        stage = staging.stages[side]
+        major, minor = (axes_along(contraction, dim) for dim in stage.order)
+        source = matrix([view], setting.specs, contraction.batch, major, minor, stage.width)
+        mapped = boxes(contraction, view, source, stage) if staging.copy == "tma" else None
+        place = offsets[side], slots[side]
+        return Ring(name, source, stage, staging.dtypes[side], *place, mapped, 2 * number + side)
+
+    return ring(0, "lhs", contraction.lhs), ring(1, "rhs", contraction.rhs)
+
+
+def _tensor_maps(last: Ring) -> tuple[Access, ...]:
+    if not last.boxes:
+        return ()
+    byte = Axis("byte", (last.map_number + 1) * MAP_BYTES)
+    return (access(dense(TENSOR_MAPS, (byte,)), TensorSpec(TENSOR_MAPS, (byte.extent,), "i8"), {}),)
+
+
+def _totals(setting: Setting, staging: Staging, keepers: Axes) -> Access | None:
+    """Where totals lie that would crowd the registers. Each thread has its own vectors there."""
+    if 2 * staging.sum_registers <= ceil_div(registers(staging.threads), 2):
+        return None
+    lane = Axis("lane", math.gcd(staging.accumulators, setting.widest))
+    vector = Axis("vector", staging.accumulators // lane.extent)
+    axes = keepers[0], vector, keepers[1], lane
+    patch = {vector: vector.extent, lane: lane.extent}
+    return access(dense(TOTALS, axes), setting.workspace(TOTALS, extent(axes)), patch, store=True)
+
+
+def _ends(staging: Staging, left_slots: int, right_slots: int) -> tuple[int, int]:
+    """Where each operand's slots end, in bytes."""
+    left, right = map(staging.pitch, staging.stages)
+    return left * left_slots, left * left_slots + right * right_slots
+
+
+def _sweep(setting: Setting, staging: Staging, blocks: int) -> int:
+    if not isinstance(staging, ThreadTiles) or staging.copy != "sync" or staging.relay:
+        return 1
+    fits = _ends(staging, staging.depth, 1)[1] + staging.slice(0).nbytes
+    overlaps = staging.depth > 1 or staging.prefetch
+    room = setting.shared_memory(resident(staging, chained=False))
+    return min(blocks, max(_SWEEP, staging.depth)) if fits <= room and overlaps else 1

@@ -1,0 +1,288 @@
+"""How a workgroup's block lies in shared memory, and which thread moves which part of it.
+
+Each dimension of the block is a few axes, and a layout is nothing but an order of them.
+"""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from convgen._blueprint import Triple
+from convgen._core.view import Affine, Axes, ceil_div, extent, flatten, round_up
+from convgen._gpu.access import VECTOR_BYTES, Point
+from convgen._gpu.matrix import Dim, Order, Orders
+from convgen._gpu.swizzles import NONE, SWIZZLES, Swizzle
+from convgen._problem.dtypes import itemsize
+from convgen._target import Target
+from convgen._target.gpu import WARP, WARP_GROUP, registers
+
+# TMA and wgmma swizzle addresses and not offsets, so their slots start on a whole period.
+_SWIZZLE_PERIOD = SWIZZLES["b128"].period
+_WMMA_BYTES = 32
+MBARRIER_BYTES = 8
+# What a warp that only starts bulk copies keeps, when it hands registers to those that compute.
+_ISSUER_REGISTERS = 40
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A block of one matrix, and its vectors shared out in turns.
+
+    Each team of threads has `share` consecutive vectors, and its thread u takes u, u + team, ...
+    """
+
+    order: Order
+    axes: Axes
+    # The row and the column within the block.
+    coordinates: tuple[Affine, Affine]
+    dtype_bytes: int
+    width: int
+    team: int
+    share: int
+    swizzle: Swizzle = NONE
+    # Of an operand: the elements of a row that lie together.
+    panel: int = 0
+
+    @property
+    def size(self) -> int:
+        return extent(self.axes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype_bytes
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = (each.limits[1] + 1 for each in self.coordinates)
+        return rows, columns
+
+    @property
+    def turns(self) -> int:
+        return ceil_div(self.share, self.team)
+
+    @property
+    def regular(self) -> bool:
+        """Whether a turn moves every thread alike, because no index carries into the next axis."""
+        return all(self._fits(count * self.width) for count in (self.team, self.share)) and (
+            self.share % self.team == 0
+        )
+
+    def _fits(self, count: int) -> bool:
+        for axis in reversed(self.axes):
+            if count % axis.extent:
+                return axis.extent % count == 0
+            count //= axis.extent
+        return True
+
+
+@dataclass(frozen=True)
+class Staging(ABC):
+    """What a complete blueprint makes of a workgroup, whatever the problem's size."""
+
+    tile: Triple
+    partition: Triple
+    owners: Triple
+    algorithm: str
+    swizzles: tuple[Swizzle, Swizzle]
+    depth: int
+    prefetch: bool
+    fillers: int
+    buffering: str
+    persistent: bool
+    orders: Orders
+    accumulator: str
+    target: Target
+
+    @property
+    @abstractmethod
+    def kind(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def dtypes(self) -> tuple[str, str]:
+        """What the two stages hold."""
+
+    @property
+    @abstractmethod
+    def owner_threads(self) -> int: ...
+
+    @cached_property
+    @abstractmethod
+    def axes(self) -> dict[Dim, Axes]: ...
+
+    @property
+    @abstractmethod
+    def sum_axes(self) -> Axes:
+        """The two axes of the owners, then those of what each holds."""
+
+    @property
+    @abstractmethod
+    def product_axes(self) -> Axes:
+        """The loops of the multiply, which start with the owners."""
+
+    @abstractmethod
+    def read_axes(self, stage: Stage) -> Axes:
+        """The shape in which the multiply sees an operand's slot."""
+
+    @abstractmethod
+    def slicings(self, width: int) -> Iterator[Stage]:
+        """Slices of the sums, the largest first. Their axes are shortened `sum_axes`."""
+
+    @abstractmethod
+    def _operand(self, order: Order, swizzle: Swizzle) -> Stage: ...
+
+    @property
+    def itemsize(self) -> int:
+        """Of a sum."""
+        return itemsize(self.accumulator)
+
+    @property
+    def loader(self) -> str:
+        return self.algorithm.rpartition("_")[2]
+
+    @property
+    def copy(self) -> str:
+        return copy_of(self.algorithm)
+
+    @property
+    def relay(self) -> bool:
+        """Whether fillers run apart, and meet the others only at mbarriers. Vulkan has none."""
+        return bool(self.fillers) and self.target.kind == "cuda"
+
+    def block(self, dim: Dim) -> int:
+        return extent(self.axes[dim])
+
+    def coordinate(self, dim: Dim) -> Affine:
+        """The index within the block, from the axes of `dim`."""
+        return index_of(self.axes[dim])
+
+    @property
+    def widest(self) -> int:
+        return VECTOR_BYTES // self.itemsize
+
+    @property
+    def computers(self) -> int:
+        """The threads that own tiles. They come first."""
+        return math.prod(self.owners) * self.owner_threads
+
+    @property
+    def threads(self) -> int:
+        return self.computers + self.fillers * WARP
+
+    @property
+    def loaders(self) -> int:
+        """The threads that fill stages. They come last."""
+        return self.fillers * WARP or self.computers
+
+    @property
+    def drainers(self) -> int:
+        """The threads that store the result. They come first."""
+        return self.computers if self.relay else self.threads
+
+    @property
+    def accumulators(self) -> int:
+        return self.block(Dim.M) * self.block(Dim.N) // self.computers
+
+    @property
+    def sum_registers(self) -> int:
+        return self.accumulators * self.itemsize // 4
+
+    @property
+    def handover(self) -> tuple[int, int] | None:
+        """The registers of a filler and of a computer, if these take what fillers can spare."""
+        even, fillers = registers(self.threads), self.threads - self.computers
+        whole = not fillers % WARP_GROUP and not self.computers % WARP_GROUP
+        if not (self.relay and self.copy == "tma" and self.target.model == "sm_90a" and whole):
+            return None
+        spared = (even - _ISSUER_REGISTERS) * fillers // self.computers // 8 * 8
+        return (_ISSUER_REGISTERS, even + spared) if even < even + spared < 256 else None
+
+    @property
+    def registers(self) -> int:
+        """What a computer may use."""
+        return self.handover[1] if self.handover else registers(self.threads)
+
+    @cached_property
+    def stages(self) -> tuple[Stage, Stage]:
+        lhs, rhs = map(self._operand, (self.orders.lhs, self.orders.rhs), self.swizzles)
+        return lhs, rhs
+
+    @property
+    def fetched(self) -> int:
+        """How many scalars a thread loads for one slot."""
+        return sum(stage.turns * stage.width for stage in self.stages)
+
+    @property
+    def hardware_layout(self) -> bool:
+        """Whether TMA or wgmma must know the stages' layout."""
+        return self.copy == "tma" or self.kind == "wgmma"
+
+    @property
+    def alignment(self) -> int:
+        """Of each slot, where vectors alone ask for too little."""
+        if self.hardware_layout:
+            return _SWIZZLE_PERIOD
+        return _WMMA_BYTES if (self.kind, self.target.kind) == ("cmma", "cuda") else 1
+
+    def pitch(self, stage: Stage) -> int:
+        """The bytes from one of an operand's slots to the next."""
+        return round_up(stage.nbytes, self.alignment)
+
+    @property
+    def slot_bytes(self) -> int:
+        return sum(map(self.pitch, self.stages))
+
+    @property
+    def mbarriers(self) -> int:
+        """A full one for each slot that needs it, then an empty one."""
+        return self.depth * (2 if self.relay else self.copy == "tma")
+
+    @property
+    def spare_bytes(self) -> int:
+        """Shared memory for mbarriers, and to align a buffer that starts on any vector."""
+        slack = max(self.alignment - VECTOR_BYTES, 0)
+        return slack + round_up(self.mbarriers * MBARRIER_BYTES, VECTOR_BYTES)
+
+    @property
+    def drains_apart(self) -> bool:
+        """Whether the next block's fills may start while the sums leave."""
+        return self.persistent and (self.relay or self.copy == "tma")
+
+    def slice(self, budget: int, width: int = 1) -> Stage:
+        """The largest slice of the sums within `budget` bytes, or else the least."""
+        for piece in self.slicings(width):
+            if piece.nbytes <= budget:
+                break
+        return piece
+
+    def origins(self, piece: Stage) -> list[Point]:
+        """Where each such slice starts."""
+        whole = {axis.name: axis for axis in self.sum_axes}
+        axes = [whole[axis.name] for axis in piece.axes]
+        starts = (range(0, whole[axis.name].extent, axis.extent) for axis in piece.axes)
+        return [dict(zip(axes, each, strict=True)) for each in itertools.product(*starts)]
+
+    @property
+    def shared_bytes(self) -> int:
+        """The least that it needs."""
+        ring, least = self.depth * self.slot_bytes, self.slice(0).nbytes
+        return (ring + least if self.drains_apart else max(ring, least)) + self.spare_bytes
+
+    def _turns(self, vectors: int) -> tuple[int, int]:
+        """The team and the share of an operand that has so many vectors."""
+        team = min(WARP, self.loaders) if self.loader == "tilewise" else self.loaders
+        return team, vectors // (self.loaders // team)
+
+
+def copy_of(algorithm: str) -> str:
+    """What fills a slot: "sync" loads and stores, "async" copies, or "tma"."""
+    return "tma" if algorithm.endswith("tma") else algorithm.split("_")[1]
+
+
+def index_of(axes: Axes) -> Affine:
+    """The flat index over `axes`."""
+    index: Affine = flatten([axis.index for axis in axes], [axis.extent for axis in axes])
+    return index

@@ -1,0 +1,263 @@
+"""Complete blueprints for tensor cores that keep what was given, the most promising first."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from convgen._blueprint import PRESETS, Blueprint, Triple
+from convgen._core.view import ceil_div
+from convgen._gpu import reduction
+from convgen._gpu.access import VECTOR_BYTES
+from convgen._gpu.instructions import Instruction, instruction
+from convgen._gpu.launch import Setting
+from convgen._gpu.matrix import Dim, Order
+from convgen._gpu.methods.implicit_gemm.arrangement import staging_of
+from convgen._gpu.methods.implicit_gemm.candidates import Shape, overlay
+from convgen._gpu.methods.implicit_gemm.occupancy import resident, working_registers
+from convgen._gpu.methods.implicit_gemm.stage import Staging, copy_of
+from convgen._gpu.rules import MAX_ACCUMULATORS
+from convgen._gpu.swizzles import LINE_BYTES
+from convgen._target.gpu import WARP, WARP_GROUP, model_of, registers
+
+# In bytes a cycle, what a core draws from its shared memory, and from L2 while all others do.
+_SHARED_RATE, _GLOBAL_RATE = 128, 40
+# What a load through registers costs a thread, with its address and its share of the latency.
+_LOAD_CYCLES = 32
+# The cycles that a block takes to start and to end, however small it is.
+_BLOCK_CYCLES = 600
+# Blocks of this side are taken wherever there are so many, enough for half of a large GPU.
+_LARGE, _MANY = 128, 64
+# With fewer slots than the first, a fill's latency shows. More than the second hide nothing.
+_LEAST_DEPTH, _MOST_DEPTH = 3, {"sync": 3, "async": 5, "tma": 8}
+# The vectors that a thread may have addresses for, and the loads that it may have in flight.
+_MOST_TURNS, _MOST_LOADS = 12, 32
+# The rows of the slices, in bytes, that a ring leaves room for.
+_SLICE_ROW_BYTES = 128
+
+
+@dataclass(frozen=True)
+class _Block:
+    tile: Triple
+    partition: tuple[int, int]
+    stage: Triple
+
+    @property
+    def own(self) -> tuple[int, int]:
+        return self.tile[0] * self.partition[0], self.tile[1] * self.partition[1]
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        return self.own[0] * self.stage[0], self.own[1] * self.stage[1]
+
+
+@dataclass(frozen=True)
+class WarpCandidates:
+    """`given` has its tile kind and its algorithm."""
+
+    setting: Setting
+    given: Blueprint
+    shape: Shape
+
+    def __iter__(self) -> Iterator[list[Blueprint]]:
+        """For each block its rings. Those with too few slots come after all others."""
+        blocks = sorted(self._blocks(), key=self._rank)
+        blocks = list(filter(self._possible, blocks)) or blocks[:1]
+        if not self._possible(blocks[0]):  # one ring is enough to say why
+            yield list(itertools.islice(self._rings(blocks[0], 1), 1))
+            return
+        for least in (_LEAST_DEPTH, 1):
+            yield from (list(self._rings(block, least)) for block in blocks)
+
+    @cached_property
+    def _unit(self) -> Instruction:
+        return instruction(self.given, self.setting.problem, self.setting.target)
+
+    @property
+    def _copy(self) -> str:
+        return copy_of(str(self.given.algorithm))
+
+    @property
+    def _chained(self) -> bool:
+        most = reduction.chain_terms(self.setting.problem, self._unit)
+        return bool(reduction.chain(self.shape.extents[Dim.K], 1, most))
+
+    def _blocks(self) -> Iterator[_Block]:
+        given, (m, n, k) = self.given, self._unit.shape
+        if self._unit.kind == "wgmma":
+            odd = (96, 160) if self.shape.orders.rhs[1] == Dim.K else ()
+            tiles = [(m, side, k) for side in (16, 32, 64, 128, 192, 256, *odd)]
+            partitions, owners = [(1, 1), (2, 1)], 2
+        else:
+            tiles, owners = [(m, n, k)], 8
+            partitions = list(itertools.product(_powers(64 // m), _powers(64 // n)))
+        stages = [(a, b, 1) for a in _powers(owners) for b in _powers(owners // a)]
+        return itertools.starmap(
+            _Block,
+            itertools.product(
+                [given.tile] if given.tile else tiles,
+                [given.partition[:2]] if given.partition else partitions,
+                [given.stage] if given.stage else stages,
+            ),
+        )
+
+    def _rank(self, block: _Block) -> tuple[float, ...]:
+        (m, n), lean, crowded = (
+            block.sides,
+            self.given.tile_size,
+            2 * self._too_large(block) + self._crowded(block),
+        )
+        if name := self.given.preset_name:
+            most_m, most_n, _ = PRESETS[name]
+            return crowded, max(m / most_m, n / most_n, 1), -m * n, self._cycles(block)
+        if lean == "min":
+            return crowded, math.prod(block.own), self._cycles(block)
+        extents, cores = self.shape.extents[:2], model_of(self.setting.target.model).cores
+        large = min(extents) >= _LARGE and self._count(_LARGE, _LARGE) >= _MANY
+        small = large and min(m, n) < _LARGE
+        return crowded, small, self._cycles(block, 1 if lean == "max" else cores)
+
+    def _count(self, m: int, n: int) -> int:
+        rows, columns, _ = self.shape.extents
+        return self.shape.batch * ceil_div(rows, m) * ceil_div(columns, n)
+
+    def _possible(self, block: _Block) -> bool:
+        """Whether its threads and their sums are within the limits."""
+        threads = math.prod(block.stage) * self._unit.threads + self._extra(block)
+        sums = math.prod(block.own) // self._unit.threads
+        return threads <= (self.setting.target.max_threads or 0) and sums <= MAX_ACCUMULATORS
+
+    def _too_large(self, block: _Block) -> bool:
+        """Whether shared memory is sure not to hold its ring."""
+        given = self.given
+        k = block.tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
+        ring = (given.depth or _LEAST_DEPTH) * sum(block.sides) * k * self._unit.itemsize
+        return ring >= self.setting.shared_memory()
+
+    def _crowded(self, block: _Block) -> bool:
+        """Whether it might spill."""
+        unit, threads = self._unit, math.prod(block.stage) * self._unit.threads
+        sums = math.prod(block.own) * self.setting.itemsize // 4 // unit.threads
+        need = sums * (1 + self._chained) + working_registers(unit.kind, self._copy, unit.itemsize)
+        return need > (232 if self._hands_over(block) else registers(threads + self._extra(block)))
+
+    def _hands_over(self, block: _Block) -> bool:
+        """Whether fillers should be a warp group, which can give its registers to the others."""
+        threads = math.prod(block.stage) * self._unit.threads
+        able = self.given.algorithm == "specialized_tma" and self.setting.target.model == "sm_90a"
+        return able and threads == 2 * WARP_GROUP and self.given.fillers in (None, 4)
+
+    def _extra(self, block: _Block) -> int:
+        """The threads that only fill."""
+        if self.given.fillers is not None or str(self.given.algorithm).startswith("simple"):
+            return (self.given.fillers or 0) * WARP
+        return WARP if self._copy == "tma" and not self._hands_over(block) else WARP_GROUP
+
+    def _cycles(self, block: _Block, cores: int = 1) -> float:
+        """Of the busiest core. The model only ranks blocks, and has met no hardware."""
+        unit, (m, n), owners = self._unit, block.sides, math.prod(block.stage)
+        rounds, model = ceil_div(self._count(m, n), cores), model_of(self.setting.target.model)
+        rate = model.products * (1.6 if unit.kind == "wgmma" else 1) * 2 / unit.itemsize
+        # A core has four tensor cores, and a warp keeps at most one of them busy.
+        busy = min(owners * unit.threads * min(rounds, 2) / WARP_GROUP, 1)
+        read = sum(block.own)
+        if unit.kind == "wgmma":
+            read = math.prod(block.partition) * sum(block.tile[:2])
+        shared = (owners * read + m + n) * unit.itemsize / _SHARED_RATE
+        fetched = (m + n) * unit.itemsize / _GLOBAL_RATE
+        if self._copy == "sync":  # then a core's few warps wait for each of their loads
+            loads = (
+                (m * self.shape.loads[0] + n * self.shape.loads[1]) * unit.itemsize / VECTOR_BYTES
+            )
+            fetched += loads * _LOAD_CYCLES / (owners * unit.threads)
+        limits = m * n / (rate * busy), shared, fetched
+        step = max(limits) + sum(limits) / 8
+        drain = m * n / min(owners * unit.threads, WARP_GROUP) * 8
+        return rounds * (self.shape.extents[Dim.K] * step + drain + _BLOCK_CYCLES)
+
+    def _rings(self, block: _Block, least: int) -> Iterator[Blueprint]:
+        given = self.given
+        for count in [given.partition[2]] if given.partition else self._tiles_along_k(block):
+            guess = Blueprint(
+                tile=block.tile,
+                partition=(*block.partition, count),
+                stage=block.stage,
+                swizzle="none",
+                depth=1,
+                prefetch=False,
+                fillers=self._extra(block) // WARP,
+            )
+            plain = self._staging(guess)
+            light = sum(stage.turns for stage in plain.stages) <= _MOST_TURNS
+            loads = sum(s.turns * n for s, n in zip(plain.stages, self.shape.loads, strict=True))
+            if self._copy == "async" and not light and least > 1:
+                continue
+            fetches = self._copy == "sync" and not plain.fillers and light
+            guess = replace(guess, prefetch=fetches and loads <= _MOST_LOADS)
+            for swizzle in [given.swizzle] if given.swizzle else self._swizzles(plain):
+                swizzled = replace(guess, swizzle=swizzle)
+                depth = given.depth or self._depth(swizzled, block)
+                if given.depth or depth >= least:
+                    yield overlay(replace(swizzled, depth=depth), given, self.setting.target)
+
+    def _staging(self, guess: Blueprint) -> Staging:
+        complete = overlay(guess, self.given, self.setting.target)
+        return staging_of(self.setting, complete, self.shape.orders)
+
+    def _tiles_along_k(self, block: _Block) -> list[int]:
+        """A line a row where that is not mostly padding, and else less. Loads take half a line."""
+        tile_k, itemsize = block.tile[Dim.K], self._unit.itemsize
+        deepest = LINE_BYTES // itemsize // (2 if self._copy == "sync" else 1)
+        if self.given.preset_name:
+            deepest = PRESETS[self.given.preset_name][Dim.K]
+        counts, k = _powers(max(deepest // tile_k, 1))[::-1], self.shape.inner[Dim.K]
+        if self.given.preset_name:
+            return counts
+        return sorted(
+            counts, key=lambda count: _padded_cost(k, count * tile_k * itemsize, itemsize)
+        )
+
+    def _swizzles(self, plain: Staging) -> list[str | tuple[str, str]]:
+        """The widest that each operand's rows allow, then narrower ones."""
+
+        def spans(order: Order) -> list[int]:
+            minor, itemsize = order[1], self._unit.itemsize
+            by_tile = plain.loader in ("cyclic", "tilewise")
+            by_tile |= plain.kind == "wgmma" and minor != Dim.K
+            row = (plain.tile[minor] if by_tile else plain.block(minor)) * itemsize
+            fitting = [span for span in (128, 64, 32) if row % span == 0 and plain.kind != "cmma"]
+            if plain.copy == "tma" and minor != Dim.K:
+                fitting.sort(key=lambda span: _padded_cost(self.shape.inner[minor], span, itemsize))
+            return fitting
+
+        both = spans(plain.orders.lhs), spans(plain.orders.rhs)
+        pairs = (
+            [next((f"b{span}" for span in each if span <= most), "none") for each in both]
+            for most in (128, 64, 32, 0)
+        )
+        return list(dict.fromkeys(a if a == b else (a, b) for a, b in pairs))
+
+    def _depth(self, guess: Blueprint, block: _Block) -> int:
+        """What fits, beside a second workgroup if there is one to run."""
+        staging, setting = self._staging(guess), self.setting
+        slicings = staging.slicings(1)
+        wide = [s for s in slicings if s.axes[-1].extent * s.dtype_bytes >= _SLICE_ROW_BYTES]
+        slices = (wide[-1] if wide else staging.slice(0)).nbytes * staging.drains_apart
+        shared = resident(replace(staging, depth=_LEAST_DEPTH, persistent=True), self._chained) > 1
+        shared &= self._count(*block.sides) > model_of(setting.target.model).cores
+        most = _MOST_DEPTH[self._copy]
+        spare = replace(staging, depth=most).spare_bytes + slices
+        fitting = [
+            (setting.shared_memory(n) - spare) // staging.slot_bytes for n in (1 + shared, 1)
+        ]
+        return max(min(fitting[0] if fitting[0] >= _LEAST_DEPTH else fitting[1], most), 1)
+
+
+def _powers(most: int) -> list[int]:
+    return [1 << power for power in range(max(most, 1).bit_length())]
+
+
+def _padded_cost(length: int, box_bytes: int, itemsize: int) -> float:
+    """Of fetching rows in whole boxes. Each box's row costs as much as 16 more bytes."""
+    return ceil_div(length * itemsize, box_bytes) * (box_bytes + VECTOR_BYTES)

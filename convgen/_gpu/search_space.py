@@ -1,0 +1,93 @@
+"""The blueprints of a GPU. Its planner ranks by rules, and has no estimate of time."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from convgen._blueprint import ALGORITHMS, METHODS, SWIZZLES, TILE_KINDS, Blueprint
+from convgen._core.lowering import contractions
+from convgen._core.search_space import Facts, Ranking, Survey, block, doubled_and_halved
+from convgen._core.view import extent, round_up
+from convgen._errors import BlueprintError
+from convgen._gpu import planner
+from convgen._problem import Conv
+
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "algorithm": ALGORITHMS,
+    "swizzle": SWIZZLES,
+    "prefetch": (False, True),
+    "partition_buffering": ("single", "double"),
+    "persistent": (False, True),
+}
+# How many blocks are ranked for each tile kind and algorithm.
+_BLOCKS = 3
+# What is left to inference once more when a field changes.
+_FOLLOWERS = {
+    "algorithm": ("fillers", "prefetch", "swizzle"),
+    "partition": ("depth", "prefetch", "swizzle"),
+    "stage": ("depth", "prefetch", "swizzle", "fillers"),
+    "tile": ("depth", "prefetch", "swizzle"),
+}
+
+
+class GpuSurvey(Survey):
+    def ranked(self, asked: Blueprint) -> Ranking:
+        best = dict([self.best(asked)])
+        return best | self.legal(planner.blueprints(self.problem, asked, self.target, _BLOCKS))
+
+    def best(self, asked: Blueprint) -> tuple[Blueprint, float | None]:
+        return planner.plan(self.problem, asked, self.target).header.blueprint, None
+
+    def starts(self) -> Ranking:
+        others = (
+            *(Blueprint(method=each) for each in METHODS),
+            *(Blueprint(tile_size=each) for each in ("min", "max")),
+            *(Blueprint(tile_kind=each) for each in TILE_KINDS),
+            *(Blueprint(algorithm=each) for each in ALGORITHMS),
+        )
+        return super().starts() | self.legal(others)
+
+    def facts(self, filled: Blueprint) -> Facts:
+        plan = planner.plan(self.problem, filled, self.target)
+        launches = {name: kernel.launch for name, kernel in plan.kernels.items()}
+        own = {spec.name for spec in (*self.problem.operands, self.problem.result)}
+        buffers = plan.header.launch["buffer_bytes"]
+        return Facts(
+            grids=[(name, each.workgroups) for name, each in launches.items()],
+            threads=next((each.threads for each in launches.values()), 0),
+            stage_bytes=max((each.shared_bytes for each in launches.values()), default=0),
+            workspace_bytes={name: size for name, size in buffers.items() if name not in own},
+            wasted_lanes=self._wasted_lanes(filled),
+        )
+
+    def neighbours(self, filled: Blueprint) -> Ranking:
+        found: Ranking = {}
+        for field, value in _changes(filled):
+            changed = filled._given() | {field: value}
+            for fields in changed, changed | dict.fromkeys(_FOLLOWERS.get(field, ())):
+                with contextlib.suppress(BlueprintError):
+                    if legal := self.legal([Blueprint(**fields)]):
+                        found |= legal
+                        break
+        return found
+
+    def _wasted_lanes(self, filled: Blueprint) -> float | None:
+        if not self.problem.flops or not (parts := contractions(self.problem)):
+            return None
+        (m, n, _), (rows, columns, _) = parts[0].shape, block(filled)
+        if filled.method == "depthwise" and isinstance(self.problem, Conv):
+            m, n = parts[0].window.positions[-1].extent, extent(parts[0].batch)
+        return 1 - m * n / (round_up(m, rows) * round_up(n, columns))
+
+
+def _changes(filled: Blueprint) -> Iterator[tuple[str, Any]]:
+    for field, value in filled._given().items():
+        if field in ("tile", "partition", "stage"):
+            others: Any = doubled_and_halved(value)
+        elif field in ("split_k", "fillers"):
+            others = 2 * value, value // 2
+        elif field == "depth":
+            others = value + 1, value - 1
+        else:
+            others = _CHOICES.get(field, ())
+        yield from ((field, other) for other in others if other != value)

@@ -1,0 +1,60 @@
+"""Extents and offsets that depend on the size that a call chooses for a dynamic problem.
+
+Like MLIR's insertion point, that size is ambient while a function is built. Whatever does not
+depend on it stays a Python int.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from convgen._core import view
+from convgen._core.view import Axes, Axis, View
+from convgen._ir.value import Index
+
+_CHOSEN = ContextVar[Index]("chosen")
+
+
+@contextmanager
+def choosing(size: Index) -> Iterator[None]:
+    """Within this, `size` is the convolution's batch or the GEMM's m."""
+    token = _CHOSEN.set(size)
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(token)
+
+
+def chosen() -> Index:
+    return _CHOSEN.get()
+
+
+def extent_at(axes: Axes, size: Index) -> Index:
+    """How many points the axes span in a call that chooses `size`."""
+    extent: Index = math.prod(axis.live(size) if axis.rate else axis.extent for axis in axes)
+    return extent
+
+
+def live_extent(*axes: Axis) -> Index:
+    """The same in this call."""
+    return extent_at(axes, chosen())
+
+
+def live_point(axes: Axes, index: Index) -> dict[Axis, Index]:
+    """The point that a flat index names in this call."""
+    return view.unflatten(axes, index, live_extent)
+
+
+def live_offset(view: View, point: Mapping[Axis, Index]) -> Index:
+    offset: Index = view.offset.at(point)
+    return offset - view.stretch.at(point) * _shortfall(view) if view.stretch.terms else offset
+
+
+def live_stride(view: View, axis: Axis) -> Index:
+    stride = view.stride(axis)
+    return stride - view.stretch[axis] * _shortfall(view) if view.stretch[axis] else stride
+
+
+def _shortfall(view: View) -> Index:
+    return view.stretched_to - chosen()

@@ -1,1 +1,0 @@
-"""Every choice made and checked, as plain data. Nothing here imports MLIR."""

@@ -1,1 +1,0 @@
-"""Builds the transform script that spells out a plan's blueprint."""

@@ -1,0 +1,160 @@
+"""What the planner chooses and refuses. Nothing here compiles."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from convgen import Blueprint, BlueprintError, Conv, Dynamic, Gemm, Target
+from convgen._core.view import extent
+from convgen._cpu import planner
+from tests.support.cpu import GEMM, LAYERS, following_advice
+from tests.support.strategies import OPS
+
+MIB = 2**20
+TARGET = "cpu:x86-64-v4"
+BIG = Conv(batch=32, in_channels=128, out_channels=128, size=(56, 56), kernel=3, padding=1)
+BIG_PROBLEMS = [
+    Gemm(2048, 2048, 2048),
+    *(
+        replace(layer, op=op)
+        for layer in (BIG, replace(BIG, stride=2), replace(BIG, groups=128))
+        for op in OPS
+    ),
+]
+
+
+def plan(problem, target=TARGET, **fields):
+    return planner.plan(problem, Blueprint(**fields), Target(target))
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("algorithm", "simple_sync_cyclic"),
+        ("stage", (16, 8, 1)),
+        ("swizzle", "none"),
+        ("depth", 1),
+        ("prefetch", False),
+        ("fillers", 0),
+        ("partition_buffering", "single"),
+        ("persistent", False),
+    ],
+)
+def test_gpu_fields_are_refused_with_a_reason(field, value):
+    message = re.escape(f"{field}={value!r} means nothing on a CPU: ") + rf".+ Leave {field}=None"
+    with pytest.raises(BlueprintError, match=message):
+        plan(GEMM, **{field: value})
+
+
+@pytest.mark.parametrize(
+    ("problem", "fields"),
+    [
+        (GEMM, {"tile_kind": "mma"}),
+        (GEMM, {"tile": (4, 24, 1)}),
+        (GEMM, {"tile": (8, 64, 1)}),
+        (GEMM, {"tile": (4, 16, 1000)}),
+        (GEMM, {"split_k": 10_000}),
+        (GEMM, {"method": "winograd"}),
+        (GEMM, {"method": "depthwise"}),
+        (BIG, {"method": "depthwise"}),
+        (replace(BIG, stride=3), {"method": "winograd"}),
+        (replace(BIG, op="backward_weight"), {"method": "direct"}),
+        (replace(BIG, strict=True), {"method": "winograd"}),
+        (BIG, {"winograd": (9, 9)}),
+        (BIG, {"winograd": (4,)}),
+    ],
+    ids=lambda value: str(value) if isinstance(value, dict) else "",
+)
+def test_a_refusal_names_the_field_and_a_value_that_works(problem, fields):
+    ((field, value),) = fields.items()
+    with pytest.raises(BlueprintError, match=re.escape(f"{field}={value!r}")):
+        plan(problem, TARGET, **fields)
+    assert following_advice(problem, Blueprint(**fields), TARGET) != Blueprint(**fields)
+
+
+def test_a_block_too_large_to_stage_is_refused():
+    with pytest.raises(BlueprintError, match=r"partition=\(500, 500, 500\).+smaller partition"):
+        plan(Gemm(4096, 4096, 4096), partition=(500, 500, 500))
+
+
+def test_winograd_sizes_belong_to_that_method():
+    with pytest.raises(BlueprintError, match="does not apply to method='implicit_gemm'"):
+        plan(BIG, method="implicit_gemm", winograd=(4, 4))
+
+
+@pytest.mark.parametrize(
+    ("target", "lanes", "registers"),
+    [("cpu:x86-64-v4", 16, 32), ("cpu:x86-64-v3", 8, 16), ("cpu:neoverse-v1", 4, 32)],
+)
+def test_the_tile_fills_the_targets_registers(target, lanes, registers):
+    rows, columns, _ = plan(Gemm(2048, 2048, 2048), target).blueprint.tile
+    assert columns % lanes == 0
+    assert registers // 2 <= rows * columns // lanes < registers
+
+
+def test_blocks_follow_the_caches():
+    def scratch(l2):
+        target = Target(TARGET, caches=(32 * 1024, l2))
+        return planner.plan(Gemm(4096, 4096, 4096), Blueprint(), target).scratch_bytes
+
+    assert scratch(128 * 1024) < scratch(2 * MIB)
+
+
+def test_tile_size_leans_the_choice():
+    small, large = (plan(GEMM, tile_size=side).blueprint.tile for side in ("min", "max"))
+    assert small[0] * small[1] < large[0] * large[1]
+
+
+@pytest.mark.parametrize("problem", BIG_PROBLEMS, ids=repr)
+def test_a_big_problem_feeds_64_cores(problem):
+    steps = plan(problem).steps
+    assert extent(max(steps, key=lambda step: step.cycles).grid) >= 64
+
+
+@pytest.mark.parametrize("problem", BIG_PROBLEMS[1:], ids=repr)
+def test_workspace_is_bounded_whatever_the_batch(problem):
+    huge, huger = (plan(replace(problem, batch=batch)) for batch in (4096, 40960))
+    assert huger.scratch_bytes <= 8 * MIB
+    assert huger.workspaces.get("partials", 0) <= 128 * MIB
+    assert huger.workspaces.keys() <= {"partials", "packed"}
+    assert huger.workspaces.get("packed") == huge.workspaces.get("packed")
+
+
+def test_a_weight_gradient_splits_its_reduction():
+    assert plan(replace(BIG, op="backward_weight", stride=2)).blueprint.split_k > 1
+
+
+def test_a_dynamic_batch_of_single_positions_is_not_taken_to_be_a_few():
+    """This is the weight gradient of a linear layer."""
+    layer = Conv(
+        batch=Dynamic(25_000),
+        in_channels=96,
+        out_channels=384,
+        size=1,
+        kernel=1,
+        op="backward_weight",
+    )
+    blueprint = plan(layer).blueprint
+    assert blueprint.split_k >= 8
+    assert blueprint.partition[2] >= 32
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_512_groups_are_not_a_dense_layer(op):
+    problem = replace(BIG, in_channels=512, out_channels=512, groups=512, op=op)
+    assert plan(problem).blueprint.method == "depthwise"
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_winograd_is_inferred_unless_strict(op):
+    assert plan(replace(BIG, op=op)).blueprint.method == "winograd"
+    assert plan(replace(BIG, op=op, strict=True)).blueprint.method != "winograd"
+
+
+def test_inference_ignores_the_core_count(monkeypatch):
+    problem = replace(LAYERS["implicit_gemm"], op="backward_weight")
+    before = plan(problem, "cpu").header
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(96)))
+    monkeypatch.setattr("os.cpu_count", lambda: 96)
+    assert plan(problem, "cpu").header == before

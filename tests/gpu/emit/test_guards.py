@@ -1,0 +1,106 @@
+"""On Vulkan each tensor lies between NaNs, which no kernel may use or overwrite.
+
+A driver may answer a stray access to a binding with zero. So the scheduled IR is changed to bind
+the NaNs too, and to index from the end of the first ones.
+"""
+
+import math
+import re
+
+import iree.runtime as rt
+import numpy as np
+import pytest
+from iree.compiler import ir
+
+from convgen import Blueprint, Epilogue, Gemm
+from convgen._compile import toolchain
+from convgen._gpu.emit.module import payload
+from convgen._gpu.emit.schedule import script
+from convgen._header import INTO
+from convgen._ir.build import context, find, text
+from convgen._ir.value import Value
+from convgen._runtime.module import vm_instance
+from convgen._scheduling import schedule
+from tests.gpu.emulated.cases import layer
+from tests.gpu.tools import planned
+from tests.support.numbers import NUMPY, assert_matches_reference, laid_out, random_operands
+
+GUARD_BYTES = 2**14
+SMALL = {"partition": (1, 1, 1), "stage": (4, 4, 1)}
+FUSED = Epilogue(beta=1.0, bias=True, scale=True)
+
+
+def bytes_of(unit):
+    if isinstance(unit, ir.VectorType):
+        return unit.shape[0] * bytes_of(unit.element_type)
+    return unit.width // 8
+
+
+def guarded(scheduled, slip):
+    """`slip` moves every access by so many units."""
+
+    def lengthened(match):
+        size = math.prod(map(int, match[1].split("x")[:-1]))
+        return f"tensor<{size + 2 * GUARD_BYTES * 8 // int(match[3])}x{match[2]}>"
+
+    with context():
+        module = ir.Module.parse(
+            re.sub(r"tensor<((?:\d+x)+)([a-z]+(\d+))\w*>", lengthened, scheduled)
+        )
+        for binding in find(module, "hal.interface.binding.subspan"):
+            old = binding.result.type
+            guard = GUARD_BYTES // bytes_of(old.element_type)
+            shape, space = [old.shape[0] + 2 * guard], old.memory_space
+            binding.result.set_type(ir.MemRefType.get(shape, old.element_type, memory_space=space))
+            for op in [use.owner for use in binding.result.uses]:
+                with ir.InsertionPoint(op):
+                    op.operands[-1] = (Value(op.operands[-1]) + (guard + slip)).raw
+        return text(module)
+
+
+def check_between_nans(device, problem, blueprint=None, slip=0):
+    plan, operands = planned(problem, blueprint), random_operands(problem)
+    vmfb = toolchain(plan.header.target).compile(
+        guarded(schedule(payload(plan), script(plan)), slip)
+    )
+    module, result = rt.VmModule.copy_buffer(vm_instance(), vmfb), problem.result
+    guard = np.full(GUARD_BYTES, 0xFF, np.uint8)  # NaN in every float
+    stored = [laid_out(*each).ravel() for each in zip(problem.operands, operands, strict=True)]
+    stored.append(np.zeros(result.size, NUMPY[result.dtype]))
+    arrays = [
+        device.upload(np.hstack([guard, a.view(np.uint8), guard]).view(a.dtype)) for a in stored
+    ]
+    device.invoke(
+        rt.VmContext(vm_instance(), [device.module, module]), module.lookup_function(INTO), arrays
+    )
+    before, written, after = np.split(
+        arrays[-1].numpy().view(np.uint8), [GUARD_BYTES, -GUARD_BYTES]
+    )
+    assert (np.hstack([before, after]) == 0xFF).all()
+    written = written.view(NUMPY[result.dtype]).reshape(result.storage_shape)
+    assert_matches_reference(problem, operands, laid_out(result, written))
+
+
+def odd(op="forward", **fields):
+    return layer(op, **{"in_channels": 3, "out_channels": 5, "padding": 2, "dtype": "f32"} | fields)
+
+
+@pytest.mark.parametrize(
+    ("problem", "fields"),
+    [
+        (odd(epilogue=FUSED), SMALL),
+        (odd("backward_data", stride=2, kernel=2, layout="channels_first", dtype="f16"), SMALL),
+        (odd("backward_weight", dilation=2, dtype="bf16"), {"split_k": 3}),
+        (odd(in_channels=5, groups=5, dtype="f64", epilogue=FUSED), {}),
+        (odd("backward_weight", in_channels=5, groups=5, kernel=(1, 2), size=(3, 3)), {}),
+        (Gemm(37, 12, 8, dtype=("u8", "i8"), a_layout="col"), {"depth": 3, "stage": (2, 4, 1)}),
+    ],
+    ids=range(6),
+)
+def test_no_kernel_leaves_its_tensors(vulkan, problem, fields):
+    check_between_nans(vulkan, problem, Blueprint(**fields))
+
+
+def test_one_step_outside_is_noticed(vulkan):
+    with pytest.raises(AssertionError):
+        check_between_nans(vulkan, Gemm(3, 3, 3), slip=1)

@@ -1,0 +1,120 @@
+"""What inference makes of the benchmark suites in f16. `-m long` compiles every layer."""
+
+import math
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import convgen
+from convgen import Conv
+from convgen._backends import survey
+from convgen._gpu.planner import ImplicitGemm
+from convgen._layers import read_layers
+from convgen._target import Target
+from tests.gpu.emulated.cases import INSTRUCTIONS
+from tests.gpu.tools import assemble, block, planned
+from tests.ptx import emulate, load
+from tests.support.numbers import retyped
+from tests.support.process import ROOT
+from tests.support.strategies import OPS
+
+MODELS = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120")
+COPIES = {"_sync_": "ld.global", "tma": "cp.async.bulk.tensor", "_async_": "cp.async.cg"}
+
+
+def layers():
+    for table in ("conv", "gemm"):
+        for layer in read_layers(ROOT / f"scripts/bench/tables/{table}.csv"):
+            problem = retyped(layer.problem, "f16")
+            if isinstance(problem, Conv):
+                yield from ((f"{layer.name}-{op}", replace(problem, op=op)) for op in OPS)
+            else:
+                yield layer.name, problem
+
+
+LAYERS = dict(layers())
+IN_CI = {
+    ("sm_80", "resnet50_stem-forward"),
+    ("sm_80", "diffusion_unet_3x3-backward_weight"),
+    ("sm_86", "resnet50_56_3x3-backward_data"),
+    ("sm_89", "bert_ffn_up"),
+    ("sm_90a", "square_2048"),
+    ("sm_90a", "ragged"),
+    ("sm_90a", "vit_b16_patches-forward"),
+    ("sm_90a", "resnet50_56_3x3-forward"),
+    ("sm_90a", "whisper_conv1-backward_weight"),
+    ("sm_90a", "convnext_depthwise-forward"),
+    ("sm_100", "deeplab_dilated-forward"),
+    ("sm_120", "decode_16"),
+}
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("model", MODELS)
+def test_every_layer_gets_tensor_cores_and_the_best_copies_that_it_can(model):
+    hopper_on = MODELS.index(model) >= MODELS.index("sm_90a")
+    for name, problem in LAYERS.items():
+        if "depthwise" in name:
+            continue
+        plan = planned(problem, None, f"cuda:{model}")
+        blueprint, kernel = plan.header.blueprint, next(iter(plan.kernels.values()))
+        m, n, _ = (math.prod(axis.extent for axis in axes) for axes in kernel.dims)
+        unaligned = name.startswith(("resnet50_stem", "resnext50_grouped", "ragged"))
+        by_groups = model == "sm_90a" and m > 32 and not unaligned
+        assert blueprint.tile_kind == ("wgmma" if by_groups else "mma"), name
+        assert ("_sync_" in blueprint.algorithm) == unaligned, name
+        tma = hopper_on and not unaligned and not name.startswith("vit_b16")  # of 3 channels
+        assert (blueprint.algorithm == "specialized_tma") == tma, name
+        assert blueprint.persistent == hopper_on
+        assert blueprint.depth >= 3, name
+        assert kernel.launch.shared_bytes <= plan.header.target.shared_memory
+        if min(m, n) >= 128 and m * n * blueprint.split_k >= 64 * 128**2:
+            assert min(block(blueprint)[:2]) >= 128, name
+
+
+@pytest.mark.usefixtures("ptxas")
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        pytest.param(model, name, marks=[pytest.mark.long] * ((model, name) not in IN_CI))
+        for model in MODELS
+        for name in LAYERS
+    ],
+)
+def test_the_kernels(model, name):
+    problem = LAYERS[name]
+    artifact = convgen.compile(problem, target=f"cuda:{model}")
+    blueprint, kernels = artifact.blueprint, assemble(artifact)
+    plans = planned(problem, blueprint, artifact.target).kernels.values()
+    for kernel, plan in zip(kernels, plans, strict=True):
+        assert kernel.local_bytes == 0
+        if re.search(r"\b(div|rem)\.[su]\d", kernel.ptx):  # once a block, beside a narrower band
+            loop = load(kernel.ptx).main_loop
+            assert not any(each.opcode.startswith(("div", "rem")) for each in loop)
+        assert "Performance Loss" not in kernel.log  # as when it has to wait for each wgmma
+        if isinstance(plan, ImplicitGemm):
+            assert_promises_are_kept(kernel, plan, blueprint)
+    if blueprint.method != "depthwise":
+        operands = (np.zeros(spec.shape, np.float16) for spec in problem.operands)
+        assert not emulate(artifact, *operands, blocks=1, cores=999).launches[0].conflicts()
+
+
+def assert_promises_are_kept(kernel, plan, blueprint):
+    copy = next(each for word, each in COPIES.items() if word in blueprint.algorithm)
+    assert INSTRUCTIONS[blueprint.tile_kind] in kernel.ptx
+    assert copy in kernel.ptx
+    if "setmaxnreg" in kernel.ptx:  # with fewer to start from, the computers would wait for ever
+        assert "Used 168 registers" in kernel.log
+    if plan.steps > 16 and copy != "ld.global":  # nor is there a division by a constant
+        assert not any("mul.hi" in each.opcode for each in load(kernel.ptx).main_loop)
+
+
+def test_the_tuner_is_offered_each_kind_and_algorithm_with_several_blocks():
+    options = survey(LAYERS["diffusion_unet_3x3-forward"], Target("cuda:sm_90a"))
+    ranked = list(options.ranked(convgen.Blueprint()))
+    assert ranked[0] == options.inferred
+    assert len({block(each) for each in ranked[:3]}) == 3
+    assert {each.tile_kind for each in ranked} == {"wgmma", "mma", "register"}
+    assert {"specialized_tma", "simple_async_strided"} < {each.algorithm for each in ranked}
