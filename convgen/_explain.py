@@ -5,9 +5,10 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from convgen._backends import Facts, Survey, block, survey
+from convgen._backends import search_space
 from convgen._blueprint import METHODS, Blueprint, Triple
 from convgen._core.lowering import contractions
+from convgen._core.search_space import PlanFacts, SearchSpace, block
 from convgen._core.view import extent
 from convgen._errors import BlueprintError, TargetError
 from convgen._problem import Problem, to_record
@@ -21,7 +22,7 @@ _CHOSEN = {
 
 
 @dataclass(frozen=True)
-class Product:
+class GemmShape:
     batch: int
     m: int
     n: int
@@ -34,8 +35,8 @@ class Explanation:
     blueprint: Blueprint
     target: Target
     origin: str
-    contractions: list[Product]
-    facts: Facts
+    contractions: list[GemmShape]
+    facts: PlanFacts
     # For each method, why it was or was not taken.
     methods: dict[str, str]
 
@@ -102,9 +103,9 @@ class Explanation:
 
 
 def explain(problem: Problem, asked: Blueprint, target: Target, origin: str) -> Explanation:
-    space = survey(problem, target)
+    space = search_space(problem, target)
     filled, cost = space.best(asked)
-    products = [Product(extent(part.batch), *part.shape) for part in contractions(problem)]
+    products = [GemmShape(extent(part.batch), *part.shape) for part in contractions(problem)]
     methods = {
         name: _CHOSEN[origin] if name == filled.method else _verdict(space, name, cost)
         for name in (METHODS if products else ())
@@ -112,7 +113,7 @@ def explain(problem: Problem, asked: Blueprint, target: Target, origin: str) -> 
     return Explanation(problem, filled, target, origin, products, space.facts(filled), methods)
 
 
-def _verdict(space: Survey, method: str, chosen_cost: float | None) -> str:
+def _verdict(space: SearchSpace, method: str, chosen_cost: float | None) -> str:
     try:
         _, cost = space.best(Blueprint(method=method))
     except (BlueprintError, TargetError) as refusal:

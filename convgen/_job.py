@@ -20,7 +20,7 @@ class Job(IntEnum):
     BUFFERS = 6  # the address of each operand, of the result, then of each workspace
 
 
-class Seat(IntEnum):
+class Mailbox(IntEnum):
     """Where one worker thread is offered jobs."""
 
     STATE = 0
@@ -36,11 +36,11 @@ class State(IntEnum):
     OFFERED = 1
     BUSY = 2
     ASLEEP = 3
-    DISMISSED = 4
+    SHUT_DOWN = 4
 
 
 # Two cache lines, because CPUs fetch them in pairs.
-SEAT_BYTES = 128
+MAILBOX_BYTES = 128
 # Each thread has a record of counters, one per round, and two more records are shared.
 RECORD_BYTES = 256
 

@@ -20,7 +20,7 @@ _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 _ABANDONED_SECONDS = 24 * 3600
 
 
-class _Memory:
+class _MemoryCache:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._builds: OrderedDict[Path, Build] = OrderedDict()
@@ -39,7 +39,7 @@ class _Memory:
                 excess -= self._builds.popitem(last=False)[1].nbytes
 
 
-_MEMORY = _Memory()
+_MEMORY = _MemoryCache()
 
 
 def get(key: str) -> Build | None:
@@ -78,7 +78,7 @@ def clear() -> None:
 
 def forget() -> None:
     """Empty the memory, and leave the disk."""
-    _Memory.__init__(_MEMORY)
+    _MemoryCache.__init__(_MEMORY)
 
 
 def disk_limit() -> int:

@@ -15,7 +15,15 @@ from convgen._problem import Problem, to_record
 from convgen._target import Target
 
 # No step of the compiler imports these, which import-linter checks.
-_BYSTANDERS = ("__main__.py", "_cli", "_layers", "_runtime", "_tuning", "torch", "__pycache__")
+_OUTSIDE_THE_COMPILER = (
+    "__main__.py",
+    "_cli",
+    "_layers",
+    "_runtime",
+    "_tuning",
+    "torch",
+    "__pycache__",
+)
 _IMPORTED = time.time()
 
 
@@ -40,7 +48,7 @@ def digest(*values: object) -> str:
 def generator() -> str:
     """Tells one generator from another by IREE's version and by convgen's very source."""
     package = Path(__file__).parents[1]
-    parts = [each for each in package.iterdir() if each.name not in _BYSTANDERS]
+    parts = [each for each in package.iterdir() if each.name not in _OUTSIDE_THE_COMPILER]
     if not (package / "dialects").is_dir():  # a checkout has them beside the package
         parts += [package.parent / "dialects", package.parent / "pipelines"]
     summed = hashlib.sha256(_iree_version().encode())

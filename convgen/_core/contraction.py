@@ -8,7 +8,7 @@ from convgen._core.view import Affine, Axes, Axis, View, extent
 
 
 @dataclass(frozen=True)
-class Sliding:
+class SlidingWindow:
     """What the axes of a convolution's contraction mean, for methods that exploit the window.
 
     Every pass relates three tensors: `data[position * stride + tap * dilation, data_channel]`,
@@ -44,7 +44,7 @@ class Contraction:
     n: Axes
     k: Axes
     # Of a convolution.
-    sliding: Sliding | None = None
+    sliding: SlidingWindow | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -56,7 +56,7 @@ class Contraction:
         return extent(self.batch + self.m + self.n + self.k)
 
     @property
-    def window(self) -> Sliding:
+    def window(self) -> SlidingWindow:
         """`sliding`, where the contraction is known to be a convolution."""
         assert self.sliding is not None
         return self.sliding

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from convgen._core.contraction import Contraction, Sliding
+from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.phases import Phases, phase_combinations
 from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
 from convgen._problem import Conv, Gemm, Problem, TensorSpec
@@ -77,16 +77,16 @@ class _ConvViews:
         positions, taps = tuple(a.position for a in along), tuple(a.tap for a in along)
         phases = tuple(axis for each in along for axis in each.phases)
         geometry = (1,) * len(along), tuple(each.dilation for each in along)
-        sliding = Sliding(
+        sliding = SlidingWindow(
             self.image, self.group, self.k, self.c, positions, taps, phases, *geometry
         )
         m = (self.image, *positions)
         n, k = self._in_memory_order(phases, self.c), self._in_memory_order(taps, self.k)
         return Contraction(y, w, x, self._per(self.c), (self.group,), m, n, k, sliding)
 
-    def _slid(self) -> Sliding:
+    def _slid(self) -> SlidingWindow:
         axes = self.image, self.group, self.c, self.k, self.positions, self.taps
-        return Sliding(*axes, (), self.conv.stride, self.conv.dilation)
+        return SlidingWindow(*axes, (), self.conv.stride, self.conv.dilation)
 
     def _windowed(self) -> tuple[View, View, View]:
         axes = zip(self.conv._windows, self.positions, self.taps, strict=True)

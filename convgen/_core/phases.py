@@ -74,15 +74,15 @@ def _reached(name: str, window: Window, exact: bool) -> Iterator[Phases]:
         phase = Axis(f"phase_{name}", len(remainders))
         q, remainder = position.index + rounds.start, phase.index + remainders[0]
         # Taps are walked backwards, so that the window slides forwards over the output.
-        turn = tap.index * -1 + (taps - 1)
+        flipped = tap.index * -1 + (taps - 1)
         yield Phases(
             position,
             (phase,),
             tap,
             dilation=step,
             input=q * window.stride + remainder * dilation - window.before,
-            output=q - turn * step,
-            weight=remainder + turn * period,
+            output=q - flipped * step,
+            weight=remainder + flipped * period,
         )
 
 

@@ -17,7 +17,7 @@ Ranking = dict[Blueprint, float | None]
 
 
 @dataclass(frozen=True)
-class Facts:
+class PlanFacts:
     # For each step on a CPU, or kernel on a GPU: its items or workgroups.
     grids: list[tuple[str, int]]
     # Of one item or workgroup.
@@ -29,7 +29,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Survey(ABC):
+class SearchSpace(ABC):
     """The legal blueprints of one problem. Only the planner says what is legal."""
 
     problem: Problem
@@ -40,7 +40,7 @@ class Survey(ABC):
         """Ways to fill in `asked`, the planner's own first. Raises the planner's refusal."""
 
     @abstractmethod
-    def facts(self, filled: Blueprint) -> Facts: ...
+    def facts(self, filled: Blueprint) -> PlanFacts: ...
 
     @abstractmethod
     def neighbours(self, filled: Blueprint) -> Ranking:

@@ -158,9 +158,9 @@ class View:
     # One per dimension of the tensor, so that they still hold after an axis is padded or tiled.
     dimensions: tuple[Bound, ...]
     # Strides outside a dynamic dimension shrink with it: `offset` is that at the size
-    # `stretched_to`, and each unit less takes `stretch` off. Only a GEMM's tensors have any.
-    stretch: Affine = Affine()
-    stretched_to: int = 0
+    # `dynamic_max`, and each unit less takes `dynamic_offset` off. Only a GEMM's tensors have any.
+    dynamic_offset: Affine = Affine()
+    dynamic_max: int = 0
 
     @classmethod
     def dense(cls, tensor: str, dimensions: Sequence[Bound]) -> View:
@@ -170,8 +170,8 @@ class View:
             if is_dynamic(axis for axis, _ in each.index.terms):
                 outer, inner = dimensions[:number], dimensions[number + 1 :]
                 index = flatten([b.index for b in outer], [b.size for b in outer])
-                stretch = (Affine() + index) * math.prod(b.size for b in inner)
-                moving = tuple(term for term in stretch.terms if term[0].extent > 1)
+                dynamic_offset = (Affine() + index) * math.prod(b.size for b in inner)
+                moving = tuple(term for term in dynamic_offset.terms if term[0].extent > 1)
                 return cls(tensor, offset, tuple(dimensions), Affine(moving), each.size)
         return cls(tensor, offset, tuple(dimensions))
 
@@ -186,12 +186,18 @@ class View:
     def substitute(self, axis: Axis, value: Affine) -> View:
         """The view with `axis` replaced by a function of other axes: tiled, shifted or padded."""
         dimensions = (Bound(b.index.substitute(axis, value), b.size) for b in self.dimensions)
-        offset, stretch = (each.substitute(axis, value) for each in (self.offset, self.stretch))
-        return replace(self, offset=offset, dimensions=tuple(dimensions), stretch=stretch)
+        offset, dynamic_offset = (
+            each.substitute(axis, value) for each in (self.offset, self.dynamic_offset)
+        )
+        return replace(
+            self, offset=offset, dimensions=tuple(dimensions), dynamic_offset=dynamic_offset
+        )
 
     def coalesce(self, outer: Axis, inner: Axis) -> View | None:
         """The view over `joined(outer, inner)`, if stepping through both is one even stride."""
-        even = (each[outer] == each[inner] * inner.extent for each in (self.offset, self.stretch))
+        even = (
+            each[outer] == each[inner] * inner.extent for each in (self.offset, self.dynamic_offset)
+        )
         if inner.rate or not all(even):
             return None
         bounds = []

@@ -16,7 +16,7 @@ _OTHER_SIGN = {"i8": "u8", "u8": "i8"}
 
 
 @dataclass(frozen=True)
-class Dot:
+class DotInstruction:
     """An instruction that multiplies words of these dtypes, lane by lane. See `dialects/`."""
 
     lhs: str
@@ -43,9 +43,9 @@ class Dot:
         """In FMAs. That of 16-bit integers needs an addition, which more ports can do."""
         return 1.5 if self.lhs == "i16" else 1
 
-    def swapped(self) -> "Dot":
+    def swapped(self) -> "DotInstruction":
         assert not self.shift
-        return Dot(self.rhs, self.lhs)
+        return DotInstruction(self.rhs, self.lhs)
 
 
 def decoded_dtype(problem: Problem) -> str:
@@ -61,7 +61,7 @@ def sides(problem: Problem) -> tuple[TensorSpec, TensorSpec]:
     return (second, first) if problem.result.name == "grad_weight" else (first, second)
 
 
-def dot_for(problem: Problem, target: Target) -> Dot | None:
+def dot_for(problem: Problem, target: Target) -> DotInstruction | None:
     """The target's best instruction for the operands, if it has one.
 
     The right operand keeps its dtype. The left one gets whichever sign the instruction pairs with
@@ -69,11 +69,11 @@ def dot_for(problem: Problem, target: Target) -> Dot | None:
     """
     (lhs, rhs), features = (spec.dtype for spec in sides(problem)), set(target.features)
     if lhs == rhs == "bf16" and features & {"avx512bf16", "bf16"}:
-        return Dot(lhs, rhs)
+        return DotInstruction(lhs, rhs)
     if lhs not in _OTHER_SIGN:
         return None
     if features & {"dotprod", "avx512vnni", "avxvnni"}:
         staged = rhs if "dotprod" in features else _OTHER_SIGN[rhs]
         flip = 0 if staged == lhs else 128 if staged == "u8" else -128
-        return Dot(staged, rhs, problem.input_zero_point + flip)
-    return Dot("i16", "i16") if "sse2" in features else None
+        return DotInstruction(staged, rhs, problem.input_zero_point + flip)
+    return DotInstruction("i16", "i16") if "sse2" in features else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from convgen._core.contraction import Contraction, Sliding
+from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.view import Affine, Axes, Axis, Bound, View, ceil_div, extent
 from convgen._cpu.steps import even
 from convgen._problem.window import span
@@ -24,7 +24,7 @@ class Halo:
     block: tuple[int, ...]
 
     @property
-    def sliding(self) -> Sliding:
+    def sliding(self) -> SlidingWindow:
         return self.part.window
 
     @cached_property
@@ -89,7 +89,7 @@ class Halo:
 
 
 @functools.lru_cache(maxsize=256)
-def shaped_block(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Halo:
+def best_halo(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Halo:
     """The block of at most `tiles` tiles, each `width` positions of a row, that stages least."""
     *outer, last = (position.extent for position in part.window.positions)
     limits = [*outer, ceil_div(last, width)]

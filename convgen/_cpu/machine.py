@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from convgen._core.view import Axes, Axis, View, ceil_div, coalesce, round_up
-from convgen._cpu.arithmetic import Dot, decoded_dtype, sides
+from convgen._cpu.arithmetic import DotInstruction, decoded_dtype, sides
 from convgen._problem import Problem
 from convgen._problem.dtypes import itemsize
 from convgen._target import Target
@@ -29,7 +29,7 @@ LINES_IN_FLIGHT = 48
 MAX_SHUFFLED_STRIDE = 4
 
 
-def as_words(tensor: str) -> str:
+def vnni_name(tensor: str) -> str:
     """The name of a tensor's memory as an array of words."""
     return f"{tensor}.words"
 
@@ -45,19 +45,19 @@ class Machine:
     l2: int
     # The tensors that can be multiplied where they lie.
     undecoded: frozenset[str]
-    dot: Dot | None
+    dot: DotInstruction | None
     # With a `dot`, the dtype of the elements in each operand's words, by name.
     staged: tuple[tuple[str, str], ...] = ()
     # Of a vector multiply-add, in FMAs.
     cost: float = 1
 
     @classmethod
-    def of(cls, target: Target, problem: Problem, dot: Dot | None = None) -> Self:
+    def of(cls, target: Target, problem: Problem, dot: DotInstruction | None = None) -> Self:
         assert target.caches is not None
         isa, (lhs, rhs) = instruction_set(target.features), sides(problem)
         dtype = problem.accumulator if dot else decoded_dtype(problem)
         words = {lhs: dot.lhs, rhs: dot.rhs} if dot else {}
-        undecoded = {as_words(spec.name) for spec in words if spec.dtype == words[spec]}
+        undecoded = {vnni_name(spec.name) for spec in words if spec.dtype == words[spec]}
         undecoded |= {spec.name for spec in (lhs, rhs) if spec.dtype == dtype}
         cost = dot.cost if dot else 3 if dtype == "i32" else 1
         return cls(
@@ -71,7 +71,7 @@ class Machine:
             cost,
         )
 
-    def turned(self) -> Self:
+    def swapped(self) -> Self:
         """For a contraction whose operands have changed places."""
         return replace(self, dot=self.dot and self.dot.swapped())
 

@@ -43,7 +43,7 @@ class Matrix:
         (view,), rows = coalesce([view], self.rows)
         if len(rows + columns) > 2 or view.bounds or not extent(rows + columns):
             return None
-        if view.stretch[rows[0]]:
+        if view.dynamic_offset[rows[0]]:
             return None
         dense = view.stride(columns[0]) == 1 or columns[0].extent == 1
         return view.stride(rows[0]) if dense and view.stride(rows[0]) >= 0 else None

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Self
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
-from convgen._core.contraction import Contraction, Sliding
+from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.lowering import contractions
 from convgen._core.view import ceil_div
 from convgen._cpu.machine import Machine
@@ -50,7 +50,7 @@ class Method(ABC):
         positions = 1 if isinstance(problem, Gemm) else max(1, math.prod(problem.out_size))
         least = _TYPICAL_SUM if self.parts[0].sums_positions else _TYPICAL_ROWS
         typical = max(_TYPICAL_BATCH, ceil_div(least, positions))
-        if is_ordered(problem):
+        if has_fixed_order(problem):
             problem = problem.at(typical)
             if isinstance(problem, Gemm):
                 problem = replace(problem, batch=problem.batch and 1)
@@ -133,7 +133,7 @@ class Method(ABC):
         if asked.split_k:
             return [asked.split_k]
         least = max(1, math.ceil(k_blocks * self.k_growth / (MAX_RUN // 2)))
-        if is_ordered(self.problem):
+        if has_fixed_order(self.problem):
             return [least]
         largest = math.ceil(partial_bytes(self.problem) * self.growth / self.k_growth)
         most = max(1, min(max(k_blocks, least), MAX_PARTIAL_BYTES // largest))
@@ -146,7 +146,7 @@ class ConvMethod(Method):
     """A method that exploits the sliding window."""
 
     @property
-    def sliding(self) -> Sliding:
+    def sliding(self) -> SlidingWindow:
         return self.parts[0].window
 
     @property
@@ -168,7 +168,7 @@ def partial_bytes(problem: Problem) -> int:
     return problem.result.size * itemsize(problem.accumulator)
 
 
-def is_ordered(problem: Problem) -> bool:
+def has_fixed_order(problem: Problem) -> bool:
     """Whether the order of summation must not depend on the batch or on a GEMM's m."""
     return problem.strict and problem.result.name != "grad_weight"
 

@@ -12,19 +12,17 @@ from convgen._cpu.arithmetic import dot_for
 from convgen._cpu.machine import Machine
 from convgen._cpu.method import MAX_PARTIAL_BYTES, Method, partial_bytes
 from convgen._cpu.methods.depthwise.method import Depthwise
-from convgen._cpu.methods.direct.gemv import Dots
+from convgen._cpu.methods.direct.gemv import Gemv
 from convgen._cpu.methods.direct.method import Direct
 from convgen._cpu.methods.implicit_gemm.method import ImplicitGemm
-from convgen._cpu.methods.implicit_gemm.vnni import WordGemm
+from convgen._cpu.methods.implicit_gemm.vnni import VnniGemm
 from convgen._cpu.methods.winograd.method import Winograd
-from convgen._cpu.steps import Choice, Packing, Step, SumSplits
+from convgen._cpu.steps import Choice, PackWeights, SplitKReduce, Step
 from convgen._errors import BlueprintError
 from convgen._header import Header
 from convgen._problem import Gemm, Problem
 from convgen._problem.dtypes import itemsize
 from convgen._target import Target
-
-__all__ = ["Plan", "plan", "ranked"]
 
 _METHODS: dict[str, type[Method]] = {
     "implicit_gemm": ImplicitGemm,
@@ -32,7 +30,7 @@ _METHODS: dict[str, type[Method]] = {
     "depthwise": Depthwise,
     "winograd": Winograd,
 }
-_GEMM_METHODS = _METHODS | {"direct": Dots}
+_GEMM_METHODS = _METHODS | {"direct": Gemv}
 
 # A thread's stages. Far past any L2, so only a mistaken partition meets it.
 MAX_SCRATCH_BYTES = 8 * 2**20
@@ -56,7 +54,7 @@ _GPU_ONLY = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class CpuPlan:
     problem: Problem
     blueprint: Blueprint
     target: Target
@@ -88,8 +86,8 @@ class Plan:
         return max((step.stage_offsets["end"] for step in self.steps), default=0)
 
     @property
-    def packings(self) -> list[Packing]:
-        return [step for step in self.steps if isinstance(step, Packing)]
+    def packings(self) -> list[PackWeights]:
+        return [step for step in self.steps if isinstance(step, PackWeights)]
 
     @property
     def workspaces(self) -> dict[str, int]:
@@ -117,16 +115,16 @@ class Plan:
         return Header(self.problem, self.blueprint, self.target, launch)
 
 
-def plan(problem: Problem, asked: Blueprint, target: Target) -> Plan:
+def plan(problem: Problem, asked: Blueprint, target: Target) -> CpuPlan:
     _check_fields(problem, asked)
     if not problem.result.size:
-        return Plan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
+        return CpuPlan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
     times = _weigh(problem, asked, target)
     name, choice = min(times, key=times.__getitem__)
     filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
     _check_fields(problem, filled)
     ((_, method),) = _eligible(problem, filled, target)
-    return Plan(problem, filled, target, tuple(_steps(method, choice)))
+    return CpuPlan(problem, filled, target, tuple(_steps(method, choice)))
 
 
 def ranked(problem: Problem, asked: Blueprint, target: Target) -> dict[Blueprint, float]:
@@ -157,7 +155,7 @@ def _weigh(problem: Problem, asked: Blueprint, target: Target) -> dict[tuple[str
 
 
 def _steps(method: Method, choice: Choice) -> list[Step]:
-    summing = [SumSplits(method.machine, method.problem, choice.split_k)] * (choice.split_k > 1)
+    summing = [SplitKReduce(method.machine, method.problem, choice.split_k)] * (choice.split_k > 1)
     return [*method.steps(choice), *summing]
 
 
@@ -190,7 +188,7 @@ def _eligible(problem: Problem, asked: Blueprint, target: Target) -> Iterator[tu
     wanted = asked.method or ("winograd" if asked.winograd else None)
     for name in [wanted] if wanted else _METHODS:
         if name == "implicit_gemm" and dot and not (asked.tile and asked.tile[2] % dot.group):
-            yield name, WordGemm(problem, parts, Machine.of(target, problem, dot))
+            yield name, VnniGemm(problem, parts, Machine.of(target, problem, dot))
             if asked.tile:
                 continue
         method = (_GEMM_METHODS if isinstance(problem, Gemm) else _METHODS)[name](
@@ -221,7 +219,7 @@ def _estimate(method: Method, steps: list[Step]) -> float:
     """
     total, is_big = 0.0, sum(step.cycles for step in steps) > _BIG_CYCLES
     for step in steps:
-        if isinstance(step, Packing) and method.weights_are_bound:
+        if isinstance(step, PackWeights) and method.weights_are_bound:
             continue
         items, cycles = extent(step.grid), step.cycles
         for weight, cores in (0.94, 2), (0.05, 8), (0.01, 64):

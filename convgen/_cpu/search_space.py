@@ -5,30 +5,37 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convgen._blueprint import Blueprint
-from convgen._core.search_space import Facts, Ranking, Survey, block, doubled_and_halved, with_side
+from convgen._core.search_space import (
+    PlanFacts,
+    Ranking,
+    SearchSpace,
+    block,
+    doubled_and_halved,
+    with_side,
+)
 from convgen._core.view import ceil_div, extent, round_up
 from convgen._cpu import planner
-from convgen._cpu.methods.depthwise.staged import HaloStep
-from convgen._cpu.methods.depthwise.unstaged import ClippedStep
-from convgen._cpu.methods.direct.gemv import DotProducts
-from convgen._cpu.methods.direct.method import RowProducts
-from convgen._cpu.methods.implicit_gemm.method import BlockProducts
-from convgen._cpu.methods.winograd.method import PointProducts
+from convgen._cpu.methods.depthwise.staged import StagedStep
+from convgen._cpu.methods.depthwise.unstaged import UnstagedStep
+from convgen._cpu.methods.direct.gemv import GemvStep
+from convgen._cpu.methods.direct.method import DirectStep
+from convgen._cpu.methods.implicit_gemm.method import GemmStep
+from convgen._cpu.methods.winograd.method import WinogradStep
 from convgen._cpu.steps import Step
 
 
-class CpuSurvey(Survey):
+class CpuSearchSpace(SearchSpace):
     def ranked(self, asked: Blueprint) -> Ranking:
         chosen: Ranking = {planner.plan(self.problem, asked, self.target).blueprint: None}
         if not self.problem.result.size:
             return chosen
         return chosen | planner.ranked(self.problem, asked, self.target)
 
-    def facts(self, filled: Blueprint) -> Facts:
+    def facts(self, filled: Blueprint) -> PlanFacts:
         plan = planner.plan(self.problem, filled, self.target)
         grids = [(_words(type(step).__name__), extent(step.grid)) for step in plan.steps]
         used = next(filter(None, map(_used_lanes, plan.steps)), None)
-        return Facts(grids, 1, plan.scratch_bytes, plan.workspaces, used and 1 - used)
+        return PlanFacts(grids, 1, plan.scratch_bytes, plan.workspaces, used and 1 - used)
 
     def neighbours(self, filled: Blueprint) -> Ranking:
         _, cost = self.best(filled)
@@ -59,15 +66,15 @@ def _changes(filled: Blueprint) -> Iterator[Blueprint]:
 def _used_lanes(step: Step) -> float | None:
     """Along the axis that the step's vectors run on."""
     match step:
-        case BlockProducts():
+        case GemmStep():
             length, width = step.operands.shape[1], step.choice.tile[1]
-        case PointProducts():
+        case WinogradStep():
             length, width = step.tiled.shape[1], step.choice.tile[1]
-        case RowProducts():
+        case DirectStep():
             length, width = step.rows.sliding.positions[-1].extent, step.choice.tile[1]
-        case DotProducts():
+        case GemvStep():
             length, width = step.contraction.shape[2], step.choice.tile[2]
-        case HaloStep() | ClippedStep():
+        case StagedStep() | UnstagedStep():
             lanes = round_up(step.lanes.vectors * step.machine.lanes, step.choice.tile[1])
             return extent(step.lanes.channels) / lanes
         case _:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from convgen._blueprint import Triple
 from convgen._core.view import Affine, Axes, Axis, blocked, ceil_div, round_up
-from convgen._cpu.arithmetic import Dot
+from convgen._cpu.arithmetic import DotInstruction
 from convgen._cpu.machine import Machine
 from convgen._problem import Problem
 
@@ -38,7 +38,9 @@ class Tiling:
     reductions: Axes  # loops that carry the accumulators
     window: Axes = ()  # reductions that are written out, so that loads are shared between them
     unroll: int = 1  # of the innermost reduction loop
-    dot: Dot | None = None  # if the operands are words, whose elements the window runs over
+    dot: DotInstruction | None = (
+        None  # if the operands are words, whose elements the window runs over
+    )
 
     @property
     def axes(self) -> Axes:
@@ -95,7 +97,7 @@ class Step(ABC):
 
 
 @dataclass(frozen=True)
-class Packing(Step):
+class PackWeights(Step):
     """A step that rewrites the weights into the workspace "packed". `bind` runs it ahead."""
 
     start: int  # of its part of the workspace, in elements
@@ -108,7 +110,7 @@ class Packing(Step):
 
 
 @dataclass(frozen=True)
-class SumSplits(Step):
+class SplitKReduce(Step):
     """Adds the partial results of a split reduction in index order, and applies the epilogue.
 
     Each partial result has the layout of the result.

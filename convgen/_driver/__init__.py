@@ -126,10 +126,10 @@ def resolve(
 
 def _is_legal(request: Request) -> bool:
     """A record may be from another release."""
-    from convgen._backends import survey  # here, as a hit in the cache needs no planner
+    from convgen._backends import search_space  # here, as a hit in the cache needs no planner
 
     try:
-        space = survey(request.problem, request.target)
+        space = search_space(request.problem, request.target)
         if not space.may_replace_inferred(space.best(request.blueprint)[0]):
             raise BlueprintError("It sums in another order, which strict=True rules out.")
     except (BlueprintError, TargetError) as error:

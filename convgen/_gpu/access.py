@@ -15,7 +15,7 @@ VECTOR_BYTES = 16
 
 
 @dataclass(frozen=True)
-class Run:
+class VectorAccess:
     """One access. Its elements are all in bounds if the one at `first` is, and else none is."""
 
     first: Point
@@ -31,7 +31,7 @@ class Access:
     spec: TensorSpec
     patch: Point
     width: int
-    runs: tuple[Run, ...]
+    runs: tuple[VectorAccess, ...]
 
     @property
     def reach(self) -> int:
@@ -75,7 +75,7 @@ def _aligned(index: Affine, size: int, patch: Point, width: int) -> bool:
     return all(number % width == 0 for number in (size, *moves))
 
 
-def _runs(view: View, patch: Point, width: int) -> tuple[Run, ...]:
+def _runs(view: View, patch: Point, width: int) -> tuple[VectorAccess, ...]:
     grains = [(b, width if _aligned(b.index, b.size, patch, width) else 1) for b in view.bounds]
     first: dict[tuple[int, ...], Point] = {}
     lanes: dict[tuple[int, ...], dict[int, int]] = defaultdict(dict)
@@ -84,4 +84,4 @@ def _runs(view: View, patch: Point, width: int) -> tuple[Run, ...]:
         fate = (vector, *(bound.index.at(point) // grain for bound, grain in grains))
         first.setdefault(fate, point)
         lanes[fate][number] = lane
-    return tuple(Run(first[fate], lanes[fate]) for fate in first)
+    return tuple(VectorAccess(first[fate], lanes[fate]) for fate in first)

@@ -17,7 +17,7 @@ from convgen._gpu.methods.implicit_gemm.candidates import candidates
 from convgen._gpu.methods.implicit_gemm.families import families, shape_of
 from convgen._gpu.methods.implicit_gemm.warp_candidates import WarpCandidates
 from convgen._gpu.reduction import infer_splits, is_weight_gradient
-from convgen._gpu.rules import Broken
+from convgen._gpu.rules import Violation
 from convgen._problem import Conv
 
 # A fault that names no other field holds for every block of its family.
@@ -35,7 +35,7 @@ def ranked(
     """
     faults, found = [], False
     for outcome in _outcomes(setting, parts, given, each):
-        if isinstance(outcome, Broken):
+        if isinstance(outcome, Violation):
             faults.append(outcome)
         else:
             found = True
@@ -45,7 +45,7 @@ def ranked(
 
 
 def _refusal(
-    setting: Setting, parts: Sequence[Contraction], given: Blueprint, faults: Sequence[Broken]
+    setting: Setting, parts: Sequence[Contraction], given: Blueprint, faults: Sequence[Violation]
 ) -> BlueprintError:
     # The best candidate may have failed for a choice of ours, and others for one of the caller's.
     fault = max(faults, key=lambda each: len(_blamed(each, given)))
@@ -66,8 +66,8 @@ def _refusal(
     return BlueprintError(f"{_spell(given, blamed)}: {fault.rule}. Use {advice}.")
 
 
-def _blamed(broken: Broken, given: Blueprint) -> list[str]:
-    return [name for name in broken.fields if getattr(given, name) is not None]
+def _blamed(violation: Violation, given: Blueprint) -> list[str]:
+    return [name for name in violation.fields if getattr(given, name) is not None]
 
 
 def _spell(blueprint: Blueprint, names: Sequence[str]) -> str:
@@ -76,16 +76,18 @@ def _spell(blueprint: Blueprint, names: Sequence[str]) -> str:
 
 def _outcomes(
     setting: Setting, parts: Sequence[Contraction], given: Blueprint, each: int
-) -> Iterator[Blueprint | Broken]:
+) -> Iterator[Blueprint | Violation]:
     """What becomes of each candidate that is tried."""
     problem = setting.problem
     open_to_it = not given.method and not method.staged_fields(given)
-    if broken := next(rules.unsupported(given, setting), None):
-        yield broken
+    if violation := next(rules.unsupported(given, setting), None):
+        yield violation
     elif method.is_depthwise(problem) and (open_to_it or given.method == "depthwise"):
         yield _depthwise(problem, setting.widest, parts, given)
     elif given.method == "depthwise":
-        yield Broken(("method",), "that method needs a convolution with groups = in_channels > 1")
+        yield Violation(
+            ("method",), "that method needs a convolution with groups = in_channels > 1"
+        )
     else:
         split_k = given.split_k or (infer_splits(problem, parts[0]) if parts else 1)
         for family in families(setting, parts, replace(given, split_k=split_k)):
@@ -94,9 +96,9 @@ def _outcomes(
 
 def _depthwise(
     conv: Conv, widest: int, parts: Sequence[Contraction], given: Blueprint
-) -> Blueprint | Broken:
-    if broken := next(method.broken_by(given, conv), None):
-        return broken
+) -> Blueprint | Violation:
+    if violation := next(method.violations(given, conv), None):
+        return violation
     splits = parts and is_weight_gradient(conv)
     return Blueprint(
         method="depthwise",
@@ -109,7 +111,7 @@ def _depthwise(
 
 def _within(
     setting: Setting, parts: Sequence[Contraction], family: Blueprint, wanted: int
-) -> Iterator[Blueprint | Broken]:
+) -> Iterator[Blueprint | Violation]:
     """The first legal ring of each of the family's best blocks, and the faults on the way."""
     shape = shape_of(setting, parts, family)
     blocks: Iterable[Iterable[Blueprint]]
@@ -135,10 +137,12 @@ def _within(
                 break
 
 
-def _faults(setting: Setting, parts: Sequence[Contraction], option: Blueprint) -> Iterator[Broken]:
+def _faults(
+    setting: Setting, parts: Sequence[Contraction], option: Blueprint
+) -> Iterator[Violation]:
     if not parts:
-        yield from rules.broken_by(staging_of(setting, option, Orders()))
+        yield from rules.violations(staging_of(setting, option, Orders()))
     for part in parts:
         padded, staging = arrange(setting, part, option)
-        yield from rules.broken_by(staging)
+        yield from rules.violations(staging)
         yield from rules.unreachable(setting, padded, staging)

@@ -53,28 +53,28 @@ class Setting:
     def workspace(self, name: str, size: int) -> TensorSpec:
         return TensorSpec(name, (size,), self.problem.accumulator)
 
-    def sink(self, out: Access, channel: Access) -> "Sink":
+    def epilogue(self, out: Access, channel: Access) -> "EpilogueAccess":
         """The way to the result."""
         extras = self.problem.operands[2:]
         like = {"scale": channel, "bias": channel, "residual": out}
         operands = {spec.name: replace(like[spec.name], spec=spec) for spec in extras}
-        return Sink(out, operands, self.problem.epilogue)
+        return EpilogueAccess(out, operands, self.problem.epilogue)
 
 
 @dataclass(frozen=True)
-class Sink:
+class EpilogueAccess:
     """Where sums go: through the epilogue to the result, or as they are to the partials."""
 
     out: Access
     # What the epilogue reads.
     operands: dict[str, Access] = field(default_factory=dict)
-    epilogue: Epilogue = field(default_factory=Epilogue)
+    function: Epilogue = field(default_factory=Epilogue)
 
 
 @dataclass(frozen=True)
 class Launch:
     sources: tuple[Access, ...]
-    sink: Sink
+    epilogue: EpilogueAccess
     threads: int
     # What the workgroups share out.
     items: Axes
@@ -102,11 +102,11 @@ class Launch:
 
     @property
     def inputs(self) -> dict[str, Access]:
-        return {each.spec.name: each for each in self.sources} | self.sink.operands
+        return {each.spec.name: each for each in self.sources} | self.epilogue.operands
 
     @property
     def outputs(self) -> dict[str, Access]:
-        return {each.spec.name: each for each in (self.sink.out, self.totals) if each}
+        return {each.spec.name: each for each in (self.epilogue.out, self.totals) if each}
 
     @property
     def index_bits(self) -> int:
@@ -132,4 +132,4 @@ def partials(contraction: Contraction, order: Order, split: Axis) -> View:
 def dense(workspace: str, axes: Axes) -> View:
     """A view of a workspace, which keeps its greatest size in every call."""
     view = View.dense(workspace, [Bound(axis.index, axis.extent) for axis in axes])
-    return replace(view, stretch=Affine())
+    return replace(view, dynamic_offset=Affine())

@@ -31,7 +31,7 @@ class Orders:
 
 
 @dataclass(frozen=True)
-class Matrix:
+class VectorMatrix:
     """Views that share their axes. A vector of `width` is located in patches of `run` elements."""
 
     batch: Axes
@@ -79,7 +79,7 @@ def matrix(
     minor: Axes,
     width: int,
     store: bool = False,
-) -> Matrix:
+) -> VectorMatrix:
     """The matrix of `views`, of which the first is written if `store` is set."""
     views, batch = coalesce(views, batch)
     views, major = coalesce(views, major)
@@ -91,7 +91,7 @@ def matrix(
         access(view, specs[view.tensor], {minor[-1]: run}, store and not number)
         for number, view in enumerate(views)
     )
-    return Matrix(batch, major, minor, width, run, accesses)
+    return VectorMatrix(batch, major, minor, width, run, accesses)
 
 
 def pad_channels(contraction: Contraction, width: int) -> Contraction:

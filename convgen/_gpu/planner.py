@@ -10,24 +10,22 @@ from convgen._errors import TargetError
 from convgen._gpu.inference import ranked
 from convgen._gpu.launch import GRID_LIMITS, TENSOR_MAPS, Launch, Setting
 from convgen._gpu.matrix import orders
-from convgen._gpu.methods.depthwise.kernel import Depthwise, plan_depthwise
+from convgen._gpu.methods.depthwise.kernel import DepthwiseKernel, plan_depthwise
 from convgen._gpu.methods.implicit_gemm.arrangement import arrange
-from convgen._gpu.methods.implicit_gemm.kernel import ImplicitGemm, plan_gemm
-from convgen._gpu.split_k_reduce import Finish, plan_finish
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel, plan_gemm
+from convgen._gpu.split_k_reduce import SplitKReduceKernel, plan_split_k_reduce
 from convgen._header import Header
 from convgen._problem import Problem
 from convgen._target import Target
 
-__all__ = ["Depthwise", "Finish", "ImplicitGemm", "Kernel", "Plan", "blueprints", "plan"]
-
-Kernel = ImplicitGemm | Depthwise | Finish
+Kernel = GemmKernel | DepthwiseKernel | SplitKReduceKernel
 
 # Vulkan counts a buffer's bytes in 32 bits.
 _VULKAN_BUFFER_BYTES = 2**32 - 1
 
 
 @dataclass(frozen=True)
-class Plan:
+class GpuPlan:
     header: Header
     kernels: dict[str, Kernel]
 
@@ -39,7 +37,7 @@ def blueprints(
     return ranked(Setting(problem, target), _summing(problem), given, each)
 
 
-def plan(problem: Problem, given: Blueprint, target: Target) -> Plan:
+def plan(problem: Problem, given: Blueprint, target: Target) -> GpuPlan:
     setting, summing = Setting(problem, target), _summing(problem)
     blueprint = next(ranked(setting, summing, given))
     kernels = [
@@ -48,7 +46,7 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> Plan:
         for kernel in _kernels(setting, part, blueprint, number)
     ]
     empty = (part for part in contractions(problem) if part not in summing)
-    kernels += [plan_finish(setting, part, orders(part).out, splits=0) for part in empty]
+    kernels += [plan_split_k_reduce(setting, part, orders(part).out, splits=0) for part in empty]
     buffers: dict[str, int] = {}
     for kernel in kernels:
         launch = kernel.launch
@@ -56,13 +54,13 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> Plan:
             buffers[name] = max(buffers.get(name, 0), each.spec.nbytes)
         _check_addressable(launch, buffers, target)
     named = {f"{_NAMES[type(each)]}_{number}": each for number, each in enumerate(kernels)}
-    rings = (ring for each in kernels if isinstance(each, ImplicitGemm) for ring in each.rings)
+    rings = (ring for each in kernels if isinstance(each, GemmKernel) for ring in each.rings)
     maps = [ring.boxes.description for ring in rings if ring.boxes]
     facts = {"buffer_bytes": buffers} | ({TENSOR_MAPS: maps} if maps else {})
-    return Plan(Header(problem, blueprint, target, facts), named)
+    return GpuPlan(Header(problem, blueprint, target, facts), named)
 
 
-_NAMES = {ImplicitGemm: "implicit_gemm", Depthwise: "depthwise", Finish: "finish"}
+_NAMES = {GemmKernel: "implicit_gemm", DepthwiseKernel: "depthwise", SplitKReduceKernel: "finish"}
 
 
 def _summing(problem: Problem) -> list[Contraction]:
@@ -82,7 +80,7 @@ def _kernels(
         order = staging.orders.out
         yield plan_gemm(setting, part, staging, split_k, number)
     if split_k > 1:
-        yield plan_finish(setting, part, order, split_k)
+        yield plan_split_k_reduce(setting, part, order, split_k)
 
 
 def _check_addressable(launch: Launch, buffers: dict[str, int], target: Target) -> None:

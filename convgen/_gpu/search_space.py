@@ -6,7 +6,7 @@ from typing import Any
 
 from convgen._blueprint import ALGORITHMS, METHODS, SWIZZLES, TILE_KINDS, Blueprint
 from convgen._core.lowering import contractions
-from convgen._core.search_space import Facts, Ranking, Survey, block, doubled_and_halved
+from convgen._core.search_space import PlanFacts, Ranking, SearchSpace, block, doubled_and_halved
 from convgen._core.view import extent, round_up
 from convgen._errors import BlueprintError
 from convgen._gpu import planner
@@ -30,7 +30,7 @@ _FOLLOWERS = {
 }
 
 
-class GpuSurvey(Survey):
+class GpuSearchSpace(SearchSpace):
     def ranked(self, asked: Blueprint) -> Ranking:
         best = dict([self.best(asked)])
         return best | self.legal(planner.blueprints(self.problem, asked, self.target, _BLOCKS))
@@ -47,12 +47,12 @@ class GpuSurvey(Survey):
         )
         return super().starts() | self.legal(others)
 
-    def facts(self, filled: Blueprint) -> Facts:
+    def facts(self, filled: Blueprint) -> PlanFacts:
         plan = planner.plan(self.problem, filled, self.target)
         launches = {name: kernel.launch for name, kernel in plan.kernels.items()}
         own = {spec.name for spec in (*self.problem.operands, self.problem.result)}
         buffers = plan.header.launch["buffer_bytes"]
-        return Facts(
+        return PlanFacts(
             grids=[(name, each.workgroups) for name, each in launches.items()],
             threads=next((each.threads for each in launches.values()), 0),
             stage_bytes=max((each.shared_bytes for each in launches.values()), default=0),

@@ -8,45 +8,47 @@ from dataclasses import dataclass
 from convgen._core.contraction import Contraction
 from convgen._core.view import Axes, Axis, blocked, extent, round_up
 from convgen._gpu.access import lanes_of
-from convgen._gpu.launch import PARTIALS, Launch, Setting, Sink, partials
-from convgen._gpu.matrix import Matrix, Order, axes_along, matrix
+from convgen._gpu.launch import PARTIALS, EpilogueAccess, Launch, Setting, partials
+from convgen._gpu.matrix import Order, VectorMatrix, axes_along, matrix
 from convgen._gpu.methods.implicit_gemm.candidates import power_below
 
 _THREADS = 128
 
 
 @dataclass(frozen=True)
-class Finish:
+class SplitKReduceKernel:
     """A thread for each point of `vectors`: a batch, a major index, and a minor vector."""
 
     launch: Launch
     vectors: Axes
     splits: int
-    partials: Matrix | None
-    out: Matrix
+    partials: VectorMatrix | None
+    out: VectorMatrix
 
 
 def destination(
     setting: Setting, contraction: Contraction, order: Order, width: int, splits: int = 1
-) -> tuple[Matrix, Sink]:
+) -> tuple[VectorMatrix, EpilogueAccess]:
     """The result, or with several splits the partials, whose batch then counts splits first."""
     major, minor = (axes_along(contraction, dim) for dim in order)
     if splits == 1:
         views = contraction.out, contraction.channel
         out = matrix(views, setting.specs, contraction.batch, major, minor, width, store=True)
-        return out, setting.sink(*out.accesses)
+        return out, setting.epilogue(*out.accesses)
     split = Axis("split", splits)
     batch = (split, *contraction.batch)
     specs = {PARTIALS: setting.workspace(PARTIALS, extent(batch + major + minor))}
     out = matrix(
         [partials(contraction, order, split)], specs, batch, major, minor, width, store=True
     )
-    return out, Sink(out.accesses[0])
+    return out, EpilogueAccess(out.accesses[0])
 
 
-def plan_finish(setting: Setting, contraction: Contraction, order: Order, splits: int) -> Finish:
+def plan_split_k_reduce(
+    setting: Setting, contraction: Contraction, order: Order, splits: int
+) -> SplitKReduceKernel:
     width = max(setting.widest, lanes_of(setting.problem.out_dtype))
-    out, sink = destination(setting, contraction, order, width)
+    out, epilogue = destination(setting, contraction, order, width)
     source = destination(setting, contraction, order, width, splits)[0] if splits else None
     vectors = (
         Axis("batch", extent(out.batch)),
@@ -56,5 +58,5 @@ def plan_finish(setting: Setting, contraction: Contraction, order: Order, splits
     threads = power_below(min(_THREADS, setting.target.max_threads or 1))
     reach = round_up(extent(vectors), threads) * width
     sources = source.accesses if source else ()
-    launch = Launch(sources, sink, threads, vectors, reach, per_workgroup=threads)
-    return Finish(launch, vectors, splits, source, out)
+    launch = Launch(sources, epilogue, threads, vectors, reach, per_workgroup=threads)
+    return SplitKReduceKernel(launch, vectors, splits, source, out)

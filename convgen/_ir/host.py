@@ -125,7 +125,7 @@ def executable(*exports: Export) -> Iterator[None]:
         create("hal.executable.source_end")
 
 
-class Operands(dict[str, Value]):
+class HostOperands(dict[str, Value]):
     """A host function's tensors by name, and the `extent` that they give a dynamic problem."""
 
     extent: Value | None = None
@@ -140,14 +140,14 @@ class Operands(dict[str, Value]):
 @contextmanager
 def host_function(
     name: str, operands: Sequence[TensorSpec], reflection: Mapping[str, str] | None = None
-) -> Iterator[Operands]:
+) -> Iterator[HostOperands]:
     """A function of the vmfb, which ends with `give`. It refuses operands of the wrong shape."""
     buffers = [_buffer_view()] * len(operands)
     attributes: dict[str, Any] = {"iree.reflection": reflection and dict(reflection)}
     signature = ir.FunctionType.get(buffers, [_buffer_view()])
     op = create("util.func", regions=1, sym_name=name, function_type=signature, **attributes)
     with block(op, *buffers) as arguments:
-        tensors = Operands()
+        tensors = HostOperands()
         for spec, argument in zip(operands, arguments, strict=True):
             if spec.dynamic_axis is not None and tensors.extent is None:
                 tensors.extent = _checked_extent(spec, argument)
@@ -191,11 +191,6 @@ def tensor_type(spec: TensorSpec) -> Any:
         shape[spec.dynamic_axis] = ir.ShapedType.get_dynamic_size()
     stored = replace(spec, shape=tuple(shape)).storage_shape
     return ir.RankedTensorType.get(list(stored), element_type(spec.dtype))
-
-
-def workgroup_id(dimension: int) -> Value:
-    index_type = ir.IndexType.get()
-    return emit("hal.interface.workgroup.id", index_type, dimension=index_attribute(dimension))
 
 
 def _buffer_view() -> ir.Type:

@@ -48,13 +48,21 @@ def live_point(axes: Axes, index: Index) -> dict[Axis, Index]:
 
 def live_offset(view: View, point: Mapping[Axis, Index]) -> Index:
     offset: Index = view.offset.at(point)
-    return offset - view.stretch.at(point) * _shortfall(view) if view.stretch.terms else offset
+    return (
+        offset - view.dynamic_offset.at(point) * _shortfall(view)
+        if view.dynamic_offset.terms
+        else offset
+    )
 
 
 def live_stride(view: View, axis: Axis) -> Index:
     stride = view.stride(axis)
-    return stride - view.stretch[axis] * _shortfall(view) if view.stretch[axis] else stride
+    return (
+        stride - view.dynamic_offset[axis] * _shortfall(view)
+        if view.dynamic_offset[axis]
+        else stride
+    )
 
 
 def _shortfall(view: View) -> Index:
-    return view.stretched_to - chosen()
+    return view.dynamic_max - chosen()

@@ -25,7 +25,7 @@ _RUNNERS: dict[
 }
 
 
-class Source(Protocol):
+class ArtifactSource(Protocol):
     """What the compiler knows of an artifact."""
 
     @property
@@ -53,7 +53,7 @@ class _File:
 class Artifact(_File):
     """What `compile` returns: a vmfb, what it was made from, and the IR of every step."""
 
-    def __init__(self, header: Header, vmfb: bytes, origin: str, source: Source) -> None:
+    def __init__(self, header: Header, vmfb: bytes, origin: str, source: ArtifactSource) -> None:
         self.problem: Problem = header.problem
         self.blueprint: Blueprint = header.blueprint
         self.target: Target = header.target

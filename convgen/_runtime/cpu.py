@@ -98,9 +98,9 @@ class _Code:
         self.launch = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(entry["launch"])
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry["serve"])
 
-    def serve(self, seat: int) -> None:
+    def serve(self, mailbox: int) -> None:
         """A worker's life. It holds `self`, so the code stays loaded while it runs."""
-        self._serve(seat)
+        self._serve(mailbox)
 
 
 class CpuRunner:
@@ -181,9 +181,9 @@ class CpuRunner:
                 parallel(self._code.work, job, threads, 0)
             elif threads > 1 and not TEAM.lock.locked():
                 with TEAM.lock:
-                    hired = TEAM.hire(threads - 1, self._code.serve)
-                    self._job.pack_into(memory, 0, 1 + hired, *fields)
-                    self._code.launch(job, TEAM.seats)
+                    workers = TEAM.grow(threads - 1, self._code.serve)
+                    self._job.pack_into(memory, 0, 1 + workers, *fields)
+                    self._code.launch(job, TEAM.mailboxes)
             else:  # When another thread has the team, the cores are busy anyway.
                 self._job.pack_into(memory, 0, 1, *fields)
                 self._code.launch(job, None)

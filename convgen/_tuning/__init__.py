@@ -109,11 +109,11 @@ def tune_each(
 
 
 def _tune(options: Options, problem: Problem, stop: Event | None, label: str = "") -> Outcome:
-    from convgen._backends import survey  # here, so that loading an artifact needs no planner
+    from convgen._backends import search_space  # here, so that loading an artifact needs no planner
     from convgen._tuning.search import Search
 
     target, budget = options.target, float(options.budget)
-    name, space = _device_name(target, options.device), survey(problem, target)
+    name, space = _device_name(target, options.device), search_space(problem, target)
     earlier, kept = records.find(problem, target, name), list[Record]()
 
     def report(search: Search) -> None:

@@ -12,8 +12,8 @@ from dataclasses import fields
 import numpy as np
 from numpy.typing import NDArray
 
-from convgen._backends import block
 from convgen._blueprint import Blueprint
+from convgen._core.search_space import block
 
 Matrix = NDArray[np.floating]
 

@@ -7,8 +7,8 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Protocol
 
-from convgen._backends import Ranking, Survey
 from convgen._blueprint import Blueprint
+from convgen._core.search_space import Ranking, SearchSpace
 from convgen._errors import CompileError, TargetError
 from convgen._tuning.forecast import most_promising
 from convgen._tuning.trials import RejectedError
@@ -23,7 +23,7 @@ _HOPELESS = 3.0
 _PATIENCE_SECONDS = 10
 
 
-class Trials(Protocol):
+class TrialRunner(Protocol):
     def left(self) -> float: ...
 
     def build(self, blueprints: Sequence[Blueprint], seconds: float) -> list[Blueprint]: ...
@@ -42,7 +42,11 @@ class Search:
     """`leader` is always one that was confirmed, so the search may be cut off at any moment."""
 
     def __init__(
-        self, space: Survey, trials: Trials, batch: int, report: Callable[["Search"], None]
+        self,
+        space: SearchSpace,
+        trials: TrialRunner,
+        batch: int,
+        report: Callable[["Search"], None],
     ) -> None:
         self._space, self._trials, self._batch, self._report = space, trials, batch, report
         self._starts = space.starts()

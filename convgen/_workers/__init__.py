@@ -24,8 +24,8 @@ from convgen._errors import ConvgenError
 
 POLL_SECONDS = 0.02
 # On this signal a worker logs where each of its threads is, and dies.
-CONFESS = signal.SIGUSR1
-_CONFESSION_SECONDS = 5
+DUMP_STACKS = signal.SIGUSR1
+_DUMP_SECONDS = 5
 _LOG_BYTES = 2**16
 _START = "import sys; sys.path[:] = sys.argv[2:]; from convgen._workers.child import serve; serve()"
 
@@ -84,7 +84,7 @@ class Worker:
             self._wait(seconds, stop)
             returned, outcome = self._connection.recv()
         except (EOFError, OSError):
-            raise WorkerError(*self._obituary()) from None
+            raise WorkerError(*self._exit_report()) from None
         except BaseException:
             self.close()
             raise
@@ -117,11 +117,11 @@ class Worker:
                 return
             if stop and stop.is_set():
                 raise CancelledError
-        os.kill(self._process.pid, CONFESS)
-        self._connection.poll(_CONFESSION_SECONDS)
+        os.kill(self._process.pid, DUMP_STACKS)
+        self._connection.poll(_DUMP_SECONDS)
         raise WorkerError(f"ran for over {seconds:.3g} s", self._read_log())
 
-    def _obituary(self) -> tuple[str, str]:
+    def _exit_report(self) -> tuple[str, str]:
         log = self._read_log()
         time.sleep(POLL_SECONDS)  # it closes the connection a moment before it has a status
         self.close()

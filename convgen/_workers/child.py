@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from convgen._errors import ConvgenError
-from convgen._workers import CONFESS
+from convgen._workers import DUMP_STACKS
 
 # A worker that has had no call for this long gives its memory back.
 IDLE_SECONDS = 60
@@ -30,7 +30,7 @@ def serve() -> None:
     connection = Connection(int(sys.argv[1]))
     os.set_inheritable(connection.fileno(), False)
     faulthandler.enable()
-    faulthandler.register(CONFESS, chain=True)
+    faulthandler.register(DUMP_STACKS, chain=True)
     threading.Thread(target=_die_with_parent, args=(connection,), daemon=True).start()
     while connection.poll(IDLE_SECONDS):
         try:

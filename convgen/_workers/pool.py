@@ -40,7 +40,7 @@ def interruptible() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        dismiss_idle()
+        close_idle()
         raise
 
 
@@ -71,7 +71,7 @@ def spread(
                 stop.set()
 
 
-def dismiss_idle() -> None:
+def close_idle() -> None:
     with contextlib.suppress(IndexError):
         while True:
             _IDLE.pop().close()
@@ -88,5 +88,5 @@ def _idle_worker() -> Worker | None:
     return None
 
 
-atexit.register(dismiss_idle)
+atexit.register(close_idle)
 os.register_at_fork(after_in_child=_IDLE.clear)

@@ -22,7 +22,7 @@ class Norm(NamedTuple):
     eps: float
 
 
-class Bound:
+class BoundLayer:
     """Serves every batch size. It reads the tensors when it first meets each kernel."""
 
     def __init__(

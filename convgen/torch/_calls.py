@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from convgen.torch._layout import Shape, is_channels_last
-from convgen.torch._passes import NO_WINDOW, Pass, Window
+from convgen.torch._passes import NO_WINDOW, Geometry, Pass
 
 _FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 # What PyTorch's tracers pass in place of plain tensors counts as plain.
@@ -63,7 +63,7 @@ def _convolution(
         total = (k - 1) * d if named == "same" else 2 * p
         size.append((n + total - (k - 1) * d - 1) // s + 1)
         before.append(total // 2)
-    window = Window(window.stride, tuple(before), window.dilation, window.groups)
+    window = Geometry(window.stride, tuple(before), window.dilation, window.groups)
     return _call("forward", input, weight, bias, (weight.shape[0], *size), window, dtype)
 
 
@@ -106,7 +106,7 @@ def _call(
     weight: Tensor,
     bias: Tensor | None,
     image: Shape,
-    window: Window,
+    window: Geometry,
     dtype: torch.dtype,
 ) -> Call:
     """`image` is the result's shape without the batch."""
@@ -144,11 +144,11 @@ def is_transformed() -> bool:
 
 def _window(
     rank: int, input: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int
-) -> Window:
+) -> Geometry:
     (groups,) = _per_axis(groups, 1)
     _require(input.dim() in (rank + 1, rank + 2) and weight.dim() == rank + 2)
     _require(weight.shape[0] % groups == 0)
-    return Window(
+    return Geometry(
         _per_axis(stride, rank),
         _per_axis(padding, rank, least=0),
         _per_axis(dilation, rank),

@@ -17,7 +17,7 @@ import torch.utils._pytree as pytree
 from torch import Tensor, nn
 from torch.nn.modules import module as every_module
 
-from convgen.torch._bound import Bound
+from convgen.torch._bound import BoundLayer
 from convgen.torch._calls import is_transformed
 from convgen.torch._kernels import prepare
 from convgen.torch._listing import Listing
@@ -40,7 +40,9 @@ class _State:
     def __init__(self, module: nn.Module) -> None:
         self.snapshot = Snapshot(module)
         self.recordings: dict[Hashable, Recording] = {}
-        self.layers: weakref.WeakValueDictionary[Hashable, Bound] = weakref.WeakValueDictionary()
+        self.layers: weakref.WeakValueDictionary[Hashable, BoundLayer] = (
+            weakref.WeakValueDictionary()
+        )
         self.refused = self.snapshot.hooked or self.snapshot.training
 
     def keep(self, signature: Hashable, recording: Recording) -> None:

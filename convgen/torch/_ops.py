@@ -13,7 +13,7 @@ from torch import Tensor
 
 from convgen.torch._calls import is_transformed
 from convgen.torch._layout import in_layout, strides
-from convgen.torch._passes import ROLES, Pass, Window
+from convgen.torch._passes import ROLES, Geometry, Pass
 from convgen.torch._prepared import Prepared, prepared
 
 # `shape` is the result's. All three tensors are in one layout, or are copied into it.
@@ -120,7 +120,7 @@ _apply: Any = super(torch.autograd.Function, Convgen).apply
 
 def _pass(op: str, first: Tensor, second: Tensor, _: object, shape: Any, *rest: Any) -> Pass:
     stride, padding, dilation, groups, channels_last = rest
-    window = Window(tuple(stride), tuple(padding), tuple(dilation), groups)
+    window = Geometry(tuple(stride), tuple(padding), tuple(dilation), groups)
     return Pass(op, (first.shape, second.shape, tuple(shape)), window, channels_last, first.dtype)
 
 

@@ -21,7 +21,7 @@ ROLES = {
 PASS_GIVING = {roles[2]: op for op, roles in ROLES.items()}
 
 
-class Window(NamedTuple):
+class Geometry(NamedTuple):
     """`padding` goes before each axis. How much follows it is told by the tensors' shapes."""
 
     stride: Shape
@@ -31,7 +31,7 @@ class Window(NamedTuple):
 
 
 # A linear layer is a convolution with no spatial axis.
-NO_WINDOW = Window((), (), (), 1)
+NO_WINDOW = Geometry((), (), (), 1)
 
 
 class Pass(NamedTuple):
@@ -39,7 +39,7 @@ class Pass(NamedTuple):
 
     op: str
     shapes: tuple[Shape, Shape, Shape]
-    window: Window
+    window: Geometry
     channels_last: bool
     dtype: torch.dtype
 

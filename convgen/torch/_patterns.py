@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from convgen.torch._bound import Norm
 from convgen.torch._passes import Pass
-from convgen.torch._trace import Step, Value
+from convgen.torch._trace import TracedCall, TracedTensor
 
 _ACTIVATIONS: dict[object, str] = {
     **dict.fromkeys(
@@ -31,25 +31,25 @@ class Chain:
     """A layer and the steps around it, as one kernel. It runs where `place` stood."""
 
     computes: Pass
-    input: Value
+    input: TracedTensor
     weight: torch.Tensor
     bias: torch.Tensor | None
-    place: Step
-    steps: list[Step] = field(default_factory=list)
+    place: TracedCall
+    steps: list[TracedCall] = field(default_factory=list)
     norm: Norm | None = None
-    residual: Value | None = None
+    residual: TracedTensor | None = None
     activation: str | None = None
 
     @property
-    def reads(self) -> list[Value]:
+    def reads(self) -> list[TracedTensor]:
         return [self.input, self.residual] if self.residual else [self.input]
 
     @property
-    def results(self) -> list[Value]:
+    def results(self) -> list[TracedTensor]:
         return self.steps[-1].results
 
 
-def fuse(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step | Chain]:
+def fuse(steps: Sequence[TracedCall], outputs: Sequence[TracedTensor]) -> list[TracedCall | Chain]:
     """The steps in an order that computes the same, with each chain as one."""
     finder = _Finder(steps, outputs)
     chains = {chain.place: chain for step in steps if (chain := finder.chain(step))}
@@ -57,17 +57,17 @@ def fuse(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step | Chain]:
 
 
 class _Finder:
-    def __init__(self, steps: Sequence[Step], outputs: Sequence[Value]) -> None:
-        self.taken: set[Step] = set()
+    def __init__(self, steps: Sequence[TracedCall], outputs: Sequence[TracedTensor]) -> None:
+        self.taken: set[TracedCall] = set()
         self._steps, self._outputs = steps, set(outputs)
         self._numbers = {step: number for number, step in enumerate(steps)}
         self._makers = {value: step for step in steps for value in step.results}
-        self._readers: dict[Value, list[Step]] = defaultdict(list)
+        self._readers: dict[TracedTensor, list[TracedCall]] = defaultdict(list)
         for step in steps:
             for value in step.reads:
                 self._readers[value].append(step)
 
-    def chain(self, step: Step) -> Chain | None:
+    def chain(self, step: TracedCall) -> Chain | None:
         if not step.layer or not step.layer.computes.batch:
             return None
         input, weight, bias = tensors = _as_values(step.layer[:3])
@@ -87,17 +87,17 @@ class _Finder:
         self.taken.update(chain.steps)
         return chain
 
-    def _next(self, chain: Chain) -> Step | None:
+    def _next(self, chain: Chain) -> TracedCall | None:
         """The step that alone sees the chain's result."""
         after = self._only_reader(chain.results[0])
         fits = after and len(after.results) == 1 and "out" not in after.named
         return after if fits and after not in self.taken else None
 
-    def _only_reader(self, value: Value) -> Step | None:
+    def _only_reader(self, value: TracedTensor) -> TracedCall | None:
         readers = self._readers[value]
         return readers[0] if len(readers) == 1 and value not in self._outputs else None
 
-    def _keeps(self, value: Value, since: Step, until: Step) -> bool:
+    def _keeps(self, value: TracedTensor, since: TracedCall, until: TracedCall) -> bool:
         between = self._steps[self._numbers[since] : self._numbers[until]]
         return all(value.storage != each.storage for step in between for each in step.writes)
 
@@ -123,7 +123,7 @@ class _Finder:
             chain.input = source
             chain.steps.insert(0, pad)
 
-    def _norm(self, chain: Chain, step: Step) -> bool:
+    def _norm(self, chain: Chain, step: TracedCall) -> bool:
         if step.function is not F.batch_norm or step.named["training"]:
             return False
         tensors = [*step.arguments[1:], step.named["weight"], step.named["bias"]]
@@ -132,13 +132,13 @@ class _Finder:
             chain.norm = Norm(mean, variance, weight, bias, step.named["eps"])
         return chain.norm is not None
 
-    def _residual(self, chain: Chain, step: Step) -> bool:
+    def _residual(self, chain: Chain, step: TracedCall) -> bool:
         if step.function not in _ADDS or step.named or len(step.arguments) != 2:
             return False
         (own,) = chain.results
         other = step.arguments[step.arguments[0] is own]
         if (
-            isinstance(other, Value)
+            isinstance(other, TracedTensor)
             and (other.shape, other.dtype) == (own.shape, own.dtype)
             and step.writes in ([], [own])
             and self._keeps(chain.input, chain.place, step)
@@ -146,7 +146,7 @@ class _Finder:
             chain.residual, chain.place = other, step
         return chain.residual is not None
 
-    def _activation(self, chain: Chain, step: Step) -> bool:
+    def _activation(self, chain: Chain, step: TracedCall) -> bool:
         if step.function is F.gelu:
             chain.activation = _GELUS[step.named.get("approximate", "none")]
         elif step.function is F.hardtanh:
@@ -157,14 +157,14 @@ class _Finder:
         return chain.activation is not None
 
 
-def _is_idle_dropout(step: Step) -> bool:
+def _is_idle_dropout(step: TracedCall) -> bool:
     return step.function in _DROPOUTS and not step.named["training"]
 
 
-def _are_constant(values: Sequence[Value | None]) -> bool:
+def _are_constant(values: Sequence[TracedTensor | None]) -> bool:
     return all(value is None or value.constant is not None for value in values)
 
 
 def _as_values(tensors: Any) -> Sequence[Any]:
-    """A recorded `Call` has `Value`s where its type says tensors."""
+    """A recorded `Call` has `TracedTensor`s where its type says tensors."""
     return list(tensors)

@@ -10,11 +10,11 @@ import torch.utils._pytree as pytree
 from torch import Tensor
 from torch.fx.node import map_aggregate
 
-from convgen.torch._bound import Bound
+from convgen.torch._bound import BoundLayer
 from convgen.torch._kernels import Wanted, wanted
 from convgen.torch._patterns import Chain, fuse
-from convgen.torch._sequence import Layer, Stretch
-from convgen.torch._trace import SCALARS, Step, Tensors, Trace, Value, leaves
+from convgen.torch._sequence import FusedLayer, LayerSequence
+from convgen.torch._trace import SCALARS, Tensors, Trace, TracedCall, TracedTensor, leaves
 
 # Calls that give the same values for any strides, and return a new tensor or their first operand.
 _ANY_LAYOUT = frozenset(
@@ -36,18 +36,18 @@ class Program:
 
     def __init__(
         self,
-        steps: Sequence[Step | Chain],
-        inputs: Sequence[Value],
-        outputs: Sequence[Value],
-        layers: MutableMapping[Hashable, Bound],
+        steps: Sequence[TracedCall | Chain],
+        inputs: Sequence[TracedTensor],
+        outputs: Sequence[TracedTensor],
+        layers: MutableMapping[Hashable, BoundLayer],
     ) -> None:
         self._inputs, self._outputs = inputs, outputs
         pinned = _pinned(steps, outputs)
         self.layers: list[Wanted] = []
-        self._steps: list[Layer | _Replay] = []
+        self._steps: list[FusedLayer | _Replay] = []
         for step in steps:
             if isinstance(step, Chain):
-                self._steps.append(layer := Layer(step, layers, step.results[0] in pinned))
+                self._steps.append(layer := FusedLayer(step, layers, step.results[0] in pinned))
                 self.layers.append((layer.bound.family, layer.batch))
             else:
                 may_differ = step.layer or _takes_any_layout(step)
@@ -58,13 +58,13 @@ class Program:
 
     def bind(self) -> None:
         """Load the kernels and pack the weights. It comes before the first call."""
-        layers = [step for step in self._steps if isinstance(step, Layer)]
+        layers = [step for step in self._steps if isinstance(step, FusedLayer)]
         # The largest go first: smaller ones then fill the memory that folding those has used.
         layers.sort(key=lambda layer: -layer.chain.weight.numel())
         unfit = [layer for layer in layers if not layer.bound.kernel(layer.batch)]
-        steps: list[Layer | _Replay] = []
+        steps: list[FusedLayer | _Replay] = []
         for step in self._steps:
-            if isinstance(step, Layer) and step in unfit:
+            if isinstance(step, FusedLayer) and step in unfit:
                 steps += [_Replay(each, step.pinned) for each in step.chain.steps]
             else:
                 steps.append(step)
@@ -88,42 +88,48 @@ class Recording(NamedTuple):
     structure: pytree.TreeSpec
 
     @classmethod
-    def of(cls, trace: Trace, result: Any, layers: MutableMapping[Hashable, Bound]) -> Self | None:
+    def of(
+        cls, trace: Trace, result: Any, layers: MutableMapping[Hashable, BoundLayer]
+    ) -> Self | None:
         returned, structure = pytree.tree_flatten(result)
         returned = list(trace.values(returned))
-        if not trace.refusal and not all(isinstance(leaf, (Value, *SCALARS)) for leaf in returned):
+        if not trace.refusal and not all(
+            isinstance(leaf, (TracedTensor, *SCALARS)) for leaf in returned
+        ):
             trace.refusal = "it returns an object that is not a container of tensors"
         if trace.refusal:
             return None
-        outputs = [leaf for leaf in returned if isinstance(leaf, Value)]
+        outputs = [leaf for leaf in returned if isinstance(leaf, TracedTensor)]
         program = Program(fuse(trace.steps, outputs), trace.inputs, outputs, layers)
         return cls(program, returned, structure)
 
     def __call__(self, inputs: Sequence[Tensor]) -> Any:
         results = iter(self.program(inputs))
-        returned = [next(results) if type(leaf) is Value else leaf for leaf in self.leaves]
+        returned = [next(results) if type(leaf) is TracedTensor else leaf for leaf in self.leaves]
         return self.structure.unflatten(returned)
 
 
 def _schedule(
-    steps: Sequence[Layer | _Replay], outputs: Sequence[Value]
-) -> tuple[list[tuple[Stretch | _Replay, list[Value]]], set[Value]]:
+    steps: Sequence[FusedLayer | _Replay], outputs: Sequence[TracedTensor]
+) -> tuple[list[tuple[LayerSequence | _Replay, list[TracedTensor]]], set[TracedTensor]]:
     """Each action with the values that die in it, and the values that must be there before."""
-    actions: list[tuple[Stretch | _Replay, list[Value]]] = []
+    actions: list[tuple[LayerSequence | _Replay, list[TracedTensor]]] = []
     live = set(outputs)
-    for _, group in groupby(reversed(steps), lambda s: s.form if isinstance(s, Layer) else s):
+    for _, group in groupby(reversed(steps), lambda s: s.form if isinstance(s, FusedLayer) else s):
         members: list[Any] = list(group)[::-1]
-        action = members[0] if isinstance(members[0], _Replay) else Stretch(members, live)
+        action = members[0] if isinstance(members[0], _Replay) else LayerSequence(members, live)
         actions.append((action, list({*action.reads, *action.results} - live)))
         live = live.difference(action.results).union(action.reads)
     return actions[::-1], live
 
 
-def _takes_any_layout(step: Step) -> bool:
+def _takes_any_layout(step: TracedCall) -> bool:
     return step.name.rstrip("_") in _ANY_LAYOUT and "out" not in step.named
 
 
-def _pinned(steps: Sequence[Step | Chain], outputs: Sequence[Value]) -> set[Value]:
+def _pinned(
+    steps: Sequence[TracedCall | Chain], outputs: Sequence[TracedTensor]
+) -> set[TracedTensor]:
     """The values that must have their recorded strides. The others may be channels-last."""
     pinned = set(outputs)
     for step in reversed(steps):
@@ -139,13 +145,13 @@ def _pinned(steps: Sequence[Step | Chain], outputs: Sequence[Value]) -> set[Valu
 class _Replay:
     """A step that stays a PyTorch call."""
 
-    def __init__(self, step: Step, restores: bool) -> None:
+    def __init__(self, step: TracedCall, restores: bool) -> None:
         self._step, self._restores = step, restores
         self.reads, self.results = step.reads, step.results
 
     def __call__(self, tensors: Tensors) -> None:
         def fetch(leaf: Any) -> Any:
-            return tensors[leaf] if type(leaf) is Value else leaf
+            return tensors[leaf] if type(leaf) is TracedTensor else leaf
 
         step = self._step
         arguments, named = map_aggregate((step.arguments, step.named), fetch)

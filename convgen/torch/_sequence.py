@@ -10,16 +10,18 @@ from collections.abc import Collection, Hashable, MutableMapping, Sequence
 from torch import Tensor
 
 from convgen._problem import Epilogue
-from convgen.torch._bound import Bound
+from convgen.torch._bound import BoundLayer
 from convgen.torch._layout import readable, strides
 from convgen.torch._patterns import Chain
-from convgen.torch._trace import Tensors, Value
+from convgen.torch._trace import Tensors, TracedTensor
 
 
-class Layer:
+class FusedLayer:
     """A chain as one kernel. If `pinned`, its result must have the recorded strides."""
 
-    def __init__(self, chain: Chain, known: MutableMapping[Hashable, Bound], pinned: bool) -> None:
+    def __init__(
+        self, chain: Chain, known: MutableMapping[Hashable, BoundLayer], pinned: bool
+    ) -> None:
         each, (self.result,) = chain.computes, chain.results
         self.chain, self.pinned, self.batch = chain, pinned, each.batch
         channels_last = bool(each.window.stride) and (each.channels_last or not pinned)
@@ -30,7 +32,7 @@ class Layer:
         epilogue = Epilogue(
             beta=float(bool(chain.residual)), bias=biased, activation=chain.activation
         )
-        bound = Bound(each, epilogue, chain.weight, chain.bias, chain.norm)
+        bound = BoundLayer(each, epilogue, chain.weight, chain.bias, chain.norm)
         sources = chain.weight, chain.bias, *(chain.norm or ())[:4]
         key = bound.family, *map(id, sources), chain.norm and chain.norm.eps
         self.bound = known.setdefault(key, bound)
@@ -40,7 +42,7 @@ class Layer:
         """Layers of one form can read each other's results as they lie."""
         return self if self._reshaped else (self._pass.dtype, self._pass.channels_last)
 
-    def operand(self, tensor: Tensor, value: Value) -> Tensor:
+    def operand(self, tensor: Tensor, value: TracedTensor) -> Tensor:
         each = self._pass
         if tensor.dtype != each.dtype:
             tensor = tensor.to(each.dtype)  # as autocast would
@@ -57,10 +59,10 @@ class Layer:
         return self.result.laid_out(result) if self.pinned else result
 
 
-class Stretch:
+class LayerSequence:
     """Its layers are of one form, and have kernels. Of their results, later steps see `wanted`."""
 
-    def __init__(self, layers: Sequence[Layer], wanted: Collection[Value]) -> None:
+    def __init__(self, layers: Sequence[FusedLayer], wanted: Collection[TracedTensor]) -> None:
         made = {layer.result for layer in layers}
         self._calls = [(layer, [*layer.chain.reads, layer.result]) for layer in layers]
         self._readers = {v: each for each in layers for v in each.chain.reads if v not in made}
@@ -87,10 +89,12 @@ class Stretch:
             tensors[value] = layer.finished(held[value])
 
 
-def _share_memory(layers: Sequence[Layer], inner: set[Value]) -> tuple[dict[Value, int], list[int]]:
+def _share_memory(
+    layers: Sequence[FusedLayer], inner: set[TracedTensor]
+) -> tuple[dict[TracedTensor, int], list[int]]:
     """A slot for each inner value, and each slot's size. A value holds it until its last reader."""
     last = {value: layer for layer in layers for value in layer.chain.reads}
-    slots: dict[Value, int] = {}
+    slots: dict[TracedTensor, int] = {}
     sizes: list[int] = []
     free: list[int] = []
     for layer in layers:

@@ -39,7 +39,7 @@ SCALARS = (type(None), bool, int, float, str, torch.dtype)
 
 
 @dataclass(eq=False)
-class Value:
+class TracedTensor:
     """A tensor between two writes. `constant` is the module's own tensor, if it is one."""
 
     shape: Shape
@@ -58,18 +58,18 @@ class Value:
         return tensor.new_empty_strided(self.shape, self.strides).copy_(tensor)
 
 
-Tensors = dict[Value, Tensor]
+Tensors = dict[TracedTensor, Tensor]
 
 
 @dataclass(eq=False)
-class Step:
-    """One call, with `Value`s for its tensors. `layer` reads it, if it is one for convgen."""
+class TracedCall:
+    """A call was recorded with these arguments. `layer` describes it, if convgen computes it."""
 
     function: Function
     arguments: tuple[Any, ...]
     named: dict[str, Any]
-    results: list[Value]
-    writes: list[Value] = field(default_factory=list)
+    results: list[TracedTensor]
+    writes: list[TracedTensor] = field(default_factory=list)
     layer: Call | None = None
 
     @property
@@ -77,8 +77,10 @@ class Step:
         return _name(self.function)
 
     @property
-    def reads(self) -> list[Value]:
-        return [leaf for leaf in leaves((self.arguments, self.named)) if isinstance(leaf, Value)]
+    def reads(self) -> list[TracedTensor]:
+        return [
+            leaf for leaf in leaves((self.arguments, self.named)) if isinstance(leaf, TracedTensor)
+        ]
 
 
 class Trace(Observer):
@@ -86,9 +88,9 @@ class Trace(Observer):
 
     def __init__(self, inputs: Sequence[Tensor], constants: Iterable[Tensor]) -> None:
         super().__init__()
-        self.steps: list[Step] = []
+        self.steps: list[TracedCall] = []
         self.refusal: str | None = None
-        self._values: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
+        self._values: dict[int, tuple[weakref.ref[Tensor], TracedTensor]] = {}
         self._made: list[weakref.ref[Tensor]] = []
         self._constants = {id(tensor) for tensor in constants}
         self._modes = grad_and_autocast()
@@ -122,7 +124,7 @@ class Trace(Observer):
         elif name in ("__set__", "register_hook"):
             self.refusal = "it sets an attribute of a tensor"
         else:
-            step = Step(function, self.values(arguments), self.values(named), [])
+            step = TracedCall(function, self.values(arguments), self.values(named), [])
             step.writes = _writes(step)
             if any(value.storage in self._kept_storages for value in step.writes):
                 self.refusal = "it writes to an input or to one of its own tensors"
@@ -132,7 +134,7 @@ class Trace(Observer):
             self.steps.append(step)
 
     def values(self, nested: Any) -> Any:
-        """`nested` with each tensor's present `Value` in its place."""
+        """`nested` with each tensor's present `TracedTensor` in its place."""
         return map_aggregate(nested, self._value)
 
     def leaked(self) -> bool:
@@ -160,13 +162,13 @@ class Trace(Observer):
         value.constant = leaf
         return value
 
-    def _define(self, tensor: Tensor) -> Value:
-        value = Value(tuple(tensor.shape), tensor.stride(), tensor.dtype, _storage(tensor))
+    def _define(self, tensor: Tensor) -> TracedTensor:
+        value = TracedTensor(tuple(tensor.shape), tensor.stride(), tensor.dtype, _storage(tensor))
         self._values[id(tensor)] = weakref.ref(tensor), value
         return value
 
 
-def _writes(step: Step) -> list[Value]:
+def _writes(step: TracedCall) -> list[TracedTensor]:
     """Version counters would tell, but there are none in inference mode."""
     name, named = step.name, step.named
     schemas = getattr(step.function, "_schemas", {"": getattr(step.function, "_schema", None)})

@@ -16,14 +16,14 @@ from itertools import product
 from pathlib import Path
 
 from convgen import Target
-from convgen._backends import survey
+from convgen._backends import search_space
 from scripts.bench.cases import PASSES, TABLES, Numerics, read_table, select
 from scripts.errors import ScriptError, plain_errors
 from scripts.gpu_bundle import folder
 from scripts.gpu_bundle.candidates import candidates
 from scripts.gpu_bundle.coverage import Item, coverage
 from scripts.gpu_bundle.harness import report
-from scripts.gpu_bundle.harness.manifest import UNCHECKED, Sheet
+from scripts.gpu_bundle.harness.manifest import UNCHECKED, Manifest
 from scripts.gpu_bundle.run import positive
 
 
@@ -64,7 +64,7 @@ def checks(patterns: list[str], target: Target) -> Iterator[Item]:
             raise ScriptError(f"{pattern!r} matches no check. They are {', '.join(kinds)}.")
     for item in items:
         if any(fnmatchcase(item.name, pattern) for pattern in patterns):
-            legal = survey(item.problem, target).legal(item.blueprints)
+            legal = search_space(item.problem, target).legal(item.blueprints)
             yield from [replace(item, blueprints=tuple(legal))] if legal else []
 
 
@@ -77,7 +77,7 @@ def layers(options: Namespace, target: Target) -> Iterator[Item]:
         problem = numerics.applied(case.enlarged(factor).problem)
         problem = replace(problem, precision="tf32") if tf32 else problem
         suite = case.pass_name + (f"_x{factor}" if factor > 1 else "")
-        blueprints = candidates(survey(problem, target), options.candidates)
+        blueprints = candidates(search_space(problem, target), options.candidates)
         yield Item(f"{suite}/{case.name}", problem, blueprints, suite)
 
 
@@ -98,7 +98,9 @@ def main(arguments: list[str]) -> None:
         folder.write_wheels(draft, target, options.python, options.machine)
         folder.write_code(draft)
         groups = folder.write_artifacts(draft, items, target)
-        (sheet := Sheet(command, str(target), options.python, groups)).save(draft / "bundle.json")
+        (manifest := Manifest(command, str(target), options.python, groups)).save(
+            draft / "bundle.json"
+        )
         if (size := folder.size_of(draft)) >= folder.MOST_BYTES:
             raise ScriptError(
                 f"The bundle has {size / folder.MIB:.1f} MiB, and must have under "
@@ -109,7 +111,7 @@ def main(arguments: list[str]) -> None:
         for candidate in group.candidates:
             if candidate.verdict != UNCHECKED:
                 report.print_fault(group, candidate)
-    count = sheet.verdicts[UNCHECKED]
+    count = manifest.verdicts[UNCHECKED]
     print(f"{options.folder}: {count} artifacts for {target}, in {size / folder.MIB:.1f} MiB.")
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from itertools import chain, zip_longest
 
 from convgen import Blueprint
-from convgen._backends import Survey, block
 from convgen._blueprint import ALGORITHMS, TILE_KINDS
+from convgen._core.search_space import SearchSpace, block
 
 # The choices, from the one that most changes a kernel. Later tile kinds and algorithms are the
 # more promising. A candidate belongs to the first choice in which it differs.
@@ -23,7 +23,7 @@ _CHOICES: dict[str, Callable[[Blueprint], object]] = {
 _TURNS = ("smaller", "larger", "split_k", "algorithm", "tile_kind", "ring", "persistent", "other")
 
 
-def candidates(space: Survey, count: int) -> tuple[Blueprint, ...]:
+def candidates(space: SearchSpace, count: int) -> tuple[Blueprint, ...]:
     """The inferred one first."""
     inferred = space.inferred
     if count == 1:

@@ -71,9 +71,9 @@ def main() -> int:
     check_machine()
     with tempfile.TemporaryDirectory(prefix="convgen-", ignore_cleanup_errors=True) as scratch:
         unpack(Path(scratch))
-        sheet = importlib.import_module("harness.manifest").Sheet.load(HERE / "bundle.json")
+        manifest = importlib.import_module("harness.manifest").Manifest.load(HERE / "bundle.json")
         session = importlib.import_module("harness.session")
-        return int(session.run(sheet, Path(scratch), options, start))
+        return int(session.run(manifest, Path(scratch), options, start))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from convgen import Blueprint, BlueprintError, Conv, Epilogue, Gemm, Target
 from convgen._blueprint import ALGORITHMS, SWIZZLES, TILE_KINDS
 from convgen._core.lowering import contractions
-from convgen._gpu.planner import ImplicitGemm, plan
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
+from convgen._gpu.planner import plan
 from convgen._target.gpu import ARCHITECTURES
 
 SIMPLE = ("simple_sync_cyclic", "simple_sync_strided", "simple_sync_tilewise")
@@ -63,7 +64,7 @@ def _legal_and_small(problem, fields, target):
         kernels = plan(problem, Blueprint(**fields), target).kernels.values()
     except BlueprintError:
         return False
-    stagings = [kernel.staging for kernel in kernels if isinstance(kernel, ImplicitGemm)]
+    stagings = [kernel.staging for kernel in kernels if isinstance(kernel, GemmKernel)]
     return all(each.fetched <= _SMALL and each.accumulators <= _SMALL for each in stagings)
 
 

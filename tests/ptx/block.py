@@ -13,7 +13,7 @@ from tests.ptx.errors import Deadlock, Fault
 from tests.ptx.instructions.barriers import NamedBarriers
 from tests.ptx.instructions.control import RegisterPool
 from tests.ptx.instructions.wgmma import Accumulators
-from tests.ptx.lanes import Lanes, Registers
+from tests.ptx.lanes import ChannelVectors, Registers
 from tests.ptx.memory import Private
 from tests.ptx.ordering import NEVER, TIME, Ordering
 from tests.ptx.shared import Shared
@@ -68,7 +68,7 @@ class Block:
 
     def lanes(self, members):
         if (lanes := self._lanes.get(members)) is None:
-            lanes = self._lanes[members] = Lanes(self, members)
+            lanes = self._lanes[members] = ChannelVectors(self, members)
         return lanes
 
     def run(self):

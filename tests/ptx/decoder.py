@@ -22,7 +22,7 @@ _ADDRESS = re.compile(r"\[([^+\]]+)(?:\+(-?\w+))?\]")
 
 @dataclass
 class Step:
-    # Takes the `Lanes` that execute it.
+    # Takes the `ChannelVectors` that execute it.
     run: Callable | None = None
     # Takes the lanes that stand before it, and gives the set of those that need wait no longer.
     gate: Callable | None = None

@@ -24,7 +24,7 @@ class Registers(dict):
         return self[kind]
 
 
-class Lanes:
+class ChannelVectors:
     """Some threads of a block. A set of threads is an int, with a bit for each."""
 
     def __init__(self, block, members):

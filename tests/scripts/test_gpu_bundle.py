@@ -17,7 +17,7 @@ import torch
 
 import convgen
 from convgen import Conv, Epilogue, Gemm, Target
-from convgen._backends import survey
+from convgen._backends import search_space
 from convgen._runtime import container
 from scripts.errors import ScriptError
 from scripts.gpu_bundle import folder
@@ -26,7 +26,7 @@ from scripts.gpu_bundle.candidates import candidates
 from scripts.gpu_bundle.coverage import coverage
 from scripts.gpu_bundle.harness import callers, clocks, pytorch, report
 from scripts.gpu_bundle.harness.checking import Checks
-from scripts.gpu_bundle.harness.manifest import Contender, Group, Sheet
+from scripts.gpu_bundle.harness.manifest import Contender, Group, Manifest
 from scripts.gpu_bundle.harness.supervisor import LostError
 from scripts.gpu_bundle.harness.trial import Trial
 from tests.support.numbers import as_f64, random_operands
@@ -66,7 +66,7 @@ def run(tmp_path_factory):
             *options,
         ]
         done = subprocess.run(command, cwd=place, env={}, capture_output=True, text=True)
-        return done, Sheet.load(results) if results.exists() else None
+        return done, Manifest.load(results) if results.exists() else None
 
     return run
 
@@ -74,7 +74,7 @@ def run(tmp_path_factory):
 def edited(bundle, place, vmfbs=(), **fields):
     """A copy, with the first artifacts of its layer replaced."""
     copy = shutil.copytree(bundle, place / "edited")
-    sheet = replace(Sheet.load(copy / "bundle.json"), **fields)
+    manifest = replace(Manifest.load(copy / "bundle.json"), **fields)
     with (
         tarfile.open(bundle / "artifacts.tar.xz") as old,
         tarfile.open(copy / "artifacts.tar.xz", "w:xz") as new,
@@ -83,18 +83,18 @@ def edited(bundle, place, vmfbs=(), **fields):
         for number, vmfb in enumerate(vmfbs):
             files[name := f"edited.{number}.vmfb"] = vmfb
             blueprint = {"algorithm": name}
-            sheet.groups[-1].candidates.insert(number, Contender(name, blueprint))
+            manifest.groups[-1].candidates.insert(number, Contender(name, blueprint))
         for name, vmfb in files.items():
             (member := tarfile.TarInfo(name)).size = len(vmfb)
             new.addfile(member, io.BytesIO(vmfb))
-    sheet.save(copy / "bundle.json")
+    manifest.save(copy / "bundle.json")
     return copy
 
 
 def test_a_bundle_checks_and_times_with_no_compiler(bundle, run):
-    done, sheet = run(bundle)
+    done, manifest = run(bundle)
     assert (done.returncode, done.stderr) == (0, "")
-    check, layer = sheet.groups
+    check, layer = manifest.groups
     assert (check.name, layer.name) == ("call/strided", "forward/small")
     assert len({json.dumps(each.blueprint) for each in layer.candidates}) == 3
     assert [each.name for each in layer.peers] == ["channels_last", "channels_first"]
@@ -107,14 +107,14 @@ def test_a_bundle_checks_and_times_with_no_compiler(bundle, run):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It patches x86 code.")
 def test_a_hang_a_crash_and_wrong_numbers_stop_nothing_else(bundle, run, tmp_path):
-    problem = Sheet.load(bundle / "bundle.json").groups[-1].solved
+    problem = Manifest.load(bundle / "bundle.json").groups[-1].solved
     vmfb = container.Contents(convgen.compile(problem).vmfb, "").vmfb(None)
     vzeroupper, jump_to_itself, trap = b"\xc5\xf8\x77", b"\xeb\xfe\x90", b"\x0f\x0b\x90"
     assert vzeroupper in vmfb
     broken = [container.seal(vmfb.replace(vzeroupper, code)) for code in (jump_to_itself, trap)]
     broken.append(convgen.compile(replace(problem, epilogue=Epilogue(alpha=1.001))).vmfb)
-    done, sheet = run(edited(bundle, tmp_path, broken), "--patience=4", "--only", "forward/*")
-    (layer,) = sheet.groups
+    done, manifest = run(edited(bundle, tmp_path, broken), "--patience=4", "--only", "forward/*")
+    (layer,) = manifest.groups
     verdicts = [(each.verdict, bool(each.call_seconds)) for each in layer.candidates]
     assert verdicts == [
         ("hung", False),
@@ -128,8 +128,8 @@ def test_a_hang_a_crash_and_wrong_numbers_stop_nothing_else(bundle, run, tmp_pat
 
 
 def test_what_the_deadline_cuts_off_is_not_a_success(bundle, run):
-    done, sheet = run(bundle, "--seconds=1")
-    assert sheet.verdicts["unchecked"]
+    done, manifest = run(bundle, "--seconds=1")
+    assert manifest.verdicts["unchecked"]
     assert (done.returncode, done.stderr) == (1, "")
 
 
@@ -212,7 +212,7 @@ def test_a_check_sees_more_than_the_error(tmp_path, monkeypatch, fault, message)
 
 
 def test_a_kind_that_keeps_hanging_waits_for_spare_time():
-    class Seat:
+    class Supervisor:
         def step(self, group, method, name, *_, **limit):
             if "tma" in str(name):
                 raise LostError("hung", "")
@@ -220,9 +220,9 @@ def test_a_kind_that_keeps_hanging_waits_for_spare_time():
 
     listed = [Contender(name, {"algorithm": name}) for name in ["tma"] * 4 + ["async"]]
     checks, groups = Checks(Path(), 1), [Group("group", {}, listed)]
-    checks.run(groups, [Seat()], suspects=False)
+    checks.run(groups, [Supervisor()], suspects=False)
     assert [each.verdict for each in listed] == ["hung"] * 2 + ["unchecked"] * 2 + ["passed"]
-    checks.run(groups, [Seat()], suspects=True)
+    checks.run(groups, [Supervisor()], suspects=True)
     assert [each.verdict for each in listed] == ["hung"] * 4 + ["passed"]
 
 
@@ -241,13 +241,15 @@ def test_ratios_are_to_the_peers_fastest_right_way(capsys):
 
     ours = [timed("passed", 9, 8, 1), timed("passed", 2), timed("failed", 1)]
     peers = [timed("passed", 6), timed("passed", 4), timed("wrong", 1)]
-    report.print_summary(Sheet("", "", "", [Group("", {}, ours, "gemm", peers=peers)], seconds=1))
+    report.print_summary(
+        Manifest("", "", "", [Group("", {}, ours, "gemm", peers=peers)], seconds=1)
+    )
     expected = "gemm, kernels: 0.50 times PyTorch's speed as inferred, 2.00 at best, over 1 layers"
     assert expected in capsys.readouterr().out
 
 
 def test_a_gpu_layer_gets_distinct_candidates_after_the_inferred_one():
-    space = survey(Gemm(2048, 2048, 2048, dtype="f16"), Target("cuda:sm_90a"))
+    space = search_space(Gemm(2048, 2048, 2048, dtype="f16"), Target("cuda:sm_90a"))
     chosen = candidates(space, 6)
     assert chosen[0] == space.inferred
     assert len(set(chosen)) == 6

@@ -1,11 +1,12 @@
 """Searches that end when their candidates do, so that no test depends on the machine's speed."""
 
 from convgen import Blueprint, Target
-from convgen._backends import Survey, survey
+from convgen._backends import search_space
 from convgen._cache.records import Record
-from convgen._cpu.search_space import CpuSurvey
+from convgen._core.search_space import SearchSpace
+from convgen._cpu.search_space import CpuSearchSpace
 from convgen._devices import processor
-from convgen._gpu.search_space import GpuSurvey
+from convgen._gpu.search_space import GpuSearchSpace
 from tests.support.compilers import TINY
 
 AMPLE = 3600
@@ -15,16 +16,16 @@ SPLIT = Blueprint(split_k=2)
 def offer_only(*asked, assign=setattr):
     """Beside the inferred blueprint. `assign` may be `monkeypatch.setattr`."""
 
-    def starts(space: Survey):
+    def starts(space: SearchSpace):
         return dict.fromkeys(space.legal([Blueprint(), *asked]))
 
-    for kind in CpuSurvey, GpuSurvey:
+    for kind in CpuSearchSpace, GpuSearchSpace:
         assign(kind, "starts", starts)
         assign(kind, "neighbours", lambda *_: {})
 
 
 def filled(asked, problem=TINY, target="cpu"):
-    return survey(problem, Target(target)).best(asked)[0]
+    return search_space(problem, Target(target)).best(asked)[0]
 
 
 def record(problem=TINY, target="cpu", device=None, blueprint=SPLIT):

@@ -9,17 +9,18 @@ from dataclasses import replace
 import pytest
 
 from convgen import Blueprint, CompileError, Conv, Target
-from convgen._backends import block, survey
+from convgen._backends import search_space
 from convgen._blueprint import PRESETS
-from convgen._cpu.search_space import CpuSurvey
+from convgen._core.search_space import block
+from convgen._cpu.search_space import CpuSearchSpace
 from convgen._tuning.search import Search
 from convgen._tuning.trials import RejectedError
 
 LAYER = Conv(batch=1, in_channels=32, out_channels=32, size=(14, 14), kernel=3, padding=1)
 
 
-class Space(CpuSurvey):
-    starts = functools.cache(CpuSurvey.starts)
+class Space(CpuSearchSpace):
+    starts = functools.cache(CpuSearchSpace.starts)
 
 
 SPACE = Space(LAYER, Target("cpu:x86-64-v3"))
@@ -125,7 +126,7 @@ def test_a_strict_problem_keeps_its_order_of_summation():
 
 @pytest.mark.parametrize("target", ["cpu:x86-64-v4", "vulkan", "cuda:sm_90a"])
 def test_every_candidate_is_one_that_the_planner_takes_as_it_is(target):
-    space = survey(LAYER, Target(target))
+    space = search_space(LAYER, Target(target))
     starts, neighbours = space.starts(), space.neighbours(space.inferred)
     assert next(iter(starts)) == space.inferred
     assert {space.best(Blueprint.preset(name))[0] for name in PRESETS} <= starts.keys()

@@ -15,7 +15,7 @@ _NIBBLES_PER_WORD = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Coded(Buffer):
+class CodedBuffer(Buffer):
     """Holds `spec`. Loads give `decoded`, less `blank`, which for integers is the zero point."""
 
     spec: TensorSpec
@@ -71,7 +71,7 @@ class Coded(Buffer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nibbles(Coded):
+class NibbleBuffer(CodedBuffer):
     """Two elements to a byte. Offsets count elements."""
 
     def scalar(self, offset: Index) -> Value:
@@ -131,7 +131,7 @@ class Nibbles(Coded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scaled(Coded):
+class ScaledBuffer(CodedBuffer):
     """Packed weights: each field times the scale of its block."""
 
     def load(
@@ -166,8 +166,8 @@ class Scaled(Coded):
         return packed
 
     @property
-    def _fields(self) -> Coded:
-        return (Nibbles if self._packing.bits == 4 else Coded)(**vars(self))
+    def _fields(self) -> CodedBuffer:
+        return (NibbleBuffer if self._packing.bits == 4 else CodedBuffer)(**vars(self))
 
     @property
     def _scales(self) -> Buffer:
@@ -201,7 +201,13 @@ def coded(
     raw: Buffer, spec: TensorSpec, features: tuple[str, ...], decoded: str | None = None
 ) -> Buffer:
     """The buffer that decodes `spec`, by default to the widest dtype of its kind."""
-    kind = Scaled if packing(spec.dtype) else Nibbles if bits(spec.dtype) == 4 else Coded
+    kind = (
+        ScaledBuffer
+        if packing(spec.dtype)
+        else NibbleBuffer
+        if bits(spec.dtype) == 4
+        else CodedBuffer
+    )
     natural = "i32" if is_integer(spec.dtype) else "f64" if spec.dtype == "f64" else "f32"
     return kind(raw.memref, raw.blank, spec=spec, decoded=decoded or natural, features=features)
 

@@ -8,9 +8,9 @@ from convgen._cpu.emit.memory import Buffer, Word
 from convgen._cpu.emit.operands import tensor_buffers
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Result, Tensor
-from convgen._cpu.emit.vnni import Restaged, Words
+from convgen._cpu.emit.vnni import VnniBuffer, VnniTensor
 from convgen._cpu.matrix import Matrix
-from convgen._cpu.planner import Plan
+from convgen._cpu.planner import CpuPlan
 from convgen._cpu.steps import Step
 from convgen._ir.build import element_type
 from convgen._ir.value import Condition, Index, Value, constant, minimum
@@ -19,7 +19,7 @@ from convgen._mlir.extents import chosen, live_extent, live_offset, live_point
 from convgen._problem import Epilogue
 
 
-def buffer_names(plan: Plan) -> list[str]:
+def buffer_names(plan: CpuPlan) -> list[str]:
     """In the order of their addresses in a job."""
     problem = plan.problem
     return [*(spec.name for spec in problem.operands), problem.result.name, *plan.workspaces]
@@ -27,14 +27,14 @@ def buffer_names(plan: Plan) -> list[str]:
 
 @dataclass(frozen=True)
 class Frame:
-    plan: Plan
+    plan: CpuPlan
     step: Step
     number: Value
     buffers: Mapping[str, Buffer]
     stages: Mapping[str, Buffer]
 
     @classmethod
-    def enter(cls, plan: Plan, step: Step, job: Word, scratch: Value, item: Value) -> "Frame":
+    def enter(cls, plan: CpuPlan, step: Step, job: Word, scratch: Value, item: Value) -> "Frame":
         element, offsets = element_type(step.machine.dtype), step.stage_offsets
         names = buffer_names(plan)
         addresses = {name: (job + Job.BUFFERS + slot).get() for slot, name in enumerate(names)}
@@ -58,9 +58,9 @@ class Frame:
 
     def tensor(self, view: View) -> Tensor:
         buffer, machine = self.buffers[view.tensor], self.step.machine
-        if isinstance(buffer, Restaged):
+        if isinstance(buffer, VnniBuffer):
             element = element_type(machine.dtype)
-            return Words(buffer, view, self.lanes, within=machine.within, element=element)
+            return VnniTensor(buffer, view, self.lanes, within=machine.within, element=element)
         return Tensor(buffer, view, self.lanes)
 
     def in_place(self, matrix: Matrix, at: Point) -> Stage:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from iree.compiler import ir
 
-from convgen._cpu.emit.codec import Coded
+from convgen._cpu.emit.codec import CodedBuffer
 from convgen._cpu.emit.memory import Buffer
 from convgen._ir.build import block, create
 from convgen._ir.value import Value, shaped
@@ -18,7 +18,7 @@ from convgen._ir.value import Value, shaped
 READER = "convgen.reader"
 
 
-def as_decoded(buffer: Coded, lanes: int) -> Buffer:
+def as_decoded(buffer: CodedBuffer, lanes: int) -> Buffer:
     step = ir.InsertionPoint.current.block.owner.operation
     while step.name != "func.func":
         step = step.parent

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from convgen._core.view import Axis, flatten
-from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.tensors import Point
 from convgen._cpu.halo import Halo
 from convgen._ir.control import loop
@@ -20,42 +20,46 @@ class HaloBlock:
         s, (image, *numbers) = halo.sliding, halo.blocks
         self.halo = halo
         self.image = {image: at[image]}
-        self.spans = [
-            Span.whole(position).piece(at[number], size)
+        self.ranges = [
+            IndexRange.whole(position).piece(at[number], size)
             for position, number, size in zip(s.positions, numbers, halo.block, strict=True)
         ]
         self.covered = [
-            Span(
+            IndexRange(
                 (axis,),
-                span.start * s.strides[i],
-                halo.reach(i, span.count),
-                halo.reach(i, span.most),
+                indices.start * s.strides[i],
+                halo.reach(i, indices.count),
+                halo.reach(i, indices.most),
             )
-            for i, (axis, span) in enumerate(zip(halo.axes, self.spans, strict=True))
+            for i, (axis, indices) in enumerate(zip(halo.axes, self.ranges, strict=True))
         ]
         #: How far the loops over rows run.
-        self.counts = {axis: span.count for axis, span in zip(halo.outer, self.spans, strict=False)}
+        self.counts = {
+            axis: indices.count for axis, indices in zip(halo.outer, self.ranges, strict=False)
+        }
 
     def rows(self) -> Iterator[Row]:
-        return (self.row(steps) for steps in _nest(self.spans[:-1]))
+        return (self.row(steps) for steps in _nest(self.ranges[:-1]))
 
     def data_rows(self) -> Iterator[Row]:
         return (self._row(self.covered, self.halo.shape, s) for s in _nest(self.covered[:-1]))
 
     def row(self, steps: Sequence[Index]) -> Row:
         """The row that is so many steps into the block along each outer axis."""
-        return self._row(self.spans, self.halo.block, steps)
+        return self._row(self.ranges, self.halo.block, steps)
 
-    def _row(self, spans: Sequence[Span], shape: Sequence[int], steps: Sequence[Index]) -> Row:
+    def _row(
+        self, ranges: Sequence[IndexRange], shape: Sequence[int], steps: Sequence[Index]
+    ) -> Row:
         point = dict(self.image)
-        for span, step in zip(spans, steps, strict=False):
-            point |= span.point(step)
+        for indices, step in zip(ranges, steps, strict=False):
+            point |= indices.point(step)
         return flatten(steps, shape[:-1]), point
 
 
-def _nest(spans: Sequence[Span]) -> Iterator[tuple[Index, ...]]:
-    if not spans:
+def _nest(ranges: Sequence[IndexRange]) -> Iterator[tuple[Index, ...]]:
+    if not ranges:
         yield ()
         return
-    for step in loop(0, spans[0].count):
-        yield from ((step, *rest) for rest in _nest(spans[1:]))
+    for step in loop(0, ranges[0].count):
+        yield from ((step, *rest) for rest in _nest(ranges[1:]))

@@ -16,17 +16,21 @@ from convgen._cpu.emit.memory import Buffer, Word, pointer
 from convgen._cpu.emit.tensors import Point
 from convgen._cpu.machine import CACHE_LINE
 from convgen._cpu.methods.depthwise.emit import staged, unstaged
-from convgen._cpu.methods.depthwise.staged import Correlate, PackFilter, Slide
-from convgen._cpu.methods.depthwise.unstaged import ClippedCorrelate, ClippedSlide, PackTaps
+from convgen._cpu.methods.depthwise.staged import PackFilter, StagedForward, StagedWeightGradient
+from convgen._cpu.methods.depthwise.unstaged import (
+    PackFilterRows,
+    UnstagedForward,
+    UnstagedWeightGradient,
+)
 from convgen._cpu.methods.direct.emit import convolution, gemv
-from convgen._cpu.methods.direct.gemv import DotProducts
-from convgen._cpu.methods.direct.method import RowProducts
-from convgen._cpu.methods.implicit_gemm.emit import block_products
-from convgen._cpu.methods.implicit_gemm.method import BlockProducts, PackPanels
-from convgen._cpu.methods.winograd.emit import gemm
-from convgen._cpu.methods.winograd.method import PointProducts, TransformFilter
-from convgen._cpu.planner import Plan
-from convgen._cpu.steps import Step, SumSplits
+from convgen._cpu.methods.direct.gemv import GemvStep
+from convgen._cpu.methods.direct.method import DirectStep
+from convgen._cpu.methods.implicit_gemm.emit import gemm
+from convgen._cpu.methods.implicit_gemm.method import GemmStep, PackPanels
+from convgen._cpu.methods.winograd.emit.gemm import transform_filter, winograd_gemm
+from convgen._cpu.methods.winograd.method import TransformFilter, WinogradStep
+from convgen._cpu.planner import CpuPlan
+from convgen._cpu.steps import SplitKReduce, Step
 from convgen._ir import host
 from convgen._ir.build import create, include, integer_type, new_module, run_passes, text
 from convgen._ir.control import call, function
@@ -41,24 +45,24 @@ __all__ = ["payload"]
 _ITEMS: dict[type[Step], Callable[[Frame, Any, Point], None]] = {
     PackPanels: panels.pack_panels,
     PackFilter: staged.pack_filter,
-    Slide: staged.slide,
-    Correlate: staged.correlate,
-    PackTaps: unstaged.pack_taps,
-    ClippedSlide: unstaged.clipped_slide,
-    ClippedCorrelate: unstaged.clipped_correlate,
-    RowProducts: convolution.row_products,
-    DotProducts: gemv.dot_products,
-    TransformFilter: gemm.transform_filter,
-    PointProducts: gemm.point_products,
-    BlockProducts: block_products,
-    SumSplits: split_k_reduce.sum_splits,
+    StagedForward: staged.staged_forward,
+    StagedWeightGradient: staged.staged_weight_gradient,
+    PackFilterRows: unstaged.pack_filter_rows,
+    UnstagedForward: unstaged.unstaged_forward,
+    UnstagedWeightGradient: unstaged.unstaged_weight_gradient,
+    DirectStep: convolution.convolution,
+    GemvStep: gemv.gemv,
+    TransformFilter: transform_filter,
+    WinogradStep: winograd_gemm,
+    GemmStep: gemm,
+    SplitKReduce: split_k_reduce.split_k_reduce,
 }
 
 # The most cores that `main` uses. It sets scratch memory aside for each.
 _MAX_WORKGROUPS = 64
 
 
-def payload(plan: Plan) -> str:
+def payload(plan: CpuPlan) -> str:
     header = plan.header
     inputs = [spec for spec in plan.problem.operands if spec.size]
     workgroups = min(_MAX_WORKGROUPS, header.launch["useful_threads"])
@@ -103,7 +107,7 @@ def payload(plan: Plan) -> str:
         return text(module)
 
 
-def _define_step(plan: Plan, number: int, step: Step) -> None:
+def _define_step(plan: CpuPlan, number: int, step: Step) -> None:
     """Each step is a function of its own, so that none competes with another for registers."""
     apart = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
     with function(f"step_{number}", *[ir.IndexType.get()] * 3, **apart) as (job, scratch, item):
@@ -112,7 +116,7 @@ def _define_step(plan: Plan, number: int, step: Step) -> None:
             _ITEMS[type(step)](frame, step, frame.item())
 
 
-def _define_workgroup(plan: Plan, export: host.Export, bindings: list[str]) -> None:
+def _define_workgroup(plan: CpuPlan, export: host.Export, bindings: list[str]) -> None:
     with export.define():
         addresses = {name: _binding_address(export, i) for i, name in enumerate(bindings)}
         names = buffer_names(plan)

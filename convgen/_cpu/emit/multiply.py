@@ -13,7 +13,7 @@ from typing import Any, Self
 from iree.compiler import ir
 
 from convgen._core.view import Affine, Axes, Axis
-from convgen._cpu.emit.codec import Coded
+from convgen._cpu.emit.codec import CodedBuffer
 from convgen._cpu.emit.fused_decode import as_decoded
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.steps import Tiling
@@ -38,7 +38,7 @@ class Factor:
         return replace(self, start=self.start + steps * self.offset[axis])
 
     def decoded(self, lanes: int) -> Self:
-        if not isinstance(self.buffer, Coded):
+        if not isinstance(self.buffer, CodedBuffer):
             return self
         return replace(self, buffer=as_decoded(self.buffer, lanes))
 

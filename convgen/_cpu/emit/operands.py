@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from convgen._cpu.emit.codec import coded
 from convgen._cpu.emit.memory import Buffer
-from convgen._cpu.emit.vnni import Restaged, repeated_byte
-from convgen._cpu.machine import Machine, as_words
+from convgen._cpu.emit.vnni import VnniBuffer, repeated_byte
+from convgen._cpu.machine import Machine, vnni_name
 from convgen._ir.build import element_type
 from convgen._ir.value import Value
 from convgen._mlir.codec import storage_type
@@ -27,9 +27,9 @@ def tensor_buffers(
         address = addresses[spec.name]
         raw = replace(Buffer.at(address, storage_type(spec.dtype)), blank=zero)
         if staged := dict(machine.staged).get(spec.name):
-            buffers[spec.name] = Restaged(raw.memref, zero, stored=spec.dtype, staged=staged)
+            buffers[spec.name] = VnniBuffer(raw.memref, zero, stored=spec.dtype, staged=staged)
             words = Buffer.at(address, element_type(machine.dtype))
-            buffers[as_words(spec.name)] = replace(words, blank=repeated_byte(zero))
+            buffers[vnni_name(spec.name)] = replace(words, blank=repeated_byte(zero))
         elif spec.name in machine.undecoded:
             buffers[spec.name] = raw
         else:

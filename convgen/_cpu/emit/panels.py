@@ -5,7 +5,7 @@ from typing import Self
 
 from convgen._core.view import round_up
 from convgen._cpu.emit.frame import Frame
-from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage, fill
 from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._cpu.methods.implicit_gemm.method import PackPanels
@@ -18,14 +18,18 @@ class Panels:
     distance: int
 
     @classmethod
-    def packed(cls, frame: Frame, step: PackPanels, at: Point, ks: Span, columns: Span) -> Self:
+    def packed(
+        cls, frame: Frame, step: PackPanels, at: Point, ks: IndexRange, columns: IndexRange
+    ) -> Self:
         """A block of the packed operand."""
         (batch,), (_, n, k) = step.operands.contraction.batch, step.operands.shape
         start = step.start + (at[batch] * round_up(n, step.width) + columns.start) * k
         first = Stage(frame.buffers["packed"], step.width, start).corner(ks.start, 0)
         return cls(first, step.width * k)
 
-    def fill(self, source: Tensor, at: Point, ks: Span, columns: Span, transposed: bool) -> None:
+    def fill(
+        self, source: Tensor, at: Point, ks: IndexRange, columns: IndexRange, transposed: bool
+    ) -> None:
         width = self.first.pitch
         for panel in loop(0, columns.pieces(width)):
             stage = self.first.corner(0, panel * self.distance)
@@ -34,7 +38,7 @@ class Panels:
 
 def pack_panels(frame: Frame, step: PackPanels, item: Point) -> None:
     c, (*_, k_block, n_block) = step.operands.contraction, step.grid
-    columns = Span.whole(*c.n).piece(item[n_block], step.block[0])
-    ks = Span.whole(*c.k).piece(item[k_block], step.block[1])
+    columns = IndexRange.whole(*c.n).piece(item[n_block], step.block[0])
+    ks = IndexRange.whole(*c.k).piece(item[k_block], step.block[1])
     panels = Panels.packed(frame, step, item, ks, columns)
     panels.fill(frame.tensor(c.rhs), item, ks, columns, step.transposed)

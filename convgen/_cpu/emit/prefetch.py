@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from convgen._core.view import Axes, ceil_div, extent, flatten
-from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Result, Tensor
 from convgen._ir.control import loop, when
@@ -40,36 +40,36 @@ class Share:
 WHOLE = Share(0, 1)
 
 
-def prefetch(share: Share, tensor: Tensor, at: Point, *spans: Span) -> None:
+def prefetch(share: Share, tensor: Tensor, at: Point, *ranges: IndexRange) -> None:
     """Ask for a share of the part of `tensor` that the spans cover. Bounds do not matter."""
     tensor, kept = tensor.bounded_by(()), []
-    for span in spans:
-        tensor, axes = tensor.coalesced(span.axes)
-        if span.most > 1 and tensor.view.stride(axes[-1]):
-            kept.append(span.over(axes))
+    for indices in ranges:
+        tensor, axes = tensor.coalesced(indices.axes)
+        if indices.most > 1 and tensor.view.stride(axes[-1]):
+            kept.append(indices.over(axes))
         else:
-            at = {**at, **span.over(axes).point(0)}
+            at = {**at, **indices.over(axes).point(0)}
     if not kept:
         return
-    *outer, inner = sorted(kept, key=lambda span: -abs(tensor.view.stride(span.axes[-1])))
+    *outer, inner = sorted(kept, key=lambda indices: -abs(tensor.view.stride(indices.axes[-1])))
     stride = abs(tensor.view.stride(inner.axes[-1]))
     per_line = max(1, tensor.buffer.line // stride)
-    for number in loop(*share.interval(math.prod(span.most for span in outer))):
+    for number in loop(*share.interval(math.prod(indices.most for indices in outer))):
         point = dict(at)
-        for span in reversed(outer):
-            number, step = (0, number) if span is outer[0] else divmod(number, span.most)
-            point |= span.point(step)
+        for indices in reversed(outer):
+            number, step = (0, number) if indices is outer[0] else divmod(number, indices.most)
+            point |= indices.point(step)
         for run in inner.runs():
             for step in run.steps(per_line):
                 tensor.buffer.prefetch(tensor.offset(point | run.point(step)))
 
 
-def prefetch_result(share: Share, result: Result, at: Point, *spans: Span) -> None:
+def prefetch_result(share: Share, result: Result, at: Point, *ranges: IndexRange) -> None:
     """The same for what storing there will read: the residual, and the lines that are written."""
     if result.epilogue.beta:
-        prefetch(share, replace(result.out, buffer=result.buffers["residual"]), at, *spans)
+        prefetch(share, replace(result.out, buffer=result.buffers["residual"]), at, *ranges)
     with when(negate(result.out.streams)):
-        prefetch(share, result.out, at, *spans)
+        prefetch(share, result.out, at, *ranges)
 
 
 def prefetch_stage(share: Share, stage: Stage, length: int) -> None:

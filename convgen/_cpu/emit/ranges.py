@@ -16,7 +16,7 @@ _UNROLLED_VECTORS = 4
 
 
 @dataclass(frozen=True)
-class Span:
+class IndexRange:
     """`count` values from `start` of the flat index over `axes`.
 
     What is known while building: `count` is at most `most`, `grain` divides both, and whether
@@ -31,10 +31,10 @@ class Span:
     may_be_empty: bool = True
 
     @classmethod
-    def whole(cls, *axes: Axis) -> Span:
-        return Span(axes, 0, live_extent(*axes), extent(axes), grain(axes))
+    def whole(cls, *axes: Axis) -> IndexRange:
+        return IndexRange(axes, 0, live_extent(*axes), extent(axes), grain(axes))
 
-    def piece(self, number: Index, size: int) -> Span:
+    def piece(self, number: Index, size: int) -> IndexRange:
         """One of the consecutive pieces of `size` that there are. The last may be short."""
         if self.most <= size:
             return self
@@ -42,20 +42,20 @@ class Span:
         if (self.count if isinstance(self.count, int) else self.grain) % size:
             count = minimum(self.count - number * size, size)
         start, common = self.start + number * size, math.gcd(self.grain, size)
-        return Span(self.axes, start, count, size, common, may_be_empty=False)
+        return IndexRange(self.axes, start, count, size, common, may_be_empty=False)
 
-    def split(self, number: Index, splits: int) -> Span:
+    def split(self, number: Index, splits: int) -> IndexRange:
         """One of `splits` intervals of a whole span. The last ones may be short or empty."""
         size = ceil_div(self.most, splits)
         if splits > 1 and not isinstance(self.count, int):
             share = self.pieces(splits)
             first = minimum(number * share, self.count)
-            return Span(self.axes, first, minimum(self.count - first, share), size)
+            return IndexRange(self.axes, first, minimum(self.count - first, share), size)
         if size * splits == self.most:
             return self.piece(number, size)
         start = minimum(number * size, self.most)
         count, runs_out = minimum(self.most - start, size), (splits - 1) * size >= self.most
-        return Span(self.axes, start, count, size, math.gcd(self.grain, size), runs_out)
+        return IndexRange(self.axes, start, count, size, math.gcd(self.grain, size), runs_out)
 
     def pieces(self, size: int) -> Index:
         return (self.count + (size - 1)) // size
@@ -70,32 +70,32 @@ class Span:
                 piece = replace(piece, count=minimum(self.count, piece.count), may_be_empty=True)
             yield Piece(**vars(piece), number=number, is_first=first, is_last=last)
 
-    def otherwise(self, condition: Condition, other: Span) -> Span:
+    def otherwise(self, condition: Condition, other: IndexRange) -> IndexRange:
         """This span, or `other` where the condition holds."""
         start, count = (
             select(condition, other.start, self.start),
             select(condition, other.count, self.count),
         )
         most, grain = max(self.most, other.most), math.gcd(self.grain, other.grain)
-        return Span(
+        return IndexRange(
             self.axes, start, self.count if self.count is other.count else count, most, grain
         )
 
-    def first(self, count: int) -> Span:
+    def first(self, count: int) -> IndexRange:
         """The first `count` values, whether or not the span has so many."""
-        return Span(self.axes, self.start, count, count, math.gcd(self.grain, count))
+        return IndexRange(self.axes, self.start, count, count, math.gcd(self.grain, count))
 
-    def beyond(self, number: Index, size: int) -> Span:
+    def beyond(self, number: Index, size: int) -> IndexRange:
         """A whole piece of `size`, whether or not the span reaches so far."""
         return replace(self, start=self.start + number * size).first(size)
 
-    def by(self, inner: Axes) -> Span:
+    def by(self, inner: Axes) -> IndexRange:
         """The same interval with further axes inside it."""
         size = extent(inner)
         scaled = self.start * size, self.count * size, self.most * size, self.grain * size
-        return Span(self.axes + inner, *scaled)
+        return IndexRange(self.axes + inner, *scaled)
 
-    def over(self, axes: Axes) -> Span:
+    def over(self, axes: Axes) -> IndexRange:
         """The same interval, once its axes have been coalesced into `axes`."""
         return replace(self, axes=axes)
 
@@ -124,7 +124,7 @@ class Span:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Piece(Span):
+class Piece(IndexRange):
     number: Index
     is_first: Condition
     is_last: Condition

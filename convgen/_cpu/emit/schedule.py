@@ -1,12 +1,12 @@
 """The CPU schedule: each step's multiply becomes a loop over register tiles."""
 
-from convgen._cpu.planner import Plan
+from convgen._cpu.planner import CpuPlan
 from convgen._cpu.steps import Tiling
 from convgen._mlir import script as scripts
 from convgen._mlir.script import Handle
 
 
-def script(plan: Plan) -> str:
+def script(plan: CpuPlan) -> str:
     def schedule(payload: Handle) -> None:
         for number, step in enumerate(plan.steps):
             if step.tiling:

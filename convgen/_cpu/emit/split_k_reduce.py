@@ -2,14 +2,14 @@
 
 from convgen._core.view import Bound, View
 from convgen._cpu.emit.frame import Frame
-from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.tensors import Point, first_lanes
-from convgen._cpu.steps import SumSplits
+from convgen._cpu.steps import SplitKReduce
 from convgen._ir.control import fold
 from convgen._ir.value import Index, Value
 
 
-def sum_splits(frame: Frame, step: SumSplits, item: Point) -> None:
+def split_k_reduce(frame: Frame, step: SplitKReduce, item: Point) -> None:
     spec, lanes = step.problem.result, frame.lanes
     out = View.dense(spec.name, [Bound(axis.index, axis.extent) for axis in step.axes])
     per_channel = View.dense("channel", [Bound(step.channel.index, step.channel.extent)])
@@ -25,7 +25,7 @@ def sum_splits(frame: Frame, step: SumSplits, item: Point) -> None:
         )
         return sums
 
-    for run in Span.whole(*axes).piece(item[step.grid[0]], step.CHUNK).runs():
+    for run in IndexRange.whole(*axes).piece(item[step.grid[0]], step.CHUNK).runs():
         for position, count in run.vectors(lanes):
             point = run.point(position)
             result.store(total(result.out.offset(point), count), point, run.axis, count)

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from convgen._core.view import Affine
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.multiply import Factor, Sums
-from convgen._cpu.emit.ranges import Run, Span
+from convgen._cpu.emit.ranges import IndexRange, Run
 from convgen._cpu.emit.tensors import Point, Result, Tensor, first_lanes
 from convgen._ir.control import branch, loop, when
 from convgen._ir.value import Condition, Index, Value, minimum
@@ -59,7 +59,12 @@ class Stage:
 
 
 def fill(
-    stage: Stage, source: Tensor, at: Point, rows: Span, columns: Span, transposed: bool = False
+    stage: Stage,
+    source: Tensor,
+    at: Point,
+    rows: IndexRange,
+    columns: IndexRange,
+    transposed: bool = False,
 ) -> None:
     """stage[row, column] = source[at, row, column], or zero outside the source's bounds.
 
@@ -82,8 +87,13 @@ def fill(
                     stage.store(vector, run.position + step + row, column)
 
 
-def drain(
-    stage: Stage, result: Result, at: Point, rows: Span, columns: Span, transposed: bool = False
+def store_stage(
+    stage: Stage,
+    result: Result,
+    at: Point,
+    rows: IndexRange,
+    columns: IndexRange,
+    transposed: bool = False,
 ) -> None:
     """result[at, row, column] = stage[row, column]. It reads up to a vector past the ends."""
     result, rows, columns = _coalesced(result, rows, columns, transposed)
@@ -101,10 +111,10 @@ def drain(
             for step, count in run.vectors(lanes):
                 corner = stage.corner(run.position + step, column)
                 square = transpose([corner.load(row, 0, lanes) for row in range(lanes)])
-                turned = _registers(square)  # so that the epilogue's code is not repeated
+                columns_first = _registers(square)  # so that the epilogue's code is not repeated
                 for lane in loop(0, minimum(columns.count - column, lanes)):
                     point = {**at, **columns.point(column + lane), **run.point(step)}
-                    result.store(turned.load(lane, 0, lanes), point, run.axis, count)
+                    result.store(columns_first.load(lane, 0, lanes), point, run.axis, count)
 
 
 def transpose(square: Sequence[Value]) -> list[Value]:
@@ -129,8 +139,8 @@ def _registers(vectors: Sequence[Value]) -> Stage:
 
 
 def _coalesced(
-    tensor: Side, rows: Span, columns: Span, transposed: bool
-) -> tuple[Side, Span, Span]:
+    tensor: Side, rows: IndexRange, columns: IndexRange, transposed: bool
+) -> tuple[Side, IndexRange, IndexRange]:
     """The direction that vectors run in is coalesced first, so that it gets the longest runs."""
     along, across = (rows, columns) if transposed else (columns, rows)
     tensor, axes = tensor.coalesced(along.axes)
@@ -163,13 +173,13 @@ def _copy_run(stage: Stage, source: Tensor, point: Point, run: Run) -> None:
     )
 
 
-def _bands(span: Span, at: Point, lanes: int) -> Iterator[tuple[Index, list[Point]]]:
+def _bands(indices: IndexRange, at: Point, lanes: int) -> Iterator[tuple[Index, list[Point]]]:
     """A loop over groups of `lanes` positions. A short last group repeats its last position."""
-    for first in loop(0, span.count, lanes):
+    for first in loop(0, indices.count, lanes):
         positions = [first + lane for lane in range(lanes)]
-        if span.grain % lanes:
-            positions = [minimum(position, span.count - 1) for position in positions]
-        yield first, [{**at, **span.point(position)} for position in positions]
+        if indices.grain % lanes:
+            positions = [minimum(position, indices.count - 1) for position in positions]
+        yield first, [{**at, **indices.point(position)} for position in positions]
 
 
 def _first(vectors: Sequence[Value], count: Index) -> Iterator[tuple[int, Value]]:

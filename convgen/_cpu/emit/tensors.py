@@ -59,7 +59,9 @@ class Tensor:
         """For loads that start at multiples of `grain` along `axis`."""
         offset = self.view.offset.substitute(axis, axis.index * grain)
         steps = offset.constant, *(step for each, step in offset.terms if each.extent > 1)
-        aligned = not self.view.stretch.terms and all(step % self.lanes == 0 for step in steps)
+        aligned = not self.view.dynamic_offset.terms and all(
+            step % self.lanes == 0 for step in steps
+        )
         return replace(self, buffer=replace(self.buffer, aligned=aligned))
 
     def outside(self) -> Value:

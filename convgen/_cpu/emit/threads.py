@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from iree.compiler import ir
 
 from convgen._cpu.emit.memory import Word, address_of, pointer, pointer_type, reinterpret
-from convgen._cpu.planner import Plan
+from convgen._cpu.planner import CpuPlan
 from convgen._ir.build import create, integer_type
 from convgen._ir.control import branch, call, fold, function, loop, repeat, when
 from convgen._ir.value import (
@@ -20,7 +20,7 @@ from convgen._ir.value import (
     select,
     unequal,
 )
-from convgen._job import RECORD_BYTES, SEAT_BYTES, Job, Seat, State
+from convgen._job import MAILBOX_BYTES, RECORD_BYTES, Job, Mailbox, State
 from convgen._mlir.extents import choosing, live_extent
 
 # How often an idle worker looks for a job before it sleeps: some hundred microseconds, which
@@ -35,7 +35,7 @@ def function_address(name: str, pointers: int) -> Value:
     return address_of(reinterpret(Value(op.result), pointer_type()))
 
 
-def define_work(plan: Plan) -> None:
+def define_work(plan: CpuPlan) -> None:
     """`work(job)`: each thread starts on its own stretch of a round's items, then helps the others.
 
     A thread waits only for items that another has taken, so any number of threads may turn up,
@@ -59,8 +59,8 @@ def define_work(plan: Plan) -> None:
             for each, total in enumerate(totals):
                 items = select(equal(number, each), total, items)
 
-            def run_stretch(turn: Value, done: Value) -> list[Value]:
-                owner = (me + turn) % threads
+            def run_range(offset: Value, done: Value) -> list[Value]:
+                owner = (me + offset) % threads
                 first, end = items * owner // threads, items * (owner + 1) // threads
 
                 def take_item(done: Value) -> tuple[Condition, list[Value]]:
@@ -75,7 +75,7 @@ def define_work(plan: Plan) -> None:
                 return repeat([done], take_item)
 
             _spin_until(lambda: finished.observe() >= earlier_items)
-            finished.fetch_add(*fold(0, threads, [index(0)], run_stretch))
+            finished.fetch_add(*fold(0, threads, [index(0)], run_range))
             return [earlier_items + items]
 
         if plan.rounds:
@@ -92,22 +92,22 @@ def _share(item: Value, total: Index, count: Index) -> Iterable[Index]:
 
 
 def define_launch() -> None:
-    """`launch(job, seats)`: offer the job to the workers, work too, and return when it is done."""
+    """Define `launch(job, mailboxes)`, which offers a job to the workers and helps to finish it."""
     with function("launch", pointer_type(), pointer_type(), sym_visibility="private") as arguments:
-        job, seats = (Word(address_of(argument)) for argument in arguments)
+        job, mailboxes = (Word(address_of(argument)) for argument in arguments)
         threads, counters = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get())
         for record in loop(0, threads + 2):
             for word in loop(0, (job + Job.END_ROUND).get() + 1):
                 (counters + record * _RECORD + word).set(0)
         for worker in loop(0, threads - 1):
-            seat = Word(seats.address + worker * SEAT_BYTES)
-            (seat + Seat.FUNCTION).set(function_address("work", 1))
-            (seat + Seat.JOB).set(job.address)
-            with when(equal((seat + Seat.STATE).exchange(State.OFFERED), State.ASLEEP)):
-                _call_address((seat + Seat.POST).get(), (seat + Seat.SEMAPHORE).address)
+            mailbox = Word(mailboxes.address + worker * MAILBOX_BYTES)
+            (mailbox + Mailbox.FUNCTION).set(function_address("work", 1))
+            (mailbox + Mailbox.JOB).set(job.address)
+            with when(equal((mailbox + Mailbox.STATE).exchange(State.OFFERED), State.ASLEEP)):
+                _call_address((mailbox + Mailbox.POST).get(), (mailbox + Mailbox.SEMAPHORE).address)
         call("work", arguments[0])
         for worker in loop(0, threads - 1):
-            _release(Word(seats.address + worker * SEAT_BYTES) + Seat.STATE)
+            _release(Word(mailboxes.address + worker * MAILBOX_BYTES) + Mailbox.STATE)
 
 
 def _release(state: Word) -> None:
@@ -117,30 +117,32 @@ def _release(state: Word) -> None:
 
 
 def define_serve() -> None:
-    """`serve(seat)`: run the jobs that are offered at a seat, until dismissed."""
+    """`serve(mailbox)`: run the jobs that are offered at a seat, until dismissed."""
     with function("serve", pointer_type(), sym_visibility="private") as (argument,):
-        seat = Word(address_of(argument))
-        state = seat + Seat.STATE
+        mailbox = Word(address_of(argument))
+        state = mailbox + Mailbox.STATE
 
         def take_job() -> list[Value]:
             with when(state.replace(State.OFFERED, State.BUSY)):
-                _call_address((seat + Seat.FUNCTION).get(), (seat + Seat.JOB).get())
+                _call_address((mailbox + Mailbox.FUNCTION).get(), (mailbox + Mailbox.JOB).get())
                 state.replace(State.BUSY, State.IDLE)
             return [index(0)]
 
         def idle(spins: Value) -> list[Value]:
             call("relax")
             with when(spins >= _SPINS):
-                # A signal can end the wait early, and then the seat still says that we sleep.
+                # A signal can end the wait early, and then the mailbox still says that we sleep.
                 asleep = equal(state.observe(), State.ASLEEP)
                 with when(asleep | state.replace(State.IDLE, State.ASLEEP)):
-                    _call_address((seat + Seat.WAIT).get(), (seat + Seat.SEMAPHORE).address)
+                    _call_address(
+                        (mailbox + Mailbox.WAIT).get(), (mailbox + Mailbox.SEMAPHORE).address
+                    )
             return [select(spins >= _SPINS, 0, spins + 1)]
 
         def look(spins: Value) -> tuple[Condition, list[Value]]:
             seen = state.observe()
             spun = branch(equal(seen, State.OFFERED), take_job, lambda: idle(spins))
-            return unequal(seen, State.DISMISSED), spun
+            return unequal(seen, State.SHUT_DOWN), spun
 
         repeat([index(0)], look)
 

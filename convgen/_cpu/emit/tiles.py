@@ -1,21 +1,21 @@
 """Where a register tile's sums go when its multiply is done."""
 
 from convgen._cpu.emit.multiply import Sums
-from convgen._cpu.emit.ranges import Span
-from convgen._cpu.emit.stages import Stage, drain
+from convgen._cpu.emit.ranges import IndexRange
+from convgen._cpu.emit.stages import Stage, store_stage
 from convgen._cpu.emit.tensors import Point, Result
 from convgen._ir.control import branch, when
 from convgen._ir.value import Condition, Index, equal
 
 
-def finish_tile(
+def store_result_tile(
     sums: Sums,
     kept: Stage,
     last: Condition,
     result: Result,
     at: Point,
-    rows: Span,
-    columns: Span,
+    rows: IndexRange,
+    columns: IndexRange,
     skipped: tuple[Index, Index] = (0, 0),
 ) -> None:
     """After the `last` block of K store the tile's `rows` and `columns`; before it, keep the tile.
@@ -38,7 +38,7 @@ def finish_tile(
     def through_stage() -> None:
         kept.store_tile(sums)
         with when(last):
-            drain(kept.corner(*skipped), result, at, rows, columns)
+            store_stage(kept.corner(*skipped), result, at, rows, columns)
 
     whole = last & equal(rows.count, height) & equal(columns.count, width)
     if len(axes) > 1 and run.extent % width:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convgen._core.view import Axis
-from convgen._cpu.arithmetic import Dot
+from convgen._cpu.arithmetic import DotInstruction
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Tensor
@@ -17,7 +17,7 @@ from convgen._mlir.codec import decode
 
 
 @dataclass(frozen=True, kw_only=True)
-class Restaged(Buffer):
+class VnniBuffer(Buffer):
     """Holds `stored` elements, and loads the bits of `staged` ones. `blank` is the zero point."""
 
     stored: str
@@ -38,7 +38,7 @@ class Restaged(Buffer):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Words(Tensor):
+class VnniTensor(Tensor):
     """A view in which `within` runs inside a word. Its lanes are words, held as `element`s."""
 
     within: Axis
@@ -72,7 +72,9 @@ def repeated_byte(byte: int) -> int:
     return int.from_bytes(bytes([byte & 0xFF] * 4), signed=True)
 
 
-def column_shifts(dot: Dot, panel: Stage, depth: Index, width: int, lanes: int) -> list[Value]:
+def column_shifts(
+    dot: DotInstruction, panel: Stage, depth: Index, width: int, lanes: int
+) -> list[Value]:
     """What the left operand's shift adds to each column of its product with a panel."""
     ones, zeros = (constant(repeated_byte(byte), integer_type(32), lanes) for byte in (1, 0))
 

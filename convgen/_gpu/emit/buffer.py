@@ -56,7 +56,7 @@ def to_words(fields: Sequence[Value], bits: int) -> list[Value]:
     return words
 
 
-class Buffer:
+class GlobalBuffer:
     """Out of bounds it holds its zero point, which decodes to zero."""
 
     def __init__(self, memref: Value, access: Access, zero_point: int, cuda: bool) -> None:

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
-from convgen._gpu.emit.thread import Place, Thread
-from convgen._gpu.launch import Sink
+from convgen._gpu.emit.thread import Position, Thread
+from convgen._gpu.launch import EpilogueAccess
 from convgen._ir.value import Value
 from convgen._mlir.epilogue import apply_epilogue
 
 
-def deliver(thread: Thread, sink: Sink, patches: Sequence[tuple[Place, Sequence[Value]]]) -> None:
+def store_through_epilogue(
+    thread: Thread, epilogue: EpilogueAccess, patches: Sequence[tuple[Position, Sequence[Value]]]
+) -> None:
     """All of the epilogue's loads come first, so that their latencies overlap."""
     loads = [
-        {name: thread.load(access, place) for name, access in sink.operands.items()}
+        {name: thread.load(access, place) for name, access in epilogue.operands.items()}
         for place, _ in patches
     ]
     for (place, sums), loaded in zip(patches, loads, strict=True):
@@ -19,6 +21,6 @@ def deliver(thread: Thread, sink: Sink, patches: Sequence[tuple[Place, Sequence[
         for number, total in enumerate(sums):
             own = {name: elements[number] for name, elements in operands.items()}
             results.append(
-                apply_epilogue(sink.epilogue, total, own.__getitem__, sink.out.spec.dtype)
+                apply_epilogue(epilogue.function, total, own.__getitem__, epilogue.out.spec.dtype)
             )
-        thread.write(sink.out, place, results)
+        thread.write(epilogue.out, place, results)

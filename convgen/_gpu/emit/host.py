@@ -7,16 +7,16 @@ from iree.compiler import ir
 
 from convgen._gpu.launch import TENSOR_MAPS
 from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES
-from convgen._gpu.planner import Plan
+from convgen._gpu.planner import GpuPlan
 from convgen._header import INTO
 from convgen._ir.build import segments
 from convgen._ir.control import branch
-from convgen._ir.host import Export, Operands, give, host_function, tensor_type
+from convgen._ir.host import Export, HostOperands, give, host_function, tensor_type
 from convgen._ir.value import Value, emit, index, maximum
 from convgen._problem import TensorSpec
 
 
-def define_functions(plan: Plan, exports: dict[str, Export]) -> None:
+def define_functions(plan: GpuPlan, exports: dict[str, Export]) -> None:
     operands, result = plan.header.problem.operands, plan.header.problem.result
     if maps := plan.header.launch.get(TENSOR_MAPS):
         operands = (*operands, TensorSpec(TENSOR_MAPS, (len(maps) * MAP_BYTES,), "i8"))
@@ -30,7 +30,7 @@ def define_functions(plan: Plan, exports: dict[str, Export]) -> None:
         give(*_run(plan, exports, tensors), *tensors.sizes(result))
 
 
-def _run(plan: Plan, exports: dict[str, Export], given: Operands) -> list[Value]:
+def _run(plan: GpuPlan, exports: dict[str, Export], given: HostOperands) -> list[Value]:
     """Dispatch every kernel. Returns the result, in the operand "out" if there is one."""
     result, tensors = plan.header.problem.result, _never_empty(plan, given)
     for name, kernel in plan.kernels.items():
@@ -57,9 +57,9 @@ def _placed(tensor: Value, out: Value, sizes: list[Value]) -> Value:
     return emit("hal.tensor.alias", tensor.type, tensor, *sizes, storage, **groups)
 
 
-def _never_empty(plan: Plan, given: Operands) -> Operands:
+def _never_empty(plan: GpuPlan, given: HostOperands) -> HostOperands:
     """A weight gradient of no images has a result to write. It binds one image, and reads none."""
-    problem, tensors = plan.header.problem, Operands(given)
+    problem, tensors = plan.header.problem, HostOperands(given)
     tensors.extent = given.extent
     if given.extent is not None and problem.result.dynamic_axis is None:
         specs, tensors.extent = problem.operands[:2], index(maximum(given.extent, 1))

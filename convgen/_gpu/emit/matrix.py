@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from convgen._core.view import Axes, Axis, unflatten
-from convgen._gpu.emit.thread import Place
-from convgen._gpu.matrix import Matrix
+from convgen._gpu.emit.thread import Position
+from convgen._gpu.matrix import VectorMatrix
 from convgen._ir.value import Condition, Index, Value
 
 
 @dataclass(frozen=True)
-class Span:
+class BlockRange:
     """A block's part of one dimension."""
 
     start: Index
@@ -26,13 +26,13 @@ class Span:
     def holds(self, offset: Index) -> Condition:
         return self.end is None or self.start + offset < self.end
 
-    def locate(self, axes: Axes, offset: Index) -> Place:
+    def locate(self, axes: Axes, offset: Index) -> Position:
         if self.lies_within(axes):  # then all threads share the divisions
             point: dict[Axis, Index] = unflatten(axes, self.start)
             point[axes[-1]] += offset
         else:
             point = unflatten(axes, self.start + offset)
-        return Place(point, self.holds(offset))
+        return Position(point, self.holds(offset))
 
 
 def ragged(length: Index, block: int) -> bool:
@@ -40,21 +40,24 @@ def ragged(length: Index, block: int) -> bool:
     return not isinstance(length, int) or length % block > 0
 
 
-def places(
-    matrix: Matrix, batch: Index, major: tuple[Span, Index], minor: tuple[Span, Index]
-) -> Iterator[Place]:
+def positions_of(
+    matrix: VectorMatrix,
+    batch: Index,
+    major: tuple[BlockRange, Index],
+    minor: tuple[BlockRange, Index],
+) -> Iterator[Position]:
     """The patches that make up one vector, in order."""
     (rows, row), (columns, column) = major, minor
     outer = rows.locate(matrix.major, row)
     for lane in range(0, matrix.width, matrix.run):
         inner = columns.locate(matrix.minor, column + lane)
         point = {**unflatten(matrix.batch, batch), **outer.point, **inner.point}
-        yield Place(point, outer.live & inner.live)
+        yield Position(point, outer.live & inner.live)
 
 
 def in_patches(
-    matrix: Matrix, where: Iterable[Place], vector: Sequence[Value]
-) -> Iterator[tuple[Place, Sequence[Value]]]:
-    """Each of a vector's `places`, with its elements."""
+    matrix: VectorMatrix, where: Iterable[Position], vector: Sequence[Value]
+) -> Iterator[tuple[Position, Sequence[Value]]]:
+    """Each of a vector's `positions_of`, with its elements."""
     for lane, place in zip(range(0, matrix.width, matrix.run), where, strict=True):
         yield place, vector[lane : lane + matrix.run]

@@ -11,8 +11,11 @@ from convgen._gpu.emit.host import define_functions
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.launch import Launch, Setting
 from convgen._gpu.methods.depthwise import emit
+from convgen._gpu.methods.depthwise.kernel import DepthwiseKernel
 from convgen._gpu.methods.implicit_gemm.emit import mainloop
-from convgen._gpu.planner import Depthwise, Finish, ImplicitGemm, Plan
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
+from convgen._gpu.planner import GpuPlan
+from convgen._gpu.split_k_reduce import SplitKReduceKernel
 from convgen._ir.build import include, new_module, text
 from convgen._ir.host import Export, executable
 from convgen._ir.value import Index
@@ -20,13 +23,13 @@ from convgen._ir.value import Index
 __all__ = ["payload"]
 
 _BUILDERS: dict[type, Callable[[Any, Thread, Index], None]] = {
-    ImplicitGemm: mainloop.build,
-    Depthwise: emit.build,
-    Finish: split_k_reduce.build,
+    GemmKernel: mainloop.build,
+    DepthwiseKernel: emit.build,
+    SplitKReduceKernel: split_k_reduce.build,
 }
 
 
-def payload(plan: Plan) -> str:
+def payload(plan: GpuPlan) -> str:
     header, exports = plan.header, {}
     setting = Setting(header.problem, header.target)
     with new_module() as module:

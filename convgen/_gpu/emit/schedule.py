@@ -6,9 +6,11 @@ from functools import partial
 from iree.compiler import ir
 
 from convgen._gpu.matrix import Dim
+from convgen._gpu.methods.depthwise.kernel import DepthwiseKernel
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._gpu.methods.implicit_gemm.warp_tiles import WarpTiles
-from convgen._gpu.planner import Depthwise, ImplicitGemm, Plan
+from convgen._gpu.planner import GpuPlan
 from convgen._ir.build import i64_array, integer_type
 from convgen._mlir import script as scripts
 from convgen._mlir.script import Handle
@@ -20,17 +22,17 @@ _UNROLLED = 1024
 _CROWDED_BYTES = 512
 
 
-def script(plan: Plan) -> str:
+def script(plan: GpuPlan) -> str:
     return scripts.script("gpu", partial(_schedule, plan))
 
 
-def _schedule(plan: Plan, payload: Handle) -> None:
+def _schedule(plan: GpuPlan, payload: Handle) -> None:
     for name, kernel in plan.kernels.items():
         function, launch = payload.match("func.func", sym_name=name), kernel.launch
-        by_warps = isinstance(kernel, ImplicitGemm) and isinstance(kernel.staging, WarpTiles)
-        if isinstance(kernel, ImplicitGemm):
+        by_warps = isinstance(kernel, GemmKernel) and isinstance(kernel.staging, WarpTiles)
+        if isinstance(kernel, GemmKernel):
             _implicit_gemm(kernel, function)
-        elif isinstance(kernel, Depthwise):
+        elif isinstance(kernel, DepthwiseKernel):
             _depthwise(kernel, function)
         if launch.shared_bytes:
             function.match("memref.alloc").annotate("shared_width", launch.shared_width)
@@ -50,14 +52,14 @@ def _schedule(plan: Plan, payload: Handle) -> None:
         function.include("simplify")
 
 
-def _implicit_gemm(kernel: ImplicitGemm, function: Handle) -> None:
+def _implicit_gemm(kernel: GemmKernel, function: Handle) -> None:
     if isinstance(kernel.staging, WarpTiles):
         _warp_tiles(kernel.staging, function)
     else:
         _thread_tiles(kernel.staging, function)
     function.match(role="sums").annotate("owner_axes", 2)
-    function.match(role="odometer").annotate("owner_axes", 0)
-    stages = {ring.name: ring.stage for ring in kernel.rings} | {"out": kernel.drain.slice}
+    function.match(role="iterator").annotate("owner_axes", 0)
+    stages = {ring.name: ring.stage for ring in kernel.rings} | {"out": kernel.output.slice}
     for name, stage in stages.items():
         if stage.swizzle.span:
             function.match(stage=name).annotate("swizzle", stage.swizzle.name)
@@ -111,7 +113,7 @@ def _rolled_loops(staging: Staging) -> int:
     return wanted
 
 
-def _depthwise(kernel: Depthwise, function: Handle) -> None:
+def _depthwise(kernel: DepthwiseKernel, function: Handle) -> None:
     patch, _ = _distribute(function.match("linalg.generic"), [kernel.launch.threads])
     patch.annotate("register_tile", "single")
     function.match(role="patch").annotate("owner_axes", 1)

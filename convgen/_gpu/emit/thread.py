@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from convgen._core.view import Axes, Axis, unflatten
-from convgen._gpu.access import Access, Run
-from convgen._gpu.emit.buffer import Buffer, Loaded, memref_of
+from convgen._gpu.access import Access, VectorAccess
+from convgen._gpu.emit.buffer import GlobalBuffer, Loaded, memref_of
 from convgen._gpu.launch import Launch, Setting
 from convgen._ir import gpu, nvvm
 from convgen._ir.build import element_type, integer_type
@@ -18,26 +18,26 @@ from convgen._mlir.extents import extent_at
 
 
 @dataclass(frozen=True)
-class Place:
+class Position:
     """Where a patch starts. One that is not `live` reads as zero and takes no stores."""
 
     point: Mapping[Axis, Index]
     live: Condition = True
 
-    def where(self, condition: Condition) -> "Place":
-        return Place(self.point, self.live & condition)
+    def where(self, condition: Condition) -> "Position":
+        return Position(self.point, self.live & condition)
 
-    def at(self, others: Mapping[Axis, Index]) -> "Place":
+    def at(self, others: Mapping[Axis, Index]) -> "Position":
         """With some more axes."""
-        return Place({**self.point, **others}, self.live)
+        return Position({**self.point, **others}, self.live)
 
 
 @dataclass(frozen=True)
 class Patch:
     """The vectors that were loaded for a patch."""
 
-    buffer: Buffer
-    vectors: list[tuple[Run, Loaded]]
+    buffer: GlobalBuffer
+    vectors: list[tuple[VectorAccess, Loaded]]
 
     def values(self) -> list[Value]:
         """Its elements, decoded."""
@@ -60,11 +60,13 @@ class Thread:
         self.target = setting.target
         self.element = element_type(problem.accumulator)
         self._integer = integer_type(launch.index_bits)
-        self.buffers: dict[str, Buffer] = {}
+        self.buffers: dict[str, GlobalBuffer] = {}
         for ordinal, (name, access) in enumerate((launch.inputs | launch.outputs).items()):
             memref = export.binding(ordinal, memref_of(access), alignment=16)
             zero_point = problem.input_zero_point if name == problem.operands[0].name else 0
-            self.buffers[name] = Buffer(memref, access, zero_point, setting.target.kind == "cuda")
+            self.buffers[name] = GlobalBuffer(
+                memref, access, zero_point, setting.target.kind == "cuda"
+            )
         self._shared = gpu.shared_memory(launch.shared_bytes) if launch.shared_bytes else None
         self._skew: Index = 0
         if self._shared is not None and launch.shared_alignment > 1:
@@ -106,25 +108,29 @@ class Thread:
         assert self._shared is not None
         return nvvm.address(self._shared, 32) + self._skew + nvvm.word(offset)
 
-    def load(self, access: Access, place: Place) -> Patch:
+    def load(self, access: Access, place: Position) -> Patch:
         buffer = self.buffers[access.spec.name]
         runs = self.runs(access, place)
         return Patch(buffer, [(run, buffer.load(number, inside)) for run, number, inside in runs])
 
-    def read(self, access: Access, place: Place) -> list[Value]:
+    def read(self, access: Access, place: Position) -> list[Value]:
         return self.load(access, place).values()
 
-    def write(self, access: Access, place: Place, elements: Sequence[Value]) -> None:
+    def write(self, access: Access, place: Position, elements: Sequence[Value]) -> None:
         for run, number, inside in self.runs(access, place):
             with when(inside):
                 in_order = sorted(run.lanes, key=run.lanes.__getitem__)
                 self.buffers[access.spec.name].store(number, [elements[n] for n in in_order])
 
-    def runs(self, access: Access, place: Place) -> Iterator[tuple[Run, Index, Condition]]:
+    def runs(
+        self, access: Access, place: Position
+    ) -> Iterator[tuple[VectorAccess, Index, Condition]]:
         """As `locate`, with the offsets in vectors."""
         return ((run, at // access.width, inside) for run, at, inside in self.locate(access, place))
 
-    def locate(self, access: Access, place: Place) -> Iterator[tuple[Run, Index, Condition]]:
+    def locate(
+        self, access: Access, place: Position
+    ) -> Iterator[tuple[VectorAccess, Index, Condition]]:
         """Each run with its offset, and whether it is in bounds."""
         view = access.view
         start = (view.offset - view.offset.constant).at(place.point)
@@ -135,6 +141,8 @@ class Thread:
             inside = place.live
             for bound, index in indices:
                 inside &= within(index + bound.index.at(run.first), bound.size)
-            stretch = view.stretch.at(place.point) + view.stretch.at(run.first)
-            offset = start + view.offset.at(run.first) - stretch * (view.stretched_to - self.size)
+            dynamic_offset = view.dynamic_offset.at(place.point) + view.dynamic_offset.at(run.first)
+            offset = (
+                start + view.offset.at(run.first) - dynamic_offset * (view.dynamic_max - self.size)
+            )
             yield run, offset, inside

@@ -33,7 +33,7 @@ _READ_ONLY_OR_COPIED = 3
 _PLAIN, _VERSIONED = b"dltensor", b"dltensor_versioned"
 
 
-class Tensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", c_uint64),
         ("kind", c_int32),
@@ -53,7 +53,7 @@ class _Versioned(ctypes.Structure):
         ("version", c_int32 * 2),
         ("manager", c_void_p * 2),
         ("flags", c_uint64),
-        ("tensor", Tensor),
+        ("tensor", DLTensor),
     )
 
 
@@ -67,10 +67,10 @@ _capsule = _python("PyCapsule_New", ctypes.py_object, c_void_p, c_char_p, c_void
 _allocate_zeros = _python("PyMem_RawCalloc", c_void_p, ctypes.c_size_t, ctypes.c_size_t)
 
 
-def opened(capsule: Any) -> tuple[Tensor, int]:
+def opened(capsule: Any) -> tuple[DLTensor, int]:
     """Its tensor and flags, valid while it lives. It is not consumed, so it frees them itself."""
     if not _is_named(capsule, _VERSIONED):
-        return Tensor.from_address(_pointer(capsule, _PLAIN)), 0
+        return DLTensor.from_address(_pointer(capsule, _PLAIN)), 0
     managed = _Versioned.from_address(_pointer(capsule, _VERSIONED))
     if managed.version[0] != VERSION[0]:
         raise BufferError(f"it is in DLPack {managed.version[0]}, and convgen reads {VERSION[0]}")
@@ -109,7 +109,7 @@ class Loans:
     """
 
     def __init__(self) -> None:
-        self._tensor = Tensor.from_address(_allocate_zeros(2, ctypes.sizeof(Tensor)))
+        self._tensor = DLTensor.from_address(_allocate_zeros(2, ctypes.sizeof(DLTensor)))
         self._tensor.code, self._tensor.bits, self._tensor.lanes = _LABELS[NUMPY["u8"]]
         self._tensor.rank, self._tensor.shape = 1, ctypes.pointer(c_int64())
 

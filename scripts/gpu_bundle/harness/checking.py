@@ -11,7 +11,7 @@ from typing import Any
 
 from . import report
 from .manifest import PASSED, UNCHECKED, Contender, Group
-from .supervisor import Seat, record
+from .supervisor import Supervisor, record
 
 Kind = tuple[object, object]
 
@@ -27,28 +27,30 @@ class Checks:
     _passed: Counter[Kind] = field(default_factory=Counter)
     _lost: Counter[Kind] = field(default_factory=Counter)
 
-    def run(self, groups: Sequence[Group], seats: Sequence[Seat], suspects: bool) -> None:
+    def run(
+        self, groups: Sequence[Group], supervisors: Sequence[Supervisor], suspects: bool
+    ) -> None:
         """Until the seats are stopped. A layer's alternative blueprints come last."""
         first = [(each, each.candidates[: 1 if each.suite else None]) for each in groups]
         queue = deque(first + [(each, each.candidates[1:]) for each in groups if each.suite])
 
-        def serve(seat: Seat) -> None:
+        def serve(supervisor: Supervisor) -> None:
             with contextlib.suppress(IndexError, CancelledError):
                 while True:
                     group, candidates = queue.popleft()
                     for each in candidates:
                         if each.verdict == UNCHECKED and (suspects or not self._is_suspect(each)):
-                            self._check(seat, group, each)
+                            self._check(supervisor, group, each)
 
-        with ThreadPoolExecutor(len(seats)) as threads:
-            list(threads.map(serve, seats))
+        with ThreadPoolExecutor(len(supervisors)) as threads:
+            list(threads.map(serve, supervisors))
 
-    def _check(self, seat: Seat, group: Group, candidate: Contender) -> None:
+    def _check(self, supervisor: Supervisor, group: Group, candidate: Contender) -> None:
         def find(name: str) -> dict[str, Any]:
-            loaded: dict[str, Any] = seat.step(group, "load", self.folder / name)
+            loaded: dict[str, Any] = supervisor.step(group, "load", self.folder / name)
             return {
                 **loaded,
-                **seat.step(group, "check", name, group.caller, seconds=self.patience),
+                **supervisor.step(group, "check", name, group.caller, seconds=self.patience),
             }
 
         self._lost[_kind(candidate)] += not record(candidate, partial(find, candidate.name))

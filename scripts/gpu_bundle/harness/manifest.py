@@ -48,7 +48,7 @@ class Group:
 
 
 @dataclass
-class Sheet:
+class Manifest:
     command: str
     target: str
     python: str

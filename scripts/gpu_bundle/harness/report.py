@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from statistics import geometric_mean, median
 
-from .manifest import PASSED, SKIPPED, UNCHECKED, Contender, Group, Sheet
+from .manifest import PASSED, SKIPPED, UNCHECKED, Contender, Group, Manifest
 
 _CLOCKS = {"kernel_seconds": "kernels", "call_seconds": "whole calls"}
 
@@ -29,28 +29,28 @@ def print_heading() -> None:
     print(f"\n{'µs':44}{'inferred':>9}{'best':>9}{'PyTorch':>9}{'ratio':>7}")
 
 
-def print_summary(sheet: Sheet) -> None:
-    print(f"\n{sheet.target} on {sheet.machine.get('device')}, in {sheet.seconds:.0f} s.")
+def print_summary(manifest: Manifest) -> None:
+    print(f"\n{manifest.target} on {manifest.machine.get('device')}, in {manifest.seconds:.0f} s.")
     for clock, label in _CLOCKS.items():
-        _print_ratios(sheet, clock, label)
+        _print_ratios(manifest, clock, label)
     faults = Counter(
         (each.verdict, each.blueprint.get("tile_kind"), each.blueprint.get("algorithm"))
-        for group in sheet.groups
+        for group in manifest.groups
         for each in group.candidates
         if each.blueprint and each.verdict not in (PASSED, SKIPPED, UNCHECKED)
     )
     for (verdict, *kind), count in faults.most_common():
         print(f"{count} {verdict} with {', '.join(filter(None, kind))}")
-    layers = [group for group in sheet.groups if group.suite]
+    layers = [group for group in manifest.groups if group.suite]
     timed = sum(all(_seconds(group, "call_seconds")[1:]) for group in layers)
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in sheet.verdicts.most_common())
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in manifest.verdicts.most_common())
     print(f"Artifacts: {counts}. Layers: {timed} of {len(layers)} timed.")
 
 
-def _print_ratios(sheet: Sheet, clock: str, label: str) -> None:
+def _print_ratios(manifest: Manifest, clock: str, label: str) -> None:
     """Over the layers whose inferred kernel was timed, so that both means are of the same ones."""
     suites = defaultdict(list)
-    for group in sheet.groups:
+    for group in manifest.groups:
         inferred, best, peer = _seconds(group, clock)
         if inferred and best and peer:
             suites[group.suite].append((peer / inferred, peer / best))

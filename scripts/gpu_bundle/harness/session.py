@@ -15,8 +15,8 @@ from convgen._tuning.trials import Deadline
 
 from . import report
 from .checking import Checks
-from .manifest import PASSED, SKIPPED, Sheet
-from .supervisor import LostError, Seat
+from .manifest import PASSED, SKIPPED, Manifest
+from .supervisor import LostError, Supervisor
 from .timing import Timer, is_due
 
 # The part of the time after which checks give way to timings.
@@ -25,36 +25,38 @@ _CHECKING = 0.5
 _GRACE_SECONDS = 15
 
 
-def run(sheet: Sheet, scratch: Path, options: Namespace, start: float) -> int:
+def run(manifest: Manifest, scratch: Path, options: Namespace, start: float) -> int:
     """Returns the exit status. `scratch` holds the artifacts."""
-    sheet.groups = [g for g in sheet.groups if any(fnmatchcase(g.name, p) for p in options.only)]
-    if not sheet.groups:
+    manifest.groups = [
+        g for g in manifest.groups if any(fnmatchcase(g.name, p) for p in options.only)
+    ]
+    if not manifest.groups:
         sys.exit(f"error: no name in bundle.json matches {' or '.join(options.only)}.")
-    sheet.save(options.json)
-    if sheet.target.startswith("cuda"):
+    manifest.save(options.json)
+    if manifest.target.startswith("cuda"):
         _prepare_driver(scratch)
-    session = _Session(sheet, scratch, options, start)
+    session = _Session(manifest, scratch, options, start)
     running = ThreadPoolExecutor(1).submit(session.run)
     with contextlib.suppress(KeyboardInterrupt):
         wait([running], session.left() + _GRACE_SECONDS)
     session.stop()
     if running.done() and isinstance(lost := running.exception(), LostError):
         sys.exit(f"error: {lost.args[1]}")
-    sheet.seconds = time.monotonic() - start
-    sheet.save(options.json)
-    report.print_summary(sheet)
+    manifest.seconds = time.monotonic() - start
+    manifest.save(options.json)
+    report.print_summary(manifest)
     if running.done():
         running.result()
-    return int(not sheet.verdicts.keys() <= {PASSED, SKIPPED})
+    return int(not manifest.verdicts.keys() <= {PASSED, SKIPPED})
 
 
 class _Session:
-    def __init__(self, sheet: Sheet, folder: Path, options: Namespace, start: float) -> None:
-        self._sheet, self._folder, self._options = sheet, folder, options
+    def __init__(self, manifest: Manifest, folder: Path, options: Namespace, start: float) -> None:
+        self._manifest, self._folder, self._options = manifest, folder, options
         self._end: float = start + options.seconds
         self._early, self._late = Deadline(start + _CHECKING * options.seconds), Deadline(self._end)
-        device = sheet.target.partition(":")[0]
-        self._seats = [Seat(device, self._late) for _ in range(options.workers)]
+        device = manifest.target.partition(":")[0]
+        self._supervisors = [Supervisor(device, self._late) for _ in range(options.workers)]
 
     def left(self) -> float:
         return self._end - time.monotonic()
@@ -64,46 +66,46 @@ class _Session:
         self._late.set()
 
     def run(self) -> None:
-        sheet, seats = self._sheet, self._seats
+        manifest, supervisors = self._manifest, self._supervisors
         checks = Checks(self._folder, self._options.patience)
         try:
             with contextlib.suppress(CancelledError):
-                sheet.machine = seats[0].ask("describe", seats[0].device)
+                manifest.machine = supervisors[0].ask("describe", supervisors[0].device)
                 for deadline in self._early, self._late:
                     self._stop_at(deadline)
-                    checks.run(sheet.groups, seats, suspects=deadline is self._late)
-                    sheet.save(self._options.json)
+                    checks.run(manifest.groups, supervisors, suspects=deadline is self._late)
+                    manifest.save(self._options.json)
                     self._dismiss()
                     self._stop_at(self._late)
-                    self._time(seats[0])
+                    self._time(supervisors[0])
         finally:
             self._dismiss()
 
     def _dismiss(self) -> None:
         """An idle worker holds the GPU's memory, and leaves by itself, which looks like a crash."""
-        for seat in self._seats:
-            seat.close()
+        for supervisor in self._supervisors:
+            supervisor.close()
 
     def _stop_at(self, deadline: Deadline) -> None:
-        for seat in self._seats:
-            seat.stop = deadline
+        for supervisor in self._supervisors:
+            supervisor.stop = deadline
 
-    def _time(self, seat: Seat) -> None:
-        layers, profiled = list(filter(is_due, self._sheet.groups)), False
+    def _time(self, supervisor: Supervisor) -> None:
+        layers, profiled = list(filter(is_due, self._manifest.groups)), False
         if not layers:
             return
-        if seat.device == "cuda":
+        if supervisor.device == "cuda":
             with contextlib.suppress(LostError):
-                profiled = seat.ask("can_profile")
+                profiled = supervisor.ask("can_profile")
             if not profiled:
                 print("PyTorch's profiler sees no kernels here, so only whole calls are timed.")
-        timer = Timer(seat, self._folder, self._options.patience, profiled)
+        timer = Timer(supervisor, self._folder, self._options.patience, profiled)
         report.print_heading()
         for number, group in enumerate(layers):
             # Half of an even share, since a round overruns it and a later layer may be slow.
             timer.run(group, self.left() / (len(layers) - number) / 2)
             report.print_layer(group)
-            self._sheet.save(self._options.json)
+            self._manifest.save(self._options.json)
 
 
 def _prepare_driver(scratch: Path) -> None:

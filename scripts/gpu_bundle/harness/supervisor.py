@@ -21,7 +21,7 @@ class LostError(Exception):
 
 
 @dataclass
-class Seat:
+class Supervisor:
     """Once `stop` is set, its methods raise `CancelledError`."""
 
     device: str

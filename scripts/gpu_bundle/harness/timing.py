@@ -8,14 +8,14 @@ from typing import Any
 
 from . import report
 from .manifest import PASSED, Contender, Group
-from .supervisor import LostError, Seat, record
+from .supervisor import LostError, Supervisor, record
 
 _ROUNDS = 3
 
 
 @dataclass
 class Timer:
-    seat: Seat
+    supervisor: Supervisor
     folder: Path
     patience: float
     profiled: bool
@@ -24,7 +24,7 @@ class Timer:
         """One round, and more while they fit in `seconds`."""
         end, ours = time.monotonic() + seconds, _right(group.candidates)
         try:
-            group.peers = [Contender(way) for way in self.seat.step(group, "ways")]
+            group.peers = [Contender(way) for way in self.supervisor.step(group, "ways")]
         except LostError as lost:
             group.peers = [Contender("PyTorch", None, *lost.args)]
             report.print_fault(group, group.peers[0])
@@ -45,11 +45,13 @@ class Timer:
         name, found = contender.name, {}
         if name not in loaded:
             if contender.blueprint:
-                self.seat.step(group, "load", self.folder / name)
+                self.supervisor.step(group, "load", self.folder / name)
             else:
-                found = self.seat.step(group, "load_peer", name)
+                found = self.supervisor.step(group, "load_peer", name)
             loaded.add(name)
-        call, kernels = self.seat.step(group, "time", name, self.profiled, seconds=self.patience)
+        call, kernels = self.supervisor.step(
+            group, "time", name, self.profiled, seconds=self.patience
+        )
         contender.call_seconds.append(call)
         if kernels:
             seconds, contender.kernels = kernels

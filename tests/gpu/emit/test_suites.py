@@ -9,8 +9,8 @@ import pytest
 
 import convgen
 from convgen import Conv
-from convgen._backends import survey
-from convgen._gpu.planner import ImplicitGemm
+from convgen._backends import search_space
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._layers import read_layers
 from convgen._target import Target
 from tests.gpu.emulated.cases import INSTRUCTIONS
@@ -94,7 +94,7 @@ def test_the_kernels(model, name):
             loop = load(kernel.ptx).main_loop
             assert not any(each.opcode.startswith(("div", "rem")) for each in loop)
         assert "Performance Loss" not in kernel.log  # as when it has to wait for each wgmma
-        if isinstance(plan, ImplicitGemm):
+        if isinstance(plan, GemmKernel):
             assert_promises_are_kept(kernel, plan, blueprint)
     if blueprint.method != "depthwise":
         operands = (np.zeros(spec.shape, np.float16) for spec in problem.operands)
@@ -105,14 +105,14 @@ def assert_promises_are_kept(kernel, plan, blueprint):
     copy = next(each for word, each in COPIES.items() if word in blueprint.algorithm)
     assert INSTRUCTIONS[blueprint.tile_kind] in kernel.ptx
     assert copy in kernel.ptx
-    if "setmaxnreg" in kernel.ptx:  # with fewer to start from, the computers would wait for ever
+    if "setmaxnreg" in kernel.ptx:  # with fewer to start from, the consumers would wait for ever
         assert "Used 168 registers" in kernel.log
     if plan.steps > 16 and copy != "ld.global":  # nor is there a division by a constant
         assert not any("mul.hi" in each.opcode for each in load(kernel.ptx).main_loop)
 
 
 def test_the_tuner_is_offered_each_kind_and_algorithm_with_several_blocks():
-    options = survey(LAYERS["diffusion_unet_3x3-forward"], Target("cuda:sm_90a"))
+    options = search_space(LAYERS["diffusion_unet_3x3-forward"], Target("cuda:sm_90a"))
     ranked = list(options.ranked(convgen.Blueprint()))
     assert ranked[0] == options.inferred
     assert len({block(each) for each in ranked[:3]}) == 3

@@ -9,17 +9,17 @@ from tests.gpu.tools import check_emulated
 from tests.ptx import Deadlock, Race, Uninitialised
 
 EARLY = (Race, Uninitialised)
-SIMPLE, RELAY = ("mma", "simple_async_strided"), ("mma", "specialized_async_strided")
+SIMPLE, SPECIALIZED = ("mma", "simple_async_strided"), ("mma", "specialized_async_strided")
 TMA, HOPPER = ("mma", "simple_async_tma"), ("wgmma", "specialized_tma")
 MUTATIONS = {
     "no barriers": (SIMPLE, r"\bbar(rier)?\.(cta\.)?sync[^;]*;", "", EARLY),
     "one more copy in flight": (SIMPLE, r"(cp.async.wait_group)\s+1", r"\1 2", EARLY),
     "no commit": (SIMPLE, r"cp.async.commit_group;", "", EARLY),
     "no warp barriers": (SIMPLE, r"bar.warp.sync[^;]*;", "", EARLY),
-    "no waits": (RELAY, r"mbarrier.try_wait[^;]*;", "mov.pred over, 1;", EARLY),
-    "no release": (RELAY, r"@%p\d+ mbarrier.arrive[^;]*;", "", Deadlock),
+    "no waits": (SPECIALIZED, r"mbarrier.try_wait[^;]*;", "mov.pred over, 1;", EARLY),
+    "no release": (SPECIALIZED, r"@%p\d+ mbarrier.arrive[^;]*;", "", Deadlock),
     "an arrival before the copies": (
-        RELAY,
+        SPECIALIZED,
         r"cp.async.mbarrier.arrive.noinc.shared.b64",
         "mbarrier.arrive.shared.b64 _,",
         EARLY,

@@ -44,7 +44,7 @@ def built(tmp_path_factory):
         command = ["nvcc", *flags.split(), *headers, SOURCE, "-o", "host.so"]
         subprocess.run(command, cwd=folder, check=True)
         host = ctypes.CDLL(str(folder / "host.so"))
-        for mode in "Tiled", "Im2col":
+        for mode in "TiledContraction", "Im2col":
             pointer = ctypes.byref(ctypes.c_void_p.in_dll(host, f"encode_{mode.lower()}"))
             library().cuGetProcAddress(f"cuTensorMapEncode{mode}".encode(), pointer, 0, 0)
         return (folder / "convolution.ptx").read_text(), host

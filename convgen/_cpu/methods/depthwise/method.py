@@ -10,17 +10,22 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.view import ceil_div, extent
-from convgen._cpu.halo import Halo, shaped_block
+from convgen._cpu.halo import Halo, best_halo
 from convgen._cpu.method import MAX_RUN, MAX_UNROLL, ConvMethod, cuts
-from convgen._cpu.methods.depthwise.staged import Correlate, Lanes, PackFilter, Slide
+from convgen._cpu.methods.depthwise.staged import (
+    ChannelVectors,
+    PackFilter,
+    StagedForward,
+    StagedWeightGradient,
+)
 from convgen._cpu.methods.depthwise.unstaged import (
-    ClippedCorrelate,
-    ClippedSlide,
-    PackTaps,
-    can_clip,
+    PackFilterRows,
+    UnstagedForward,
+    UnstagedWeightGradient,
+    can_read_in_place,
 )
 from convgen._cpu.methods.implicit_gemm.method import zero_steps
-from convgen._cpu.steps import Choice, Packing, Step
+from convgen._cpu.steps import Choice, PackWeights, Step
 from convgen._errors import BlueprintError
 
 # Multiply-adds written out in one tile: enough for a 31-tap row, and quick to compile.
@@ -37,8 +42,8 @@ class Depthwise(ConvMethod):
         return None
 
     @cached_property
-    def _lanes(self) -> list[Lanes]:
-        return [Lanes(self.machine, part) for part in self.live_parts]
+    def _lanes(self) -> list[ChannelVectors]:
+        return [ChannelVectors(self.machine, part) for part in self.live_parts]
 
     @property
     def _is_gradient(self) -> bool:
@@ -49,7 +54,7 @@ class Depthwise(ConvMethod):
         return tile[0] + min(tile[0], tile[2]) + self.machine.registers // 4 - 1
 
     def check_tile(self, tile: Triple) -> None:
-        if tile in self._tiles or tile in self._clipped_tiles:
+        if tile in self._tiles or tile in self._unstaged_tiles:
             return
         rule = "positions, the lanes, and a divisor of the kernel's row"
         if self._is_gradient:
@@ -80,14 +85,14 @@ class Depthwise(ConvMethod):
         }
 
     @cached_property
-    def _clipped_tiles(self) -> dict[Triple, float]:
+    def _unstaged_tiles(self) -> dict[Triple, float]:
         """Those of several vectors at one position or tap, which need no stage."""
         lanes, channels = self.machine.lanes, self.sliding.group.extent
         widths = range(2 * lanes, self.machine.registers * 3 // 4 * lanes + 1, lanes)
         return {
             (1, width, 1): ceil_div(channels, width) * (width / lanes + 2)
             for width in widths
-            if all(can_clip(each, width) for each in self._lanes)
+            if all(can_read_in_place(each, width) for each in self._lanes)
         }
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
@@ -95,18 +100,18 @@ class Depthwise(ConvMethod):
         lanes, width = self._lanes[0], self.machine.lanes
         channels = cuts(lanes.vectors * width, width, 2048)
         tiles = self.shortlist(asked, self._tiles)[:2]
-        if self._clipped_tiles and not asked.tile:
-            tiles += self.shortlist(asked, self._clipped_tiles)[:2]
+        if self._unstaged_tiles and not asked.tile:
+            tiles += self.shortlist(asked, self._unstaged_tiles)[:2]
         for tile in tiles:
             if not self._is_gradient:
                 # With no stage a large block saves nothing, and its ragged rest idles a thread.
-                sizes = _POSITIONS[:3] if tile in self._clipped_tiles else (*_POSITIONS, 1024)
+                sizes = _POSITIONS[:3] if tile in self._unstaged_tiles else (*_POSITIONS, 1024)
                 for m, n, _ in self.partitions(asked, tile, sizes, channels, [1]):
                     yield Choice(tile, (m, n, 1), 1)
                 continue
             for _, n, k in self.partitions(asked, tile, [1], channels, _POSITIONS):
                 (step,) = self.steps(Choice(tile, (1, n, k), 1))
-                assert isinstance(step, Correlate | ClippedCorrelate)
+                assert isinstance(step, StagedWeightGradient | UnstagedWeightGradient)
                 for splits in self.splits(asked, extent(step.grid), extent(step.pieces)):
                     yield Choice(tile, (1, n, k), splits)
 
@@ -125,29 +130,33 @@ class Depthwise(ConvMethod):
             )
 
     def steps(self, choice: Choice) -> list[Step]:
-        axis, packings, steps = 2 if self._is_gradient else 0, list[Packing](), list[Step]()
+        axis, packings, steps = 2 if self._is_gradient else 0, list[PackWeights](), list[Step]()
         for lanes in self._lanes:
             start = sum(packing.size for packing in packings)
             if choice.tile[1] > self.machine.lanes:
-                step = self._clipped(lanes, choice, start)
+                step = self._unstaged(lanes, choice, start)
             else:
                 size, count = choice.tile[axis], choice.partition[axis]
-                halo = shaped_block(lanes.part, size, count, lanes.plain.transposed)
+                halo = best_halo(lanes.part, size, count, lanes.plain.transposed)
                 step = self._staged(lanes, halo, choice, start)
             steps.append(step)
-            if isinstance(step, Slide | ClippedSlide):
+            if isinstance(step, StagedForward | UnstagedForward):
                 packings.append(step.packed)
         return [*packings, *steps, *zero_steps(self, choice.split_k)]
 
-    def _staged(self, lanes: Lanes, halo: Halo, choice: Choice, start: int) -> Step:
+    def _staged(self, lanes: ChannelVectors, halo: Halo, choice: Choice, start: int) -> Step:
         if self._is_gradient:
-            return Correlate(self.machine, lanes, halo, choice)
-        return Slide(self.machine, lanes, halo, choice, PackFilter(self.machine, start, lanes))
+            return StagedWeightGradient(self.machine, lanes, halo, choice)
+        return StagedForward(
+            self.machine, lanes, halo, choice, PackFilter(self.machine, start, lanes)
+        )
 
-    def _clipped(self, lanes: Lanes, choice: Choice, start: int) -> Step:
+    def _unstaged(self, lanes: ChannelVectors, choice: Choice, start: int) -> Step:
         if self._is_gradient:
-            return ClippedCorrelate(self.machine, lanes, choice)
-        return ClippedSlide(self.machine, lanes, choice, PackTaps(self.machine, start, lanes))
+            return UnstagedWeightGradient(self.machine, lanes, choice)
+        return UnstagedForward(
+            self.machine, lanes, choice, PackFilterRows(self.machine, start, lanes)
+        )
 
 
 def _divisors(number: int) -> list[int]:

@@ -8,24 +8,24 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from convgen._core.contraction import Contraction, Sliding
+from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.view import Axes, Axis, ceil_div, extent
 from convgen._cpu.halo import Halo
 from convgen._cpu.machine import FMA_LATENCY, L2_BANDWIDTH, Machine
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.method import MAX_RUN
-from convgen._cpu.steps import ROUND_CYCLES, Choice, Packing, Step, Tiling, blocks, even
+from convgen._cpu.steps import ROUND_CYCLES, Choice, PackWeights, Step, Tiling, blocks, even
 
 
 @dataclass(frozen=True)
-class Lanes:
+class ChannelVectors:
     """How a part's channels fill vectors, and how its tensors move to and from stages."""
 
     machine: Machine
     part: Contraction
 
     @property
-    def sliding(self) -> Sliding:
+    def sliding(self) -> SlidingWindow:
         return self.part.window
 
     @property
@@ -68,10 +68,10 @@ class Lanes:
 
 
 @dataclass(frozen=True)
-class PackFilter(Packing):
+class PackFilter(PackWeights):
     """Lays each vector of channels out as a column, with a row per phase, tap and data channel."""
 
-    lanes: Lanes
+    lanes: ChannelVectors
 
     @property
     def grid(self) -> Axes:
@@ -87,10 +87,10 @@ class PackFilter(Packing):
 
 
 @dataclass(frozen=True)
-class HaloStep(Step):
+class StagedStep(Step):
     """Stages a block's data as [position..., vector, data channel, lane]."""
 
-    lanes: Lanes
+    lanes: ChannelVectors
     halo: Halo
     choice: Choice
 
@@ -154,7 +154,7 @@ class HaloStep(Step):
 
 
 @dataclass(frozen=True)
-class Slide(HaloStep):
+class StagedForward(StagedStep):
     """Forward or data gradient. A tile is some positions of a row, and reuses its window."""
 
     packed: PackFilter
@@ -231,7 +231,7 @@ class Slide(HaloStep):
 
 
 @dataclass(frozen=True)
-class Correlate(HaloStep):
+class StagedWeightGradient(StagedStep):
     """Weight gradient. A tile is some taps, summed over block after block of positions."""
 
     @property
@@ -277,8 +277,8 @@ class Correlate(HaloStep):
         )
         step = self.machine.step_cycles(taps, loads) + 2 / unroll + 24 / self.halo.block[-1]
         step += (100 + 8 * taps) / math.prod(self.halo.block)
-        drained = self.choice.split_k * rows * self.lanes.vectors * self.lanes.used
+        stored = self.choice.split_k * rows * self.lanes.vectors * self.lanes.used
         return (
             self._position_cycles(step * extent(self.tiling.tiles[1:]))
-            + drained * self.lanes.filter.cycles
+            + stored * self.lanes.filter.cycles
         )

@@ -11,11 +11,11 @@ from functools import cached_property
 from convgen._core.view import Axes, Axis, blocked, ceil_div, extent, round_up
 from convgen._cpu.machine import DECODE_CYCLES, L2_BANDWIDTH
 from convgen._cpu.method import MAX_RUN
-from convgen._cpu.methods.depthwise.staged import Lanes
-from convgen._cpu.steps import ROUND_CYCLES, Choice, Packing, Step, Tiling, blocks
+from convgen._cpu.methods.depthwise.staged import ChannelVectors
+from convgen._cpu.steps import ROUND_CYCLES, Choice, PackWeights, Step, Tiling, blocks
 
 
-def can_clip(lanes: Lanes, width: int) -> bool:
+def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
     """Whether both tensors have a whole tile of channels side by side."""
     s = lanes.sliding
     beside = all(side.view.stride(s.group) == 1 for side in (lanes.data, lanes.plain))
@@ -23,10 +23,10 @@ def can_clip(lanes: Lanes, width: int) -> bool:
 
 
 @dataclass(frozen=True)
-class PackTaps(Packing):
+class PackFilterRows(PackWeights):
     """Lays the filter out with a row of all channels per phase and tap."""
 
-    lanes: Lanes
+    lanes: ChannelVectors
 
     CHUNK = 256
 
@@ -48,10 +48,10 @@ class PackTaps(Packing):
 
 
 @dataclass(frozen=True)
-class ClippedStep(Step):
+class UnstagedStep(Step):
     """If the tiles do not divide the channels, the last one starts early."""
 
-    lanes: Lanes
+    lanes: ChannelVectors
     choice: Choice
 
     @property
@@ -84,10 +84,10 @@ class ClippedStep(Step):
 
 
 @dataclass(frozen=True)
-class ClippedSlide(ClippedStep):
+class UnstagedForward(UnstagedStep):
     """Forward or data gradient. An item is some consecutive positions."""
 
-    packed: PackTaps
+    packed: PackFilterRows
 
     interleaves = True
 
@@ -117,7 +117,7 @@ class ClippedSlide(ClippedStep):
 
 
 @dataclass(frozen=True)
-class ClippedCorrelate(ClippedStep):
+class UnstagedWeightGradient(UnstagedStep):
     """Weight gradient. An item sums one split of the rows, a piece of a row at a time."""
 
     @property
@@ -150,6 +150,6 @@ class ClippedCorrelate(ClippedStep):
         length, taps = self.tiling.reductions[0].extent, extent(s.taps)
         held = length * width * (1 + s.strides[-1]) * machine.itemsize
         lines = 2 * taps if held > machine.l1 / 2 else 1 + extent(s.taps[:-1]) * s.strides[-1]
-        drained = self.choice.split_k * taps * self.channels * self.lanes.filter.cycles
+        stored = self.choice.split_k * taps * self.channels * self.lanes.filter.cycles
         per_tile = taps * (20 + 2 * width // machine.lanes) / length
-        return self._position_cycles(per_tile, lines / 2) + drained
+        return self._position_cycles(per_tile, lines / 2) + stored

@@ -22,7 +22,7 @@ def _matrices(machine: Machine, c: Contraction) -> dict[str, Matrix]:
 
 
 @dataclass(frozen=True)
-class DotProducts(Step):
+class GemvStep(Step):
     """An item is some rows of the matrix, over one split of K."""
 
     contraction: Contraction
@@ -71,14 +71,14 @@ class DotProducts(Step):
 
 
 @dataclass(frozen=True)
-class Dots(Method):
+class Gemv(Method):
     @cached_property
-    def _turned(self) -> Contraction:
+    def _swapped(self) -> Contraction:
         m, n, _ = self.parts[0].shape
         return self.parts[0].transposed() if n > m else self.parts[0]
 
     def refusal(self) -> str | None:
-        c = self._turned
+        c = self._swapped
         if self.problem.strict:
             return "suits a GEMM only for some m, so strict=True rules it out"
         if self.problem._dynamic:
@@ -93,7 +93,7 @@ class Dots(Method):
 
     @cached_property
     def _tiles(self) -> dict[Triple, float]:
-        m, n, _ = self._turned.shape
+        m, n, _ = self._swapped.shape
         rows = range(1, min(m, 8, (self.machine.registers - 1) // n - 1) + 1)
         return {
             (r, n, self.machine.lanes): self.machine.step_cycles(r * n, r + n) / r for r in rows
@@ -112,7 +112,7 @@ class Dots(Method):
                 f"partition={asked.partition} cuts N, and a tile of method='direct' on a GEMM "
                 f"has it all. Use partition={(asked.partition[0], 1, asked.partition[2])}."
             )
-        (m, _, k), batch = self._turned.shape, extent(self._turned.batch)
+        (m, _, k), batch = self._swapped.shape, extent(self._swapped.batch)
         if (asked.split_k or 1) > k // self.machine.lanes:
             raise BlueprintError(
                 f"split_k={asked.split_k} leaves method='direct' less than a vector of k to each "
@@ -127,4 +127,4 @@ class Dots(Method):
                     yield Choice(tile, (down, 1, deep), splits)
 
     def steps(self, choice: Choice) -> list[Step]:
-        return [DotProducts(self.machine, self._turned, choice)]
+        return [GemvStep(self.machine, self._swapped, choice)]

@@ -9,33 +9,33 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convgen._blueprint import Blueprint
-from convgen._core.contraction import Contraction, Sliding
+from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.view import Axes, Axis, ceil_div, extent, round_up
-from convgen._cpu.halo import Halo, shaped_block
+from convgen._cpu.halo import Halo, best_halo
 from convgen._cpu.machine import Machine
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.method import MAX_RUN, ConvMethod, cuts
 from convgen._cpu.methods.implicit_gemm.method import (
-    Operands,
+    GemmOperands,
     PackPanels,
     outer_product_tiles,
     zero_steps,
 )
-from convgen._cpu.steps import Choice, Packing, Step, Tiling, blocks
+from convgen._cpu.steps import Choice, PackWeights, Step, Tiling, blocks
 
 # A row of up to this many taps is written out, since a loop so short costs more than its work.
 _MAX_WINDOW = 5
 
 
 @dataclass(frozen=True)
-class Rows:
+class DirectOperands:
     """How a part's tensors move to and from stages that have a row per channel."""
 
     machine: Machine
     part: Contraction
 
     @property
-    def sliding(self) -> Sliding:
+    def sliding(self) -> SlidingWindow:
         return self.part.window
 
     @cached_property
@@ -48,16 +48,16 @@ class Rows:
         return Matrix(self.machine, self.part.out, self.part.n, self.sliding.positions[-1:])
 
     @cached_property
-    def filter(self) -> Operands:
+    def filter(self) -> GemmOperands:
         by_channel = replace(self.part, k=(self.sliding.data_channel, *self.sliding.taps))
-        return Operands.of(self.machine, by_channel)
+        return GemmOperands.of(self.machine, by_channel)
 
 
 @dataclass(frozen=True)
-class RowProducts(Step):
+class DirectStep(Step):
     """An item is a block of positions and result channels, summed over blocks of data channels."""
 
-    rows: Rows
+    rows: DirectOperands
     halo: Halo
     choice: Choice
     packed: PackPanels
@@ -160,8 +160,8 @@ class Direct(ConvMethod):
         return None
 
     @cached_property
-    def _rows(self) -> list[Rows]:
-        return [Rows(self.machine, part) for part in self.live_parts]
+    def _rows(self) -> list[DirectOperands]:
+        return [DirectOperands(self.machine, part) for part in self.live_parts]
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         part, s = self.parts[0], self.sliding
@@ -174,12 +174,12 @@ class Direct(ConvMethod):
                 yield Choice(tile, partition, asked.split_k or 1)
 
     def steps(self, choice: Choice) -> list[Step]:
-        packings: list[Packing] = []
+        packings: list[PackWeights] = []
         products: list[Step] = []
         for rows in self._rows:
             start = sum(packing.size for packing in packings)
             packed = PackPanels(self.machine, start, rows.filter, choice.tile[0])
-            halo = shaped_block(rows.part, choice.tile[1], choice.partition[1], True)
+            halo = best_halo(rows.part, choice.tile[1], choice.partition[1], True)
             packings.append(packed)
-            products.append(RowProducts(self.machine, rows, halo, choice, packed))
+            products.append(DirectStep(self.machine, rows, halo, choice, packed))
         return [*packings, *products, *zero_steps(self, choice.split_k)]

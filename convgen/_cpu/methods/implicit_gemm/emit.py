@@ -9,36 +9,36 @@ from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.multiply import Factor, Sums, multiply
 from convgen._cpu.emit.panels import Panels
 from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result, prefetch_stage
-from convgen._cpu.emit.ranges import Piece, Span
-from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.ranges import IndexRange, Piece
+from convgen._cpu.emit.stages import Stage, fill, store_stage
 from convgen._cpu.emit.tensors import Point, Tensor
-from convgen._cpu.emit.tiles import finish_tile
+from convgen._cpu.emit.tiles import store_result_tile
 from convgen._cpu.emit.vnni import column_shifts
-from convgen._cpu.methods.implicit_gemm.method import BlockProducts
+from convgen._cpu.methods.implicit_gemm.method import GemmStep
 from convgen._cpu.steps import Tiling
 from convgen._ir.control import loop, when
 from convgen._ir.value import Condition, Index, equal, maximum, negate, select
 
-Side = TypeVar("Side", Span, Affine, Index)
+Side = TypeVar("Side", IndexRange, Affine, Index)
 
 
-def block_products(frame: Frame, step: BlockProducts, item: Point) -> None:
-    block = _Block(frame, step, item)
+def gemm(frame: Frame, step: GemmStep, item: Point) -> None:
+    block = _GemmBlock(frame, step, item)
     if step.tiling:
         block.multiply(step.tiling)
     else:
         block.store_zeros()
 
 
-class _Block:
-    def __init__(self, frame: Frame, step: BlockProducts, item: Point) -> None:
+class _GemmBlock:
+    def __init__(self, frame: Frame, step: GemmStep, item: Point) -> None:
         c, split = step.operands.contraction, item[step.grid[0]]
         number = {axis.name: item[axis] for axis in step.grid[-2:]}
         self.frame, self.step, self.operands = frame, step, step.operands
         self.at = {axis: item[axis] for axis in c.batch}
-        self.rows = Span.whole(*c.m).piece(number["m"], step.block[0])
-        self.columns = Span.whole(*c.n).piece(number["n"], step.block[1])
-        self.interval = Span.whole(*c.k).split(split, step.choice.split_k)
+        self.rows = IndexRange.whole(*c.m).piece(number["m"], step.block[0])
+        self.columns = IndexRange.whole(*c.n).piece(number["n"], step.block[1])
+        self.interval = IndexRange.whole(*c.k).split(split, step.choice.split_k)
         self.result = frame.result(c.out, c.channel, split)
         self.sums = Stage(frame.stages["sums"], step.sums_pitch)
         self.height, self.width, _ = step.choice.tile
@@ -74,23 +74,25 @@ class _Block:
                 with multiply(tiling, lhs, rhs, counts) as ((i, j), sums):
                     i += band.number * tile_m.extent
                     self._accumulate(i, j, self._unshifted(j, sums), ks.is_first, ks.is_last)
-                    self._look_ahead(i, j, ks, *ahead)
+                    self._prefetch_next(i, j, ks, *ahead)
         if self.operands.out.transposed:
-            self._drain(self.sums.corner(self.early, 0))
+            self._store(self.sums.corner(self.early, 0))
 
     def store_zeros(self) -> None:
         """An empty reduction: every row of the block is the same row of zeros."""
         for column in loop(0, self.sums.pitch, self.frame.lanes):
             self.sums.store(self.frame.zeros(), 0, column)
-        self._drain(replace(self.sums, pitch=0))
+        self._store(replace(self.sums, pitch=0))
 
-    def _drain(self, sums: Stage) -> None:
-        drain(sums, self.result, self.at, self.rows, self.columns, self.operands.out.transposed)
+    def _store(self, sums: Stage) -> None:
+        store_stage(
+            sums, self.result, self.at, self.rows, self.columns, self.operands.out.transposed
+        )
 
     def _by_lhs(self, m: Side, k: Side) -> tuple[Side, Side]:
         return (m, k) if self.operands.lhs_by_rows else (k, m)
 
-    def _lhs(self, band: Span, ks: Span) -> Stage:
+    def _lhs(self, band: IndexRange, ks: IndexRange) -> Stage:
         lhs = self.operands.lhs
         if self.step.lhs_in_place:
             return self.frame.in_place(lhs, self.at).corner(
@@ -100,7 +102,7 @@ class _Block:
         fill(stage, self.frame.tensor(lhs.view), self.at, *self._by_lhs(band, ks))
         return stage
 
-    def _window_or_stage(self, band: Span, ks: Span, tiling: Tiling) -> Factor:
+    def _window_or_stage(self, band: IndexRange, ks: IndexRange, tiling: Tiling) -> Factor:
         """A tile's windows are read where they lie, if they are in one row and meet no padding."""
         row, run = tiling.registers[0], tiling.reductions[0]
         source, k_axes = self.frame.tensor(self.operands.lhs.view).coalesced(ks.axes)
@@ -113,7 +115,7 @@ class _Block:
         strides = {row: source.view.stride(x), run: source.view.stride(outer)}
         return self._or_stage(inside, source, first, strides, band, ks, tiling)
 
-    def _rows_or_stage(self, band: Span, ks: Span, tiling: Tiling) -> Factor:
+    def _rows_or_stage(self, band: IndexRange, ks: IndexRange, tiling: Tiling) -> Factor:
         row, lhs = tiling.registers[0], self.operands.lhs
         assert lhs.pitch is not None
         source, first = self.frame.tensor(lhs.view), self.at | band.point(0) | ks.point(0)
@@ -126,8 +128,8 @@ class _Block:
         source: Tensor,
         first: Point,
         strides: dict[Axis, int],
-        band: Span,
-        ks: Span,
+        band: IndexRange,
+        ks: IndexRange,
         tiling: Tiling,
     ) -> Factor:
         """A band where it lies, from `first` and with these strides, or else a stage of it."""
@@ -141,7 +143,7 @@ class _Block:
         chosen = {axis: select(inside, own, staged.offset[axis]) for axis, own in strides.items()}
         return replace(staged, buffer=buffer, strides=chosen)
 
-    def _rhs(self, ks: Span) -> Panels:
+    def _rhs(self, ks: IndexRange) -> Panels:
         rhs = self.operands.rhs
         if self.step.packed:
             return Panels.packed(self.frame, self.step.packed, self.at, ks, self.columns)
@@ -153,7 +155,7 @@ class _Block:
         panels.fill(self.frame.tensor(rhs.view), self.at, ks, self.columns, rhs.transposed)
         return panels
 
-    def _sum_shifts(self, panels: Panels, ks: Span) -> None:
+    def _sum_shifts(self, panels: Panels, ks: IndexRange) -> None:
         dot, lanes = self.step.machine.dot, self.frame.lanes
         if dot and dot.shift:
             for j in loop(0, self.columns.pieces(self.width)):
@@ -182,18 +184,20 @@ class _Block:
         if self.step.starts_early:
             top = i * self.height - self.early
             skipped = maximum(0 - top, 0)
-            rows = Span(
+            rows = IndexRange(
                 rows.axes, self.rows.start + top + skipped, self.height - skipped, rows.most
             )
-        finish_tile(sums, kept, last, self.result, self.at, rows, columns, (skipped, 0))
+        store_result_tile(sums, kept, last, self.result, self.at, rows, columns, (skipped, 0))
 
-    def _block_after(self, ks: Piece) -> tuple["_Block", Span]:
+    def _block_after(self, ks: Piece) -> tuple["_GemmBlock", IndexRange]:
         """What this thread will most likely multiply next."""
-        block = _Block(self.frame, self.step, self.frame.item_ahead(select(ks.is_last, 1, 0)))
+        block = _GemmBlock(self.frame, self.step, self.frame.item_ahead(select(ks.is_last, 1, 0)))
         number = select(ks.is_last, 0, ks.number + 1)
         return block, block.interval.piece(number, self.step.block[2])
 
-    def _look_ahead(self, i: Index, j: Index, ks: Piece, block: "_Block", next_ks: Span) -> None:
+    def _prefetch_next(
+        self, i: Index, j: Index, ks: Piece, block: "_GemmBlock", next_ks: IndexRange
+    ) -> None:
         step, frame, c = self.step, self.frame, self.operands.contraction
         down, across = (step.block[0] // self.height, step.block[1] // self.width)
         of_block, of_band = Share(i * across + j, down * across), Share(j, across)

@@ -17,13 +17,13 @@ from convgen._core.view import (
     is_dynamic,
     round_up,
 )
-from convgen._cpu.machine import L1_WAYS, L2_BANDWIDTH, LINES_IN_FLIGHT, PAGE, Machine, as_words
+from convgen._cpu.machine import L1_WAYS, L2_BANDWIDTH, LINES_IN_FLIGHT, PAGE, Machine, vnni_name
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.method import MAX_RUN, Method, cuts
 from convgen._cpu.steps import (
     ROUND_CYCLES,
     Choice,
-    Packing,
+    PackWeights,
     Step,
     Tiling,
     blocks,
@@ -31,7 +31,7 @@ from convgen._cpu.steps import (
     even,
 )
 
-_WEIGHTS = ("weight", "b", as_words("weight"), as_words("b"))
+_WEIGHTS = ("weight", "b", vnni_name("weight"), vnni_name("b"))
 # Past this many rows a tile gains nothing, and its row addresses crowd the scalar registers.
 _MAX_ROWS = 16
 # A shorter run of K costs more in loop exits than staging it would.
@@ -41,7 +41,7 @@ _SHALLOW_DEPTHS = (MAX_RUN // 6, MAX_RUN // 12)
 
 
 @dataclass(frozen=True)
-class Operands:
+class GemmOperands:
     """A contraction's three matrices. The left one is staged whichever way it is read faster."""
 
     contraction: Contraction
@@ -50,7 +50,7 @@ class Operands:
     out: Matrix
 
     @classmethod
-    def of(cls, machine: Machine, c: Contraction) -> "Operands":
+    def of(cls, machine: Machine, c: Contraction) -> "GemmOperands":
         lhs = Matrix(machine, c.lhs, c.m, c.k)
         if lhs.transposed:
             lhs = Matrix(machine, c.lhs, c.k, c.m)
@@ -76,10 +76,10 @@ class Operands:
 
 
 @dataclass(frozen=True)
-class PackPanels(Packing):
+class PackPanels(PackWeights):
     """Lays the right operand out as panels, each one tile wide and all of K long."""
 
-    operands: Operands
+    operands: GemmOperands
     width: int
 
     @property
@@ -107,10 +107,10 @@ class PackPanels(Packing):
 
 
 @dataclass(frozen=True)
-class BlockProducts(Step):
+class GemmStep(Step):
     """An item is one block of the result, summed over one split of K, a block of K at a time."""
 
-    operands: Operands
+    operands: GemmOperands
     choice: Choice
     packed: PackPanels | None
 
@@ -301,16 +301,18 @@ class ImplicitGemm(Method):
         return list(self.parts)
 
     @cached_property
-    def _operands(self) -> list[Operands]:
-        if self.model._is_turned:
-            return [Operands.of(self.machine.turned(), c.transposed()) for c in self.contractions]
-        return [Operands.of(self.machine, c) for c in self.contractions]
+    def _operands(self) -> list[GemmOperands]:
+        if self.model._swaps_operands:
+            return [
+                GemmOperands.of(self.machine.swapped(), c.transposed()) for c in self.contractions
+            ]
+        return [GemmOperands.of(self.machine, c) for c in self.contractions]
 
     @cached_property
-    def _is_turned(self) -> bool:
+    def _swaps_operands(self) -> bool:
         """Whether M is the better side to run along the vector lanes."""
 
-        def estimate(operands: Operands) -> float:
+        def estimate(operands: GemmOperands) -> float:
             m, n, k = operands.shape
             copied = operands.rhs.cycles * n * k * max(1, m / 256) + operands.out.cycles * m * n
             if operands.lhs.pitch is None or not operands.lhs_by_rows:
@@ -320,14 +322,14 @@ class ImplicitGemm(Method):
         if self.machine.dot and self.machine.dot.shift:  # only the left operand can be shifted
             return False
         largest = self.contractions[0]
-        plain, turned = (Operands.of(self.machine, c) for c in (largest, largest.transposed()))
+        plain, swapped = (GemmOperands.of(self.machine, c) for c in (largest, largest.transposed()))
         bound = (
             self.weights_are_bound
             and not self.has_packed_dtype
             and not plain.out.transposed
             and plain.shape[1] >= self.machine.lanes
         )
-        return not bound and estimate(turned) < 0.97 * estimate(plain)
+        return not bound and estimate(swapped) < 0.97 * estimate(plain)
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         m, n, k = shape = self._operands[0].shape
@@ -356,7 +358,7 @@ class ImplicitGemm(Method):
         return {min(count * step, max(k, 1)) for count in runs}
 
     def steps(self, choice: Choice) -> list[Step]:
-        packings: list[Packing] = []
+        packings: list[PackWeights] = []
         products: list[Step] = []
         # Every part packs its weights or none does: `bind` keeps only the packed ones.
         reused = self.model._operands[0].shape[0] > 2 * choice.block[0] or self.weights_are_bound
@@ -367,7 +369,7 @@ class ImplicitGemm(Method):
                 start = sum(packing.size for packing in packings)
                 packed = PackPanels(machine, start, operands, choice.tile[1])
                 packings.append(packed)
-            products.append(BlockProducts(machine, operands, choice, packed))
+            products.append(GemmStep(machine, operands, choice, packed))
         return [*packings, *products]
 
 
@@ -381,5 +383,5 @@ def zero_steps(method: Method, splits: int) -> list[Step]:
                 part, batch=(Axis("batch", 1),), n=(*part.n[:-1], *part.batch, part.n[-1])
             )
             choice = Choice((1, machine.lanes, 1), (64, 32, 1), splits)
-            steps.append(BlockProducts(machine, Operands.of(machine, wide), choice, None))
+            steps.append(GemmStep(machine, GemmOperands.of(machine, wide), choice, None))
     return steps

@@ -10,7 +10,7 @@ from functools import cached_property
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.contraction import Contraction
 from convgen._core.view import Affine, Axis, Bound, View, ceil_div, coalesce, round_up
-from convgen._cpu.machine import Machine, as_words
+from convgen._cpu.machine import Machine, vnni_name
 from convgen._cpu.methods.implicit_gemm.method import ImplicitGemm
 from convgen._cpu.steps import Choice, Step
 
@@ -19,10 +19,12 @@ _INTERLEAVING = 0.15
 
 
 @dataclass(frozen=True)
-class WordGemm(ImplicitGemm):
+class VnniGemm(ImplicitGemm):
     @cached_property
     def contractions(self) -> list[Contraction]:
-        return [in_words(part, self.machine) if part.products else part for part in self.parts]
+        return [
+            in_vnni_layout(part, self.machine) if part.products else part for part in self.parts
+        ]
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         for choice in super().choices(asked):
@@ -42,7 +44,7 @@ class WordGemm(ImplicitGemm):
         return tile[0], tile[1], tile[2] * self.machine.group
 
 
-def in_words(c: Contraction, machine: Machine) -> Contraction:
+def in_vnni_layout(c: Contraction, machine: Machine) -> Contraction:
     """Cut one axis of K into words, padded if need be. `machine.within` runs inside a word."""
     (lhs, rhs), k = coalesce([c.lhs, c.rhs], c.k)
     forms = c, replace(c, lhs=lhs, rhs=rhs, k=k)
@@ -70,11 +72,17 @@ def in_words(c: Contraction, machine: Machine) -> Contraction:
 
 def _by_whole_words(view: View, machine: Machine) -> View | None:
     """The view of an array of words, if the tensor already holds just those that are wanted."""
-    name, within, group = as_words(view.tensor), machine.within, machine.group
+    name, within, group = vnni_name(view.tensor), machine.within, machine.group
     rest = view.offset - within.index
     aligned = all(factor % group == 0 for factor in (rest.constant, *dict(rest.terms).values()))
     cut = any(bound.index[within] for bound in view.bounds)
-    if name not in machine.undecoded or rest[within] or not aligned or cut or view.stretch.terms:
+    if (
+        name not in machine.undecoded
+        or rest[within]
+        or not aligned
+        or cut
+        or view.dynamic_offset.terms
+    ):
         return None
     terms = tuple((axis, factor // group) for axis, factor in rest.terms)
     return View(name, Affine(terms, rest.constant // group), view.bounds)

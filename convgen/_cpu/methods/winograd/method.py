@@ -14,12 +14,12 @@ from convgen._cpu.method import ConvMethod, cuts
 from convgen._cpu.methods.implicit_gemm.method import outer_product_tiles, tile_cycles, zero_steps
 from convgen._cpu.methods.winograd.patches import (
     STRIP_TILES,
-    Tiled,
+    TiledContraction,
     output_counts,
     sliding_taps,
     tiled,
 )
-from convgen._cpu.steps import Choice, Packing, Step, Tiling, blocks, clamped_block
+from convgen._cpu.steps import Choice, PackWeights, Step, Tiling, blocks, clamped_block
 from convgen._errors import BlueprintError
 from convgen._problem.dtypes import NUMPY
 
@@ -39,10 +39,10 @@ _UNMODELLED = 1.1
 
 
 @dataclass(frozen=True)
-class TransformFilter(Packing):
+class TransformFilter(PackWeights):
     """Stores the transformed weights in the order in which the products read them."""
 
-    tiled: Tiled
+    tiled: TiledContraction
     width: int
     depth: int
 
@@ -70,10 +70,10 @@ class TransformFilter(Packing):
 
 
 @dataclass(frozen=True)
-class PointProducts(Step):
+class WinogradStep(Step):
     """An item transforms a block of the left operand, then walks the right one panel by panel."""
 
-    tiled: Tiled
+    tiled: TiledContraction
     choice: Choice
     packed: TransformFilter | None
 
@@ -208,7 +208,7 @@ class Winograd(ConvMethod):
         return [output_counts(taps) for taps in sliding_taps(self.parts[0])]
 
     @cached_property
-    def _tiled(self) -> Callable[[tuple[int, ...]], list[Tiled]]:
+    def _tiled(self) -> Callable[[tuple[int, ...]], list[TiledContraction]]:
         return cache(lambda outputs: [tiled(p, outputs) for p in self.live_parts])
 
     def _forms(self, asked: Blueprint) -> list[tuple[int, ...]]:
@@ -255,7 +255,7 @@ class Winograd(ConvMethod):
                     counts = self.splits(asked, items, ceil_div(k, block_k))
                     for splits in counts[:1] if by_rows else counts:
                         choice = Choice(tile, partition, splits, form)
-                        error = PointProducts(self.machine, t, choice, None).error(self.k_growth)
+                        error = WinogradStep(self.machine, t, choice, None).error(self.k_growth)
                         if error > _ALLOWED_ERROR[self.machine.dtype]:
                             inexact = choice
                         else:
@@ -269,17 +269,17 @@ class Winograd(ConvMethod):
 
     def steps(self, choice: Choice) -> list[Step]:
         assert choice.winograd
-        packings: list[Packing] = []
+        packings: list[PackWeights] = []
         products: list[Step] = []
         for t, typical in zip(
             *(m._tiled(choice.winograd) for m in (self, self.model)), strict=True
         ):
-            step = PointProducts(self.machine, t, choice, None)
+            step = WinogradStep(self.machine, t, choice, None)
             reused = self.weights_are_bound or typical.shape[0] > 2 * choice.block[0]
             if t.lhs_by_rows and reused and choice.split_k == 1:
                 start = sum(packing.size for packing in packings)
                 packed = TransformFilter(self.machine, start, t, choice.tile[1], step.block[2])
                 packings.append(packed)
-                step = PointProducts(self.machine, t, choice, packed)
+                step = WinogradStep(self.machine, t, choice, packed)
             products.append(step)
         return [*packings, *products, *zero_steps(self, choice.split_k)]

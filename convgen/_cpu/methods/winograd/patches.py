@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from convgen._core.contraction import Contraction, Sliding
+from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.view import Affine, Axes, Axis, View, ceil_div, extent
 from convgen._cpu.machine import Machine
 from convgen._cpu.methods.winograd.toom_cook import MAX_PRODUCTS, Rows, transforms
@@ -84,7 +84,7 @@ class Patches:
 
 
 @dataclass(frozen=True)
-class Tiled:
+class TiledContraction:
     """A contraction as one matrix product per point of the transforms."""
 
     contraction: Contraction  # over tiles; its sums also run over `summed`
@@ -114,7 +114,7 @@ def sliding_taps(part: Contraction) -> list[int]:
     return [taps if taps < MAX_PRODUCTS else even(taps, MAX_PRODUCTS - 2) for taps in lattices]
 
 
-def _interleave(s: Sliding, axis: int) -> int:
+def _interleave(s: SlidingWindow, axis: int) -> int:
     """How many lattices the taps fall on. One that is a tap short gets a tap of zero."""
     return s.strides[axis] // math.gcd(s.strides[axis], s.dilations[axis])
 
@@ -124,7 +124,7 @@ def output_counts(taps: int) -> range:
     return range(1, 2 if taps < 2 else max(2, MAX_PRODUCTS + 2 - taps))
 
 
-def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
+def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
     """position = (tile · m + i) · spacing + lattice, and tap = (chunk · r + j) · gap + offset."""
     s, c = part.window, part
     tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
@@ -171,7 +171,7 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> Tiled:
     if part.sums_positions:
         taps = replace(taps, rows=plain_side, columns=data_side)
         c = replace(c, m=plain_side, n=data_side, k=rows)
-        return Tiled(c, plain.local, plain, data, taps, amplification)
-    return Tiled(
+        return TiledContraction(c, plain.local, plain, data, taps, amplification)
+    return TiledContraction(
         replace(c, m=rows, n=plain_side, k=data_side), taps.local, data, taps, plain, amplification
     )

@@ -10,18 +10,18 @@ from typing import Any
 
 from iree.compiler import ir
 
-from convgen._gpu.emit.mma.atom import Held, Product, Unit
+from convgen._gpu.emit.mma.atom import AccumulatorFragments, MmaAtom, MmaCall
 from convgen._gpu.emit.mma.cooperative import Cooperative
-from convgen._gpu.emit.mma.mma_sync import Mma
-from convgen._gpu.emit.mma.shared_matrix import Stored
+from convgen._gpu.emit.mma.mma_sync import MmaSync
+from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
 from convgen._gpu.emit.mma.wgmma import Wgmma
 from convgen._gpu.emit.mma.wmma import Wmma
 from convgen._gpu.emit.register_tiles import origin
 from convgen._ir.build import find
 from convgen._ir.value import Index
 
-_UNITS: dict[str, type[Unit]] = {
-    "mma": Mma,
+_ATOMS: dict[str, type[MmaAtom]] = {
+    "mma": MmaSync,
     "wgmma": Wgmma,
     "wmma": Wmma,
     "cooperative": Cooperative,
@@ -35,46 +35,46 @@ def lower_to_fragments(payload: ir.Module) -> None:
             continue
         mark, across = loops[0].attributes["fragments"], loops[0].attributes["staticUpperBound"][1]
         with ir.InsertionPoint.at_block_begin(function.regions[0].blocks[0]):
-            unit = _UNITS[mark["unit"].value].of(mark)
-            owner = unit.owner()
+            atom = _ATOMS[mark["unit"].value].of(mark)
+            owner = atom.owner()
             owners = owner // across, owner % across
         for loop in loops:
             with ir.InsertionPoint(loop):
-                _lower(unit, owners, find(loop, "linalg.generic"))
+                _lower(atom, owners, find(loop, "linalg.generic"))
             loop.erase()
 
 
-def _lower(unit: Unit, owners: tuple[Index, Index], ops: list[Any]) -> None:
+def _lower(atom: MmaAtom, owners: tuple[Index, Index], ops: list[Any]) -> None:
     """The ops are a partition's tiles, or else one that clears, adds or stores sums."""
     *inputs, (target, _) = map(origin, ops[0].operands)
     if len(inputs) == 2:
-        sums = Held(unit, target)
-        lhs, rhs = (Stored.of(ops[0], side, owners, second=2) for side in range(2))
-        unit.multiply([each for op in ops for each in _products(unit, op)], lhs, rhs, sums)
+        sums = AccumulatorFragments(atom, target)
+        lhs, rhs = (SharedMatrix.of(ops[0], side, owners, second=2) for side in range(2))
+        atom.multiply([each for op in ops for each in _products(atom, op)], lhs, rhs, sums)
         sums.write_back()
         return
     (op,) = ops
     memory, (*_, top, left) = origin(op.operands[0])
-    source, (*_, rows, columns) = Held(unit, memory), op.operands[0].type.shape
+    source, (*_, rows, columns) = AccumulatorFragments(atom, memory), op.operands[0].type.shape
     pieces = list(
-        itertools.product(range(0, rows, unit.piece[0]), range(0, columns, unit.piece[1]))
+        itertools.product(range(0, rows, atom.piece[0]), range(0, columns, atom.piece[1]))
     )
     if target.type.memory_space is not None:
-        stored = Stored.of(op, 1, owners, second=3)
+        stored = SharedMatrix.of(op, 1, owners, second=3)
         for m, n in pieces:
-            unit.store(unit.settled(source[top + m, left + n]), stored, m, n)
+            atom.store(atom.settled(source[top + m, left + n]), stored, m, n)
         return
-    sums = Held(unit, target)
+    sums = AccumulatorFragments(atom, target)
     for at in pieces:
-        sums[at] = unit.add(sums[at], unit.settled(source[at])) if inputs else unit.zero(target)
+        sums[at] = atom.add(sums[at], atom.settled(source[at])) if inputs else atom.zero(target)
     sums.write_back()
 
 
-def _products(unit: Unit, op: Any) -> Iterator[Product]:
+def _products(atom: MmaAtom, op: Any) -> Iterator[MmaCall]:
     """A tile, as instructions. Its axes are the two owners, K, M and N."""
     side = [each.position for each in op.attributes["indexing_maps"][0].value.results].index(2)
     first_k, depth = origin(op.operands[0])[1][side], op.operands[0].type.shape[side]
     (*_, top, left), (*_, rows, columns) = origin(op.operands[2])[1], op.operands[2].type.shape
-    m, n, k = unit.shape_for(columns)
+    m, n, k = atom.shape_for(columns)
     for at in itertools.product(range(0, depth, k), range(0, rows, m), range(0, columns, n)):
-        yield Product(top + at[1], left + at[2], first_k + at[0], n)
+        yield MmaCall(top + at[1], left + at[2], first_k + at[0], n)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from iree.compiler import ir
 
 from convgen._blueprint import Triple
-from convgen._gpu.emit.mma.shared_matrix import Stored
+from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
 from convgen._ir import gpu, nvvm
 from convgen._ir.build import integer_type
 from convgen._ir.value import Index, Value, emit, index
@@ -22,7 +22,7 @@ _PTX_SUMS = {"f64": "f64", "i8": "s32", "u8": "s32"}
 
 
 @dataclass(frozen=True)
-class Product:
+class MmaCall:
     """One instruction: where its M, N and K start in the owner's part, and its N."""
 
     m: int
@@ -32,7 +32,7 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Unit(ABC):
+class MmaAtom(ABC):
     """Sums are held in pieces of the instruction's least M and N."""
 
     shape: Triple
@@ -49,11 +49,15 @@ class Unit(ABC):
 
     @abstractmethod
     def multiply(
-        self, products: Sequence[Product], lhs: Stored, rhs: Stored, sums: "Held"
+        self,
+        products: Sequence[MmaCall],
+        lhs: SharedMatrix,
+        rhs: SharedMatrix,
+        sums: "AccumulatorFragments",
     ) -> None: ...
 
     @abstractmethod
-    def store(self, piece: Registers, target: Stored, m: int, n: int) -> None: ...
+    def store(self, piece: Registers, target: SharedMatrix, m: int, n: int) -> None: ...
 
     def owner(self) -> Index:
         return nvvm.get("uniform", self.thread // self.threads)
@@ -99,12 +103,12 @@ class Unit(ABC):
         return [nvvm.get("round_to_tf32", each) if tf32 else each for each in fragment]
 
 
-class Held:
+class AccumulatorFragments:
     """The pieces of a buffer of sums, by where they start. `promote` makes registers of it."""
 
-    def __init__(self, unit: Unit, memory: Value) -> None:
-        self._memory, self._types = memory, unit.register_types(memory)
-        self._columns, self._pieces = unit.piece[1], dict[tuple[int, int], Registers]()
+    def __init__(self, atom: MmaAtom, memory: Value) -> None:
+        self._memory, self._types = memory, atom.register_types(memory)
+        self._columns, self._pieces = atom.piece[1], dict[tuple[int, int], Registers]()
 
     def __getitem__(self, at: tuple[int, int]) -> Registers:
         if at not in self._pieces:
@@ -127,18 +131,26 @@ class Held:
 
 
 @dataclass(frozen=True)
-class LoadingUnit(Unit):
+class WarpMmaAtom(MmaAtom):
     """A warp loads fragments of both operands into registers, and multiplies those."""
 
     @abstractmethod
-    def load(self, side: int, source: Stored, starts: Sequence[int], k: int) -> list[Registers]:
+    def load(
+        self, side: int, source: SharedMatrix, starts: Sequence[int], k: int
+    ) -> list[Registers]:
         """Fragments of the left or right operand: that at `starts[0]`, and perhaps the next."""
 
     @abstractmethod
     def product(self, a: Registers, b: Registers, c: Registers, flips: Sequence[bool]) -> Registers:
         """`flips` says which operands lie with K as their rows."""
 
-    def multiply(self, products: Sequence[Product], lhs: Stored, rhs: Stored, sums: Held) -> None:
+    def multiply(
+        self,
+        products: Sequence[MmaCall],
+        lhs: SharedMatrix,
+        rhs: SharedMatrix,
+        sums: AccumulatorFragments,
+    ) -> None:
         loaded: dict[tuple[int, int, int], Registers] = {}
         starts = [sorted({each.m for each in products}), sorted({each.n for each in products})]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from iree.compiler import ir
 
-from convgen._gpu.emit.mma.atom import LoadingUnit, Registers
-from convgen._gpu.emit.mma.shared_matrix import Stored
+from convgen._gpu.emit.mma.atom import Registers, WarpMmaAtom
+from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
 from convgen._gpu.swizzles import UNIT_BYTES
 from convgen._ir import gpu
 from convgen._ir.build import create, index_attribute
@@ -15,7 +15,7 @@ from convgen._ir.value import Index, Value, emit, index
 
 
 @dataclass(frozen=True)
-class Cooperative(LoadingUnit):
+class Cooperative(WarpMmaAtom):
     def owner(self) -> Index:
         return self.thread // self.threads
 
@@ -30,7 +30,9 @@ class Cooperative(LoadingUnit):
         kind = ir.Attribute.parse("#gpu.mma_element_wise<addf>")
         return [emit("gpu.subgroup_mma_elementwise", left[0].type, *left, *right, opType=kind)]
 
-    def load(self, side: int, source: Stored, starts: Sequence[int], k: int) -> list[Registers]:
+    def load(
+        self, side: int, source: SharedMatrix, starts: Sequence[int], k: int
+    ) -> list[Registers]:
         m, n, depth = self.shape
         sides, by_columns = ((m, depth), (depth, n))[side], source.flipped != bool(side)
         where, layout = _place(source, (starts[0], k), by_columns)
@@ -40,7 +42,7 @@ class Cooperative(LoadingUnit):
     def product(self, a: Registers, b: Registers, c: Registers, flips: Sequence[bool]) -> Registers:
         return [emit("gpu.subgroup_mma_compute", c[0].type, *a, *b, *c)]
 
-    def store(self, piece: Registers, target: Stored, m: int, n: int) -> None:
+    def store(self, piece: Registers, target: SharedMatrix, m: int, n: int) -> None:
         where, layout = _place(target, (m, n), target.flipped)
         create("gpu.subgroup_mma_store_matrix", *piece, *where, **layout)
 
@@ -50,7 +52,7 @@ def _matrix(rows: int, columns: int, element: str, role: str) -> ir.Type:
 
 
 def _place(
-    stored: Stored, at: tuple[int, int], by_columns: bool
+    stored: SharedMatrix, at: tuple[int, int], by_columns: bool
 ) -> tuple[list[Value], dict[str, Any]]:
     """The operands and attributes of a load or store, in the vectors that `shared` will make."""
     (memory, start), (near, far) = map(Value, stored.view.operands), stored.offset(at)

@@ -7,8 +7,8 @@ word t of row g. Of the sums it holds columns 2t and 2t + 1 of row g, and of eve
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from convgen._gpu.emit.mma.atom import LoadingUnit, Registers, Unit
-from convgen._gpu.emit.mma.shared_matrix import Stored
+from convgen._gpu.emit.mma.atom import MmaAtom, Registers, WarpMmaAtom
+from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
 from convgen._ir import nvvm
 from convgen._ir.build import element_type, integer_type
 from convgen._ir.value import Index, Value
@@ -17,8 +17,10 @@ _ROWS, _SQUARE_BYTES = 8, 16
 
 
 @dataclass(frozen=True)
-class Mma(LoadingUnit):
-    def load(self, side: int, source: Stored, starts: Sequence[int], k: int) -> list[Registers]:
+class MmaSync(WarpMmaAtom):
+    def load(
+        self, side: int, source: SharedMatrix, starts: Sequence[int], k: int
+    ) -> list[Registers]:
         """The left fragment's squares go down first. Two right ones share an `ldmatrix`."""
         down = min(len(starts), 2) if side else self.shape[0] // _ROWS
         along = 1 if self.itemsize == 8 else 2
@@ -35,11 +37,11 @@ class Mma(LoadingUnit):
         name = f"mma.sync.aligned.m{m}n{n}k{k}.row.col.{sums}.{lhs}.{rhs}.{sums}"
         return nvvm.ptx(name + " {out}, {}, {}, {};", a, b, c, results=[each.type for each in c])
 
-    def store(self, piece: Registers, target: Stored, m: int, n: int) -> None:
+    def store(self, piece: Registers, target: SharedMatrix, m: int, n: int) -> None:
         store_pairs(self, piece, target, (m, n))
 
     def _load_squares(
-        self, source: Stored, at: tuple[int, int], down: int, down_first: bool
+        self, source: SharedMatrix, at: tuple[int, int], down: int, down_first: bool
     ) -> Registers:
         """Lanes 8q to 8q + 7 give the addresses of the rows of square q."""
         square, row = divmod(self.lane, _ROWS)
@@ -51,7 +53,7 @@ class Mma(LoadingUnit):
         words = [integer_type(32)] * (2 * down)
         return nvvm.ptx(name + " {out}, [{}+{}];", *source.address(at, lane), results=words)
 
-    def _gather(self, source: Stored, start: int, k: int, square: int) -> Value:
+    def _gather(self, source: SharedMatrix, start: int, k: int, square: int) -> Value:
         """A register, element by element: `ldmatrix` has no f64, and transposes only halves."""
         count, (group, member) = max(4 // self.itemsize, 1), divmod(self.lane, 4)
         first, lane = k + square * 4 * count, (group, member * count)
@@ -69,11 +71,11 @@ class Mma(LoadingUnit):
 
 
 def store_pairs(
-    unit: Unit, piece: Registers, target: Stored, at: tuple[int, int], top: Index = 0
+    atom: MmaAtom, piece: Registers, target: SharedMatrix, at: tuple[int, int], top: Index = 0
 ) -> None:
     """A warp's piece of sums, whose rows start `top` below `at`."""
-    group, member = divmod(unit.lane, 4)
-    lane, kind = (top + group, 2 * member), unit.ptx_types[0]
+    group, member = divmod(atom.lane, 4)
+    lane, kind = (top + group, 2 * member), atom.ptx_types[0]
     for number in range(0, len(piece), 2):
         m, n, pair = at[0] + number // 2 * _ROWS, at[1], piece[number : number + 2]
         if target.flipped:

@@ -20,7 +20,7 @@ Pair = tuple[Index, Index]
 
 
 @dataclass(frozen=True)
-class Stored:
+class SharedMatrix:
     """Elements are named by (M or N, K) in an operand, and by (M, N) in a slice of the sums."""
 
     view: Any

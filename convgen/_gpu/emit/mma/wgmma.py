@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from convgen._blueprint import Triple
-from convgen._gpu.emit.mma.atom import Held, Product, Registers, Unit
+from convgen._gpu.emit.mma.atom import AccumulatorFragments, MmaAtom, MmaCall, Registers
 from convgen._gpu.emit.mma.mma_sync import store_pairs
-from convgen._gpu.emit.mma.shared_matrix import Stored
+from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
 from convgen._gpu.swizzles import UNIT_BYTES
 from convgen._ir import nvvm
 from convgen._ir.value import Value
@@ -21,12 +21,18 @@ _ADDRESS_BITS = 18
 
 
 @dataclass(frozen=True)
-class Wgmma(Unit):
+class Wgmma(MmaAtom):
     def shape_for(self, columns: int) -> Triple:
         return self.shape[0], columns, self.shape[2]
 
-    def multiply(self, products: Sequence[Product], lhs: Stored, rhs: Stored, sums: Held) -> None:
-        def pieces(product: Product) -> list[tuple[int, int]]:
+    def multiply(
+        self,
+        products: Sequence[MmaCall],
+        lhs: SharedMatrix,
+        rhs: SharedMatrix,
+        sums: AccumulatorFragments,
+    ) -> None:
+        def pieces(product: MmaCall) -> list[tuple[int, int]]:
             return [(product.m, product.n + n) for n in range(0, product.width, self.piece[1])]
 
         operands = [(_descriptor(lhs, p.m, p.k), _descriptor(rhs, p.n, p.k)) for p in products]
@@ -46,14 +52,14 @@ class Wgmma(Unit):
                 sums[at] = [next(results) for _ in sums[at]]
         nvvm.run("commit_wgmmas")
 
-    def store(self, piece: Registers, target: Stored, m: int, n: int) -> None:
+    def store(self, piece: Registers, target: SharedMatrix, m: int, n: int) -> None:
         store_pairs(self, piece, target, (m, n), top=self.thread % self.threads // WARP * 16)
 
     def settled(self, piece: Registers) -> Registers:
         return nvvm.ptx("", updated=piece)
 
 
-def _descriptor(source: Stored, start: int, k: int) -> Value:
+def _descriptor(source: SharedMatrix, start: int, k: int) -> Value:
     """Its two strides are those between groups of 8 rows, and between panels."""
     span, (near, far) = source.swizzle.span, source.offset((start, k))
     groups, panels = 8 * source.row_bytes, source.rows * source.row_bytes

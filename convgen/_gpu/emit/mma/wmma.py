@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from convgen._gpu.emit.mma.atom import LoadingUnit, Registers
-from convgen._gpu.emit.mma.shared_matrix import Stored
+from convgen._gpu.emit.mma.atom import Registers, WarpMmaAtom
+from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
 from convgen._ir import nvvm
 from convgen._ir.build import element_type, integer_type
 
@@ -13,8 +13,10 @@ _REGISTERS = {"f16": 8, "bf16": 4, "f32": 4, "i8": 2, "u8": 2, "f64": 1}
 
 
 @dataclass(frozen=True)
-class Wmma(LoadingUnit):
-    def load(self, side: int, source: Stored, starts: Sequence[int], k: int) -> list[Registers]:
+class Wmma(WarpMmaAtom):
+    def load(
+        self, side: int, source: SharedMatrix, starts: Sequence[int], k: int
+    ) -> list[Registers]:
         order, dtype = _order(side, source.flipped), self.dtypes[side]
         name = f"wmma.load.{'ab'[side]}.sync.aligned.{order}.{self._shape}.shared"
         words = [element_type(dtype) if dtype == "f64" else integer_type(32)] * _REGISTERS[dtype]
@@ -30,7 +32,7 @@ class Wmma(LoadingUnit):
         )
         return nvvm.ptx(template, a, b, c, results=[each.type for each in c])
 
-    def store(self, piece: Registers, target: Stored, m: int, n: int) -> None:
+    def store(self, piece: Registers, target: SharedMatrix, m: int, n: int) -> None:
         name = f"wmma.store.d.sync.aligned.{_order(0, target.flipped)}.{self._shape}.shared"
         operands = *target.address((m, n)), piece, nvvm.word(target.panel)
         nvvm.ptx(f"{name}.{self.ptx_types[0]} [{{}}+{{}}], {{}}, {{}};", *operands)

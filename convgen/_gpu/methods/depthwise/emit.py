@@ -6,17 +6,16 @@ from convgen._core.view import Affine, Axis, extent, unflatten
 from convgen._gpu.access import Access, points
 from convgen._gpu.emit import structured
 from convgen._gpu.emit.compensated_sum import added, carry
-from convgen._gpu.emit.epilogue import deliver
+from convgen._gpu.emit.epilogue import store_through_epilogue
 from convgen._gpu.emit.matrix import ragged
-from convgen._gpu.emit.thread import Place, Thread
-from convgen._gpu.methods.depthwise.kernel import steps_per_split
-from convgen._gpu.planner import Depthwise
+from convgen._gpu.emit.thread import Position, Thread
+from convgen._gpu.methods.depthwise.kernel import DepthwiseKernel, steps_per_split
 from convgen._ir import gpu
 from convgen._ir.control import branch, fold, when
 from convgen._ir.value import Condition, Index, Value, equal, minimum
 
 
-def build(kernel: Depthwise, thread: Thread, workgroup: Index) -> None:
+def build(kernel: DepthwiseKernel, thread: Thread, workgroup: Index) -> None:
     lanes, per_group = kernel.lanes, kernel.launch.threads // kernel.lanes
     if kernel.lanes_adjacent:
         owner, lane = divmod(thread.id, lanes)
@@ -30,49 +29,49 @@ def build(kernel: Depthwise, thread: Thread, workgroup: Index) -> None:
     patch = _Patch(kernel, thread)
     terms = extent(kernel.summed) // extent(kernel.steps)
     interval = steps_per_split(steps, terms, kernel.split.extent)
-    turns, begin = (interval + (lanes - 1)) // lanes, split * interval
+    iterations, begin = (interval + (lanes - 1)) // lanes, split * interval
     exact = not ragged(interval, lanes) and interval * kernel.split.extent == steps
     end = minimum(begin + interval, steps)
 
-    def place(counters: Mapping[Axis, Index], live: Condition) -> Place:
+    def place(counters: Mapping[Axis, Index], live: Condition) -> Position:
         point = {axis: origin.at(counters) for axis, origin in kernel.origin.items()}
-        return Place(point | {kernel.split: split}, live)
+        return Position(point | {kernel.split: split}, live)
 
     def summed(start: Index, stop: Index, sums: Sequence[Value]) -> list[Value]:
         patch.start_from(sums)
-        for turn in thread.loop(start, stop):
-            step = begin + turn * lanes + lane
+        for iteration in thread.loop(start, stop):
+            step = begin + iteration * lanes + lane
             inside = exact or step < end
             patch.multiply(place(counters | unflatten(kernel.steps, step), live & inside))
         return patch.sums()
 
     def add_chain(number: Value, *carried: Value) -> list[Value]:
         start = thread.integer(number) * kernel.chain
-        parts = summed(start, minimum(start + kernel.chain, turns), carried[patch.size :])
+        parts = summed(start, minimum(start + kernel.chain, iterations), carried[patch.size :])
         totals, rests = carry(carried[: patch.size], parts)
         return totals + rests
 
     sums = [thread.zero()] * patch.size
     if kernel.chain:
-        chains = gpu.as_index((turns + (kernel.chain - 1)) // kernel.chain)
+        chains = gpu.as_index((iterations + (kernel.chain - 1)) // kernel.chain)
         sums = fold(0, chains, sums * 2, add_chain)[: patch.size]
     else:
-        sums = summed(0, turns, sums)
+        sums = summed(0, iterations, sums)
     if lanes > 1:
         sums = _add_lanes(kernel, thread, sums, equal(lane, 0))
     with when(live & equal(lane, 0)):
-        deliver(thread, kernel.launch.sink, [(place(counters, True), sums)])
+        store_through_epilogue(thread, kernel.launch.epilogue, [(place(counters, True), sums)])
 
 
 class _Patch:
     """A thread's registers, and the linalg op on them. Its axes are those of the patch."""
 
-    def __init__(self, kernel: Depthwise, thread: Thread) -> None:
+    def __init__(self, kernel: DepthwiseKernel, thread: Thread) -> None:
         self._thread, self._sources = thread, kernel.launch.sources
         self._threads = Axis("thread", kernel.launch.threads)
         self._local = {axis: Axis(axis.name, count) for axis, count in kernel.patch.items()}
         self._summed = [local for axis, local in self._local.items() if axis in kernel.summed]
-        self._kept = tuple(self._local[axis] for axis in kernel.launch.sink.out.patch)
+        self._kept = tuple(self._local[axis] for axis in kernel.launch.epilogue.out.patch)
         self._sums = self._registers([axis.index for axis in self._kept])
         self._own: list[tuple[Index, ...]] = [
             (thread.id, *at.values()) for at in points({a: a.extent for a in self._kept})
@@ -83,7 +82,7 @@ class _Patch:
         for value, at in zip(sums, self._own, strict=True):
             gpu.store(value, self._sums[0], *at)
 
-    def multiply(self, place: Place) -> None:
+    def multiply(self, place: Position) -> None:
         lhs, rhs = (self._load(source, place) for source in self._sources)
         axes = (self._threads, *self._summed, *self._kept)
         structured.multiply(axes, self._summed, lhs, rhs, self._sums)
@@ -91,7 +90,7 @@ class _Patch:
     def sums(self) -> list[Value]:
         return [gpu.load(self._sums[0], *at) for at in self._own]
 
-    def _load(self, source: Access, place: Place) -> structured.Indexed:
+    def _load(self, source: Access, place: Position) -> structured.Indexed:
         """Registers with the tensor's dimensions. Where windows overlap, they share one."""
         met = (each.index.terms for each in source.view.dimensions)
         moving = [tuple((self._local[a], f) for a, f in each if a in source.patch) for each in met]
@@ -112,7 +111,7 @@ class _Patch:
 
 
 def _add_lanes(
-    kernel: Depthwise, thread: Thread, sums: list[Value], leads: Condition
+    kernel: DepthwiseKernel, thread: Thread, sums: list[Value], leads: Condition
 ) -> list[Value]:
     """In the first lane, the sums of all lanes, added in order, a vector at a time."""
     threads, width = kernel.launch.threads, kernel.launch.shared_width

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from convgen._blueprint import Blueprint
-from convgen._core.contraction import Contraction, Sliding
+from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.view import Affine, Axes, Axis, View, blocked, ceil_div, extent, round_up
 from convgen._gpu import reduction
 from convgen._gpu.access import VECTOR_BYTES, Access, Point, access
-from convgen._gpu.launch import PARTIALS, Launch, Setting, Sink, partials
+from convgen._gpu.launch import PARTIALS, EpilogueAccess, Launch, Setting, partials
 from convgen._gpu.matrix import orders
 from convgen._gpu.methods.implicit_gemm.candidates import divisor_below, power_below
 from convgen._problem import TensorSpec
@@ -28,7 +28,7 @@ _LINE_VECTORS = 8
 
 
 @dataclass(frozen=True)
-class Depthwise:
+class DepthwiseKernel:
     launch: Launch
     # The extents of a thread's patch along the contraction's axes, and the axes that it sums over.
     patch: Point
@@ -74,7 +74,7 @@ class _Patches:
         return counter
 
 
-def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint) -> Depthwise:
+def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint) -> DepthwiseKernel:
     sliding, split = contraction.sliding, Axis("split", given.split_k or 1)
     assert sliding
     assert given.tile
@@ -83,7 +83,7 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
     kept = patches.axes(contraction.batch + contraction.m + contraction.n)
     summed, (group,) = patches.axes(contraction.k), patches.axes([sliding.group])
     lhs, rhs = (_source(setting, patches, view) for view in (contraction.lhs, contraction.rhs))
-    sink = _sink(setting, contraction, patches, kept, split)
+    epilogue = _epilogue(setting, contraction, patches, kept, split)
 
     # Neighbouring threads follow the memory of the largest tensor.
     gradient = reduction.is_weight_gradient(setting.problem)
@@ -104,14 +104,14 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
     workgroups = split, blocked("group", owners, threads // lanes)
     launch = Launch(
         (lhs, rhs),
-        sink,
+        epilogue,
         threads,
         workgroups,
         extent=max(extent(workgroups) * threads, interval * split.extent),
         shared_bytes=threads * VECTOR_BYTES if lanes > 1 else 0,
         shared_width=setting.widest,
     )
-    return Depthwise(
+    return DepthwiseKernel(
         launch,
         patches.patch,
         summed,
@@ -132,7 +132,7 @@ def steps_per_split(steps: Any, terms: int, split_k: int) -> Any:
     return (reduction.interval(steps * terms, split_k) + (terms - 1)) // terms
 
 
-def _taps(sliding: Sliding) -> dict[Axis, int]:
+def _taps(sliding: SlidingWindow) -> dict[Axis, int]:
     taps, room = {}, _TAPS
     for tap in reversed(sliding.taps):
         taps[tap] = divisor_below(tap.extent, room)
@@ -146,16 +146,16 @@ def _source(setting: Setting, patches: _Patches, view: View) -> Access:
     return access(view, setting.specs[view.tensor], moving)
 
 
-def _sink(
+def _epilogue(
     setting: Setting, contraction: Contraction, patches: _Patches, kept: Axes, split: Axis
-) -> Sink:
+) -> EpilogueAccess:
     def per_result(view: View, spec: TensorSpec, store: bool) -> Access:
         return access(patches.view(view), spec, patches.along(kept), store)
 
     if split.extent > 1:
         view = partials(contraction, orders(contraction).out, split)
         size = math.prod(each.size for each in view.dimensions)
-        return Sink(per_result(view, setting.workspace(PARTIALS, size), store=True))
+        return EpilogueAccess(per_result(view, setting.workspace(PARTIALS, size), store=True))
     out = per_result(contraction.out, setting.problem.result, store=True)
     channel = per_result(contraction.channel, setting.specs["channel"], store=False)
-    return setting.sink(out, channel)
+    return setting.epilogue(out, channel)

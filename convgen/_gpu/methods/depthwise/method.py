@@ -7,7 +7,7 @@ from typing import TypeGuard
 from convgen._blueprint import Blueprint, Triple
 from convgen._gpu.methods.implicit_gemm.candidates import divisor_below, power_below
 from convgen._gpu.reduction import is_weight_gradient
-from convgen._gpu.rules import Broken
+from convgen._gpu.rules import Violation
 from convgen._problem import Conv, Problem
 
 _MAX_TILE = 64
@@ -49,12 +49,12 @@ def infer_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
     return positions, widest if conv.layout == "channels_last" else 1, 1
 
 
-def broken_by(given: Blueprint, conv: Conv) -> Iterator[Broken]:
+def violations(given: Blueprint, conv: Conv) -> Iterator[Violation]:
     if fields := staged_fields(given):
         rule = "a depthwise kernel stages nothing, has a thread for each tile, and its K is 1"
-        yield Broken((*fields, "method"), rule)
+        yield Violation((*fields, "method"), rule)
     if given.tile and math.prod(given.tile) > _MAX_TILE:
-        yield Broken(("tile",), f"a depthwise tile may have {_MAX_TILE} elements")
+        yield Violation(("tile",), f"a depthwise tile may have {_MAX_TILE} elements")
     # Past the row's end, a zero gradient would meet inputs that are in no window and may be NaN.
     if given.tile and is_weight_gradient(conv) and conv.out_size[-1] % given.tile[0]:
-        yield Broken(("tile",), f"the tile's M must divide the {conv.out_size[-1]} positions")
+        yield Violation(("tile",), f"the tile's M must divide the {conv.out_size[-1]} positions")

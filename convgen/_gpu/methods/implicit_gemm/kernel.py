@@ -8,11 +8,11 @@ from convgen._core.view import Axes, Axis, View, blocked, ceil_div, extent, is_d
 from convgen._gpu import reduction
 from convgen._gpu.access import Access, Point, access, lanes_of
 from convgen._gpu.launch import TENSOR_MAPS, TOTALS, Launch, Setting, dense
-from convgen._gpu.matrix import Dim, Matrix, axes_along, matrix
+from convgen._gpu.matrix import Dim, VectorMatrix, axes_along, matrix
 from convgen._gpu.methods.implicit_gemm.occupancy import resident
-from convgen._gpu.methods.implicit_gemm.stage import Stage, Staging
+from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.methods.implicit_gemm.thread_tiles import ThreadTiles
-from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, Boxes, boxes
+from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, TmaCopy, boxes
 from convgen._gpu.methods.implicit_gemm.warp_tiles import WarpTiles
 from convgen._gpu.split_k_reduce import destination
 from convgen._problem import TensorSpec
@@ -27,31 +27,31 @@ _BAND_COLUMNS = 2048
 
 
 @dataclass(frozen=True)
-class Ring:
+class OperandRing:
     """One operand's slots in shared memory."""
 
     name: str
-    source: Matrix
-    stage: Stage
+    source: VectorMatrix
+    stage: StageLayout
     dtype: str  # of the stage
     offset: int  # in bytes
     slots: int
-    boxes: Boxes | None
+    boxes: TmaCopy | None
     map_number: int
 
 
 @dataclass(frozen=True)
-class Drain:
+class OutputStaging:
     """The way out for the sums: slices in shared memory, from which `out` is stored."""
 
-    out: Matrix
-    slice: Stage
+    out: VectorMatrix
+    slice: StageLayout
     offset: int
     origins: list[Point]
 
 
 @dataclass(frozen=True)
-class ImplicitGemm:
+class GemmKernel:
     """A workgroup walks along K, in `steps` blocks.
 
     If one block holds all of K, a ring would idle. The workgroup then walks along M, in `sweep`
@@ -68,16 +68,16 @@ class ImplicitGemm:
     steps: int  # at most
     chain: int  # the steps after which the sums are carried into totals, or 0
     sweep: int
-    rings: tuple[Ring, Ring]
+    rings: tuple[OperandRing, OperandRing]
     # The workgroups and their threads, as they index totals in global memory.
-    keepers: Axes
-    drain: Drain
+    total_axes: Axes
+    output: OutputStaging
     mbarriers_offset: int
 
 
 def plan_gemm(
     setting: Setting, contraction: Contraction, staging: Staging, split_k: int, number: int
-) -> ImplicitGemm:
+) -> GemmKernel:
     """The `number`-th of an artifact."""
     (m, n, k), (block_m, block_n, block_k) = contraction.shape, map(staging.block, Dim)
     # A box cannot stop short at the end of an interval.
@@ -96,13 +96,13 @@ def plan_gemm(
     end = _ends(staging, *slots)[1]
 
     # The sums leave through the stages' memory, unless the next fills need that.
-    apart = sweep > 1 or staging.drains_apart
+    apart = sweep > 1 or staging.stores_apart
     workgroups = resident(staging, bool(chain))
     room = setting.shared_memory(workgroups) - staging.spare_bytes - end * apart
     wanted = room if tensor_cores else min(max(end, _SLICE_BYTES), room)
     stored = setting.problem.out_dtype if split_k == 1 else setting.problem.accumulator
     piece = staging.slice(wanted, lanes_of(stored))
-    out, sink = destination(setting, contraction, staging.orders.out, piece.width, split_k)
+    out, epilogue = destination(setting, contraction, staging.orders.out, piece.width, split_k)
     used = max(end, end * apart + piece.nbytes)
     used = round_up(used, 16) if staging.spare_bytes else used
 
@@ -112,27 +112,27 @@ def plan_gemm(
         blocked("m", contraction.m, block_m * sweep),
         Axis("n", ceil_div(n, block_n)),
     )
-    keepers = Axis("workgroup", extent(grid)), Axis("thread", staging.computers)
+    total_axes = Axis("workgroup", extent(grid)), Axis("thread", staging.consumers)
     rows = (stage.axes[-1].extent for stage in (*staging.stages, piece))
     launch = Launch(
         sources=lhs.source.accesses + rhs.source.accesses + _tensor_maps(rhs),
-        sink=sink,
+        epilogue=epilogue,
         threads=staging.threads,
         items=grid,
         extent=max(m, n, interval * split_k),
         shared_bytes=used + staging.spare_bytes,
         shared_width=setting.widest if tensor_cores else math.gcd(setting.widest, *rows),
         shared_alignment=staging.alignment,
-        totals=_totals(setting, staging, keepers) if chain and not tensor_cores else None,
+        totals=_totals(setting, staging, total_axes) if chain and not tensor_cores else None,
     )
     if staging.persistent:
         launch = replace(launch, resident=workgroups, cores=model_of(setting.target.model).cores)
     dims, band = (contraction.m, contraction.n, contraction.k), max(_BAND_COLUMNS // block_n, 1)
-    walk, drain = (
+    walk, output = (
         (band, grain, steps, chain, sweep),
-        Drain(out, piece, end * apart, staging.origins(piece)),
+        OutputStaging(out, piece, end * apart, staging.origins(piece)),
     )
-    return ImplicitGemm(launch, staging, dims, grid, *walk, (lhs, rhs), keepers, drain, used)
+    return GemmKernel(launch, staging, dims, grid, *walk, (lhs, rhs), total_axes, output, used)
 
 
 def rings(
@@ -141,35 +141,37 @@ def rings(
     staging: Staging,
     slots: tuple[int, int] = (1, 1),
     number: int = 0,
-) -> tuple[Ring, Ring]:
+) -> tuple[OperandRing, OperandRing]:
     """Raises `Unmappable` if TMA cannot fill them."""
     offsets = 0, _ends(staging, *slots)[0]
 
-    def ring(side: int, name: str, view: View) -> Ring:
+    def ring(side: int, name: str, view: View) -> OperandRing:
         stage = staging.stages[side]
         major, minor = (axes_along(contraction, dim) for dim in stage.order)
         source = matrix([view], setting.specs, contraction.batch, major, minor, stage.width)
         mapped = boxes(contraction, view, source, stage) if staging.copy == "tma" else None
         place = offsets[side], slots[side]
-        return Ring(name, source, stage, staging.dtypes[side], *place, mapped, 2 * number + side)
+        return OperandRing(
+            name, source, stage, staging.dtypes[side], *place, mapped, 2 * number + side
+        )
 
     return ring(0, "lhs", contraction.lhs), ring(1, "rhs", contraction.rhs)
 
 
-def _tensor_maps(last: Ring) -> tuple[Access, ...]:
+def _tensor_maps(last: OperandRing) -> tuple[Access, ...]:
     if not last.boxes:
         return ()
     byte = Axis("byte", (last.map_number + 1) * MAP_BYTES)
     return (access(dense(TENSOR_MAPS, (byte,)), TensorSpec(TENSOR_MAPS, (byte.extent,), "i8"), {}),)
 
 
-def _totals(setting: Setting, staging: Staging, keepers: Axes) -> Access | None:
+def _totals(setting: Setting, staging: Staging, total_axes: Axes) -> Access | None:
     """Where totals lie that would crowd the registers. Each thread has its own vectors there."""
     if 2 * staging.sum_registers <= ceil_div(registers(staging.threads), 2):
         return None
     lane = Axis("lane", math.gcd(staging.accumulators, setting.widest))
     vector = Axis("vector", staging.accumulators // lane.extent)
-    axes = keepers[0], vector, keepers[1], lane
+    axes = total_axes[0], vector, total_axes[1], lane
     patch = {vector: vector.extent, lane: lane.extent}
     return access(dense(TOTALS, axes), setting.workspace(TOTALS, extent(axes)), patch, store=True)
 
@@ -181,7 +183,7 @@ def _ends(staging: Staging, left_slots: int, right_slots: int) -> tuple[int, int
 
 
 def _sweep(setting: Setting, staging: Staging, blocks: int) -> int:
-    if not isinstance(staging, ThreadTiles) or staging.copy != "sync" or staging.relay:
+    if not isinstance(staging, ThreadTiles) or staging.copy != "sync" or staging.warp_specialized:
         return 1
     fits = _ends(staging, staging.depth, 1)[1] + staging.slice(0).nbytes
     overlaps = staging.depth > 1 or staging.prefetch

@@ -18,7 +18,7 @@ def working_registers(kind: str, copy: str, itemsize: int) -> int:
 
 def resident(staging: Staging, chained: bool) -> int:
     """The workgroups a core that a persistent kernel launches, and so must leave room for."""
-    if not staging.persistent or staging.handover or staging.target.kind != "cuda":
+    if not staging.persistent or staging.register_split or staging.target.kind != "cuda":
         return 1
     working = working_registers(staging.kind, staging.copy, staging.stages[0].dtype_bytes)
     need, threads = staging.sum_registers * (1 + chained) + working, round_up(staging.threads, WARP)

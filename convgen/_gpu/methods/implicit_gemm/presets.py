@@ -33,8 +33,8 @@ def fit(setting: Setting, given: Blueprint, orders: Orders) -> Blueprint:
     while (staging := staging_of(setting, fitted, orders)).shared_bytes > shared_memory:
         if not given.partition and max(staging.partition) > 1:
             fitted = replace(fitted, partition=_halved(staging.partition))
-        elif not given.stage and staging.computers > 1:
-            fitted = replace(fitted, stage=squarest(staging.computers // 2))
+        elif not given.stage and staging.consumers > 1:
+            fitted = replace(fitted, stage=squarest(staging.consumers // 2))
         else:
             break
     # 128 sums in f64 are more registers than a CUDA thread has.

@@ -28,7 +28,7 @@ _ISSUER_REGISTERS = 40
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageLayout:
     """A block of one matrix, and its vectors shared out in turns.
 
     Each team of threads has `share` consecutive vectors, and its thread u takes u, u + team, ...
@@ -60,7 +60,7 @@ class Stage:
         return rows, columns
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return ceil_div(self.share, self.team)
 
     @property
@@ -124,15 +124,15 @@ class Staging(ABC):
         """The loops of the multiply, which start with the owners."""
 
     @abstractmethod
-    def read_axes(self, stage: Stage) -> Axes:
+    def read_axes(self, stage: StageLayout) -> Axes:
         """The shape in which the multiply sees an operand's slot."""
 
     @abstractmethod
-    def slicings(self, width: int) -> Iterator[Stage]:
+    def slicings(self, width: int) -> Iterator[StageLayout]:
         """Slices of the sums, the largest first. Their axes are shortened `sum_axes`."""
 
     @abstractmethod
-    def _operand(self, order: Order, swizzle: Swizzle) -> Stage: ...
+    def _operand(self, order: Order, swizzle: Swizzle) -> StageLayout: ...
 
     @property
     def itemsize(self) -> int:
@@ -148,7 +148,7 @@ class Staging(ABC):
         return copy_of(self.algorithm)
 
     @property
-    def relay(self) -> bool:
+    def warp_specialized(self) -> bool:
         """Whether fillers run apart, and meet the others only at mbarriers. Vulkan has none."""
         return bool(self.fillers) and self.target.kind == "cuda"
 
@@ -164,56 +164,58 @@ class Staging(ABC):
         return VECTOR_BYTES // self.itemsize
 
     @property
-    def computers(self) -> int:
+    def consumers(self) -> int:
         """The threads that own tiles. They come first."""
         return math.prod(self.owners) * self.owner_threads
 
     @property
     def threads(self) -> int:
-        return self.computers + self.fillers * WARP
+        return self.consumers + self.fillers * WARP
 
     @property
-    def loaders(self) -> int:
+    def producers(self) -> int:
         """The threads that fill stages. They come last."""
-        return self.fillers * WARP or self.computers
+        return self.fillers * WARP or self.consumers
 
     @property
-    def drainers(self) -> int:
+    def storers(self) -> int:
         """The threads that store the result. They come first."""
-        return self.computers if self.relay else self.threads
+        return self.consumers if self.warp_specialized else self.threads
 
     @property
     def accumulators(self) -> int:
-        return self.block(Dim.M) * self.block(Dim.N) // self.computers
+        return self.block(Dim.M) * self.block(Dim.N) // self.consumers
 
     @property
     def sum_registers(self) -> int:
         return self.accumulators * self.itemsize // 4
 
     @property
-    def handover(self) -> tuple[int, int] | None:
+    def register_split(self) -> tuple[int, int] | None:
         """The registers of a filler and of a computer, if these take what fillers can spare."""
-        even, fillers = registers(self.threads), self.threads - self.computers
-        whole = not fillers % WARP_GROUP and not self.computers % WARP_GROUP
-        if not (self.relay and self.copy == "tma" and self.target.model == "sm_90a" and whole):
+        even, fillers = registers(self.threads), self.threads - self.consumers
+        whole = not fillers % WARP_GROUP and not self.consumers % WARP_GROUP
+        if not (
+            self.warp_specialized and self.copy == "tma" and self.target.model == "sm_90a" and whole
+        ):
             return None
-        spared = (even - _ISSUER_REGISTERS) * fillers // self.computers // 8 * 8
+        spared = (even - _ISSUER_REGISTERS) * fillers // self.consumers // 8 * 8
         return (_ISSUER_REGISTERS, even + spared) if even < even + spared < 256 else None
 
     @property
     def registers(self) -> int:
         """What a computer may use."""
-        return self.handover[1] if self.handover else registers(self.threads)
+        return self.register_split[1] if self.register_split else registers(self.threads)
 
     @cached_property
-    def stages(self) -> tuple[Stage, Stage]:
+    def stages(self) -> tuple[StageLayout, StageLayout]:
         lhs, rhs = map(self._operand, (self.orders.lhs, self.orders.rhs), self.swizzles)
         return lhs, rhs
 
     @property
     def fetched(self) -> int:
         """How many scalars a thread loads for one slot."""
-        return sum(stage.turns * stage.width for stage in self.stages)
+        return sum(stage.iterations * stage.width for stage in self.stages)
 
     @property
     def hardware_layout(self) -> bool:
@@ -227,7 +229,7 @@ class Staging(ABC):
             return _SWIZZLE_PERIOD
         return _WMMA_BYTES if (self.kind, self.target.kind) == ("cmma", "cuda") else 1
 
-    def pitch(self, stage: Stage) -> int:
+    def pitch(self, stage: StageLayout) -> int:
         """The bytes from one of an operand's slots to the next."""
         return round_up(stage.nbytes, self.alignment)
 
@@ -238,7 +240,7 @@ class Staging(ABC):
     @property
     def mbarriers(self) -> int:
         """A full one for each slot that needs it, then an empty one."""
-        return self.depth * (2 if self.relay else self.copy == "tma")
+        return self.depth * (2 if self.warp_specialized else self.copy == "tma")
 
     @property
     def spare_bytes(self) -> int:
@@ -247,18 +249,18 @@ class Staging(ABC):
         return slack + round_up(self.mbarriers * MBARRIER_BYTES, VECTOR_BYTES)
 
     @property
-    def drains_apart(self) -> bool:
+    def stores_apart(self) -> bool:
         """Whether the next block's fills may start while the sums leave."""
-        return self.persistent and (self.relay or self.copy == "tma")
+        return self.persistent and (self.warp_specialized or self.copy == "tma")
 
-    def slice(self, budget: int, width: int = 1) -> Stage:
+    def slice(self, budget: int, width: int = 1) -> StageLayout:
         """The largest slice of the sums within `budget` bytes, or else the least."""
         for piece in self.slicings(width):
             if piece.nbytes <= budget:
                 break
         return piece
 
-    def origins(self, piece: Stage) -> list[Point]:
+    def origins(self, piece: StageLayout) -> list[Point]:
         """Where each such slice starts."""
         whole = {axis.name: axis for axis in self.sum_axes}
         axes = [whole[axis.name] for axis in piece.axes]
@@ -269,12 +271,12 @@ class Staging(ABC):
     def shared_bytes(self) -> int:
         """The least that it needs."""
         ring, least = self.depth * self.slot_bytes, self.slice(0).nbytes
-        return (ring + least if self.drains_apart else max(ring, least)) + self.spare_bytes
+        return (ring + least if self.stores_apart else max(ring, least)) + self.spare_bytes
 
-    def _turns(self, vectors: int) -> tuple[int, int]:
+    def _thread_map(self, vectors: int) -> tuple[int, int]:
         """The team and the share of an operand that has so many vectors."""
-        team = min(WARP, self.loaders) if self.loader == "tilewise" else self.loaders
-        return team, vectors // (self.loaders // team)
+        team = min(WARP, self.producers) if self.loader == "tilewise" else self.producers
+        return team, vectors // (self.producers // team)
 
 
 def copy_of(algorithm: str) -> str:

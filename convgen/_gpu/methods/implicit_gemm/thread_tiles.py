@@ -11,7 +11,7 @@ from functools import cached_property
 
 from convgen._core.view import Affine, Axes, Axis, extent
 from convgen._gpu.matrix import Dim, Order
-from convgen._gpu.methods.implicit_gemm.stage import Stage, Staging
+from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.swizzles import Swizzle
 
 # Memory is fetched in sectors. A narrower panel would waste part of each, and a wider one would
@@ -61,20 +61,20 @@ class ThreadTiles(Staging):
         outer, inner = (m[0], n[0]) if swap else (n[0], m[0])
         return *self.sum_axes[:2], k[0], k[1], outer, inner, k[2], m[2], n[2]
 
-    def read_axes(self, stage: Stage) -> Axes:
+    def read_axes(self, stage: StageLayout) -> Axes:
         return stage.axes
 
-    def slicings(self, width: int) -> Iterator[Stage]:
+    def slicings(self, width: int) -> Iterator[StageLayout]:
         """Slices cut across registers only, so that every thread has a part in each."""
         order = self.orders.out
         major, minor = (self.axes[dim] for dim in order)
         cuts, width = (major[0], major[2], minor[0]), math.gcd(self.widest, extent(minor[1:]))
         for count in range(len(cuts) + 1):
             axes = tuple(replace(a, extent=1) if a in cuts[:count] else a for a in major + minor)
-            sizes = self.itemsize, width, self.drainers, extent(axes) // width
-            yield Stage(order, axes, self._coordinates(order), *sizes)
+            sizes = self.itemsize, width, self.storers, extent(axes) // width
+            yield StageLayout(order, axes, self._coordinates(order), *sizes)
 
-    def _operand(self, order: Order, swizzle: Swizzle) -> Stage:
+    def _operand(self, order: Order, swizzle: Swizzle) -> StageLayout:
         major, minor = (self.axes[dim] for dim in order)
         if self.loader in ("strided", "tma"):
             axes, row = major + minor, extent(minor)
@@ -83,8 +83,8 @@ class ThreadTiles(Staging):
             tiles = (minor[0], *major[:2], minor[1]) if k_minor else major[:2] + minor[:2]
             axes, row = (*tiles, major[2], minor[2]), minor[2].extent
         width = math.gcd(self.widest, row)
-        sizes = self.itemsize, width, *self._turns(extent(axes) // width)
-        return Stage(order, axes, self._coordinates(order), *sizes, swizzle, row)
+        sizes = self.itemsize, width, *self._thread_map(extent(axes) // width)
+        return StageLayout(order, axes, self._coordinates(order), *sizes, swizzle, row)
 
     def _coordinates(self, order: Order) -> tuple[Affine, Affine]:
         return self.coordinate(order[0]), self.coordinate(order[1])

@@ -11,8 +11,8 @@ from typing import Any
 
 from convgen._core.contraction import Contraction
 from convgen._core.view import Affine, Axes, Axis, Bound, View, coalesce, extent, round_up
-from convgen._gpu.matrix import Dim, Matrix, axes_along
-from convgen._gpu.methods.implicit_gemm.stage import Stage, Staging
+from convgen._gpu.matrix import Dim, VectorMatrix, axes_along
+from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.swizzles import UNIT_BYTES
 
 MAP_BYTES = 128
@@ -29,7 +29,7 @@ class Unmappable(Exception):
 
 
 @dataclass(frozen=True)
-class Boxes:
+class TmaCopy:
     """A map as docs/cuda.md describes it, and the box that starts at a point of the axes."""
 
     description: dict[str, Any]
@@ -41,8 +41,8 @@ class Boxes:
     # Outside these the whole box is zero.
     bounds: tuple[Bound, ...] = ()
     # As in a view, for the last coordinate.
-    stretch: Affine = field(default_factory=Affine)
-    stretched_to: int = 0
+    dynamic_offset: Affine = field(default_factory=Affine)
+    dynamic_max: int = 0
 
     @property
     def beyond(self) -> int:
@@ -79,7 +79,7 @@ def pad_to_boxes(part: Contraction, staging: Staging) -> Contraction:
     return part
 
 
-def boxes(part: Contraction, view: View, source: Matrix, stage: Stage) -> Boxes:
+def boxes(part: Contraction, view: View, source: VectorMatrix, stage: StageLayout) -> TmaCopy:
     """`source` is the matrix of `view`."""
     common = {"operand": view.tensor, "element_bytes": stage.dtype_bytes}
     slides = view == part.data and pixel_dim(part) is not None
@@ -92,7 +92,7 @@ def boxes(part: Contraction, view: View, source: Matrix, stage: Stage) -> Boxes:
     return replace(made, description=common | made.description | own)
 
 
-def _tiled(source: Matrix, stage: Stage) -> Boxes:
+def _tiled(source: VectorMatrix, stage: StageLayout) -> TmaCopy:
     view, sides = source.accesses[0].view, (source.minor[-1], source.major[-1])
     dims, bounds = [axis.extent for axis in sides], []
     for bound in view.bounds:
@@ -104,14 +104,14 @@ def _tiled(source: Matrix, stage: Stage) -> Boxes:
         if not any(bound.index[axis] for axis in sides):
             bounds.append(bound)
     _require(dims[0] == 1 or view.stride(sides[0]) == 1, "dense rows")
-    _require(not any(view.stretch[axis] for axis in sides), "rows that start on 16 bytes")
+    _require(not any(view.dynamic_offset[axis] for axis in sides), "rows that start on 16 bytes")
     strides = [view.stride(sides[1]) if dims[1] > 1 else round_up(dims[0], UNIT_BYTES)]
     coordinates, box = [axis.index for axis in sides], [stage.panel, stage.shape[0]]
 
     others = tuple((a, f) for a, f in view.offset.terms if a not in sides and a.extent > 1)
-    rest, stretch = Affine(others, view.offset.constant), view.stretch
-    if step := math.gcd(rest.constant, *(factor for _, factor in others + stretch.terms)):
-        rest, stretch = (_divided(each, step) for each in (rest, stretch))
+    rest, dynamic_offset = Affine(others, view.offset.constant), view.dynamic_offset
+    if step := math.gcd(rest.constant, *(factor for _, factor in others + dynamic_offset.terms)):
+        rest, dynamic_offset = (_divided(each, step) for each in (rest, dynamic_offset))
         dims.append(rest.limits[1] + 1)
         strides.append(step)
         coordinates.append(rest)
@@ -119,10 +119,12 @@ def _tiled(source: Matrix, stage: Stage) -> Boxes:
     description = {"dims": dims, "strides": strides, "box": box, "element_strides": [1] * len(dims)}
     axes = source.batch, source.major, source.minor
     described = description | _dynamic(sides, len(dims))
-    return Boxes(described, *axes, (*coordinates,), (), (*bounds,), stretch, view.stretched_to)
+    return TmaCopy(
+        described, *axes, (*coordinates,), (), (*bounds,), dynamic_offset, view.dynamic_max
+    )
 
 
-def _im2col(part: Contraction, stage: Stage) -> Boxes:
+def _im2col(part: Contraction, stage: StageLayout) -> TmaCopy:
     sliding, rank = part.window, len(part.window.positions)
     image, *spatial, group, channel = part.data.dimensions[: rank + 3]
     _require(stage.order[0] == pixel_dim(part), "a window's channels to lie innermost")
@@ -154,7 +156,7 @@ def _im2col(part: Contraction, stage: Stage) -> Boxes:
     described = description | _dynamic((*[Axis("fixed", 1)] * (rank + 1), sliding.image), len(dims))
     major, minor = (axes_along(part, dim) for dim in stage.order)
     coordinates = group.index * channel.size + channel.index, *bases, image.index
-    return Boxes(described, part.batch, major, minor, coordinates, (*offsets,))
+    return TmaCopy(described, part.batch, major, minor, coordinates, (*offsets,))
 
 
 def _dynamic(leading: Axes, rank: int) -> dict[str, Any]:

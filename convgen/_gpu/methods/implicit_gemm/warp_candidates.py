@@ -32,13 +32,13 @@ _LARGE, _MANY = 128, 64
 # With fewer slots than the first, a fill's latency shows. More than the second hide nothing.
 _LEAST_DEPTH, _MOST_DEPTH = 3, {"sync": 3, "async": 5, "tma": 8}
 # The vectors that a thread may have addresses for, and the loads that it may have in flight.
-_MOST_TURNS, _MOST_LOADS = 12, 32
+_MOST_ITERATIONS, _MOST_LOADS = 12, 32
 # The rows of the slices, in bytes, that a ring leaves room for.
 _SLICE_ROW_BYTES = 128
 
 
 @dataclass(frozen=True)
-class _Block:
+class _BlockShape:
     tile: Triple
     partition: tuple[int, int]
     stage: Triple
@@ -83,7 +83,7 @@ class WarpCandidates:
         most = reduction.chain_terms(self.setting.problem, self._unit)
         return bool(reduction.chain(self.shape.extents[Dim.K], 1, most))
 
-    def _blocks(self) -> Iterator[_Block]:
+    def _blocks(self) -> Iterator[_BlockShape]:
         given, (m, n, k) = self.given, self._unit.shape
         if self._unit.kind == "wgmma":
             odd = (96, 160) if self.shape.orders.rhs[1] == Dim.K else ()
@@ -94,7 +94,7 @@ class WarpCandidates:
             partitions = list(itertools.product(_powers(64 // m), _powers(64 // n)))
         stages = [(a, b, 1) for a in _powers(owners) for b in _powers(owners // a)]
         return itertools.starmap(
-            _Block,
+            _BlockShape,
             itertools.product(
                 [given.tile] if given.tile else tiles,
                 [given.partition[:2]] if given.partition else partitions,
@@ -102,7 +102,7 @@ class WarpCandidates:
             ),
         )
 
-    def _rank(self, block: _Block) -> tuple[float, ...]:
+    def _rank(self, block: _BlockShape) -> tuple[float, ...]:
         (m, n), lean, crowded = (
             block.sides,
             self.given.tile_size,
@@ -122,39 +122,41 @@ class WarpCandidates:
         rows, columns, _ = self.shape.extents
         return self.shape.batch * ceil_div(rows, m) * ceil_div(columns, n)
 
-    def _possible(self, block: _Block) -> bool:
+    def _possible(self, block: _BlockShape) -> bool:
         """Whether its threads and their sums are within the limits."""
         threads = math.prod(block.stage) * self._unit.threads + self._extra(block)
         sums = math.prod(block.own) // self._unit.threads
         return threads <= (self.setting.target.max_threads or 0) and sums <= MAX_ACCUMULATORS
 
-    def _too_large(self, block: _Block) -> bool:
+    def _too_large(self, block: _BlockShape) -> bool:
         """Whether shared memory is sure not to hold its ring."""
         given = self.given
         k = block.tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
         ring = (given.depth or _LEAST_DEPTH) * sum(block.sides) * k * self._unit.itemsize
         return ring >= self.setting.shared_memory()
 
-    def _crowded(self, block: _Block) -> bool:
+    def _crowded(self, block: _BlockShape) -> bool:
         """Whether it might spill."""
         unit, threads = self._unit, math.prod(block.stage) * self._unit.threads
         sums = math.prod(block.own) * self.setting.itemsize // 4 // unit.threads
         need = sums * (1 + self._chained) + working_registers(unit.kind, self._copy, unit.itemsize)
-        return need > (232 if self._hands_over(block) else registers(threads + self._extra(block)))
+        return need > (
+            232 if self._splits_registers(block) else registers(threads + self._extra(block))
+        )
 
-    def _hands_over(self, block: _Block) -> bool:
+    def _splits_registers(self, block: _BlockShape) -> bool:
         """Whether fillers should be a warp group, which can give its registers to the others."""
         threads = math.prod(block.stage) * self._unit.threads
         able = self.given.algorithm == "specialized_tma" and self.setting.target.model == "sm_90a"
         return able and threads == 2 * WARP_GROUP and self.given.fillers in (None, 4)
 
-    def _extra(self, block: _Block) -> int:
+    def _extra(self, block: _BlockShape) -> int:
         """The threads that only fill."""
         if self.given.fillers is not None or str(self.given.algorithm).startswith("simple"):
             return (self.given.fillers or 0) * WARP
-        return WARP if self._copy == "tma" and not self._hands_over(block) else WARP_GROUP
+        return WARP if self._copy == "tma" and not self._splits_registers(block) else WARP_GROUP
 
-    def _cycles(self, block: _Block, cores: int = 1) -> float:
+    def _cycles(self, block: _BlockShape, cores: int = 1) -> float:
         """Of the busiest core. The model only ranks blocks, and has met no hardware."""
         unit, (m, n), owners = self._unit, block.sides, math.prod(block.stage)
         rounds, model = ceil_div(self._count(m, n), cores), model_of(self.setting.target.model)
@@ -173,10 +175,10 @@ class WarpCandidates:
             fetched += loads * _LOAD_CYCLES / (owners * unit.threads)
         limits = m * n / (rate * busy), shared, fetched
         step = max(limits) + sum(limits) / 8
-        drain = m * n / min(owners * unit.threads, WARP_GROUP) * 8
-        return rounds * (self.shape.extents[Dim.K] * step + drain + _BLOCK_CYCLES)
+        store = m * n / min(owners * unit.threads, WARP_GROUP) * 8
+        return rounds * (self.shape.extents[Dim.K] * step + store + _BLOCK_CYCLES)
 
-    def _rings(self, block: _Block, least: int) -> Iterator[Blueprint]:
+    def _rings(self, block: _BlockShape, least: int) -> Iterator[Blueprint]:
         given = self.given
         for count in [given.partition[2]] if given.partition else self._tiles_along_k(block):
             guess = Blueprint(
@@ -189,8 +191,10 @@ class WarpCandidates:
                 fillers=self._extra(block) // WARP,
             )
             plain = self._staging(guess)
-            light = sum(stage.turns for stage in plain.stages) <= _MOST_TURNS
-            loads = sum(s.turns * n for s, n in zip(plain.stages, self.shape.loads, strict=True))
+            light = sum(stage.iterations for stage in plain.stages) <= _MOST_ITERATIONS
+            loads = sum(
+                s.iterations * n for s, n in zip(plain.stages, self.shape.loads, strict=True)
+            )
             if self._copy == "async" and not light and least > 1:
                 continue
             fetches = self._copy == "sync" and not plain.fillers and light
@@ -205,7 +209,7 @@ class WarpCandidates:
         complete = overlay(guess, self.given, self.setting.target)
         return staging_of(self.setting, complete, self.shape.orders)
 
-    def _tiles_along_k(self, block: _Block) -> list[int]:
+    def _tiles_along_k(self, block: _BlockShape) -> list[int]:
         """A line a row where that is not mostly padding, and else less. Loads take half a line."""
         tile_k, itemsize = block.tile[Dim.K], self._unit.itemsize
         deepest = LINE_BYTES // itemsize // (2 if self._copy == "sync" else 1)
@@ -238,12 +242,12 @@ class WarpCandidates:
         )
         return list(dict.fromkeys(a if a == b else (a, b) for a, b in pairs))
 
-    def _depth(self, guess: Blueprint, block: _Block) -> int:
+    def _depth(self, guess: Blueprint, block: _BlockShape) -> int:
         """What fits, beside a second workgroup if there is one to run."""
         staging, setting = self._staging(guess), self.setting
         slicings = staging.slicings(1)
         wide = [s for s in slicings if s.axes[-1].extent * s.dtype_bytes >= _SLICE_ROW_BYTES]
-        slices = (wide[-1] if wide else staging.slice(0)).nbytes * staging.drains_apart
+        slices = (wide[-1] if wide else staging.slice(0)).nbytes * staging.stores_apart
         shared = resident(replace(staging, depth=_LEAST_DEPTH, persistent=True), self._chained) > 1
         shared &= self._count(*block.sides) > model_of(setting.target.model).cores
         most = _MOST_DEPTH[self._copy]

@@ -13,7 +13,7 @@ from convgen._core.view import Axes, Axis, extent
 from convgen._gpu.access import VECTOR_BYTES
 from convgen._gpu.instructions import Instruction
 from convgen._gpu.matrix import Dim, Order
-from convgen._gpu.methods.implicit_gemm.stage import Stage, Staging, index_of
+from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging, index_of
 from convgen._gpu.swizzles import MIXED, NONE, Swizzle
 
 # A slice's rows: in f16 they become one cache line of the result.
@@ -64,10 +64,10 @@ class WarpTiles(Staging):
         n = self.tile[Dim.N] if self.kind == "wgmma" else n
         return extent(self.product_axes[2:]) // (m * n * k)
 
-    def read_axes(self, stage: Stage) -> Axes:
+    def read_axes(self, stage: StageLayout) -> Axes:
         return self.axes[stage.order[0]] + self.axes[stage.order[1]]
 
-    def slicings(self, width: int) -> Iterator[Stage]:
+    def slicings(self, width: int) -> Iterator[StageLayout]:
         """Each owner regroups its own sums, and waits for no other."""
         order, threads = self.orders.out, self.owner_threads
         (outer, major), (inner, minor) = (self.axes[dim] for dim in order)
@@ -85,7 +85,9 @@ class WarpTiles(Staging):
             vector = math.gcd(max(width, self.widest), columns)
             sizes = self.itemsize, vector, threads, rows * columns // vector
             swizzle = NONE if self.kind == "cmma" else MIXED
-            yield Stage(order, (*self.sum_axes[:2], row, column), coordinates, *sizes, swizzle)
+            yield StageLayout(
+                order, (*self.sum_axes[:2], row, column), coordinates, *sizes, swizzle
+            )
             if rows > least_rows:
                 rows //= 2
             elif columns % (2 * least_columns) == 0:
@@ -93,15 +95,15 @@ class WarpTiles(Staging):
             else:
                 return
 
-    def _operand(self, order: Order, swizzle: Swizzle) -> Stage:
+    def _operand(self, order: Order, swizzle: Swizzle) -> StageLayout:
         itemsize, (rows, columns) = self.instruction.itemsize, map(self.block, order)
         panel, tall = self._panel(order[1], swizzle), self.tile[order[0]]
         across, down = Axis("panel", columns // panel), Axis("tiles", rows // tall)
         axes = across, down, Axis("row", tall), Axis("column", panel)
         coordinates = index_of(axes[1:3]), index_of(axes[::3])
         width = math.gcd(VECTOR_BYTES // itemsize, panel)
-        sizes = itemsize, width, *self._turns(extent(axes) // width)
-        return Stage(order, axes, coordinates, *sizes, swizzle, panel)
+        sizes = itemsize, width, *self._thread_map(extent(axes) // width)
+        return StageLayout(order, axes, coordinates, *sizes, swizzle, panel)
 
     def _panel(self, minor: Dim, swizzle: Swizzle) -> int:
         row, itemsize = self.block(minor), self.instruction.itemsize

@@ -6,10 +6,10 @@ from dataclasses import replace
 from convgen._core.view import View, round_up
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.halo import HaloBlock
-from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage, fill
 from convgen._cpu.emit.tensors import Point, Tensor
-from convgen._cpu.methods.depthwise.staged import HaloStep
+from convgen._cpu.methods.depthwise.staged import StagedStep
 from convgen._ir.control import loop
 from convgen._ir.value import Index
 
@@ -17,23 +17,23 @@ from convgen._ir.value import Index
 class Channels:
     """`count` vectors from the `first`."""
 
-    def __init__(self, frame: Frame, step: HaloStep, item: Point) -> None:
+    def __init__(self, frame: Frame, step: StagedStep, item: Point) -> None:
         self.frame, self.step, self.lanes = frame, step, step.lanes
         number, groups = item[step.channel_blocks[0]], step.vectors * step.lanes.groups
         self.of_plain, self.of_data = (
-            Span.whole(group, channel).piece(number, groups * channel.extent)
+            IndexRange.whole(group, channel).piece(number, groups * channel.extent)
             for group, channel in (step.lanes.plain.columns, step.lanes.data.columns)
         )
         self.first = number * step.vectors
         self.count = self.of_plain.pieces(self.lanes.used)
 
-    def vector(self, number: Index) -> Span:
+    def vector(self, number: Index) -> IndexRange:
         return self.of_plain.piece(number, self.lanes.used)
 
     def stage_plain(self, block: HaloBlock) -> Stage:
-        plain, lanes, xs = self.lanes.plain, self.frame.lanes, block.spans[-1]
+        plain, lanes, xs = self.lanes.plain, self.frame.lanes, block.ranges[-1]
         stage = Stage(self.frame.stages["plain"], self.step.plain_pitch)
-        source = self._source(plain.view, block.spans)
+        source = self._source(plain.view, block.ranges)
         for number, at in block.rows():
             row = stage.corner(number * block.halo.block[-1], 0)
             if self.lanes.used == lanes:
@@ -57,9 +57,9 @@ class Channels:
             self._spread(unspread, row, xs.count)
         return stage
 
-    def _source(self, view: View, spans: Sequence[Span]) -> Tensor:
+    def _source(self, view: View, ranges: Sequence[IndexRange]) -> Tensor:
         """These kernels wait on memory, so each row that is staged prefetches the next."""
-        *outer, row = spans
+        *outer, row = ranges
         ahead = view.stride(outer[-1].axes[0]) if outer else view.stride(row.axes[0]) * row.most
         return replace(self.frame.tensor(view), ahead=ahead)
 

@@ -4,19 +4,22 @@ from convgen._core.view import extent, flatten, unflatten
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.halo import HaloBlock
 from convgen._cpu.emit.multiply import multiply
-from convgen._cpu.emit.ranges import Span
-from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.ranges import IndexRange
+from convgen._cpu.emit.stages import Stage, fill, store_stage
 from convgen._cpu.emit.tensors import Point
-from convgen._cpu.emit.tiles import finish_tile
+from convgen._cpu.emit.tiles import store_result_tile
 from convgen._cpu.methods.depthwise.emit.channels import Channels
-from convgen._cpu.methods.depthwise.staged import Correlate, PackFilter, Slide
+from convgen._cpu.methods.depthwise.staged import PackFilter, StagedForward, StagedWeightGradient
 from convgen._ir.control import loop, when
 from convgen._ir.value import Index
 
 
 def pack_filter(frame: Frame, step: PackFilter, item: Point) -> None:
     taps, vector = step.lanes.filter, item[step.grid[0]]
-    rows, columns = Span.whole(*taps.rows), Span.whole(*taps.columns).piece(vector, step.lanes.used)
+    rows, columns = (
+        IndexRange.whole(*taps.rows),
+        IndexRange.whole(*taps.columns).piece(vector, step.lanes.used),
+    )
     fill(_packed(frame, step, vector), frame.tensor(taps.view), {}, rows, columns, taps.transposed)
 
 
@@ -25,7 +28,7 @@ def _packed(frame: Frame, step: PackFilter, vector: Index) -> Stage:
     return first.corner(vector * extent(step.lanes.filter.rows), 0)
 
 
-def slide(frame: Frame, step: Slide, item: Point) -> None:
+def staged_forward(frame: Frame, step: StagedForward, item: Point) -> None:
     halo, s, tiling, lanes = step.halo, step.halo.sliding, step.tiling, frame.lanes
     *outer, tile, phase, vector = tiling.tiles
     row, _, lane = tiling.registers
@@ -42,13 +45,13 @@ def slide(frame: Frame, step: Slide, item: Point) -> None:
     shape = [axis.extent for axis in (vector, phase, *s.taps, s.data_channel)]
     tap = flatten([vector.index, phase.index, *taps, channel.index], shape)
     weights = _packed(frame, step.packed, channels.first).factor(tap, lane.index)
-    counts = block.counts | {tile: block.spans[-1].pieces(row.extent), vector: channels.count}
+    counts = block.counts | {tile: block.ranges[-1].pieces(row.extent), vector: channels.count}
 
     def kept(number: Index, p: Index, v: Index) -> Stage:
         return sums.corner((number * phase.extent + p) * halo.block[-1], v * lanes)
 
     cut, whole = step.cut
-    for piece in Span.whole(whole).blocks(cut.extent):
+    for piece in IndexRange.whole(whole).blocks(cut.extent):
         factors = data.advanced(cut, piece.start), weights.advanced(cut, piece.start)
         with multiply(tiling, *factors, counts | {cut: piece.count}) as (indices, tile_sums):
             *steps, i, p, v = indices
@@ -58,18 +61,22 @@ def slide(frame: Frame, step: Slide, item: Point) -> None:
             if transposed:
                 place.store_tile(tile_sums)
             else:
-                at, xs = at | unflatten(s.phases, p), block.spans[-1].piece(i, row.extent)
-                finish_tile(tile_sums, place, piece.is_last, result, at, xs, channels.vector(v))
+                at, xs = at | unflatten(s.phases, p), block.ranges[-1].piece(i, row.extent)
+                store_result_tile(
+                    tile_sums, place, piece.is_last, result, at, xs, channels.vector(v)
+                )
     if not transposed:
         return
     for v in loop(0, channels.count):
         for number, at in block.rows():
             for p in loop(0, phase.extent):
                 at |= unflatten(s.phases, p)
-                drain(kept(number, p, v), result, at, block.spans[-1], channels.vector(v), True)
+                store_stage(
+                    kept(number, p, v), result, at, block.ranges[-1], channels.vector(v), True
+                )
 
 
-def correlate(frame: Frame, step: Correlate, item: Point) -> None:
+def staged_weight_gradient(frame: Frame, step: StagedWeightGradient, item: Point) -> None:
     halo, tiling, lanes, split = step.halo, step.tiling, frame.lanes, item[step.grid[0]]
     vector, *tiles, channel = tiling.tiles
     *held, lane = tiling.registers
@@ -85,7 +92,7 @@ def correlate(frame: Frame, step: Correlate, item: Point) -> None:
     sums = Stage(frame.stages["sums"], lanes)
     for row in loop(0, extent(gradient.rows) * step.vectors):
         sums.store(frame.zeros(), row, 0)
-    blocks = Span.whole(*halo.blocks).split(split, step.choice.split_k)
+    blocks = IndexRange.whole(*halo.blocks).split(split, step.choice.split_k)
     for number in loop(0, blocks.count):
         block = HaloBlock(halo, blocks.point(number))
         data = channels.stage_data(block).factor(
@@ -93,7 +100,7 @@ def correlate(frame: Frame, step: Correlate, item: Point) -> None:
         )
         plain = channels.stage_plain(block)
         factor = plain.factor(flatten(positions, halo.block), vector.index * lanes + lane.index)
-        counts = block.counts | {tiling.reductions[-1]: block.spans[-1].count}
+        counts = block.counts | {tiling.reductions[-1]: block.ranges[-1].count}
         with multiply(tiling, data, factor, counts | {vector: channels.count}) as (indices, tile):
             for within, value in tile.items():
                 at = dict(zip((*tiling.tiles, *held), (*indices, *within), strict=True))
@@ -102,5 +109,5 @@ def correlate(frame: Frame, step: Correlate, item: Point) -> None:
 
     result = frame.result(gradient.view, step.lanes.part.channel, split)
     for v in loop(0, channels.count):
-        stage, rows = sums.corner(v * extent(gradient.rows), 0), Span.whole(*gradient.rows)
-        drain(stage, result, {}, rows, channels.vector(v), gradient.transposed)
+        stage, rows = sums.corner(v * extent(gradient.rows), 0), IndexRange.whole(*gradient.rows)
+        store_stage(stage, result, {}, rows, channels.vector(v), gradient.transposed)

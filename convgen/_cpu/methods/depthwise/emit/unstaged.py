@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convgen._core.contraction import Sliding
+from convgen._core.contraction import SlidingWindow
 from convgen._core.view import Affine, Axis, extent, flatten
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.multiply import Factor, multiply
 from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result
-from convgen._cpu.emit.ranges import Span
-from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.ranges import IndexRange
+from convgen._cpu.emit.stages import Stage, fill, store_stage
 from convgen._cpu.emit.tensors import Point, Tensor
-from convgen._cpu.emit.tiles import finish_tile
+from convgen._cpu.emit.tiles import store_result_tile
 from convgen._cpu.methods.depthwise.unstaged import (
-    ClippedCorrelate,
-    ClippedSlide,
-    ClippedStep,
-    PackTaps,
+    PackFilterRows,
+    UnstagedForward,
+    UnstagedStep,
+    UnstagedWeightGradient,
 )
 from convgen._cpu.steps import Tiling
 from convgen._ir.control import loop, when
@@ -25,26 +25,26 @@ from convgen._ir.value import Index, maximum, minimum
 _AHEAD = 16
 
 
-def pack_taps(frame: Frame, step: PackTaps, item: Point) -> None:
+def pack_filter_rows(frame: Frame, step: PackFilterRows, item: Point) -> None:
     taps = step.lanes.filter
-    columns = Span.whole(*taps.columns).piece(item[step.grid[0]], step.CHUNK)
+    columns = IndexRange.whole(*taps.columns).piece(item[step.grid[0]], step.CHUNK)
     stage = Stage(frame.buffers["packed"], step.width, step.start).corner(0, columns.start)
-    fill(stage, frame.tensor(taps.view), {}, Span.whole(*taps.rows), columns, taps.transposed)
+    fill(stage, frame.tensor(taps.view), {}, IndexRange.whole(*taps.rows), columns, taps.transposed)
 
 
-def clipped_slide(frame: Frame, step: ClippedSlide, item: Point) -> None:
+def unstaged_forward(frame: Frame, step: UnstagedForward, item: Point) -> None:
     part, s, tiling = step.lanes.part, step.lanes.sliding, step.tiling
-    positions = Span.whole(*part.m).piece(item[step.grid[0]], step.choice.block[0])
+    positions = IndexRange.whole(*part.m).piece(item[step.grid[0]], step.choice.block[0])
     data, result = frame.tensor(part.data), frame.result(part.out, part.channel)
-    sums, phases = Stage(frame.stages["sums"], 0), Span.whole(*s.phases)
+    sums, phases = Stage(frame.stages["sums"], 0), IndexRange.whole(*s.phases)
     weights = Stage(frame.buffers["packed"], step.packed.width, step.packed.start)
     shape = [tap.extent for tap in s.taps]
     for run in positions.runs():
         for x in loop(0, run.count):
             at = run.point(x)
-            taps = {tap: _clip(data, at, Span.whole(tap)) for tap in s.taps}
-            first = {tap: span.start for tap, span in taps.items()}
-            counts = {tap: span.count for tap, span in taps.items()}
+            taps = {tap: _clip(data, at, IndexRange.whole(tap)) for tap in s.taps}
+            first = {tap: indices.start for tap, indices in taps.items()}
+            counts = {tap: indices.count for tap, indices in taps.items()}
             for phase in loop(0, phases.count):
                 row = phase * extent(s.taps) + flatten(list(first.values()), shape)
                 for start, own in _tiles(step, item):
@@ -55,25 +55,25 @@ def clipped_slide(frame: Frame, step: ClippedSlide, item: Point) -> None:
                     tap = flatten([tap.index for tap in s.taps], shape)
                     rhs = weights.corner(row, start).factor(tap, tiling.column)
                     with multiply(tiling, lhs, rhs, counts) as (_, tile):
-                        where, one = at | phases.point(phase), Span.whole()
-                        finish_tile(
+                        where, one = at | phases.point(phase), IndexRange.whole()
+                        store_result_tile(
                             tile, sums, True, result, where, one, own, (0, own.start - start)
                         )
 
 
-def clipped_correlate(frame: Frame, step: ClippedCorrelate, item: Point) -> None:
+def unstaged_weight_gradient(frame: Frame, step: UnstagedWeightGradient, item: Point) -> None:
     part, s, tiling, split = step.lanes.part, step.lanes.sliding, step.tiling, item[step.grid[0]]
     data, plain = frame.tensor(part.data), frame.tensor(part.lhs)
-    x, (along,), taps = s.positions[-1], tiling.reductions, Span.whole(*s.taps)
+    x, (along,), taps = s.positions[-1], tiling.reductions, IndexRange.whole(*s.taps)
     channels = _channels(step, item)
     sums = Stage(frame.stages["sums"], step.sums_pitch)
     for offset in loop(0, taps.count * sums.pitch, frame.lanes):
         sums.store(frame.zeros(), 0, offset)
 
-    pieces = Span.whole(*step.pieces).split(split, step.choice.split_k)
+    pieces = IndexRange.whole(*step.pieces).split(split, step.choice.split_k)
     for number in loop(0, pieces.count):
         row = pieces.point(number)
-        xs = Span.whole(x).piece(row[step.pieces[-1]], along.extent)
+        xs = IndexRange.whole(x).piece(row[step.pieces[-1]], along.extent)
         for start, own in _tiles(step, item):
             for tap in loop(0, taps.count):
                 share, below = Share(tap, taps.most), _below(s, row | {x: xs.start})
@@ -92,27 +92,33 @@ def clipped_correlate(frame: Frame, step: ClippedCorrelate, item: Point) -> None
     result = frame.result(part.out, part.channel, split)
     for start, own in _tiles(step, item):
         stage = sums.corner(0, 2 * own.start - start - channels.start)
-        drain(stage, result, {}, taps, own, step.lanes.filter.transposed)
+        store_stage(stage, result, {}, taps, own, step.lanes.filter.transposed)
 
 
-def _below(s: Sliding, at: Point) -> Point:
+def _below(s: SlidingWindow, at: Point) -> Point:
     """Where to prefetch: a row further down, or if there is only one row, further along it."""
     axis, distance = (s.positions[-2], 1) if len(s.positions) > 1 else (s.positions[0], _AHEAD)
     return {**at, axis: at[axis] + distance}
 
 
-def _prefetch_fresh(share: Share, data: Tensor, s: Sliding, at: Point, *spans: Span) -> None:
+def _prefetch_fresh(
+    share: Share, data: Tensor, s: SlidingWindow, at: Point, *ranges: IndexRange
+) -> None:
     """Ask for the part of these windows that the windows before them have not read."""
     counts = map(min, s.strides, (tap.extent for tap in s.taps))
-    fresh = [Span((tap,), tap.extent - n, n, n) for tap, n in zip(s.taps, counts, strict=True)]
-    prefetch(share, data, at, *fresh, *spans)
+    fresh = [
+        IndexRange((tap,), tap.extent - n, n, n) for tap, n in zip(s.taps, counts, strict=True)
+    ]
+    prefetch(share, data, at, *fresh, *ranges)
 
 
-def _channels(step: ClippedStep, item: Point) -> Span:
-    return Span.whole(step.lanes.sliding.group).piece(item[step.grid[-1]], step.choice.block[1])
+def _channels(step: UnstagedStep, item: Point) -> IndexRange:
+    return IndexRange.whole(step.lanes.sliding.group).piece(
+        item[step.grid[-1]], step.choice.block[1]
+    )
 
 
-def _tiles(step: ClippedStep, item: Point) -> Iterator[tuple[Index, Span]]:
+def _tiles(step: UnstagedStep, item: Point) -> Iterator[tuple[Index, IndexRange]]:
     """A loop over an item's tiles: the channel at which each starts, and those that it stores."""
     width = step.choice.tile[1]
     for own in _channels(step, item).blocks(width):
@@ -122,15 +128,15 @@ def _tiles(step: ClippedStep, item: Point) -> Iterator[tuple[Index, Span]]:
         )
 
 
-def _clip(tensor: Tensor, at: Point, span: Span) -> Span:
+def _clip(tensor: Tensor, at: Point, indices: IndexRange) -> IndexRange:
     """The part of a span along one axis that is inside the tensor."""
-    (axis,), first, end = span.axes, span.start, span.start + span.count
+    (axis,), first, end = indices.axes, indices.start, indices.start + indices.count
     for bound in tensor.view.bounds:
         if step := bound.index[axis]:
             origin = bound.index.at(at)
             first = maximum(first, (maximum(0 - origin, 0) + (step - 1)) // step)
             end = minimum(end, (maximum(bound.size - origin, 0) + (step - 1)) // step)
-    return replace(span, start=first, count=maximum(end - first, 0), grain=1)
+    return replace(indices, start=first, count=maximum(end - first, 0), grain=1)
 
 
 def _in_place(tensor: Tensor, at: Point, tiling: Tiling, summed: tuple[Axis, ...]) -> Factor:

@@ -5,19 +5,19 @@ from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.halo import HaloBlock
 from convgen._cpu.emit.multiply import multiply
 from convgen._cpu.emit.panels import Panels
-from convgen._cpu.emit.ranges import Span
-from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.ranges import IndexRange
+from convgen._cpu.emit.stages import Stage, fill, store_stage
 from convgen._cpu.emit.tensors import Point
-from convgen._cpu.methods.direct.method import RowProducts
+from convgen._cpu.methods.direct.method import DirectStep
 
 
-def row_products(frame: Frame, step: RowProducts, item: Point) -> None:
+def convolution(frame: Frame, step: DirectStep, item: Point) -> None:
     halo, s, tiling, part = step.halo, step.halo.sliding, step.tiling, step.rows.part
     *outer, tile_n, tile_m = tiling.tiles
     row, channel, width = tiling.registers[0], tiling.reductions[0], step.choice.tile[1]
     block = HaloBlock(halo, item)
     split, group = item[step.grid[0]], {s.group: item[s.group]}
-    results = Span.whole(*part.n).piece(item[step.grid[-1]], step.channels)
+    results = IndexRange.whole(*part.n).piece(item[step.grid[-1]], step.channels)
     source = frame.tensor(step.rows.data.view)
     data = Stage(frame.stages["data"], step.pitch)
     sums = Stage(frame.stages["sums"], step.sums_pitch)
@@ -29,11 +29,13 @@ def row_products(frame: Frame, step: RowProducts, item: Point) -> None:
     rhs = data.factor(flatten([*met, channel.index], [*halo.shape[:-1], step.depth]), x)
     k = flatten([channel.index, *taps], [axis.extent for axis in (channel, *s.taps)])
     counts = block.counts | {
-        tile_n: block.spans[-1].pieces(width),
+        tile_n: block.ranges[-1].pieces(width),
         tile_m: results.pieces(row.extent),
     }
 
-    for channels in Span.whole(s.data_channel).split(split, step.choice.split_k).blocks(step.depth):
+    for channels in (
+        IndexRange.whole(s.data_channel).split(split, step.choice.split_k).blocks(step.depth)
+    ):
         for number, at in block.data_rows():
             stage = data.corner(number * step.depth, 0)
             fill(stage, source, at | group, channels, block.covered[-1], step.rows.data.transposed)
@@ -47,4 +49,4 @@ def row_products(frame: Frame, step: RowProducts, item: Point) -> None:
     result = frame.result(part.out, part.channel, split)
     for number, at in block.rows():
         stage = sums.corner(number * step.channels, 0)
-        drain(stage, result, at | group, results, block.spans[-1], step.rows.out.transposed)
+        store_stage(stage, result, at | group, results, block.ranges[-1], step.rows.out.transposed)

@@ -5,22 +5,22 @@ import math
 from convgen._core.view import Affine, extent
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.multiply import Factor, multiply
-from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point
-from convgen._cpu.methods.direct.gemv import DotProducts
+from convgen._cpu.methods.direct.gemv import GemvStep
 from convgen._ir.control import loop
 from convgen._ir.value import Index, minimum, multiply_add
 
 
-def dot_products(frame: Frame, step: DotProducts, item: Point) -> None:
+def gemv(frame: Frame, step: GemvStep, item: Point) -> None:
     c, tiling, lanes = step.contraction, step.tiling, frame.lanes
     (tile,), (row, column, lane), (k,) = tiling.tiles, tiling.registers, tiling.reductions
     batch, split, down = step.grid
     (m,), (n,), (depth,), at = c.m, c.n, c.k, {batch: item[batch]}
-    rows = Span.whole(m).piece(item[down], step.rows)
+    rows = IndexRange.whole(m).piece(item[down], step.rows)
     top = minimum(rows.start, m.extent - step.rows)
-    interval = Span.whole(depth).split(item[split], step.choice.split_k)
+    interval = IndexRange.whole(depth).split(item[split], step.choice.split_k)
     sums, along = Stage(frame.stages["sums"], n.extent * lanes), k.index * lanes + lane.index
 
     def operand(name: str, first: Index, line: Affine, start: Index) -> Factor:
@@ -30,7 +30,7 @@ def dot_products(frame: Frame, step: DotProducts, item: Point) -> None:
         whole = Stage(tensor.buffer, matrix.spacing, tensor.offset(at))
         return whole.corner(first, start).factor(line, along)
 
-    steps = Span((k,), 0, interval.count // lanes, extent(c.k) // lanes)
+    steps = IndexRange((k,), 0, interval.count // lanes, extent(c.k) // lanes)
     for piece in steps.blocks(k.extent):
         start = interval.start + piece.start * lanes
         lhs = operand("lhs", top, tile.index * row.extent + row.index, start)

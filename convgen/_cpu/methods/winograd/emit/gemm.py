@@ -4,34 +4,34 @@ from convgen._core.view import Axis
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.multiply import multiply
 from convgen._cpu.emit.prefetch import Share, prefetch_stage
-from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point
 from convgen._cpu.method import MAX_RUN
 from convgen._cpu.methods.winograd.emit.patches import (
     Planes,
-    look_ahead,
+    prefetch_patches,
     transform_in,
     transform_out,
 )
-from convgen._cpu.methods.winograd.method import PointProducts, TransformFilter
-from convgen._cpu.methods.winograd.patches import Tiled
+from convgen._cpu.methods.winograd.method import TransformFilter, WinogradStep
+from convgen._cpu.methods.winograd.patches import TiledContraction
 from convgen._ir.control import fold, when
 from convgen._ir.value import Index, Value, fma, select
 
 
 def transform_filter(frame: Frame, step: TransformFilter, item: Point) -> None:
     c, (group, k_block, panel) = step.tiled.contraction, step.grid
-    ks = Span.whole(*c.k).piece(item[k_block], step.depth)
-    columns = Span.whole(*c.n).piece(item[panel], step.width)
+    ks = IndexRange.whole(*c.k).piece(item[k_block], step.depth)
+    columns = IndexRange.whole(*c.n).piece(item[panel], step.width)
     planes = _packed(frame, step, item, ks, columns)
     transform_in(frame, step.tiled.rhs, planes, {group: item[group]}, ks, columns)
 
 
-def point_products(frame: Frame, step: PointProducts, item: Point) -> None:
+def winograd_gemm(frame: Frame, step: WinogradStep, item: Point) -> None:
     t, tiling, width = step.tiled, step.tiling, step.choice.tile[1]
     (point, tile_m), (row, _, _), (k,) = tiling.tiles, tiling.registers, tiling.reductions
-    block = _Block(step, item)
+    block = _WinogradBlock(step, item)
     result = frame.result(t.out.view, t.contraction.channel, block.split)
     left = Planes(Stage(frame.stages["lhs"], step.lhs_pitch), step.planes["lhs"])
     m = tile_m.index * row.extent + row.index
@@ -42,7 +42,7 @@ def point_products(frame: Frame, step: PointProducts, item: Point) -> None:
 
     for ks in block.interval.blocks(k.extent):
         transform_in(frame, t.lhs, left, block.at, *block.of_lhs(ks))
-        next_block = _Block(step, frame.item_ahead(select(ks.is_last, 1, 0)))
+        next_block = _WinogradBlock(step, frame.item_ahead(select(ks.is_last, 1, 0)))
         next_ks = next_block.interval.piece(select(ks.is_last, 0, ks.number + 1), k.extent)
         for panel in block.columns.blocks(width):
             if step.packed:
@@ -59,7 +59,7 @@ def point_products(frame: Frame, step: PointProducts, item: Point) -> None:
                 kept.store_tile(kept.accumulate(tile, ks.is_first))
 
                 share, panels = Share.of(tiling.tiles, (p, i)), step.block[1] // width
-                look_ahead(
+                prefetch_patches(
                     share.within(panel.number, panels),
                     frame,
                     t.lhs,
@@ -71,27 +71,29 @@ def point_products(frame: Frame, step: PointProducts, item: Point) -> None:
                     across = block.columns.piece(panel.number + 1, width).otherwise(
                         panel.is_last, next_block.columns.piece(0, width)
                     )
-                    look_ahead(share, frame, t.rhs, next_block.at, depth, across)
+                    prefetch_patches(share, frame, t.rhs, next_block.at, depth, across)
                 elif step.streams_weights:
                     prefetch_stage(Share(i, tile_m.extent), right.at(p + 1), k.extent * width)
             with when(ks.is_last):
                 transform_out(frame, t.out, sums, result, block.at, block.rows, panel, redo)
 
 
-class _Block:
-    def __init__(self, step: PointProducts, item: Point) -> None:
+class _WinogradBlock:
+    def __init__(self, step: WinogradStep, item: Point) -> None:
         c, (split, group, across, down) = step.tiled.contraction, step.grid
         self.by_rows = step.tiled.lhs_by_rows
         self.split, self.at = item[split], {group: item[group]}
-        self.rows = Span.whole(*c.m).piece(item[down], step.block[0])
-        self.columns = Span.whole(*c.n).piece(item[across], step.block[1])
-        self.interval = Span.whole(*c.k).split(self.split, step.choice.split_k)
+        self.rows = IndexRange.whole(*c.m).piece(item[down], step.block[0])
+        self.columns = IndexRange.whole(*c.n).piece(item[across], step.block[1])
+        self.interval = IndexRange.whole(*c.k).split(self.split, step.choice.split_k)
 
-    def of_lhs(self, ks: Span) -> tuple[Span, Span]:
+    def of_lhs(self, ks: IndexRange) -> tuple[IndexRange, IndexRange]:
         return (self.rows, ks) if self.by_rows else (ks, self.rows)
 
 
-def _packed(frame: Frame, step: TransformFilter, at: Point, ks: Span, columns: Span) -> Planes:
+def _packed(
+    frame: Frame, step: TransformFilter, at: Point, ks: IndexRange, columns: IndexRange
+) -> Planes:
     group, k_block, panel = step.grid
     number = (
         at[group] * k_block.extent + ks.start // step.depth
@@ -101,7 +103,7 @@ def _packed(frame: Frame, step: TransformFilter, at: Point, ks: Span, columns: S
 
 
 def _direct_sum(
-    frame: Frame, t: Tiled, interval: Span, where: Point, axis: Axis, count: Index
+    frame: Frame, t: TiledContraction, interval: IndexRange, where: Point, axis: Axis, count: Index
 ) -> Value:
     """One vector of the result with no transform, so that a NaN reaches only its own windows."""
     c = t.contraction

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from convgen._core.view import Axes, Axis, flatten
 from convgen._cpu.emit.frame import Frame
-from convgen._cpu.emit.ranges import Run, Span
-from convgen._cpu.emit.stages import Stage, drain, fill
+from convgen._cpu.emit.ranges import IndexRange, Run
+from convgen._cpu.emit.stages import Stage, fill, store_stage
 from convgen._cpu.emit.tensors import Point, Result, Tensor
 from convgen._cpu.methods.winograd.patches import STRIP_TILES, Patches
 from convgen._ir.control import loop
@@ -19,7 +19,7 @@ from convgen._ir.value import Index, Value
 
 
 @dataclass(frozen=True)
-class Site:
+class PatchVector:
     """The patches at `row` and `column` of a block: `count` of them along `axis` from `point`."""
 
     local_axes: Axes
@@ -52,9 +52,9 @@ class Site:
         return stage.corner(flatten(local, shape), 0)
 
 
-def sites_to_read(
-    frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
-) -> Iterator[Site]:
+def patches_to_read(
+    frame: Frame, patches: Patches, at: Point, rows: IndexRange, columns: IndexRange
+) -> Iterator[PatchVector]:
     if not (patches.slides and patches.is_strided):
         yield from _in_place(frame, patches, at, rows, columns)
         return
@@ -62,32 +62,34 @@ def sites_to_read(
     for strip in _strips(frame, patches, at, rows, columns):
         for stage, point in strip.lines():
             fill(stage, source, point, strip.along, strip.channels, transposed=True)
-        yield from strip.sites()
+        yield from strip.patch_vectors()
 
 
-def sites_to_write(
-    frame: Frame, patches: Patches, result: Result, at: Point, rows: Span, columns: Span
-) -> Iterator[Site]:
+def patches_to_write(
+    frame: Frame, patches: Patches, result: Result, at: Point, rows: IndexRange, columns: IndexRange
+) -> Iterator[PatchVector]:
     """A long epilogue goes through strips too, so that its code is not repeated per output."""
     if not (patches.slides and (patches.is_strided or not result.is_cheap)):
         yield from _in_place(frame, patches, at, rows, columns)
         return
     result = replace(result, out=replace(result.out, view=patches.strip[0]))
     for strip in _strips(frame, patches, at, rows, columns):
-        yield from strip.sites()
+        yield from strip.patch_vectors()
         for stage, point in strip.lines():
-            drain(stage, result, point, strip.along, strip.channels, patches.is_strided)
+            store_stage(stage, result, point, strip.along, strip.channels, patches.is_strided)
 
 
 def _in_place(
-    frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
-) -> Iterator[Site]:
+    frame: Frame, patches: Patches, at: Point, rows: IndexRange, columns: IndexRange
+) -> Iterator[PatchVector]:
     for row in loop(0, rows.count):
         point = {**at, **rows.point(row)}
         for run in columns.runs():
             for step, count in run.masked_vectors(frame.lanes):
                 column = run.position + step
-                yield Site(patches.local, row, column, point | run.point(step), run.axis, count)
+                yield PatchVector(
+                    patches.local, row, column, point | run.point(step), run.axis, count
+                )
 
 
 @dataclass(frozen=True)
@@ -98,40 +100,42 @@ class _Strip:
     stage: Stage
     at: dict[Axis, Index]
     tiles: Run
-    channels: Span
+    channels: IndexRange
     column: Index
 
     @property
-    def along(self) -> Span:
+    def along(self) -> IndexRange:
         """The positions of a line."""
-        slide, reach = self.patches.fresh[-1], self.patches.local[-1].extent
-        count, most = (self.tiles.count - 1) * slide + reach, self.patches.strip_length(STRIP_TILES)
-        return Span((self.patches.strip[1],), self.tiles.first * slide, count, most)
+        step, reach = self.patches.fresh[-1], self.patches.local[-1].extent
+        count, most = (self.tiles.count - 1) * step + reach, self.patches.strip_length(STRIP_TILES)
+        return IndexRange((self.patches.strip[1],), self.tiles.first * step, count, most)
 
     def lines(self) -> Iterator[tuple[Stage, Point]]:
-        lines, length = Span.whole(*self.patches.local[:-1]), self.along.most
+        lines, length = IndexRange.whole(*self.patches.local[:-1]), self.along.most
         for line in loop(0, lines.count):
             yield (
                 self.stage.corner(line * length, 0),
                 self.at | self.tiles.outer | lines.point(line),
             )
 
-    def sites(self) -> Iterator[Site]:
+    def patch_vectors(self) -> Iterator[PatchVector]:
         (axis,), count = self.channels.axes, self.channels.count
         for tile in loop(0, self.tiles.count):
             point = self.at | self.tiles.point(tile) | self.channels.point(0)
             staged = self.stage.corner(tile * self.patches.fresh[-1], 0), self.along.most
             row = self.tiles.position + tile
-            yield Site(self.patches.local, row, self.column, point, axis, count, staged)
+            yield PatchVector(self.patches.local, row, self.column, point, axis, count, staged)
 
 
 def _strips(
-    frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
+    frame: Frame, patches: Patches, at: Point, rows: IndexRange, columns: IndexRange
 ) -> Iterator[_Strip]:
     stage, lanes = Stage(frame.stages["strip"], frame.lanes), frame.lanes
     for run in columns.runs():
         for step, count in run.masked_vectors(lanes):
-            channels = Span((run.axis,), run.first + step, count, lanes, math.gcd(run.grain, lanes))
+            channels = IndexRange(
+                (run.axis,), run.first + step, count, lanes, math.gcd(run.grain, lanes)
+            )
             for row in rows.runs():
                 for tiles in row.pieces(STRIP_TILES):
                     point, column = {**at, **run.outer}, run.position + step

@@ -9,10 +9,14 @@ from convgen._core.view import Affine, Axis, flatten, unflatten
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.multiply import Factor
 from convgen._cpu.emit.prefetch import Share, prefetch
-from convgen._cpu.emit.ranges import Span
+from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Result, first_lanes
-from convgen._cpu.methods.winograd.emit.patch_loops import Site, sites_to_read, sites_to_write
+from convgen._cpu.methods.winograd.emit.patch_loops import (
+    PatchVector,
+    patches_to_read,
+    patches_to_write,
+)
 from convgen._cpu.methods.winograd.emit.transforms import transform, transposed
 from convgen._cpu.methods.winograd.patches import Patches
 from convgen._ir.control import branch, loop
@@ -37,15 +41,15 @@ class Planes:
 
 
 def transform_in(
-    frame: Frame, patches: Patches, planes: Planes, at: Point, rows: Span, columns: Span
+    frame: Frame, patches: Patches, planes: Planes, at: Point, rows: IndexRange, columns: IndexRange
 ) -> None:
     """planes[point][row, column] = the transform of the patch at (row, column)."""
     source = frame.tensor(patches.view)
-    for site in sites_to_read(frame, patches, at, rows, columns):
+    for patch in patches_to_read(frame, patches, at, rows, columns):
         # In place, columns are written in order, so lanes past the end do no harm.
-        count = site.count if site.staged else None
-        for point, value in transform(partial(site.load, source), patches.matrices):
-            planes.at(flatten(point, patches.points)).store(value, site.row, site.column, count)
+        count = patch.count if patch.staged else None
+        for point, value in transform(partial(patch.load, source), patches.matrices):
+            planes.at(flatten(point, patches.points)).store(value, patch.row, patch.column, count)
 
 
 def transform_out(
@@ -54,40 +58,40 @@ def transform_out(
     planes: Planes,
     result: Result,
     at: Point,
-    rows: Span,
-    columns: Span,
+    rows: IndexRange,
+    columns: IndexRange,
     redo: Redo,
 ) -> None:
     """The inverse, into the result. Patches that hold a NaN or an infinity are redone first."""
 
-    def store(site: Site) -> None:
+    def store(patch: PatchVector) -> None:
         def read(point: Sequence[int]) -> Value:
             return planes.at(flatten(point, patches.points)).load(
-                site.row, site.column, frame.lanes
+                patch.row, patch.column, frame.lanes
             )
 
         def directly() -> None:
             for number in loop(0, patches.size):
                 local = list(unflatten(patches.local, number).values())
-                site.store(result, redo(site.at(local), site.axis, site.count), local)
+                patch.store(result, redo(patch.at(local), patch.axis, patch.count), local)
 
         def as_transformed() -> None:
             for local, value in sums.items():
-                site.store(result, value, local)
+                patch.store(result, value, local)
 
         sums = dict(transform(read, [transposed(matrix) for matrix in patches.matrices]))
-        branch(_any_not_finite(list(sums.values()), site.count), directly, as_transformed)
+        branch(_any_not_finite(list(sums.values()), patch.count), directly, as_transformed)
 
-    for each in sites_to_write(frame, patches, result, at, rows, columns):
+    for each in patches_to_write(frame, patches, result, at, rows, columns):
         store(each)
 
 
-def look_ahead(
-    share: Share, frame: Frame, patches: Patches, at: Point, rows: Span, columns: Span
+def prefetch_patches(
+    share: Share, frame: Frame, patches: Patches, at: Point, rows: IndexRange, columns: IndexRange
 ) -> None:
     """Prefetch a block's patches, less the part of each that an earlier tile covers too."""
     fresh = zip(patches.local, patches.fresh, strict=True)
-    local = (Span((axis,), axis.extent - count, count, count) for axis, count in fresh)
+    local = (IndexRange((axis,), axis.extent - count, count, count) for axis, count in fresh)
     prefetch(share, frame.tensor(patches.view), at, rows, *local, columns)
 
 

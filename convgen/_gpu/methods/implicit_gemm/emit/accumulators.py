@@ -7,18 +7,18 @@ from convgen._core.view import unflatten
 from convgen._gpu.access import points
 from convgen._gpu.emit import structured
 from convgen._gpu.emit.compensated_sum import added, carry
-from convgen._gpu.emit.thread import Place, Thread
-from convgen._gpu.methods.implicit_gemm.emit.pipeline import settle
-from convgen._gpu.planner import ImplicitGemm
+from convgen._gpu.emit.thread import Position, Thread
+from convgen._gpu.methods.implicit_gemm.emit.pipeline import wait_for_mma
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._ir import gpu
 from convgen._ir.control import when
 from convgen._ir.value import Condition, Index, Value, minimum
 
 
-class Sums(ABC):
+class Accumulators(ABC):
     """They start at zero."""
 
-    def __init__(self, kernel: ImplicitGemm, thread: Thread, workgroup: Index) -> None:
+    def __init__(self, kernel: GemmKernel, thread: Thread, workgroup: Index) -> None:
         self._kernel, self._thread, self._workgroup = kernel, thread, workgroup
         self.axes = kernel.staging.sum_axes
         self.memory = self._zeros()
@@ -42,18 +42,18 @@ class Sums(ABC):
         structured.clear(self.axes, (memory, self.axes), self._thread.zero())
 
 
-class WarpSums(Sums):
+class WarpAccumulators(Accumulators):
     """Tensor cores round too coarsely to gain from what a carry leaves over."""
 
     def over(self, steps: Index) -> Iterator[Index]:
         thread, chain = self._thread, self._kernel.chain
         if self._totals is None:
             yield from thread.loop(0, steps)
-            settle(self._kernel.staging)
+            wait_for_mma(self._kernel.staging)
             return
         for start in thread.loop(0, steps, chain):
             yield from thread.loop(start, minimum(start + chain, steps)) if chain > 1 else [start]
-            settle(self._kernel.staging)
+            wait_for_mma(self._kernel.staging)
             structured.add(self.axes, (self.memory, self.axes), (self._totals, self.axes))
             self._clear(self.memory)
 
@@ -62,7 +62,7 @@ class WarpSums(Sums):
         return self.memory if self._totals is None else self._totals
 
 
-class ThreadSums(Sums):
+class ThreadAccumulators(Accumulators):
     def over(self, steps: Index) -> Iterator[Index]:
         thread, chain = self._thread, self._kernel.chain
         if not chain:
@@ -89,11 +89,11 @@ class ThreadSums(Sums):
         assert self._totals is not None
         return self._read(self._totals)
 
-    def _place(self) -> Place:
+    def _place(self) -> Position:
         """Where this thread's totals are in global memory."""
         staging, thread = self._kernel.staging, self._thread
-        point = dict(zip(self._kernel.keepers, (self._workgroup, thread.id), strict=True))
-        return Place(point, not staging.fillers or thread.id < staging.computers)
+        point = dict(zip(self._kernel.total_axes, (self._workgroup, thread.id), strict=True))
+        return Position(point, not staging.fillers or thread.id < staging.consumers)
 
     def _own(self) -> list[tuple[Index, ...]]:
         owner = unflatten(self.axes[:2], self._thread.id).values()

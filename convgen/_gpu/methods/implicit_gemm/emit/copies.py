@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from convgen._core.view import Axis, unflatten
 from convgen._gpu.access import VECTOR_BYTES
-from convgen._gpu.emit.thread import Place, Thread
+from convgen._gpu.emit.thread import Position, Thread
 from convgen._gpu.launch import TENSOR_MAPS
-from convgen._gpu.matrix import Dim, Matrix
+from convgen._gpu.matrix import Dim, VectorMatrix
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot
-from convgen._gpu.methods.implicit_gemm.emit.iterator import Odometer
-from convgen._gpu.methods.implicit_gemm.kernel import Ring
-from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, Boxes
+from convgen._gpu.methods.implicit_gemm.emit.iterator import CoordinateIterator
+from convgen._gpu.methods.implicit_gemm.kernel import OperandRing
+from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, TmaCopy
 from convgen._ir import nvvm
 from convgen._ir.control import when
 from convgen._ir.value import Condition, Index, Value, select, within
@@ -22,7 +22,7 @@ class _Corners:
     """Some points of a block, given by row and column, as the block moves along K."""
 
     def __init__(
-        self, fill: Fill, matrix: Matrix | Boxes, corners: Sequence[tuple[Index, Index]]
+        self, fill: Fill, matrix: VectorMatrix | TmaCopy, corners: Sequence[tuple[Index, Index]]
     ) -> None:
         self._block, first = fill.block, fill.block(0)
         along = fill.ring.stage.order.index(Dim.K)
@@ -33,16 +33,16 @@ class _Corners:
         fixed, batch = first[fill.ring.stage.order[1 - along]], unflatten(matrix.batch, fill.batch)
         self._fixed = [fixed.locate(across, each[1 - along]).at(batch) for each in corners]
         self._offsets = [each[along] for each in corners]
-        # A block that lies within the last axis needs one odometer, the same in all threads.
+        # A block that lies within the last axis needs one iterator, the same in all threads.
         self._shared = first[Dim.K].lies_within(self._axes)
         start, stride = first[Dim.K].start, fill.staging.block(Dim.K)
-        self._odometers = {
-            offset: Odometer(fill.thread, self._axes, start + offset, stride)
+        self._iterators = {
+            offset: CoordinateIterator(fill.thread, self._axes, start + offset, stride)
             for offset in ([0] if self._shared else dict.fromkeys(self._offsets))
         }
 
-    def take(self, step: Index) -> Iterator[Place]:
-        points = {offset: each.take() for offset, each in self._odometers.items()}
+    def advance(self, step: Index) -> Iterator[Position]:
+        points = {offset: each.advance() for offset, each in self._iterators.items()}
         for fixed, offset in zip(self._fixed, self._offsets, strict=True):
             point: dict[Axis, Index] = dict(points[0 if self._shared else offset])
             if self._shared:
@@ -53,26 +53,26 @@ class _Corners:
 @dataclass
 class AsyncFill(Fill):
     def __post_init__(self) -> None:
-        self._turns = self.turns()
-        corners = [(turn.major, turn.minor) for turn in self._turns]
+        self._iterations = self.iterations()
+        corners = [(iteration.major, iteration.minor) for iteration in self._iterations]
         self._corners = _Corners(self, self.ring.source, corners)
 
     def __call__(self, step: Index, slot: Slot) -> None:
         thread, stage, access = self.thread, self.ring.stage, self.ring.source.accesses[0]
         start = thread.shared_address(slot.offset(self.staging, self.ring))
         tensor = nvvm.address(thread.buffers[access.spec.name].memref, 64)
-        for turn, place in zip(self._turns, self._corners.take(step), strict=True):
+        for iteration, place in zip(self._iterations, self._corners.advance(step), strict=True):
             ((_, offset, inside),) = thread.locate(access, place)
-            rest = turn.ahead * VECTOR_BYTES % stage.swizzle.period
-            own = nvvm.word(stage.swizzle(turn.first * VECTOR_BYTES + rest))
-            target = start + own + (turn.ahead * VECTOR_BYTES - rest)
+            rest = iteration.ahead * VECTOR_BYTES % stage.swizzle.period
+            own = nvvm.word(stage.swizzle(iteration.first * VECTOR_BYTES + rest))
+            target = start + own + (iteration.ahead * VECTOR_BYTES - rest)
             source = tensor + nvvm.word(offset, 64) * stage.dtype_bytes
-            with when(turn.live):
+            with when(iteration.live):
                 nvvm.run("copy", target, source, select(inside, nvvm.word(VECTOR_BYTES), 0))
 
 
 @dataclass
-class BoxFill(Fill):
+class TmaFill(Fill):
     """One warp runs it, so that its arithmetic is uniform, and one lane starts the copies."""
 
     def __post_init__(self) -> None:
@@ -82,7 +82,7 @@ class BoxFill(Fill):
         self._corners = _Corners(self, self._boxes, [(0, column) for column in columns])
 
     def __call__(self, step: Index, slot: Slot) -> None:
-        starts, nbytes = list(map(self._start, self._corners.take(step))), self.ring.stage.nbytes
+        starts, nbytes = list(map(self._start, self._corners.advance(step))), self.ring.stage.nbytes
         first = self.thread.shared_address(slot.offset(self.staging, self.ring))
         rank, mode = len(self._boxes.coordinates), ".im2col" * bool(self._boxes.offsets)
         # The older spelling becomes a function call on sm_120.
@@ -97,18 +97,18 @@ class BoxFill(Fill):
                 target = first + number * nbytes // len(starts)
                 nvvm.ptx(template, target, tensor_map, coordinates, slot.full, offsets)
 
-    def _start(self, place: Place) -> tuple[list[Value], list[Value]]:
+    def _start(self, place: Position) -> tuple[list[Value], list[Value]]:
         """A box's coordinates and im2col offsets. One that is not live starts past the tensor."""
         boxes, point = self._boxes, place.point
         live: Condition = place.live
         for bound in boxes.bounds:
             live &= within(bound.index.at(point), bound.size)
         first, *others = (each.at(point) for each in boxes.coordinates)
-        others[-1] -= boxes.stretch.at(point) * (boxes.stretched_to - self.thread.size)
+        others[-1] -= boxes.dynamic_offset.at(point) * (boxes.dynamic_max - self.thread.size)
         coordinates = [select(live, nvvm.word(first), boxes.beyond), *others]
         offsets = [select(live, nvvm.word(each.at(point)), 0) for each in boxes.offsets]
         return list(map(nvvm.word, coordinates)), [nvvm.word(each, 16) for each in offsets]
 
 
-def map_address(thread: Thread, ring: Ring) -> Value:
+def map_address(thread: Thread, ring: OperandRing) -> Value:
     return nvvm.address(thread.buffers[TENSOR_MAPS].memref, 64) + ring.map_number * MAP_BYTES

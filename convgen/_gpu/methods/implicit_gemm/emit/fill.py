@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from iree.compiler import ir
 
 from convgen._gpu.emit.buffer import to_words
-from convgen._gpu.emit.matrix import Span, places
+from convgen._gpu.emit.matrix import BlockRange, positions_of
 from convgen._gpu.emit.thread import Patch, Thread
 from convgen._gpu.matrix import Dim
-from convgen._gpu.methods.implicit_gemm.emit.thread_map import Turn, turns
-from convgen._gpu.methods.implicit_gemm.kernel import Ring
+from convgen._gpu.methods.implicit_gemm.emit.thread_map import Iteration, iterations
+from convgen._gpu.methods.implicit_gemm.kernel import OperandRing
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._ir import gpu
 from convgen._ir.control import when
 from convgen._ir.value import Condition, Index, Value
 from convgen._problem import dtypes
 
-Fetched = list[tuple[Turn, list[Patch]]]
+Fetched = list[tuple[Iteration, list[Patch]]]
 
 # The loads that a thread issues before it stores any. Fewer expose latency, and more spill.
 _IN_FLIGHT = 8
@@ -33,11 +33,11 @@ class Slot:
     full: Index = 0
     empty: Index = 0
 
-    def offset(self, staging: Staging, ring: Ring) -> Index:
+    def offset(self, staging: Staging, ring: OperandRing) -> Index:
         """Where an operand's part of it starts in shared memory."""
         return ring.offset + (self.number if ring.slots > 1 else 0) * staging.pitch(ring.stage)
 
-    def view(self, thread: Thread, staging: Staging, ring: Ring, element: ir.Type) -> Value:
+    def view(self, thread: Thread, staging: Staging, ring: OperandRing, element: ir.Type) -> Value:
         """An operand's part of it, as the multiply sees it."""
         shape = [axis.extent for axis in staging.read_axes(ring.stage)]
         offset = self.offset(staging, ring)
@@ -48,18 +48,20 @@ class Slot:
 class Fill(ABC):
     thread: Thread
     staging: Staging
-    ring: Ring
+    ring: OperandRing
     batch: Index
-    block: Callable[[Index], dict[Dim, Span]]  # where a step of the walk is
+    block: Callable[[Index], dict[Dim, BlockRange]]  # where a step of the walk is
 
     @abstractmethod
     def __call__(self, step: Index, slot: Slot) -> None:
         """Each step is filled once, in order."""
 
-    def turns(self, numbers: Iterable[Index] = ()) -> list[Turn]:
+    def iterations(self, numbers: Iterable[Index] = ()) -> list[Iteration]:
         """These turns of this thread, or all of them."""
-        loader = self.thread.id - (self.staging.threads - self.staging.loaders)
-        return list(turns(self.ring.stage, loader, numbers or range(self.ring.stage.turns)))
+        loader = self.thread.id - (self.staging.threads - self.staging.producers)
+        return list(
+            iterations(self.ring.stage, loader, numbers or range(self.ring.stage.iterations))
+        )
 
 
 class SyncFill(Fill):
@@ -67,23 +69,27 @@ class SyncFill(Fill):
         """Load these turns, or all of them, into registers."""
         source, fetched = self.ring.source, []
         rows, columns = (self.block(step)[dim] for dim in self.ring.stage.order)
-        for turn in self.turns(numbers):
-            where = places(source, self.batch, (rows, turn.major), (columns, turn.minor))
-            loads = (self.thread.load(source.accesses[0], p.where(live & turn.live)) for p in where)
-            fetched.append((turn, list(loads)))
+        for iteration in self.iterations(numbers):
+            where = positions_of(
+                source, self.batch, (rows, iteration.major), (columns, iteration.minor)
+            )
+            loads = (
+                self.thread.load(source.accesses[0], p.where(live & iteration.live)) for p in where
+            )
+            fetched.append((iteration, list(loads)))
         return fetched
 
     def commit(self, slot: Slot, fetched: Fetched) -> None:
         stage, offset = self.ring.stage, slot.offset(self.staging, self.ring)
         words = stage.width * stage.dtype_bytes // self.staging.itemsize
         rows = self.thread.shared(self.ring.name, offset, stage.size // stage.width, words)
-        for turn, patches in fetched:
-            with when(turn.live):
-                gpu.store_row(self._staged(patches), rows, turn.vector)
+        for iteration, patches in fetched:
+            with when(iteration.live):
+                gpu.store_row(self._staged(patches), rows, iteration.vector)
 
     def __call__(self, step: Index, slot: Slot) -> None:
         """Fetch and commit. A long fill is a loop, so that its addresses hold no registers."""
-        count, most = self.ring.stage.turns, _IN_FLIGHT
+        count, most = self.ring.stage.iterations, _IN_FLIGHT
         if self.ring.stage.width > self.staging.widest and not self.ring.source.whole:
             most = _IN_FLIGHT * self.staging.widest // self.ring.stage.width
         group = count if count <= most else math.gcd(count, most)

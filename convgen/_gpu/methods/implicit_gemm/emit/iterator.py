@@ -6,18 +6,18 @@ from convgen._ir import gpu
 from convgen._ir.value import Condition, Index, select
 
 
-class Odometer:
+class CoordinateIterator:
     """Its digits are registers. The first long axis has no end."""
 
     def __init__(self, thread: Thread, axes: Axes, start: Index = 0, stride: int = 1) -> None:
         self._axes, self._stride = axes, unflatten(axes, stride)
         self._long = [axis for axis in axes if axis.extent > 1]
-        self._digits = gpu.private_memory([len(self._long)], thread.id.type, role="odometer")
+        self._digits = gpu.private_memory([len(self._long)], thread.id.type, role="iterator")
         first = unflatten(axes, start)
         for place, axis in enumerate(self._long):
             gpu.store(thread.value(first[axis]), self._digits, place)
 
-    def take(self, moves: Condition = True) -> dict[Axis, Index]:
+    def advance(self, moves: Condition = True) -> dict[Axis, Index]:
         """Where it is. It then moves on."""
         point: dict[Axis, Index] = dict.fromkeys(self._axes, 0)
         carry: Index = 0

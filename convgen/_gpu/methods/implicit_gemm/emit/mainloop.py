@@ -5,54 +5,66 @@ from collections.abc import Callable, Iterator
 from convgen._gpu import reduction
 from convgen._gpu.emit import structured
 from convgen._gpu.emit.grid import shares
-from convgen._gpu.emit.matrix import Span, ragged
+from convgen._gpu.emit.matrix import BlockRange, ragged
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.matrix import Dim
-from convgen._gpu.methods.implicit_gemm.emit.accumulators import Sums, ThreadSums, WarpSums
-from convgen._gpu.methods.implicit_gemm.emit.copies import AsyncFill, BoxFill
+from convgen._gpu.methods.implicit_gemm.emit.accumulators import (
+    Accumulators,
+    ThreadAccumulators,
+    WarpAccumulators,
+)
+from convgen._gpu.methods.implicit_gemm.emit.copies import AsyncFill, TmaFill
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot, SyncFill
-from convgen._gpu.methods.implicit_gemm.emit.pipeline import Lockstep, Relay
-from convgen._gpu.methods.implicit_gemm.emit.store import drain
-from convgen._gpu.planner import ImplicitGemm
+from convgen._gpu.methods.implicit_gemm.emit.pipeline import (
+    MultistagePipeline,
+    WarpSpecializedPipeline,
+)
+from convgen._gpu.methods.implicit_gemm.emit.store import store_block
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._ir import gpu
 from convgen._ir.build import element_type
 from convgen._ir.value import Index, equal, maximum, minimum, select
 
-_FILLS: dict[str, type[Fill]] = {"sync": SyncFill, "async": AsyncFill, "tma": BoxFill}
+_FILLS: dict[str, type[Fill]] = {"sync": SyncFill, "async": AsyncFill, "tma": TmaFill}
 
 
-def build(kernel: ImplicitGemm, thread: Thread, workgroup: Index) -> None:
-    def blocks() -> Iterator[_Block]:
-        return (_Block(kernel, thread, each) for each in shares(kernel.launch, thread, workgroup))
+def build(kernel: GemmKernel, thread: Thread, workgroup: Index) -> None:
+    def blocks() -> Iterator[_WorkgroupBlock]:
+        return (
+            _WorkgroupBlock(kernel, thread, each)
+            for each in shares(kernel.launch, thread, workgroup)
+        )
 
-    if kernel.staging.relay:
-        _in_relay(Relay(kernel, thread), blocks)
+    if kernel.staging.warp_specialized:
+        _warp_specialized(WarpSpecializedPipeline(kernel, thread), blocks)
         return
-    ring = Lockstep(kernel, thread)
+    pipeline = MultistagePipeline(kernel, thread)
     for block in blocks():
-        (block.walk_along_m if kernel.sweep > 1 else block.walk_along_k)(ring)
-        if kernel.staging.persistent and not kernel.drain.offset:
+        (block.walk_along_m if kernel.sweep > 1 else block.walk_along_k)(pipeline)
+        if kernel.staging.persistent and not kernel.output.offset:
             gpu.barrier()  # the next fills overwrite the last slice
 
 
-def _in_relay(ring: Relay, blocks: Callable[[], Iterator["_Block"]]) -> None:
+def _warp_specialized(
+    pipeline: WarpSpecializedPipeline, blocks: Callable[[], Iterator["_WorkgroupBlock"]]
+) -> None:
     def fill() -> None:
         for block in blocks():
-            ring.produce(block.steps, block.fills_along_k())
+            pipeline.produce(block.steps, block.fills_along_k())
 
     def compute() -> None:
         for block in blocks():
             sums = block.sums()
-            ring.consume(block.steps, block.multiplier(sums), sums.over(block.steps))
-            block.drain(sums, block.row)
+            pipeline.consume(block.steps, block.multiplier(sums), sums.over(block.steps))
+            block.store(sums, block.row)
 
-    ring.split(fill, compute)
+    pipeline.split(fill, compute)
 
 
-class _Block:
+class _WorkgroupBlock:
     """One share of the grid: a block of the result, or a sweep of them, over one split."""
 
-    def __init__(self, kernel: ImplicitGemm, thread: Thread, number: Index) -> None:
+    def __init__(self, kernel: GemmKernel, thread: Thread, number: Index) -> None:
         self.kernel, self.thread, self.staging, self.number = kernel, thread, kernel.staging, number
         self.split, self.batch, row, column = thread.point(kernel.grid, number).values()
         self.row, self.column = self._in_bands(row, column)
@@ -65,33 +77,33 @@ class _Block:
         terms = self.interval if even else maximum(self.end - self.begin, 0)
         self.steps = (terms + (block_k - 1)) // block_k
 
-    def walk_along_k(self, ring: Lockstep) -> None:
+    def walk_along_k(self, pipeline: MultistagePipeline) -> None:
         sums = self.sums()
-        ring.walk(
+        pipeline.walk(
             self.steps, self.fills_along_k(), (), self.multiplier(sums), sums.over(self.steps)
         )
-        self.drain(sums, self.row)
+        self.store(sums, self.row)
 
-    def walk_along_m(self, ring: Lockstep) -> None:
+    def walk_along_m(self, pipeline: MultistagePipeline) -> None:
         first, count = self.row * self.kernel.sweep, self.kernel.sweep
-        fills = self._fills(lambda step: self._spans(first + step, 0))
+        fills = self._fills(lambda step: self._ranges(first + step, 0))
 
         def consume(step: Index, slot: Slot) -> None:
             sums = self.sums()
             self.multiplier(sums)(step, slot)
-            self.drain(sums, first + step)
+            self.store(sums, first + step)
 
-        ring.walk(count, fills[:1], fills[1:], consume, self.thread.loop(0, count))
+        pipeline.walk(count, fills[:1], fills[1:], consume, self.thread.loop(0, count))
 
     def fills_along_k(self) -> list[Fill]:
-        return self._fills(lambda step: self._spans(self.row, step))
+        return self._fills(lambda step: self._ranges(self.row, step))
 
-    def sums(self) -> Sums:
+    def sums(self) -> Accumulators:
         """Of zero."""
-        kind = ThreadSums if self.staging.kind == "register" else WarpSums
+        kind = ThreadAccumulators if self.staging.kind == "register" else WarpAccumulators
         return kind(self.kernel, self.thread, self.number)
 
-    def multiplier(self, sums: Sums) -> Callable[[Index, Slot], None]:
+    def multiplier(self, sums: Accumulators) -> Callable[[Index, Slot], None]:
         thread, staging = self.thread, self.staging
 
         def multiply(_: Index, slot: Slot) -> None:
@@ -105,9 +117,9 @@ class _Block:
 
         return multiply
 
-    def drain(self, sums: Sums, row: Index) -> None:
+    def store(self, sums: Accumulators, row: Index) -> None:
         batch = self.split * self.kernel.grid[1].extent + self.batch
-        drain(self.kernel, self.thread, sums.finished, batch, self._spans(row, 0))
+        store_block(self.kernel, self.thread, sums.finished, batch, self._ranges(row, 0))
 
     def _in_bands(self, row: Index, column: Index) -> tuple[Index, Index]:
         """The same blocks, walked down one band of columns after another. The last is narrower."""
@@ -122,20 +134,20 @@ class _Block:
             row, column = select(last, place // narrow, row), select(last, place % narrow, column)
         return row, band * width + column
 
-    def _spans(self, row: Index, step: Index) -> dict[Dim, Span]:
+    def _ranges(self, row: Index, step: Index) -> dict[Dim, BlockRange]:
         (m, n, k), split_k = self.extents, self.kernel.grid[0].extent
         block_m, block_n, block_k = map(self.staging.block, Dim)
         exact = self.kernel.grain % block_k == 0
         whole = split_k == 1 or exact or not ragged(self.interval, block_k)
         end = self.end if not whole else k if ragged(k, block_k) else None
         return {
-            Dim.M: Span(
+            Dim.M: BlockRange(
                 row * block_m, block_m, m if ragged(m, block_m * self.kernel.sweep) else None
             ),
-            Dim.N: Span(self.column * block_n, block_n, n if ragged(n, block_n) else None),
-            Dim.K: Span(self.begin + step * block_k, block_k if whole else None, end),
+            Dim.N: BlockRange(self.column * block_n, block_n, n if ragged(n, block_n) else None),
+            Dim.K: BlockRange(self.begin + step * block_k, block_k if whole else None, end),
         }
 
-    def _fills(self, spans: Callable[[Index], dict[Dim, Span]]) -> list[Fill]:
+    def _fills(self, ranges: Callable[[Index], dict[Dim, BlockRange]]) -> list[Fill]:
         fill = _FILLS[self.staging.copy]
-        return [fill(self.thread, self.staging, r, self.batch, spans) for r in self.kernel.rings]
+        return [fill(self.thread, self.staging, r, self.batch, ranges) for r in self.kernel.rings]

@@ -7,9 +7,9 @@ from convgen._core.view import Axis
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.methods.implicit_gemm.emit.copies import map_address
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot, SyncFill
-from convgen._gpu.methods.implicit_gemm.emit.iterator import Odometer
+from convgen._gpu.methods.implicit_gemm.emit.iterator import CoordinateIterator
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._gpu.methods.implicit_gemm.stage import MBARRIER_BYTES, Staging
-from convgen._gpu.planner import ImplicitGemm
 from convgen._ir import nvvm
 from convgen._ir.control import branch, when
 from convgen._ir.gpu import barrier
@@ -20,19 +20,21 @@ from convgen._target.gpu import WARP, has_tma
 Consume = Callable[[Index, Slot], None]
 
 
-def settle(staging: Staging, pending: int = 0) -> None:
+def wait_for_mma(staging: Staging, pending: int = 0) -> None:
     """Wait for all but the latest `pending` multiplies. Only a wgmma runs on by itself."""
     if staging.kind == "wgmma":
         nvvm.wait_for_wgmmas(pending)
 
 
-class _Ring:
+class _Pipeline:
     """It turns on from one block into the next."""
 
-    def __init__(self, kernel: ImplicitGemm, thread: Thread) -> None:
+    def __init__(self, kernel: GemmKernel, thread: Thread) -> None:
         self._kernel, self._thread, self._staging = kernel, thread, kernel.staging
         axes = Axis("lap", 2), Axis("slot", self._staging.depth)
-        self._filling, self._reading, self._releasing = (Odometer(thread, axes) for _ in range(3))
+        self._filling, self._reading, self._releasing = (
+            CoordinateIterator(thread, axes) for _ in range(3)
+        )
         self._warp: Index = 0
         if self._staging.mbarriers:
             self._warp = nvvm.get("uniform", nvvm.word(thread.id // WARP))
@@ -43,9 +45,9 @@ class _Ring:
         staging, tma = self._staging, self._staging.copy == "tma"
         with when(equal(self._thread.id, 0)):
             for slot in map(self._slot, range(staging.depth)):
-                nvvm.run("mbarrier_init", slot.full, 2 if tma else staging.loaders)
-                if staging.relay:
-                    nvvm.run("mbarrier_init", slot.empty, staging.computers // WARP)
+                nvvm.run("mbarrier_init", slot.full, 2 if tma else staging.producers)
+                if staging.warp_specialized:
+                    nvvm.run("mbarrier_init", slot.empty, staging.consumers // WARP)
             if tma:
                 nvvm.run("fence_async")
         barrier()
@@ -60,8 +62,8 @@ class _Ring:
         full = self._thread.shared_address(self._kernel.mbarriers_offset + number * MBARRIER_BYTES)
         return Slot(number, lap, full, full + self._staging.depth * MBARRIER_BYTES)
 
-    def _next(self, position: Odometer, moves: Condition = True) -> Slot:
-        lap, number = position.take(moves).values()
+    def _next(self, position: CoordinateIterator, moves: Condition = True) -> Slot:
+        lap, number = position.advance(moves).values()
         return self._slot(number, lap)
 
     @contextmanager
@@ -70,9 +72,9 @@ class _Ring:
         staging = self._staging
         loads: Condition = True
         if staging.copy == "tma":
-            loads = equal(self._warp, (staging.threads - staging.loaders) // WARP)
-        elif staging.fillers and not staging.relay:
-            loads = self._thread.id >= staging.computers
+            loads = equal(self._warp, (staging.threads - staging.producers) // WARP)
+        elif staging.fillers and not staging.warp_specialized:
+            loads = self._thread.id >= staging.consumers
         with when(loads):
             yield
 
@@ -82,7 +84,7 @@ class _Ring:
 
     def _finish_reads(self, pending: int = 0) -> None:
         """Those of all but the latest `pending` slots, which may then be filled again."""
-        settle(self._staging, pending)
+        wait_for_mma(self._staging, pending)
         if self._staging.kind != "wgmma" and self._staging.copy == "tma":
             nvvm.run("fence_async")
 
@@ -96,7 +98,7 @@ class _Ring:
         return slot
 
 
-class Lockstep(_Ring):
+class MultistagePipeline(_Pipeline):
     """All threads meet at a barrier in every step.
 
     With two slots or more, one barrier a step is enough. It ends both the fill of the slot about
@@ -162,15 +164,15 @@ class Lockstep(_Ring):
                 each.commit(slot, registers)
 
 
-class Relay(_Ring):
+class WarpSpecializedPipeline(_Pipeline):
     """Fillers and computers go their own ways, and meet at a full and an empty mbarrier a slot."""
 
-    def split(self, filler: Callable[[], None], computer: Callable[[], None]) -> None:
-        handover = self._staging.handover
+    def split(self, filler: Callable[[], None], consumer: Callable[[], None]) -> None:
+        register_split = self._staging.register_split
 
         def fill() -> None:
-            if handover:
-                nvvm.set_registers("decrease", handover[0])
+            if register_split:
+                nvvm.set_registers("decrease", register_split[0])
             with self._loading():
                 filler()
             if self._staging.copy == "async":  # a thread's copies must not outlive it
@@ -178,11 +180,11 @@ class Relay(_Ring):
                 nvvm.wait_for_copies(0)
 
         def compute() -> None:
-            if handover:
-                nvvm.set_registers("increase", handover[1])
-            computer()
+            if register_split:
+                nvvm.set_registers("increase", register_split[1])
+            consumer()
 
-        branch(self._warp >= self._staging.computers // WARP, fill, compute)
+        branch(self._warp >= self._staging.consumers // WARP, fill, compute)
 
     def produce(self, steps: Index, fills: Sequence[Fill]) -> None:
         for step in self._thread.loop(0, steps):

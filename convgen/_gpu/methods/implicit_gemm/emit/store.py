@@ -4,55 +4,55 @@ from collections.abc import Iterable, Sequence
 
 from convgen._gpu.access import Point
 from convgen._gpu.emit import structured
-from convgen._gpu.emit.epilogue import deliver
-from convgen._gpu.emit.matrix import Span, in_patches, places
-from convgen._gpu.emit.thread import Place, Thread
+from convgen._gpu.emit.epilogue import store_through_epilogue
+from convgen._gpu.emit.matrix import BlockRange, in_patches, positions_of
+from convgen._gpu.emit.thread import Position, Thread
 from convgen._gpu.matrix import Dim
-from convgen._gpu.methods.implicit_gemm.emit.thread_map import Turn, turns
+from convgen._gpu.methods.implicit_gemm.emit.thread_map import Iteration, iterations
+from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._gpu.methods.implicit_gemm.stage import Staging
-from convgen._gpu.planner import ImplicitGemm
 from convgen._ir import gpu, nvvm
 from convgen._ir.control import when
 from convgen._ir.value import Index, Value
 from convgen._target.gpu import WARP
 
 
-def drain(
-    kernel: ImplicitGemm, thread: Thread, sums: Value, batch: Index, block: dict[Dim, Span]
+def store_block(
+    kernel: GemmKernel, thread: Thread, sums: Value, batch: Index, block: dict[Dim, BlockRange]
 ) -> None:
-    staging, piece, out = kernel.staging, kernel.drain.slice, kernel.drain.out
+    staging, piece, out = kernel.staging, kernel.output.slice, kernel.output.out
     rows, columns = (block[dim] for dim in piece.order)
-    staged = thread.shared("out", kernel.drain.offset, piece.size // out.width, out.width)
+    staged = thread.shared("out", kernel.output.offset, piece.size // out.width, out.width)
 
-    def store(group: Iterable[Turn]) -> None:
-        patches: list[tuple[Place, Sequence[Value]]] = []
-        for turn in group:
-            where = places(out, batch, (rows, turn.major), (columns, turn.minor))
-            patches += in_patches(out, where, gpu.load_row(staged, turn.vector))
-        deliver(thread, kernel.launch.sink, patches)
+    def store(group: Iterable[Iteration]) -> None:
+        patches: list[tuple[Position, Sequence[Value]]] = []
+        for iteration in group:
+            where = positions_of(out, batch, (rows, iteration.major), (columns, iteration.minor))
+            patches += in_patches(out, where, gpu.load_row(staged, iteration.vector))
+        store_through_epilogue(thread, kernel.launch.epilogue, patches)
 
     # Few warps run beside a tensor core's, so its turns overlap their own loads.
     at_once = staging.kind != "register" and out.whole and piece.share % piece.team == 0
-    for number, origin in enumerate(kernel.drain.origins):
-        over_the_ring = not number and not kernel.drain.offset
-        _meet(staging, thread, staging.drainers if over_the_ring else piece.team)
+    for number, origin in enumerate(kernel.output.origins):
+        over_the_ring = not number and not kernel.output.offset
+        _meet(staging, thread, staging.storers if over_the_ring else piece.team)
         _stage_slice(kernel, thread, sums, origin)
         _meet(staging, thread, piece.team)
         start = [staging.coordinate(dim).at(origin) for dim in piece.order]
         if at_once:
-            store(turns(piece, thread.id, range(piece.turns), start))
+            store(iterations(piece, thread.id, range(piece.iterations), start))
             continue
-        for turn in turns(piece, thread.id, thread.loop(0, piece.turns), start):
-            with when(turn.live):
-                store([turn])
+        for iteration in iterations(piece, thread.id, thread.loop(0, piece.iterations), start):
+            with when(iteration.live):
+                store([iteration])
 
 
-def _stage_slice(kernel: ImplicitGemm, thread: Thread, sums: Value, origin: Point) -> None:
-    piece, sum_axes = kernel.drain.slice, kernel.staging.sum_axes
+def _stage_slice(kernel: GemmKernel, thread: Thread, sums: Value, origin: Point) -> None:
+    piece, sum_axes = kernel.output.slice, kernel.staging.sum_axes
     cut = {axis.name: axis for axis in piece.axes}
     axes = tuple(cut[axis.name] for axis in sum_axes)
     part = gpu.subview(sums, [origin.get(a, 0) for a in sum_axes], [a.extent for a in axes])
-    staged = thread.shared("out", kernel.drain.offset, *(axis.extent for axis in piece.axes))
+    staged = thread.shared("out", kernel.output.offset, *(axis.extent for axis in piece.axes))
     structured.copy(axes, (part, axes), (staged, piece.axes))
 
 
@@ -63,5 +63,5 @@ def _meet(staging: Staging, thread: Thread, team: int) -> None:
     elif team == WARP:
         nvvm.run("warp_barrier")
     else:
-        name = 1 if team == staging.drainers else nvvm.word(thread.id // team + 2)
+        name = 1 if team == staging.storers else nvvm.word(thread.id // team + 2)
         nvvm.run("named_barrier", name, team)

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from convgen._core.view import unflatten
-from convgen._gpu.methods.implicit_gemm.stage import Stage
+from convgen._gpu.methods.implicit_gemm.stage import StageLayout
 from convgen._ir import gpu
 from convgen._ir.value import Condition, Index
 
 
 @dataclass(frozen=True)
-class Turn:
+class Iteration:
     # The position in the stage of the thread's first vector, and how far ahead this one is.
     first: Index
     ahead: Index
@@ -24,9 +24,9 @@ class Turn:
         return gpu.as_index(self.first) + gpu.as_index(self.ahead)
 
 
-def turns(
-    stage: Stage, thread: Index, numbers: Iterable[Index], start: Sequence[int] = (0, 0)
-) -> Iterator[Turn]:
+def iterations(
+    stage: StageLayout, thread: Index, numbers: Iterable[Index], start: Sequence[int] = (0, 0)
+) -> Iterator[Iteration]:
     """These turns of the `thread`-th thread that works on `stage`, which lies at `start`.
 
     Turns that share a row or a column have the very same value for it.
@@ -45,6 +45,6 @@ def turns(
     for number in numbers:
         ahead = number * stage.team
         major, minor = map(added, own, coordinates(ahead if stage.regular else first + ahead))
-        last = number if isinstance(number, int) else stage.turns - 1
+        last = number if isinstance(number, int) else stage.iterations - 1
         live = (last + 1) * stage.team <= stage.share or member + ahead < stage.share
-        yield Turn(first, ahead, major, minor, live)
+        yield Iteration(first, ahead, major, minor, live)
