@@ -14,6 +14,7 @@ Triple = tuple[int, int, int]
 
 FORMAT_VERSION = 1
 
+# Each is a folder under `_cpu/methods`, `_gpu/methods` or both. See docs/architecture.md.
 METHODS = ("implicit_gemm", "direct", "depthwise", "winograd")
 ALGORITHMS = (
     "simple_sync_cyclic",

@@ -13,7 +13,7 @@ from convgen._problem.dtypes import NUMPY, integer_range, is_integer, packing
 from convgen._problem.extents import extent_of
 from convgen._problem.host import Array
 from convgen._problem.packed import Packed, pack
-from convgen._problem.reference import _ACTIVATIONS, reference
+from convgen._problem.reference import reference
 
 # With fewer results than this, all of them may cancel by chance and leave no norm to divide by.
 _FEW_RESULTS = 64
@@ -57,7 +57,7 @@ class Expected:
         linear = replace(epilogue, activation=None, output_zero_point=0)
         sums = reference(replace(problem, epilogue=linear), *operands)
         with np.errstate(all="ignore"):
-            self._values = _ACTIVATIONS[epilogue.activation](sums) + epilogue.output_zero_point
+            self._values = epilogue._activation.reference(sums) + epilogue.output_zero_point
         self._norm = max(_norm(sums), _norm(self._values))
         if sums.size < _FEW_RESULTS:
             typical = math.prod(_norm(_numbers(each)) / _root(each) for each in operands[:2])

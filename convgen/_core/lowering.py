@@ -29,21 +29,17 @@ def sized_axis(name: str, size: int | Dynamic) -> Axis:
     return Axis(name, largest(size), rate=int(isinstance(size, Dynamic)))
 
 
-def _whole(axis: Axis) -> Bound:
-    return Bound(axis.index, axis.extent)
-
-
 def _gemm(gemm: Gemm) -> Contraction:
     batch = Axis("batch", 1 if gemm.batch is None else gemm.batch)
     m, n, k = sized_axis("m", gemm.m), Axis("n", gemm.n), Axis("k", gemm.k)
 
     def matrix(spec: TensorSpec, row: Axis, column: Axis) -> View:
         order = (batch, column, row) if spec.column_major else (batch, row, column)
-        return View.dense(spec.name, [_whole(axis) for axis in order])
+        return View.dense(spec.name, [Bound.of(axis) for axis in order])
 
     a, b = gemm.operands[:2]
     views = matrix(a, m, k), matrix(b, k, n), matrix(gemm.result, m, n)
-    return Contraction(*views, View.dense("channel", [_whole(n)]), (batch,), (m,), (n,), (k,))
+    return Contraction(*views, View.dense("channel", [Bound.of(n)]), (batch,), (m,), (n,), (k,))
 
 
 class _ConvViews:
@@ -109,12 +105,12 @@ class _ConvViews:
     ) -> View:
         specs = (*self.conv.operands, self.conv.result)
         name = next(spec.name for spec in specs if spec.name.endswith(role))
-        spatial, across = list(map(Bound, at, size)), list(map(_whole, channels))
+        spatial, across = list(map(Bound, at, size)), list(map(Bound.of, channels))
         inner = spatial + across if self.conv.layout == "channels_last" else across + spatial
-        return View.dense(name, [*map(_whole, leading), *inner])
+        return View.dense(name, [*map(Bound.of, leading), *inner])
 
     def _per(self, channel: Axis) -> View:
-        return View.dense("channel", [_whole(self.group), _whole(channel)])
+        return View.dense("channel", [Bound.of(self.group), Bound.of(channel)])
 
     def _in_memory_order(self, spatial: Axes, channel: Axis) -> Axes:
         return (*spatial, channel) if self.conv.layout == "channels_last" else (channel, *spatial)

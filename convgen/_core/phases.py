@@ -10,7 +10,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from convgen._core.view import Affine, Axes, Axis, ceil_div
+from convgen._core.integers import ceil_div
+from convgen._core.view import Affine, Axes, Axis
 from convgen._problem.window import Window
 
 # Each combination of phases is its own code. Up to this many are cut exactly to size; past it,

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+from convgen._core.integers import ceil_div
 from convgen._problem.base import MAX_EXTENT
 
 
@@ -58,14 +59,6 @@ def blocked(name: str, axes: Axes, size: int) -> Axis:
     """The axis that counts blocks of `size` of the flat index over `axes`."""
     rate = Fraction(grain(axes), size) if is_dynamic(axes) else 0
     return Axis(name, ceil_div(extent(axes), size), rate)
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
 
 
 def unflatten(
@@ -143,6 +136,11 @@ class Bound:
     index: Affine
     size: int
 
+    @classmethod
+    def of(cls, axis: Axis) -> Bound:
+        """Return the bound of a dimension that `axis` indexes whole."""
+        return cls(axis.index, axis.extent)
+
     @property
     def always_holds(self) -> bool:
         least, greatest = self.index.limits
@@ -192,6 +190,11 @@ class View:
         return replace(
             self, offset=offset, dimensions=tuple(dimensions), dynamic_offset=dynamic_offset
         )
+
+    def bounded(self, axis: Axis) -> View:
+        """Return the view with a bound at the end of `axis`, so that the axis can be padded."""
+        end = Bound.of(axis)
+        return self if end in self.dimensions else replace(self, dimensions=(*self.dimensions, end))
 
     def coalesce(self, outer: Axis, inner: Axis) -> View | None:
         """The view over `joined(outer, inner)`, if stepping through both is one even stride."""

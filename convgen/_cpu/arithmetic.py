@@ -58,7 +58,7 @@ def decoded_dtype(problem: Problem) -> str:
 def sides(problem: Problem) -> tuple[TensorSpec, TensorSpec]:
     """The left and the right operand of the problem's contractions."""
     first, second = problem.operands[:2]
-    return (second, first) if problem.result.name == "grad_weight" else (first, second)
+    return (second, first) if problem._is_weight_gradient else (first, second)
 
 
 def dot_for(problem: Problem, target: Target) -> DotInstruction | None:

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from convgen._core.contraction import Contraction, SlidingWindow
-from convgen._core.view import Affine, Axes, Axis, Bound, View, ceil_div, extent
-from convgen._cpu.steps import even
+from convgen._core.integers import ceil_div, even_piece
+from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
 from convgen._problem.window import span
 
 # In positions.
@@ -95,7 +95,7 @@ def best_halo(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Ha
     limits = [*outer, ceil_div(last, width)]
     counts = [1] * len(limits)
     if whole_rows:
-        counts[-1] = even(limits[-1], tiles)
+        counts[-1] = even_piece(limits[-1], tiles)
 
     def halo(counts: list[int]) -> Halo:
         return Halo(part, (*counts[:-1], counts[-1] * width))
@@ -104,7 +104,7 @@ def best_halo(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Ha
         options = []
         for axis, (limit, count) in enumerate(zip(limits, counts, strict=True)):
             room = tiles // (math.prod(counts) // count)
-            larger = even(limit, min(room, 2 * count + 1))
+            larger = even_piece(limit, min(room, 2 * count + 1))
             if larger > count:
                 options.append([*counts[:axis], larger, *counts[axis + 1 :]])
         if not options:

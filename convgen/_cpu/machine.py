@@ -7,7 +7,8 @@ vector FMAs and two loads a cycle, at the target's vector width, register count 
 from dataclasses import dataclass, replace
 from typing import Self
 
-from convgen._core.view import Axes, Axis, View, ceil_div, coalesce, round_up
+from convgen._core.integers import ceil_div, round_up
+from convgen._core.view import Axes, Axis, View, coalesce
 from convgen._cpu.arithmetic import DotInstruction, decoded_dtype, sides
 from convgen._problem import Problem
 from convgen._problem.dtypes import itemsize

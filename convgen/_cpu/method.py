@@ -10,15 +10,15 @@ from typing import Self
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
 from convgen._core.contraction import Contraction, SlidingWindow
+from convgen._core.integers import ceil_div, even_piece
 from convgen._core.lowering import contractions
-from convgen._core.view import ceil_div
+from convgen._core.split_k import MAX_PARTIAL_BYTES, has_fixed_order, partial_bytes
 from convgen._cpu.machine import Machine
-from convgen._cpu.steps import Choice, Step, even
+from convgen._cpu.steps import Choice, Step
 from convgen._errors import BlueprintError
 from convgen._problem import Gemm, Problem
-from convgen._problem.dtypes import itemsize, packing
+from convgen._problem.dtypes import packing
 
-MAX_PARTIAL_BYTES = 128 * 2**20
 MAX_UNROLL = 16
 # An f32 sum of this many equal terms is still within 1e-5. Longer sums are cut into such blocks,
 # and more than this many blocks into splits.
@@ -163,20 +163,10 @@ class ConvMethod(Method):
         """Why the method cannot compute this convolution, if it cannot."""
 
 
-def partial_bytes(problem: Problem) -> int:
-    """Of the sums of one split."""
-    return problem.result.size * itemsize(problem.accumulator)
-
-
-def has_fixed_order(problem: Problem) -> bool:
-    """Whether the order of summation must not depend on the batch or on a GEMM's m."""
-    return problem.strict and problem.result.name != "grad_weight"
-
-
 def cuts(total: int, step: int, most: int, least: int = 1) -> set[int]:
     """Block sizes from about `least` to `most`, in whole steps, that cut `total` evenly."""
     steps, most = ceil_div(total, step), max(1, most // step)
     fewest = max(1, ceil_div(steps, most))
     counts = {fewest, *(c for p in range(20) for c in (1 << p, 6 << p) if c > fewest)}
     sizes = {max(1, ceil_div(steps, count)) * step for count in counts}
-    return {size for size in sizes if size >= least} or {even(steps, most) * step}
+    return {size for size in sizes if size >= least} or {even_piece(steps, most) * step}

@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from convgen._blueprint import Blueprint
+from convgen._core.integers import ceil_div, round_up
 from convgen._core.lowering import contractions
-from convgen._core.view import ceil_div, extent, round_up
+from convgen._core.split_k import MAX_PARTIAL_BYTES, partial_bytes
+from convgen._core.view import extent
 from convgen._cpu.arithmetic import dot_for
 from convgen._cpu.machine import Machine
-from convgen._cpu.method import MAX_PARTIAL_BYTES, Method, partial_bytes
+from convgen._cpu.method import Method
 from convgen._cpu.methods.depthwise.method import Depthwise
 from convgen._cpu.methods.direct.gemv import Gemv
 from convgen._cpu.methods.direct.method import Direct

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convgen._blueprint import Blueprint
+from convgen._core.integers import ceil_div, round_up
 from convgen._core.search_space import (
     PlanFacts,
     Ranking,
@@ -13,7 +14,7 @@ from convgen._core.search_space import (
     doubled_and_halved,
     with_side,
 )
-from convgen._core.view import ceil_div, extent, round_up
+from convgen._core.view import extent
 from convgen._cpu import planner
 from convgen._cpu.methods.depthwise.staged import StagedStep
 from convgen._cpu.methods.depthwise.unstaged import UnstagedStep

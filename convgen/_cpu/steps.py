@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from convgen._blueprint import Triple
-from convgen._core.view import Affine, Axes, Axis, blocked, ceil_div, round_up
+from convgen._core.integers import ceil_div, round_up
+from convgen._core.view import Affine, Axes, Axis, blocked
 from convgen._cpu.arithmetic import DotInstruction
 from convgen._cpu.machine import Machine
 from convgen._problem import Problem
@@ -151,11 +152,6 @@ class SplitKReduce(Step):
 def blocks(**sizes: tuple[int, int]) -> Axes:
     """An axis per name, that counts the blocks of an (extent, block size) pair."""
     return tuple(Axis(name, ceil_div(total, size)) for name, (total, size) in sizes.items())
-
-
-def even(total: int, most: int) -> int:
-    """The size, at most `most`, that cuts `total` into the fewest and most equal pieces."""
-    return max(1, ceil_div(total, max(1, ceil_div(total, max(1, most)))))
 
 
 def clamped_block(choice: Choice, shape: Triple) -> Triple:

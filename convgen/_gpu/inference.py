@@ -16,7 +16,7 @@ from convgen._gpu.methods.implicit_gemm.arrangement import arrange, staging_of
 from convgen._gpu.methods.implicit_gemm.candidates import candidates
 from convgen._gpu.methods.implicit_gemm.families import families, shape_of
 from convgen._gpu.methods.implicit_gemm.warp_candidates import WarpCandidates
-from convgen._gpu.reduction import infer_splits, is_weight_gradient
+from convgen._gpu.reduction import infer_splits
 from convgen._gpu.rules import Violation
 from convgen._problem import Conv
 
@@ -99,7 +99,7 @@ def _depthwise(
 ) -> Blueprint | Violation:
     if violation := next(method.violations(given, conv), None):
         return violation
-    splits = parts and is_weight_gradient(conv)
+    splits = parts and conv._is_weight_gradient
     return Blueprint(
         method="depthwise",
         tile_kind="register",

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from convgen._core.contraction import Contraction
-from convgen._core.view import Affine, Axes, Axis, Bound, View, ceil_div, extent
+from convgen._core.integers import ceil_div
+from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
 from convgen._gpu.access import VECTOR_BYTES, Access
 from convgen._gpu.matrix import Order, axes_along
 from convgen._problem import Epilogue, Problem, TensorSpec
@@ -42,11 +43,11 @@ class Setting:
 
     @cached_property
     def specs(self) -> dict[str, TensorSpec]:
-        """Each tensor that a view can name. "channel" is the wider of `scale` and `bias`."""
+        """Each tensor that a view can name. "channel" is the widest per-channel operand."""
         problem = self.problem
         specs = {spec.name: spec for spec in (*problem.operands, problem.result)}
         unused = TensorSpec("channel", (problem.result.shape[problem._channel_axis],), "f32")
-        present = (specs[name] for name in ("scale", "bias") if name in specs)
+        present = (specs[name] for name in problem.epilogue._per_channel)
         widest = max(present, key=lambda spec: itemsize(spec.dtype), default=unused)
         return specs | {"channel": widest}
 
@@ -54,10 +55,9 @@ class Setting:
         return TensorSpec(name, (size,), self.problem.accumulator)
 
     def epilogue(self, out: Access, channel: Access) -> "EpilogueAccess":
-        """The way to the result."""
-        extras = self.problem.operands[2:]
-        like = {"scale": channel, "bias": channel, "residual": out}
-        operands = {spec.name: replace(like[spec.name], spec=spec) for spec in extras}
+        """Plan the accesses through which sums reach the result."""
+        bound = self.problem.epilogue._bind(result=out, channel=channel)
+        operands = {name: replace(like, spec=self.specs[name]) for name, like in bound.items()}
         return EpilogueAccess(out, operands, self.problem.epilogue)
 
 
@@ -131,5 +131,9 @@ def partials(contraction: Contraction, order: Order, split: Axis) -> View:
 
 def dense(workspace: str, axes: Axes) -> View:
     """A view of a workspace, which keeps its greatest size in every call."""
-    view = View.dense(workspace, [Bound(axis.index, axis.extent) for axis in axes])
+    view = View.dense(workspace, list(map(Bound.of, axes)))
     return replace(view, dynamic_offset=Affine())
+
+
+# The model is a large GPU. It is a constant, so that a blueprint never depends on the machine.
+CORES = 128

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from convgen._core.contraction import Contraction
-from convgen._core.view import Axes, Axis, Bound, View, coalesce, grain, is_dynamic, round_up
+from convgen._core.integers import round_up
+from convgen._core.view import Axes, Axis, View, coalesce, grain, is_dynamic
 from convgen._gpu.access import Access, access
 from convgen._problem import TensorSpec
 
@@ -112,9 +113,6 @@ def pad_channels(contraction: Contraction, width: int) -> Contraction:
 
 def _padded(views: Sequence[View], axes: Axes, multiple: int) -> tuple[list[View], Axes]:
     """Lengthen the last axis. The new points are out of bounds in every view."""
-    old = axes[-1]
-    new, real = Axis(old.name, round_up(old.extent, multiple)), Bound(old.index, old.extent)
-    bounded = (
-        replace(view, dimensions=tuple(dict.fromkeys((*view.bounds, real)))) for view in views
-    )
+    old, new = axes[-1], Axis(axes[-1].name, round_up(axes[-1].extent, multiple))
+    bounded = (replace(view, dimensions=view.bounds).bounded(old) for view in views)
     return [view.substitute(old, new.index) for view in bounded], (*axes[:-1], new)

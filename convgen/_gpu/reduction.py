@@ -1,16 +1,15 @@
 """Cuts a long reduction: into splits for separate workgroups, and into blocks within a thread."""
 
-from typing import Any
-
 from convgen._core.contraction import Contraction
+from convgen._core.integers import power_below
+from convgen._core.split_k import MAX_PARTIAL_BYTES, has_fixed_order
 from convgen._core.view import extent
 from convgen._gpu.instructions import Instruction
-from convgen._gpu.methods.implicit_gemm.candidates import CORES, power_below
-from convgen._problem import Conv, Problem
+from convgen._gpu.launch import CORES
+from convgen._problem import Problem
 from convgen._problem.dtypes import itemsize
 
 _MAX_INFERRED = 64
-_MAX_PARTIAL_BYTES = 128 * 2**20
 _ROWS_PER_SPLIT = 2048
 # Every split starts on a multiple of this, and so on a whole vector.
 GRAIN = 32
@@ -24,27 +23,18 @@ _TRUNCATED_TERMS = 4096
 _F8_TERMS = 128
 
 
-def is_weight_gradient(problem: Problem) -> bool:
-    return isinstance(problem, Conv) and problem.op == "backward_weight"
-
-
 def infer_splits(problem: Problem, contraction: Contraction) -> int:
     results, k = extent(contraction.batch + contraction.m + contraction.n), extent(contraction.k)
-    if is_weight_gradient(problem):
+    if problem._is_weight_gradient:
         wanted = k // _ROWS_PER_SPLIT
-    elif problem.strict or k < _ROWS_PER_SPLIT:
+    elif has_fixed_order(problem) or k < _ROWS_PER_SPLIT:
         wanted = 1
     else:  # until each core has a block of 64 × 64, while a split still outweighs its stores
         wanted = min(CORES * 64 * 64 // results, k // 512)
     splits = power_below(min(wanted, _MAX_INFERRED))
-    while splits > 1 and splits * results * itemsize(problem.accumulator) > _MAX_PARTIAL_BYTES:
+    while splits > 1 and splits * results * itemsize(problem.accumulator) > MAX_PARTIAL_BYTES:
         splits //= 2
     return splits
-
-
-def interval(terms: Any, splits: int, grain: int = GRAIN) -> Any:
-    """How many of `terms`, an int or an IR value, each split covers."""
-    return terms if splits == 1 else (terms + (splits * grain - 1)) // (splits * grain) * grain
 
 
 def chain_terms(problem: Problem, tensor_cores: Instruction | None = None) -> int | None:

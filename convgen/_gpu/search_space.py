@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from convgen._blueprint import ALGORITHMS, METHODS, SWIZZLES, TILE_KINDS, Blueprint
+from convgen._core.integers import round_up
 from convgen._core.lowering import contractions
 from convgen._core.search_space import PlanFacts, Ranking, SearchSpace, block, doubled_and_halved
-from convgen._core.view import extent, round_up
+from convgen._core.view import extent
 from convgen._errors import BlueprintError
 from convgen._gpu import planner
 from convgen._problem import Conv

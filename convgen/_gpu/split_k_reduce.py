@@ -6,11 +6,11 @@ With no splits it writes the epilogue of zero, which is all that an empty reduct
 from dataclasses import dataclass
 
 from convgen._core.contraction import Contraction
-from convgen._core.view import Axes, Axis, blocked, extent, round_up
+from convgen._core.integers import power_below, round_up
+from convgen._core.view import Axes, Axis, blocked, extent
 from convgen._gpu.access import lanes_of
 from convgen._gpu.launch import PARTIALS, EpilogueAccess, Launch, Setting, partials
 from convgen._gpu.matrix import Order, VectorMatrix, axes_along, matrix
-from convgen._gpu.methods.implicit_gemm.candidates import power_below
 
 _THREADS = 128
 

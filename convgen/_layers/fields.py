@@ -7,6 +7,7 @@ from typing import Any
 from convgen._errors import ProblemError
 from convgen._layers import cells
 from convgen._problem import Conv, Epilogue, Gemm, Problem
+from convgen._problem.activations import ACTIVATIONS
 
 KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
 REQUIRED = {"conv": ("in_channels", "out_channels", "size", "kernel"), "gemm": ("m", "n", "k")}
@@ -51,7 +52,7 @@ FIELDS = {
     "beta": Field(cells.number, "multiplies a residual operand"),
     "scale": Field(cells.flag, "take a factor for each channel"),
     "bias": Field(cells.flag, "take a bias for each channel"),
-    "activation": Field(cells.optional_word, "relu, relu6, gelu, gelu_tanh, silu, sigmoid or tanh"),
+    "activation": Field(cells.optional_word, ", ".join(ACTIVATIONS)),
     "output_zero_point": Field(cells.integer, "is added to an integer result"),
 }
 

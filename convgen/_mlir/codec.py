@@ -6,12 +6,13 @@ denormal out of anything but a bf16 one, as kernels flush those. Scalars and vec
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from iree.compiler import ir
 
 from convgen._ir.build import element_type, integer_type
 from convgen._ir.value import Value, constant, equal, maximum, minimum, select, unify
-from convgen._problem import dtypes
+from convgen._problem import TensorSpec, dtypes
 
 _COMPUTED = ("f32", "f64", "i32")
 
@@ -101,6 +102,16 @@ def encode(dtype: str, value: Value, *, native_f16: bool = False) -> Value:
     else:
         bits = _narrow(_FLOATS[dtype], value)
     return bits.convert("trunci", stored)
+
+
+def scale_index(spec: TensorSpec, vector: Any, width: int = 1) -> Any:
+    """Return which scale of a packed operand goes with its `vector`-th run of `width` fields."""
+    packed = dtypes.packing(spec.dtype)
+    assert packed
+    per_block, per_row = packed.block // width, spec.row_length // width
+    if per_row % per_block == 0:
+        return vector // per_block
+    return vector // per_row * spec.scales_per_row + vector % per_row // per_block
 
 
 def _widen(form: _Float, bits: Value) -> Value:

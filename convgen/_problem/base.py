@@ -48,15 +48,12 @@ class BaseProblem(ABC):
 
     @cached_property
     def operands(self) -> tuple[TensorSpec, ...]:
-        """What a kernel takes, in order."""
-        channels = (self.result.shape[self._channel_axis],)
-        bias_dtype = self.out_dtype if is_wide_float(self.out_dtype) else "f32"
-        extras = (
-            (self.epilogue.scale, TensorSpec("scale", channels, "f32")),
-            (self.epilogue.bias, TensorSpec("bias", channels, bias_dtype)),
-            (self.epilogue.beta != 0, replace(self.result, name="residual")),
-        )
-        return (*self._factors(), *(spec for wanted, spec in extras if wanted))
+        """A kernel takes these, in this order."""
+        channel = TensorSpec("channel", (self.result.shape[self._channel_axis],), "f32")
+        extras = self.epilogue._bind(result=self.result, channel=channel)
+        if "bias" in extras and is_wide_float(self.out_dtype):
+            extras["bias"] = replace(channel, dtype=self.out_dtype)
+        return (*self._factors(), *(replace(spec, name=name) for name, spec in extras.items()))
 
     def at(self, extent: int | Dynamic) -> Self:
         """The same problem with this as a convolution's `batch` or a GEMM's `m`."""
@@ -66,6 +63,10 @@ class BaseProblem(ABC):
     def _dynamic(self) -> Dynamic | None:
         extent = getattr(self, self._SIZED)
         return extent if isinstance(extent, Dynamic) else None
+
+    @property
+    def _is_weight_gradient(self) -> bool:
+        return self.result.name == "grad_weight"
 
     @property
     def _factor_dtypes(self) -> tuple[str, str]:

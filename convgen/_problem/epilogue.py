@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
+from typing import TypeVar
 
 from convgen._checks import Checks, assign, terse_repr
 from convgen._errors import ProblemError
+from convgen._problem.activations import ACTIVATIONS, IDENTITY, Activation
 
-ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+T = TypeVar("T")
 
 _check = Checks(ProblemError)
 
@@ -43,6 +45,23 @@ class Epilogue:
     def trivial(self) -> bool:
         """Whether it leaves the sums as they are, but for the zero point."""
         return self == Epilogue(output_zero_point=self.output_zero_point)
+
+    @property
+    def _activation(self) -> Activation:
+        return ACTIVATIONS[self.activation] if self.activation else IDENTITY
+
+    def _bind(self, *, result: T, channel: T) -> dict[str, T]:
+        """Give each operand, in order, what goes with its shape: the result's, or a channel's."""
+        operands = (
+            (self.scale, "scale", channel),
+            (self.bias, "bias", channel),
+            (self.beta, "residual", result),
+        )
+        return {name: like for wanted, name, like in operands if wanted}
+
+    @property
+    def _per_channel(self) -> list[str]:
+        return [name for name, wanted in self._bind(result=False, channel=True).items() if wanted]
 
     def __repr__(self) -> str:
         return terse_repr(self)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,19 +17,6 @@ from convgen._problem.host import Array, as_numpy
 from convgen._problem.packed import checked_packed
 from convgen._problem.tensor import TensorSpec
 from convgen._problem.window import Window
-
-_erfc = np.vectorize(math.erfc, otypes=[np.float64])
-
-_ACTIVATIONS: dict[str | None, Callable[[Array], Array]] = {
-    None: lambda x: x,
-    "relu": lambda x: np.maximum(x, 0),
-    "relu6": lambda x: np.clip(x, 0, 6),
-    "gelu": lambda x: x / 2 * _erfc(-x / math.sqrt(2)),
-    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
-    "silu": lambda x: x / (1 + np.exp(-x)),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "tanh": np.tanh,
-}
 
 
 def reference(problem: Conv | Gemm, *operands: Any) -> Array:
@@ -64,7 +51,7 @@ def reference(problem: Conv | Gemm, *operands: Any) -> Array:
             value += problem.epilogue.beta * arrays["residual"]
         if "bias" in arrays:
             value += arrays["bias"].reshape(per_channel)
-        value = _ACTIVATIONS[problem.epilogue.activation](value)
+        value = problem.epilogue._activation.reference(value)
         zero_point = problem.epilogue.output_zero_point
         return value + zero_point if zero_point else value
 

@@ -23,7 +23,7 @@ from convgen._header import Header
 from convgen._runtime.arrays import CACHE_LINE, Array, dense_copy
 from convgen._runtime.module import vm_instance
 from convgen._runtime.team import MAX_THREADS, TEAM, Parallel
-from convgen._target.cpu import host_features
+from convgen._target.cpu import missing_features
 
 # A daemon thread, or PyTorch's op registry, may hold a kernel to the end. That is no leak to print.
 rt._binding.disable_leak_checker()
@@ -33,10 +33,10 @@ Start = Callable[[], None]
 
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> CpuRunner:
-    if missing := sorted(set(header.target.features) - host_features()):
+    if missing := missing_features(header.target.features):
         raise TargetError(
             f"The artifact was compiled for {header.target}, and this CPU lacks "
-            f"{', '.join(missing)}. Compile it here, or for a target that this CPU has."
+            f"{missing}. Compile it here, or for a target that this CPU has."
         )
     if device not in (None, "cpu"):
         raise TargetError(f"device={device!r} cannot run an artifact for {header.target}.")

@@ -135,6 +135,11 @@ def host_features() -> frozenset[str]:
     return frozenset(feature for feature in known if _LINUX_NAMES.get(feature, feature) in flags)
 
 
+def missing_features(features: Collection[str]) -> str:
+    """List those of `features` that this machine lacks, between commas."""
+    return ", ".join(sorted(set(features) - host_features()))
+
+
 @functools.cache
 def _host() -> tuple[InstructionSet, tuple[int, int]]:
     sizes = {"1": 32 * KIB, "2": 512 * KIB}  # for virtual machines that list no caches

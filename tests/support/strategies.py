@@ -11,11 +11,12 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from convgen import Conv, Epilogue, Gemm
+from convgen._problem import activations
 from tests.support.numbers import INTEGERS, NARROW_FLOATS, retyped
 
 OPS = ("forward", "backward_data", "backward_weight")
 LAYOUTS = ("channels_last", "channels_first")
-ACTIVATIONS = ("relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+ACTIVATIONS = tuple(activations.ACTIVATIONS)
 FIELDS = ("i4", "i8", "f4e2m1", "nf4")
 # What `dtype` takes beside f32, f64 and packed weights.
 OTHER_DTYPES = (*NARROW_FLOATS, *INTEGERS, ("u8", "i8"))

@@ -7,7 +7,7 @@ from convgen._cpu.emit.memory import Buffer, all_lanes
 from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import call
 from convgen._ir.value import Index, Value, constant, equal, index, minimum, select, shaped
-from convgen._mlir.codec import decode, encode
+from convgen._mlir.codec import decode, encode, scale_index
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import FIELDS, Packing, bits, is_integer, packing
 
@@ -157,7 +157,7 @@ class ScaledBuffer(CodedBuffer):
 
     def prefetch(self, offset: Index) -> None:
         self._fields.prefetch(offset)
-        self._scales.prefetch(self._scale_number(offset))
+        self._scales.prefetch(scale_index(self.spec, offset))
 
     @property
     def _packing(self) -> Packing:
@@ -173,25 +173,17 @@ class ScaledBuffer(CodedBuffer):
     def _scales(self) -> Buffer:
         return Buffer.at(self.address + self.spec.scales_offset, element_type("f32"))
 
-    def _scale_number(self, position: Index) -> Index:
-        block, length = self._packing.block, self.spec.row_length
-        if length % block == 0:
-            return position // block
-        number: Index = position // length * self.spec.scales_per_row + position % length // block
-        return number
-
     def _scales_of(self, offset: Index, lanes: int, mask: Value | None, stride: int) -> Value:
         block, length = self._packing.block, self.spec.row_length
         if stride != 1 or length == 1:
-            numbers = self._scale_number(_positions(offset, lanes, stride))
-            assert isinstance(numbers, Value)
+            numbers = scale_index(self.spec, _positions(offset, lanes, stride))
             return self._scales.gather(0, numbers, all_lanes(lanes) if mask is None else mask)
-        first = self._scales.scalar(self._scale_number(offset))
+        first = self._scales.scalar(scale_index(self.spec, offset))
         if self.aligned and length % lanes == 0:
             return first
         # A vector is within one row, and no longer than a block: it meets at most two.
         column = offset % length
-        last = self._scale_number(offset + minimum(lanes - 1, length - 1 - column))
+        last = scale_index(self.spec, offset + minimum(lanes - 1, length - 1 - column))
         in_first = _positions(column % block, lanes, 1) < block
         scales: Value = select(in_first, first.broadcast(lanes), self._scales.scalar(last))
         return scales

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from convgen._core.view import round_up
+from convgen._core.integers import round_up
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage, fill

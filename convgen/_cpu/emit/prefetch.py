@@ -8,7 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from convgen._core.view import Axes, ceil_div, extent, flatten
+from convgen._core.integers import ceil_div
+from convgen._core.view import Axes, extent, flatten
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Result, Tensor
@@ -66,8 +67,9 @@ def prefetch(share: Share, tensor: Tensor, at: Point, *ranges: IndexRange) -> No
 
 def prefetch_result(share: Share, result: Result, at: Point, *ranges: IndexRange) -> None:
     """The same for what storing there will read: the residual, and the lines that are written."""
-    if result.epilogue.beta:
-        prefetch(share, replace(result.out, buffer=result.buffers["residual"]), at, *ranges)
+    for name, like in result.epilogue._bind(result=result.out, channel=None).items():
+        if like:
+            prefetch(share, replace(like, buffer=result.buffers[name]), at, *ranges)
     with when(negate(result.out.streams)):
         prefetch(share, result.out, at, *ranges)
 

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from convgen._core.view import Axes, Axis, ceil_div, extent, grain
+from convgen._core.split_k import split_length
+from convgen._core.view import Axes, Axis, extent, grain
 from convgen._ir.control import loop, when
 from convgen._ir.value import Condition, Index, equal, maximum, minimum, select
 from convgen._mlir.extents import live_extent, live_point
@@ -46,9 +47,9 @@ class IndexRange:
 
     def split(self, number: Index, splits: int) -> IndexRange:
         """One of `splits` intervals of a whole span. The last ones may be short or empty."""
-        size = ceil_div(self.most, splits)
+        size = split_length(self.most, splits)
         if splits > 1 and not isinstance(self.count, int):
-            share = self.pieces(splits)
+            share = split_length(self.count, splits)
             first = minimum(number * share, self.count)
             return IndexRange(self.axes, first, minimum(self.count - first, share), size)
         if size * splits == self.most:

@@ -11,8 +11,8 @@ from convgen._ir.value import Index, Value
 
 def split_k_reduce(frame: Frame, step: SplitKReduce, item: Point) -> None:
     spec, lanes = step.problem.result, frame.lanes
-    out = View.dense(spec.name, [Bound(axis.index, axis.extent) for axis in step.axes])
-    per_channel = View.dense("channel", [Bound(step.channel.index, step.channel.extent)])
+    out = View.dense(spec.name, list(map(Bound.of, step.axes)))
+    per_channel = View.dense("channel", [Bound.of(step.channel)])
     result, axes = frame.result(out, per_channel).coalesced(step.axes)
 
     def total(offset: Index, count: Index) -> Value:

@@ -145,7 +145,7 @@ class Result:
         return self.out.view
 
     def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
-        if not (self.epilogue.scale or self.epilogue.bias):
+        if not self.epilogue._per_channel:
             out, axes = self.out.coalesced(axes)
             return replace(self, out=out), axes
         (view, channel), axes = coalesce([self.view, self.channel], axes)
@@ -154,7 +154,7 @@ class Result:
     @property
     def is_cheap(self) -> bool:
         """Whether the epilogue is short enough to write out once per register."""
-        return self.epilogue.activation in (None, "relu", "relu6")
+        return self.epilogue._activation.is_cheap
 
     def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:
         across = tuple(bound for bound in self.view.bounds if not bound.index[axis])
@@ -163,7 +163,7 @@ class Result:
 
         def read(name: str) -> Value:
             buffer = self.buffers[name]
-            if name == "residual":
+            if name not in self.epilogue._per_channel:
                 return replace(out, buffer=buffer).load(point, axis, count)
             if not self.channel.stride(axis):
                 return buffer.scalar(self.channel.offset.at(point))

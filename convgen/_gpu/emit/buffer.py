@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from convgen._core.view import ceil_div
+from convgen._core.integers import ceil_div
 from convgen._gpu.access import Access
 from convgen._ir import gpu, nvvm
 from convgen._ir.build import element_type, integer_type
@@ -134,15 +134,9 @@ class GlobalBuffer:
         return constant(int.from_bytes(repeated, signed=True), lane, *shape)
 
     def _scale_of(self, number: Index) -> list[Index]:
-        """The word that holds a packed vector's scale. No vector straddles two blocks."""
-        if not self._packing:
-            return []
-        spec, per_block = self._spec, self._packing.block // self._width
-        per_row, first = spec.row_length // self._width, spec.scales_offset * 8 // WORD_BITS
-        if per_row % per_block == 0:
-            return [number // per_block + first]
-        row, column = divmod(number, per_row)
-        return [row * spec.scales_per_row + column // per_block + first]
+        """Find the word that holds a packed vector's scale. No vector straddles two blocks."""
+        first = self._spec.scales_offset * 8 // WORD_BITS
+        return [codec.scale_index(self._spec, number, self._width) + first] if self._packing else []
 
 
 def _widened(bits: Value) -> Value:

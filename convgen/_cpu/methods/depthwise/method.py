@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
-from convgen._core.view import ceil_div, extent
+from convgen._core.integers import ceil_div
+from convgen._core.view import extent
 from convgen._cpu.halo import Halo, best_halo
 from convgen._cpu.method import MAX_RUN, MAX_UNROLL, ConvMethod, cuts
 from convgen._cpu.methods.depthwise.staged import (

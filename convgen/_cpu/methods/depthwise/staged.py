@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._core.contraction import Contraction, SlidingWindow
-from convgen._core.view import Axes, Axis, ceil_div, extent
+from convgen._core.integers import ceil_div, even_piece
+from convgen._core.view import Axes, Axis, extent
 from convgen._cpu.halo import Halo
 from convgen._cpu.machine import FMA_LATENCY, L2_BANDWIDTH, Machine
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.method import MAX_RUN
-from convgen._cpu.steps import ROUND_CYCLES, Choice, PackWeights, Step, Tiling, blocks, even
+from convgen._cpu.steps import ROUND_CYCLES, Choice, PackWeights, Step, Tiling, blocks
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class StagedForward(StagedStep):
         loops, window = self._reductions
         whole = next((axis for axis in loops if axis.extent > 1), loops[0])
         most = MAX_RUN * whole.extent // extent((*loops, window))
-        return Axis(whole.name, even(whole.extent, most)), whole
+        return Axis(whole.name, even_piece(whole.extent, most)), whole
 
     @cached_property
     def tiling(self) -> Tiling:

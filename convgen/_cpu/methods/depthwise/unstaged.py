@@ -8,7 +8,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from convgen._core.view import Axes, Axis, blocked, ceil_div, extent, round_up
+from convgen._core.integers import ceil_div, round_up
+from convgen._core.view import Axes, Axis, blocked, extent
 from convgen._cpu.machine import DECODE_CYCLES, L2_BANDWIDTH
 from convgen._cpu.method import MAX_RUN
 from convgen._cpu.methods.depthwise.staged import ChannelVectors

@@ -6,11 +6,12 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.contraction import Contraction
-from convgen._core.view import Axes, Axis, ceil_div, extent
+from convgen._core.integers import ceil_div, even_piece
+from convgen._core.view import Axes, Axis, extent
 from convgen._cpu.machine import DECODE_CYCLES, Machine
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.method import MAX_RUN, Method, cuts
-from convgen._cpu.steps import Choice, Step, Tiling, blocks, even
+from convgen._cpu.steps import Choice, Step, Tiling, blocks
 from convgen._errors import BlueprintError
 
 # With more, broadcasting from a packed copy of the vectors is as quick.
@@ -118,7 +119,7 @@ class Gemv(Method):
                 f"split_k={asked.split_k} leaves method='direct' less than a vector of k to each "
                 f"split. Use split_k={k // self.machine.lanes}."
             )
-        depth = even(k, MAX_RUN * self.machine.lanes)
+        depth = even_piece(k, MAX_RUN * self.machine.lanes)
         for tile in self.shortlist(asked, self._tiles):
             for down, _, deep in self.partitions(asked, tile, cuts(m, tile[0], 256), [1], [depth]):
                 for splits in self.splits(

@@ -10,7 +10,8 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint
 from convgen._core.contraction import Contraction, SlidingWindow
-from convgen._core.view import Axes, Axis, ceil_div, extent, round_up
+from convgen._core.integers import ceil_div, round_up
+from convgen._core.view import Axes, Axis, extent
 from convgen._cpu.halo import Halo, best_halo
 from convgen._cpu.machine import Machine
 from convgen._cpu.matrix import Matrix

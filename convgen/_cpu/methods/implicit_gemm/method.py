@@ -6,17 +6,8 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.contraction import Contraction
-from convgen._core.view import (
-    Axes,
-    Axis,
-    blocked,
-    ceil_div,
-    coalesce,
-    extent,
-    grain,
-    is_dynamic,
-    round_up,
-)
+from convgen._core.integers import ceil_div, even_piece, round_up
+from convgen._core.view import Axes, Axis, blocked, coalesce, extent, grain, is_dynamic
 from convgen._cpu.machine import L1_WAYS, L2_BANDWIDTH, LINES_IN_FLIGHT, PAGE, Machine, vnni_name
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.method import MAX_RUN, Method, cuts
@@ -28,7 +19,6 @@ from convgen._cpu.steps import (
     Tiling,
     blocks,
     clamped_block,
-    even,
 )
 
 _WEIGHTS = ("weight", "b", vnni_name("weight"), vnni_name("b"))
@@ -148,10 +138,10 @@ class GemmStep(Step):
             return 0
         (x, (*outer, run)), depth = self.operands.window_axes, self.block[2]
         runs, rest = divmod(depth, run.extent)
-        even = run.extent % depth == 0 or (not rest and outer and outer[-1].extent % runs == 0)
+        regular = run.extent % depth == 0 or (not rest and outer and outer[-1].extent % runs == 0)
         whole = self.operands.shape[2] % (depth * self.choice.split_k) == 0
         long = min(run.extent, depth) >= _MIN_RUN and x.extent >= self.choice.tile[0]
-        return min(run.extent, depth) if even and whole and long else 0
+        return min(run.extent, depth) if regular and whole and long else 0
 
     @property
     def _staged_share(self) -> float:
@@ -352,9 +342,9 @@ class ImplicitGemm(Method):
         _, (*outer, inner) = coalesce([c.lhs], c.k)
         depths = _DEPTHS if self._operands[0].lhs_by_rows else _DEPTHS + _SHALLOW_DEPTHS
         if outer and inner.extent > MAX_RUN:
-            return {even(inner.extent, most) for most in depths}
+            return {even_piece(inner.extent, most) for most in depths}
         step = inner.extent if outer and inner.extent else self.machine.lanes
-        runs = {even(ceil_div(k, step), max(1, most // step)) for most in depths}
+        runs = {even_piece(ceil_div(k, step), max(1, most // step)) for most in depths}
         return {min(count * step, max(k, 1)) for count in runs}
 
     def steps(self, choice: Choice) -> list[Step]:

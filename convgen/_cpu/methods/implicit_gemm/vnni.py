@@ -9,7 +9,8 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.contraction import Contraction
-from convgen._core.view import Affine, Axis, Bound, View, ceil_div, coalesce, round_up
+from convgen._core.integers import ceil_div, round_up
+from convgen._core.view import Affine, Axis, Bound, View, coalesce
 from convgen._cpu.machine import Machine, vnni_name
 from convgen._cpu.methods.implicit_gemm.method import ImplicitGemm
 from convgen._cpu.steps import Choice, Step

@@ -9,7 +9,8 @@ from functools import cache, cached_property
 import numpy as np
 
 from convgen._blueprint import Blueprint, Triple
-from convgen._core.view import Axes, Axis, blocked, ceil_div, extent
+from convgen._core.integers import ceil_div
+from convgen._core.view import Axes, Axis, blocked, extent
 from convgen._cpu.method import ConvMethod, cuts
 from convgen._cpu.methods.implicit_gemm.method import outer_product_tiles, tile_cycles, zero_steps
 from convgen._cpu.methods.winograd.patches import (

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convgen._core.contraction import Contraction, SlidingWindow
-from convgen._core.view import Affine, Axes, Axis, View, ceil_div, extent
+from convgen._core.integers import ceil_div, even_piece
+from convgen._core.view import Affine, Axes, Axis, View, extent
 from convgen._cpu.machine import Machine
 from convgen._cpu.methods.winograd.toom_cook import MAX_PRODUCTS, Rows, transforms
-from convgen._cpu.steps import even
 
 # Tiles in a strip: with the overlap of F(4, 3), 15 of them fill four vectors of 16.
 STRIP_TILES = 15
@@ -111,7 +111,9 @@ def sliding_taps(part: Contraction) -> list[int]:
     """Along each axis, how many taps slide over the same inputs. Many are taken in chunks."""
     s = part.window
     lattices = (ceil_div(tap.extent, _interleave(s, axis)) for axis, tap in enumerate(s.taps))
-    return [taps if taps < MAX_PRODUCTS else even(taps, MAX_PRODUCTS - 2) for taps in lattices]
+    return [
+        taps if taps < MAX_PRODUCTS else even_piece(taps, MAX_PRODUCTS - 2) for taps in lattices
+    ]
 
 
 def _interleave(s: SlidingWindow, axis: int) -> int:

@@ -12,12 +12,13 @@ from typing import Any
 
 from convgen._blueprint import Blueprint
 from convgen._core.contraction import Contraction, SlidingWindow
-from convgen._core.view import Affine, Axes, Axis, View, blocked, ceil_div, extent, round_up
+from convgen._core.integers import ceil_div, divisor_below, power_below, round_up
+from convgen._core.split_k import split_length
+from convgen._core.view import Affine, Axes, Axis, View, blocked, extent
 from convgen._gpu import reduction
 from convgen._gpu.access import VECTOR_BYTES, Access, Point, access
 from convgen._gpu.launch import PARTIALS, EpilogueAccess, Launch, Setting, partials
 from convgen._gpu.matrix import orders
-from convgen._gpu.methods.implicit_gemm.candidates import divisor_below, power_below
 from convgen._problem import TensorSpec
 
 _THREADS, _LANES = 256, 32
@@ -86,7 +87,7 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
     epilogue = _epilogue(setting, contraction, patches, kept, split)
 
     # Neighbouring threads follow the memory of the largest tensor.
-    gradient = reduction.is_weight_gradient(setting.problem)
+    gradient = setting.problem._is_weight_gradient
     largest = rhs.view if gradient else patches.view(contraction.out)
     order = sorted((a for a in kept if a.extent > 1), key=lambda a: -abs(largest.stride(a)))
     owners, steps = tuple(map(patches.counter, order)), tuple(map(patches.counter, summed))
@@ -129,7 +130,7 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
 
 def steps_per_split(steps: Any, terms: int, split_k: int) -> Any:
     """Of `steps`, an int or an IR value, that have `terms` each."""
-    return (reduction.interval(steps * terms, split_k) + (terms - 1)) // terms
+    return (split_length(steps * terms, split_k, reduction.GRAIN) + (terms - 1)) // terms
 
 
 def _taps(sliding: SlidingWindow) -> dict[Axis, int]:

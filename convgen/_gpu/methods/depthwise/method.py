@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import TypeGuard
 
 from convgen._blueprint import Blueprint, Triple
-from convgen._gpu.methods.implicit_gemm.candidates import divisor_below, power_below
-from convgen._gpu.reduction import is_weight_gradient
+from convgen._core.integers import divisor_below, power_below
 from convgen._gpu.rules import Violation
 from convgen._problem import Conv, Problem
 
@@ -42,7 +41,7 @@ def staged_fields(given: Blueprint) -> tuple[str, ...]:
 
 def infer_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
     """Positions along the last axis, and channels. A long window repays more positions."""
-    gradient, row = is_weight_gradient(conv), max(conv.out_size[-1], 1)
+    gradient, row = conv._is_weight_gradient, max(conv.out_size[-1], 1)
     long = conv.kernel[-1] > 3 and conv.stride[-1] == conv.dilation[-1] == 1 and not gradient
     most = {"min": 1, None: 8 if long else 4, "max": 8}[lean]
     positions = divisor_below(row, most) if gradient else min(most, power_below(2 * row - 1))
@@ -56,5 +55,5 @@ def violations(given: Blueprint, conv: Conv) -> Iterator[Violation]:
     if given.tile and math.prod(given.tile) > _MAX_TILE:
         yield Violation(("tile",), f"a depthwise tile may have {_MAX_TILE} elements")
     # Past the row's end, a zero gradient would meet inputs that are in no window and may be NaN.
-    if given.tile and is_weight_gradient(conv) and conv.out_size[-1] % given.tile[0]:
+    if given.tile and conv._is_weight_gradient and conv.out_size[-1] % given.tile[0]:
         yield Violation(("tile",), f"the tile's M must divide the {conv.out_size[-1]} positions")

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from convgen._blueprint import Blueprint, Triple
-from convgen._core.view import ceil_div
+from convgen._core.integers import ceil_div, power_below
 from convgen._gpu.access import VECTOR_BYTES
+from convgen._gpu.launch import CORES
 from convgen._gpu.matrix import Dim, Orders
 from convgen._gpu.methods.implicit_gemm.stage import copy_of
 from convgen._target import Target
 from convgen._target.gpu import WARP, has_tma
 
-# The model is a large GPU. It is a constant, so that a blueprint never depends on the machine.
-CORES = 128
 # With fewer threads on a core, their loads' latency shows.
 _BUSY_THREADS = 192
 # A larger workgroup shares little more, and waits longer at its barriers.
@@ -53,16 +52,6 @@ def with_algorithm(given: Blueprint, simple: str, fillers: int) -> Blueprint:
     algorithm = given.algorithm or ("specialized_sync_cyclic" if given.fillers else simple)
     count = (given.fillers or fillers) if algorithm.startswith("specialized") else 0
     return replace(given, algorithm=algorithm, fillers=count)
-
-
-def power_below(number: int) -> int:
-    """The greatest power of two that is not above `number`, and at least 1."""
-    return 1 << max(number, 1).bit_length() - 1
-
-
-def divisor_below(number: int, most: int) -> int:
-    """The greatest divisor of `number` that is not above `most`."""
-    return max(each for each in range(1, most + 1) if number % each == 0)
 
 
 def squarest(threads: int) -> Triple:

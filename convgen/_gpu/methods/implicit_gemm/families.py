@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from convgen._blueprint import Blueprint
 from convgen._core.contraction import Contraction
-from convgen._core.view import View, extent, round_up
+from convgen._core.integers import round_up
+from convgen._core.view import View, extent
 from convgen._gpu import rules
 from convgen._gpu.access import VECTOR_BYTES
 from convgen._gpu.instructions import F8, instruction

@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, replace
 
 from convgen._core.contraction import Contraction
-from convgen._core.view import Axes, Axis, View, blocked, ceil_div, extent, is_dynamic, round_up
+from convgen._core.integers import ceil_div, round_up
+from convgen._core.split_k import split_length
+from convgen._core.view import Axes, Axis, View, blocked, extent, is_dynamic
 from convgen._gpu import reduction
 from convgen._gpu.access import Access, Point, access, lanes_of
 from convgen._gpu.launch import TENSOR_MAPS, TOTALS, Launch, Setting, dense
@@ -82,7 +84,7 @@ def plan_gemm(
     (m, n, k), (block_m, block_n, block_k) = contraction.shape, map(staging.block, Dim)
     # A box cannot stop short at the end of an interval.
     grain = math.lcm(reduction.GRAIN, block_k if staging.copy == "tma" else 1)
-    interval = reduction.interval(k, split_k, grain)
+    interval = split_length(k, split_k, grain)
     steps = ceil_div(interval, block_k)
     tensor_cores = staging.instruction if isinstance(staging, WarpTiles) else None
     chain = reduction.chain(steps, block_k, reduction.chain_terms(setting.problem, tensor_cores))

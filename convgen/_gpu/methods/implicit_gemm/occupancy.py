@@ -1,6 +1,6 @@
 """How many workgroups of a kernel one core holds at once."""
 
-from convgen._core.view import round_up
+from convgen._core.integers import round_up
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._target.gpu import WARP, registers, shared_memory_each
 

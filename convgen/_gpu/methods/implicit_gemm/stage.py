@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._blueprint import Triple
-from convgen._core.view import Affine, Axes, ceil_div, extent, flatten, round_up
+from convgen._core.integers import ceil_div, round_up
+from convgen._core.view import Affine, Axes, extent, flatten
 from convgen._gpu.access import VECTOR_BYTES, Point
 from convgen._gpu.matrix import Dim, Order, Orders
 from convgen._gpu.swizzles import NONE, SWIZZLES, Swizzle

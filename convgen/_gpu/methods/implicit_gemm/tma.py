@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from convgen._core.contraction import Contraction
-from convgen._core.view import Affine, Axes, Axis, Bound, View, coalesce, extent, round_up
+from convgen._core.integers import round_up
+from convgen._core.view import Affine, Axes, Axis, Bound, View, coalesce, extent
 from convgen._gpu.matrix import Dim, VectorMatrix, axes_along
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.swizzles import UNIT_BYTES
@@ -177,11 +178,7 @@ def _flattened(part: Contraction) -> Contraction:
 
 
 def _lengthened(part: Contraction, dim: Dim, old: Axis, new: Axis) -> Contraction:
-    real, fields = Bound(old.index, old.extent), dict[str, Any]()
-    for name in _VIEWS[dim]:
-        view = getattr(part, name)
-        bounded = view.dimensions if real in view.dimensions else (*view.dimensions, real)
-        fields[name] = replace(view, dimensions=bounded).substitute(old, new.index)
+    fields = {n: getattr(part, n).bounded(old).substitute(old, new.index) for n in _VIEWS[dim]}
     fields[dim.name.lower()] = tuple(new if a == old else a for a in axes_along(part, dim))
     if part.sliding and part.sliding.data_channel == old:
         fields["sliding"] = replace(part.sliding, data_channel=new)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
-from convgen._core.view import ceil_div
+from convgen._core.integers import ceil_div
 from convgen._gpu import reduction
 from convgen._gpu.access import VECTOR_BYTES
 from convgen._gpu.instructions import Instruction, instruction

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from convgen._core.view import View, round_up
+from convgen._core.integers import round_up
+from convgen._core.view import View
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.halo import HaloBlock
 from convgen._cpu.emit.ranges import IndexRange

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from convgen._gpu import reduction
+from convgen._core.split_k import split_length
 from convgen._gpu.emit import structured
 from convgen._gpu.emit.grid import shares
 from convgen._gpu.emit.matrix import BlockRange, ragged
@@ -70,7 +70,7 @@ class _WorkgroupBlock:
         self.row, self.column = self._in_bands(row, column)
         self.extents = [thread.extent(axes) for axes in kernel.dims]
         k, block_k = self.extents[Dim.K], self.staging.block(Dim.K)
-        self.interval = reduction.interval(k, kernel.grid[0].extent, kernel.grain)
+        self.interval = split_length(k, kernel.grid[0].extent, kernel.grain)
         self.begin = self.split * self.interval
         self.end = minimum(self.begin + self.interval, k)
         even = isinstance(k, int) and self.interval * kernel.grid[0].extent == k

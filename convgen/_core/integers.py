@@ -1,0 +1,24 @@
+"""Integer arithmetic for cutting extents into blocks."""
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def even_piece(total: int, most: int) -> int:
+    """The size, at most `most`, that cuts `total` into the fewest and most equal pieces."""
+    return max(1, ceil_div(total, max(1, ceil_div(total, max(1, most)))))
+
+
+def power_below(number: int) -> int:
+    """The greatest power of two that is not above `number`, and at least 1."""
+    return 1 << max(number, 1).bit_length() - 1
+
+
+def divisor_below(number: int, most: int) -> int:
+    """The greatest divisor of `number` that is not above `most`."""
+    return max(each for each in range(1, most + 1) if number % each == 0)
