@@ -46,8 +46,9 @@ class SearchSpace(ABC):
     def neighbours(self, filled: Blueprint) -> Ranking:
         """Those one step away."""
 
+    @abstractmethod
     def best(self, asked: Blueprint) -> tuple[Blueprint, float | None]:
-        return next(iter(self.ranked(asked).items()))
+        """Return the first entry of `ranked`, for less work."""
 
     @cached_property
     def inferred(self) -> Blueprint:

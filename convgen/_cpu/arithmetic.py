@@ -38,11 +38,6 @@ class DotInstruction:
         """Elements in a word."""
         return 32 // self.bits
 
-    @property
-    def cost(self) -> float:
-        """In FMAs. That of 16-bit integers needs an addition, which more ports can do."""
-        return 1.5 if self.lhs == "i16" else 1
-
     def swapped(self) -> "DotInstruction":
         assert not self.shift
         return DotInstruction(self.rhs, self.lhs)

@@ -12,9 +12,6 @@ from convgen._core.integers import ceil_div, even_piece
 from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
 from convgen._problem.window import span
 
-# In positions.
-_ROW_START = 10
-
 
 @dataclass(frozen=True)
 class Halo:
@@ -82,14 +79,9 @@ class Halo:
         """How many elements are staged for each output position."""
         return extent(self.blocks[1:]) * math.prod(self.shape) / extent(self.sliding.positions)
 
-    @property
-    def cost(self) -> float:
-        """The overlap, with an allowance for starting each row's stream from memory."""
-        return self.overlap * (1 + _ROW_START / self.shape[-1])
-
 
 @functools.lru_cache(maxsize=256)
-def best_halo(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Halo:
+def best_halo(part: Contraction, width: int, tiles: int, whole_rows: bool, row_start: int) -> Halo:
     """The block of at most `tiles` tiles, each `width` positions of a row, that stages least."""
     *outer, last = (position.extent for position in part.window.positions)
     limits = [*outer, ceil_div(last, width)]
@@ -100,6 +92,9 @@ def best_halo(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Ha
     def halo(counts: list[int]) -> Halo:
         return Halo(part, (*counts[:-1], counts[-1] * width))
 
+    def cost(option: Halo) -> float:
+        return option.overlap * (1 + row_start / option.shape[-1])
+
     while True:
         options = []
         for axis, (limit, count) in enumerate(zip(limits, counts, strict=True)):
@@ -109,4 +104,4 @@ def best_halo(part: Contraction, width: int, tiles: int, whole_rows: bool) -> Ha
                 options.append([*counts[:axis], larger, *counts[axis + 1 :]])
         if not options:
             return halo(counts)
-        counts = min(reversed(options), key=lambda option: halo(option).cost)
+        counts = min(reversed(options), key=lambda option: cost(halo(option)))

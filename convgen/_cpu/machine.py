@@ -7,25 +7,18 @@ vector FMAs and two loads a cycle, at the target's vector width, register count 
 from dataclasses import dataclass, replace
 from typing import Self
 
+from convgen._blueprint import Triple
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.view import Axes, Axis, View, coalesce
 from convgen._cpu.arithmetic import DotInstruction, decoded_dtype, sides
+from convgen._cpu.costs import FAMILIES, Costs, family
 from convgen._problem import Problem
 from convgen._problem.dtypes import itemsize
 from convgen._target import Target
 from convgen._target.cpu import instruction_set
 
-CACHE_LINE = 64
-PAGE = 4096
+CACHE_LINE, PAGE = 64, 4096  # bytes
 L1_WAYS = 8
-FMA_LATENCY = 5
-# To decode a vector of a narrow dtype, beside a multiply that uses it.
-DECODE_CYCLES = 0.5
-# Bytes a cycle that one core streams from its L2, and from beyond it.
-L2_BANDWIDTH = 32
-FAR_BANDWIDTH = 12
-# Prefetched lines that can be on their way at once. The core waits to ask for more.
-LINES_IN_FLIGHT = 48
 # Up to this stride a vector is loaded whole and thinned out; past it, lane by lane.
 MAX_SHUFFLED_STRIDE = 4
 
@@ -39,6 +32,7 @@ def vnni_name(tensor: str) -> str:
 class Machine:
     """Stages and sums hold elements of `dtype`. With a `dot`, those of the operands are words."""
 
+    costs: Costs
     dtype: str
     lanes: int
     registers: int
@@ -49,8 +43,6 @@ class Machine:
     dot: DotInstruction | None
     # With a `dot`, the dtype of the elements in each operand's words, by name.
     staged: tuple[tuple[str, str], ...] = ()
-    # Of a vector multiply-add, in FMAs.
-    cost: float = 1
 
     @classmethod
     def of(cls, target: Target, problem: Problem, dot: DotInstruction | None = None) -> Self:
@@ -60,16 +52,16 @@ class Machine:
         words = {lhs: dot.lhs, rhs: dot.rhs} if dot else {}
         undecoded = {vnni_name(spec.name) for spec in words if spec.dtype == words[spec]}
         undecoded |= {spec.name for spec in (lhs, rhs) if spec.dtype == dtype}
-        cost = dot.cost if dot else 3 if dtype == "i32" else 1
+        needs_product = dot.lhs == "i16" if dot else dtype == "i32"
         return cls(
+            FAMILIES[family(target)],
             dtype,
             isa.vector_bytes // itemsize(dtype),
-            isa.registers - (cost > 1),  # one holds the product
+            isa.registers - needs_product,  # with no multiply-add instruction, one holds that
             *target.caches,
             frozenset(undecoded),
             dot,
             tuple((spec.name, staged) for spec, staged in words.items()),
-            cost,
         )
 
     def swapped(self) -> Self:
@@ -101,24 +93,48 @@ class Machine:
 
     def far_cycles(self, elements: float) -> float:
         """To bring elements in from beyond L2."""
-        return elements * self.itemsize / FAR_BANDWIDTH
+        return elements * self.itemsize / self.costs.far_bytes_per_cycle
+
+    def l2_cycles(self, elements: float) -> float:
+        """Estimate the time to stream elements from L2."""
+        return elements * self.itemsize / self.costs.l2_bytes_per_cycle
 
     def step_cycles(self, fmas: int, loads: float) -> float:
-        """For one step of a register tile. Of two tiles that tie, the one that loads less wins."""
-        return max(fmas * self.cost / 2, loads / 2, FMA_LATENCY) + 0.08 * loads + 0.1
+        """Estimate one step of a register tile along K."""
+        costs = self.costs
+        if self.dot:
+            slowdown = costs.i16_dot_fmas if self.dot.lhs == "i16" else 1
+        else:
+            slowdown = costs.i32_fmas if self.dtype == "i32" else 1
+        issue = max(fmas * slowdown / costs.fmas_per_cycle, loads / costs.loads_per_cycle)
+        return max(issue, costs.fma_latency_cycles) + costs.load_cycles * loads + costs.loop_cycles
+
+    def multiply_cycles(self, tile: Triple, shape: Triple, k_blocks: int) -> float:
+        """Estimate the product of two matrices that are in L2, in register tiles."""
+        (m, n, k), (rows, width, _), vectors = shape, tile, tile[1] // self.lanes
+        step = max(self.step_cycles(rows * vectors, rows + vectors), self.l2_cycles(width))
+        starts = k_blocks * (self.costs.tile_cycles + rows * vectors)
+        return ceil_div(m, rows) * ceil_div(n, width) * (k * step + starts)
+
+    def crowding(self, elements: int, l2_share: float) -> float:
+        """Say by how many L2s a working set exceeds the share of L2 that it can count on."""
+        return max(0.0, elements * self.itemsize / self.l2 - l2_share)
 
     def walk_cycles(self, view: View, axes: Axes) -> float:
         """Per element, to move a tensor in vectors that run along `axes`."""
         (view,), axes = coalesce([view], axes)
-        run, stride = max(axes[-1].extent, 1), view.stride(axes[-1])
-        per_vector = stride if 1 <= stride <= MAX_SHUFFLED_STRIDE else 1.5 * self.lanes
+        costs, run, stride = self.costs, max(axes[-1].extent, 1), view.stride(axes[-1])
+        per_vector = (
+            stride if 1 <= stride <= MAX_SHUFFLED_STRIDE else costs.gather_cycles * self.lanes
+        )
         if view.stride(self.within):
             adjacent = (view.stride(self.within), stride) == (1, self.group)
-            per_vector = 1.5 if adjacent else 1.5 * self.group * per_vector
-        per_run = 4 + 2 * len(view.bounds) + 2 * (len(axes) > 2)
+            per_vector = costs.vnni_cycles * (1 if adjacent else self.group * per_vector)
+        per_run = costs.run_cycles + costs.bound_cycles * len(view.bounds)
+        per_run += costs.outer_axes_cycles * (len(axes) > 2)
         return (per_run + per_vector * round_up(run, self.lanes) / self.lanes) / run
 
     @property
     def transpose_cycles(self) -> float:
         """Per element, to transpose squares of vectors on the way."""
-        return self.lanes.bit_length() / 2 / self.lanes
+        return self.lanes.bit_length() * self.costs.shuffle_cycles / self.lanes

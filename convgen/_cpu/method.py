@@ -13,11 +13,13 @@ from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.integers import ceil_div, even_piece
 from convgen._core.lowering import contractions
 from convgen._core.split_k import MAX_PARTIAL_BYTES, has_fixed_order, partial_bytes
+from convgen._cpu.halo import Halo, best_halo
 from convgen._cpu.machine import Machine
 from convgen._cpu.steps import Choice, Step
 from convgen._errors import BlueprintError
 from convgen._problem import Gemm, Problem
 from convgen._problem.dtypes import packing
+from convgen._target import Target
 
 MAX_UNROLL = 16
 # An f32 sum of this many equal terms is still within 1e-5. Longer sums are cut into such blocks,
@@ -25,6 +27,13 @@ MAX_UNROLL = 16
 MAX_RUN = 576
 # Of the register tiles that look best alone, how many are tried with every block.
 _SHORTLIST = 5
+# `tile_size` chooses among the tiles that take at most so many times as long as the best.
+_FAIR_TIME_RATIO = 1.25
+# With more rows a tile gains nothing, and their addresses crowd the scalar registers.
+_TILE_ROWS, _TILE_VECTORS = range(1, 17), range(1, 9)
+# Weights that more blocks than this read are packed once, and not staged by each.
+_PACK_FROM_BLOCKS = 2
+_SPLIT_FOR_CORES = (1, 2, 4, 8, 16, 32, 64)
 # Where a problem's own batch or m must not count, choices are made for at least so many images,
 # and so many positions: as the rows of the matrix, or in a weight gradient as its sum.
 _TYPICAL_BATCH, _TYPICAL_ROWS, _TYPICAL_SUM = 8, 256, 8192
@@ -39,6 +48,11 @@ class Method(ABC):
     machine: Machine
     # Of the model of a dynamic problem: how many times as large a call may be.
     growth: float = 1
+
+    @classmethod
+    def variants(cls, problem: Problem, asked: Blueprint, target: Target) -> Iterator["Method"]:
+        """Yield each form of the method that the planner should weigh. Most methods have one."""
+        yield cls(problem, contractions(problem), Machine.of(target, problem))
 
     @cached_property
     def model(self) -> Self:
@@ -73,12 +87,22 @@ class Method(ABC):
         """The ways worth weighing to fill in what `asked` leaves open."""
 
     @abstractmethod
-    def steps(self, choice: Choice) -> list[Step]: ...
+    def step(self, number: int, choice: Choice, start: int) -> Step:
+        """Plan `live_parts[number]`. Packed weights go from element `start` of their workspace."""
+
+    @property
+    def live_parts(self) -> list[Contraction]:
+        """The method computes these parts, and the planner writes the others as empty sums."""
+        return list(self.parts)
 
     @property
     def weights_are_bound(self) -> bool:
         """Whether to expect that users pack the weights ahead, as they do for inference."""
         return not isinstance(self.problem, Gemm) and self.problem.op == "forward"
+
+    def reuses_weights(self, rows: int, choice: Choice) -> bool:
+        """Say whether packing the weights pays, for a product with so many rows."""
+        return self.weights_are_bound or rows > _PACK_FROM_BLOCKS * choice.block[0]
 
     @property
     def has_packed_dtype(self) -> bool:
@@ -93,8 +117,15 @@ class Method(ABC):
         tiles = sorted(costs, key=costs.__getitem__)
         if not asked.tile_size:
             return tiles[:_SHORTLIST]
-        fair = [tile for tile in tiles if costs[tile] <= 1.25 * costs[tiles[0]]]
+        fair = [tile for tile in tiles if costs[tile] <= _FAIR_TIME_RATIO * costs[tiles[0]]]
         return [(min if asked.tile_size == "min" else max)(fair, key=math.prod)]
+
+    def outer_product_tiles(self, shape: Triple) -> dict[Triple, float]:
+        """Estimate a product of `shape` in each tile that fits the registers."""
+        machine, k_blocks = self.machine, max(1, ceil_div(shape[2], MAX_RUN))
+        tiles = [(rows, n * machine.lanes, 1) for rows in _TILE_ROWS for n in _TILE_VECTORS]
+        fitting = (tile for tile in tiles if self.registers(tile) <= machine.registers)
+        return {tile: machine.multiply_cycles(tile, shape, k_blocks) for tile in fitting}
 
     def registers(self, tile: Triple) -> int:
         """Vector registers for the accumulators, one row of the right operand and a broadcast."""
@@ -128,6 +159,14 @@ class Method(ABC):
         ]
         return [(m, n, k) for m, n, k in itertools.product(*counts)]
 
+    def with_splits(
+        self, asked: Blueprint, unsplit: Choice, shape: Triple, batch: int
+    ) -> list[Choice]:
+        """Give a blocked product each count of splits that is worth weighing, the least first."""
+        down, across, k_blocks = map(ceil_div, shape, unsplit.block)
+        counts = self.splits(asked, batch * down * across, k_blocks)
+        return [unsplit._replace(split_k=count) for count in counts]
+
     def splits(self, asked: Blueprint, items: int, k_blocks: int) -> list[int]:
         """Split counts worth weighing for a grid of `items` that each walk `k_blocks` blocks."""
         if asked.split_k:
@@ -137,7 +176,7 @@ class Method(ABC):
             return [least]
         largest = math.ceil(partial_bytes(self.problem) * self.growth / self.k_growth)
         most = max(1, min(max(k_blocks, least), MAX_PARTIAL_BYTES // largest))
-        wanted = (ceil_div(cores, items) for cores in (1, 2, 4, 8, 16, 32, 64))
+        wanted = (ceil_div(cores, items) for cores in _SPLIT_FOR_CORES)
         return sorted({min(most, max(least, count)) for count in wanted})
 
 
@@ -157,6 +196,9 @@ class ConvMethod(Method):
         if isinstance(self.problem, Gemm) or not self.live_parts:
             return "needs a convolution that multiplies something"
         return self.limitation()
+
+    def halo(self, part: Contraction, width: int, tiles: int, whole_rows: bool) -> Halo:
+        return best_halo(part, width, tiles, whole_rows, self.machine.costs.halo_row_positions)
 
     @abstractmethod
     def limitation(self) -> str | None:

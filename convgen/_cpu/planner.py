@@ -7,41 +7,22 @@ from typing import Any
 
 from convgen._blueprint import Blueprint
 from convgen._core.integers import ceil_div, round_up
-from convgen._core.lowering import contractions
+from convgen._core.methods import method_modules
 from convgen._core.split_k import MAX_PARTIAL_BYTES, partial_bytes
 from convgen._core.view import extent
-from convgen._cpu.arithmetic import dot_for
-from convgen._cpu.machine import Machine
+from convgen._cpu.costs import FAMILIES, family
+from convgen._cpu.machine import CACHE_LINE
 from convgen._cpu.method import Method
-from convgen._cpu.methods.depthwise.method import Depthwise
-from convgen._cpu.methods.direct.gemv import Gemv
-from convgen._cpu.methods.direct.method import Direct
-from convgen._cpu.methods.implicit_gemm.method import ImplicitGemm
-from convgen._cpu.methods.implicit_gemm.vnni import VnniGemm
-from convgen._cpu.methods.winograd.method import Winograd
+from convgen._cpu.methods.implicit_gemm.step import empty_sum
 from convgen._cpu.steps import Choice, PackWeights, SplitKReduce, Step
 from convgen._errors import BlueprintError
 from convgen._header import Header
-from convgen._problem import Gemm, Problem
+from convgen._problem import Problem
 from convgen._problem.dtypes import itemsize
 from convgen._target import Target
 
-_METHODS: dict[str, type[Method]] = {
-    "implicit_gemm": ImplicitGemm,
-    "direct": Direct,
-    "depthwise": Depthwise,
-    "winograd": Winograd,
-}
-_GEMM_METHODS = _METHODS | {"direct": Gemv}
-
 # A thread's stages. Far past any L2, so only a mistaken partition meets it.
 MAX_SCRATCH_BYTES = 8 * 2**20
-# A result of this many times L2 is past a few cores' share of any L3.
-_STREAMED_L2_MULTIPLE = 8
-# Less work than this is done before another thread could be of use.
-_CYCLES_PER_THREAD = 10_000
-# This much work is worth 64 cores at almost any price in stages and partial results.
-_BIG_CYCLES = 50_000_000
 
 _GPU_ONLY = {
     "algorithm": "a thread fills its own stages with ordinary loads",
@@ -78,7 +59,7 @@ class CpuPlan:
 
         That pays once the result is too large to be in cache for its next reader anyway.
         """
-        least = _STREAMED_L2_MULTIPLE * step.machine.l2
+        least = step.machine.costs.streamed_result_l2s * step.machine.l2
         as_wide = itemsize(self.problem.out_dtype) == step.machine.itemsize
         can = as_wide and step.stores_whole_lines and not self.problem.epilogue.beta
         return least if can and self.problem.result.nbytes >= least else None
@@ -99,12 +80,13 @@ class CpuPlan:
             "packed": sum(step.size * step.machine.itemsize for step in self.packings),
             "partials": splits * partial_bytes(self.problem) if splits > 1 else 0,
         }
-        return {name: round_up(size, 64) for name, size in sizes.items() if size}
+        return {name: round_up(size, CACHE_LINE) for name, size in sizes.items() if size}
 
     @property
     def header(self) -> Header:
+        costs = FAMILIES[family(self.target)]
         items = max((extent(step.grid) for step in self.steps), default=1)
-        busy = int(sum(step.cycles for step in self.steps)) // _CYCLES_PER_THREAD
+        busy = int(sum(step.cycles for step in self.steps)) // costs.thread_cycles
         dynamic = self.problem._dynamic
         launch: dict[str, Any] = {
             "rounds": len(self.rounds),
@@ -118,33 +100,60 @@ class CpuPlan:
 
 
 def plan(problem: Problem, asked: Blueprint, target: Target) -> CpuPlan:
+    """Fill in what `asked` leaves open with the best-ranked choice, and plan its steps."""
+    filled = next(ranked(problem, asked, target))[0]
+    if not problem.result.size:
+        return CpuPlan(problem, filled, target, ())
+    ((_, method),) = eligible(problem, filled, target)
+    return CpuPlan(problem, filled, target, tuple(steps_of(method, Choice.of(filled))))
+
+
+def ranked(problem: Problem, asked: Blueprint, target: Target) -> Iterator[tuple[Blueprint, float]]:
+    """Yield each filled blueprint that is worth weighing with its estimate, the least first."""
     _check_fields(problem, asked)
     if not problem.result.size:
-        return CpuPlan(problem, replace(asked, tile_size=None, preset_name=None), target, ())
+        yield replace(asked, tile_size=None, preset_name=None), 0
+        return
     times = _weigh(problem, asked, target)
-    name, choice = min(times, key=times.__getitem__)
-    filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
-    _check_fields(problem, filled)
-    ((_, method),) = _eligible(problem, filled, target)
-    return CpuPlan(problem, filled, target, tuple(_steps(method, choice)))
+    for place, (name, choice) in enumerate(sorted(times, key=times.__getitem__)):
+        filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
+        if not place:
+            _check_fields(problem, filled)
+        yield filled, times[name, choice]
 
 
-def ranked(problem: Problem, asked: Blueprint, target: Target) -> dict[Blueprint, float]:
-    """The estimated cycles of every blueprint that `plan` weighs, the least first."""
-    times = _weigh(problem, asked, target)
-    return {
-        Blueprint(method=name, tile_kind="register", **choice._asdict()): times[name, choice]
-        for name, choice in sorted(times, key=times.__getitem__)
-    }
+def eligible(problem: Problem, asked: Blueprint, target: Target) -> Iterator[tuple[str, Method]]:
+    """Yield each variant of each method that `asked` allows and that can compute the problem."""
+    wanted = asked.method or ("winograd" if asked.winograd else None)
+    modules = method_modules("_cpu", "method")
+    if wanted and wanted not in modules:
+        raise BlueprintError(f"method={wanted!r} is for GPUs only. Use method='implicit_gemm'.")
+    for name in [wanted] if wanted else modules:
+        for method in modules[name].METHOD.variants(problem, asked, target):
+            if not (reason := method.refusal()):
+                yield name, method
+            elif wanted:
+                raise BlueprintError(f"method={name!r} {reason}. Use method='implicit_gemm'.")
+
+
+def steps_of(method: Method, choice: Choice) -> list[Step]:
+    """List a kernel's steps in order: packing, products, empty sums and the split-K reduce."""
+    machine, splits, live = method.machine, choice.split_k, len(method.live_parts)
+    packings, products = list[PackWeights](), list[Step]()
+    for number in range(live):
+        products.append(step := method.step(number, choice, sum(each.size for each in packings)))
+        packings += [packed] if (packed := getattr(step, "packed", None)) else []
+    products += [empty_sum(machine, part, splits) for part in method.parts[live:]]
+    return [*packings, *products, *[SplitKReduce(machine, method.problem, splits)] * (splits > 1)]
 
 
 def _weigh(problem: Problem, asked: Blueprint, target: Target) -> dict[tuple[str, Choice], float]:
     times: dict[tuple[str, Choice], float] = {}
     refusals: list[BlueprintError] = []
-    for name, method in _eligible(problem, asked, target):
+    for name, method in eligible(problem, asked, target):
         try:
             for choice in method.model.choices(asked):
-                steps = _steps(method.model, choice)
+                steps = steps_of(method.model, choice)
                 if refusal := _oversized(choice, steps):
                     refusals.append(refusal)
                 else:
@@ -156,9 +165,24 @@ def _weigh(problem: Problem, asked: Blueprint, target: Target) -> dict[tuple[str
     return times
 
 
-def _steps(method: Method, choice: Choice) -> list[Step]:
-    summing = [SplitKReduce(method.machine, method.problem, choice.split_k)] * (choice.split_k > 1)
-    return [*method.steps(choice), *summing]
+def _estimate(method: Method, steps: list[Step]) -> float:
+    """Add to the cycles of work those that cores would idle for want of items.
+
+    The cores are those of `Policy.core_mix`, and never this machine's, so that a target has the
+    same plans everywhere.
+    """
+    costs = method.machine.costs
+    total, is_big = 0.0, sum(step.cycles for step in steps) > costs.big_problem_cycles
+    for step in steps:
+        if isinstance(step, PackWeights) and method.weights_are_bound:
+            continue
+        items, cycles = extent(step.grid), step.cycles
+        for weight, cores in costs.core_mix:
+            cores = max(1, min(cores, int(cycles) // (costs.thread_cycles * cores.bit_length())))
+            total += weight * cycles * ceil_div(items, cores) * cores / items
+        if is_big and items < max(cores for _, cores in costs.core_mix):
+            total += cycles * costs.few_items_penalty
+    return total
 
 
 def _check_fields(problem: Problem, asked: Blueprint) -> None:
@@ -184,24 +208,6 @@ def _check_fields(problem: Problem, asked: Blueprint) -> None:
         )
 
 
-def _eligible(problem: Problem, asked: Blueprint, target: Target) -> Iterator[tuple[str, Method]]:
-    parts, machine = contractions(problem), Machine.of(target, problem)
-    dot = dot_for(problem, target)
-    wanted = asked.method or ("winograd" if asked.winograd else None)
-    for name in [wanted] if wanted else _METHODS:
-        if name == "implicit_gemm" and dot and not (asked.tile and asked.tile[2] % dot.group):
-            yield name, VnniGemm(problem, parts, Machine.of(target, problem, dot))
-            if asked.tile:
-                continue
-        method = (_GEMM_METHODS if isinstance(problem, Gemm) else _METHODS)[name](
-            problem, parts, machine
-        )
-        if not (reason := method.refusal()):
-            yield name, method
-        elif wanted:
-            raise BlueprintError(f"method={name!r} {reason}. Use method='implicit_gemm'.")
-
-
 def _oversized(choice: Choice, steps: list[Step]) -> BlueprintError | None:
     needed = max(step.stage_offsets["end"] for step in steps)
     if needed <= MAX_SCRATCH_BYTES:
@@ -211,22 +217,3 @@ def _oversized(choice: Choice, steps: list[Step]) -> BlueprintError | None:
         f"for each thread, and the limit is {MAX_SCRATCH_BYTES:,}. Use a smaller partition, "
         "such as (1, 1, 32) with method='implicit_gemm'."
     )
-
-
-def _estimate(method: Method, steps: list[Step]) -> float:
-    """Cycles of work, plus those that cores would idle for want of items.
-
-    The core count is never read, so that a plan is the same on every machine. The grid must share
-    out evenly on a few cores, and should feed 64 where each then still has a fair piece of work.
-    """
-    total, is_big = 0.0, sum(step.cycles for step in steps) > _BIG_CYCLES
-    for step in steps:
-        if isinstance(step, PackWeights) and method.weights_are_bound:
-            continue
-        items, cycles = extent(step.grid), step.cycles
-        for weight, cores in (0.94, 2), (0.05, 8), (0.01, 64):
-            cores = max(1, min(cores, int(cycles) // (_CYCLES_PER_THREAD * cores.bit_length())))
-            total += weight * cycles * ceil_div(items, cores) * cores / items
-        if items < 64 and is_big:
-            total += cycles / 4
-    return total

@@ -1,6 +1,5 @@
 """The blueprints of a CPU, with the cost model's estimates."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,27 +15,21 @@ from convgen._core.search_space import (
 )
 from convgen._core.view import extent
 from convgen._cpu import planner
-from convgen._cpu.methods.depthwise.staged import StagedStep
-from convgen._cpu.methods.depthwise.unstaged import UnstagedStep
-from convgen._cpu.methods.direct.gemv import GemvStep
-from convgen._cpu.methods.direct.method import DirectStep
-from convgen._cpu.methods.implicit_gemm.method import GemmStep
-from convgen._cpu.methods.winograd.method import WinogradStep
-from convgen._cpu.steps import Step
 
 
 class CpuSearchSpace(SearchSpace):
     def ranked(self, asked: Blueprint) -> Ranking:
-        chosen: Ranking = {planner.plan(self.problem, asked, self.target).blueprint: None}
-        if not self.problem.result.size:
-            return chosen
-        return chosen | planner.ranked(self.problem, asked, self.target)
+        return dict(planner.ranked(self.problem, asked, self.target))
+
+    def best(self, asked: Blueprint) -> tuple[Blueprint, float | None]:
+        return next(planner.ranked(self.problem, asked, self.target))
 
     def facts(self, filled: Blueprint) -> PlanFacts:
         plan = planner.plan(self.problem, filled, self.target)
-        grids = [(_words(type(step).__name__), extent(step.grid)) for step in plan.steps]
-        used = next(filter(None, map(_used_lanes, plan.steps)), None)
-        return PlanFacts(grids, 1, plan.scratch_bytes, plan.workspaces, used and 1 - used)
+        grids = [(step.name, extent(step.grid)) for step in plan.steps]
+        axes = (step.vector_axis for step in plan.steps)
+        wasted = (1 - axis[0] / round_up(*axis) for axis in axes if axis and axis[0])
+        return PlanFacts(grids, 1, plan.scratch_bytes, plan.workspaces, next(wasted, None))
 
     def neighbours(self, filled: Blueprint) -> Ranking:
         _, cost = self.best(filled)
@@ -62,26 +55,3 @@ def _changes(filled: Blueprint) -> Iterator[Blueprint]:
     for each in *rows, *doubled_and_halved(tile, [1]), *unrolled:
         m, n, k = map(ceil_div, block(filled), each)
         yield replace(filled, tile=each, partition=(m, n, k))
-
-
-def _used_lanes(step: Step) -> float | None:
-    """Along the axis that the step's vectors run on."""
-    match step:
-        case GemmStep():
-            length, width = step.operands.shape[1], step.choice.tile[1]
-        case WinogradStep():
-            length, width = step.tiled.shape[1], step.choice.tile[1]
-        case DirectStep():
-            length, width = step.rows.sliding.positions[-1].extent, step.choice.tile[1]
-        case GemvStep():
-            length, width = step.contraction.shape[2], step.choice.tile[2]
-        case StagedStep() | UnstagedStep():
-            lanes = round_up(step.lanes.vectors * step.machine.lanes, step.choice.tile[1])
-            return extent(step.lanes.channels) / lanes
-        case _:
-            return None
-    return length / round_up(length, width) if length else None
-
-
-def _words(name: str) -> str:
-    return re.sub(r"(?<=.)([A-Z])", r" \1", name).lower()

@@ -1,19 +1,18 @@
 """What every CPU method plans: steps, each a grid of items that any thread may run."""
 
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from convgen._blueprint import Triple
+from convgen._blueprint import Blueprint, Triple
 from convgen._core.integers import ceil_div, round_up
+from convgen._core.split_k import split_length
 from convgen._core.view import Affine, Axes, Axis, blocked
 from convgen._cpu.arithmetic import DotInstruction
 from convgen._cpu.machine import Machine
 from convgen._problem import Problem
-
-# What a further round costs: threads meet, and one core reads what another wrote.
-ROUND_CYCLES = 10_000
 
 
 class Choice(NamedTuple):
@@ -23,6 +22,10 @@ class Choice(NamedTuple):
     partition: Triple
     split_k: int
     winograd: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(cls, filled: Blueprint) -> "Choice":
+        return cls(*(getattr(filled, name) for name in cls._fields))
 
     @property
     def block(self) -> Triple:
@@ -83,6 +86,16 @@ class Step(ABC):
         return None
 
     @property
+    def name(self) -> str:
+        """`explain` calls the step by the words of its class's name."""
+        return re.sub(r"(?<=.)([A-Z])", r" \1", type(self).__name__.removesuffix("Step")).lower()
+
+    @property
+    def vector_axis(self) -> tuple[int, int] | None:
+        """A multiply's vectors run along so many elements, in tiles of so many."""
+        return None
+
+    @property
     def stores_whole_lines(self) -> bool:
         """Whether the stores to a cache line of the result follow one another at once."""
         return self.machine.lanes == self.machine.line
@@ -108,6 +121,35 @@ class PackWeights(Step):
     @property
     @abstractmethod
     def size(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class BlockedStep(Step):
+    """A matrix product is cut into cache blocks, and its K into splits as well."""
+
+    choice: Choice
+
+    @property
+    @abstractmethod
+    def shape(self) -> Triple:
+        """The whole product has this M, N and K."""
+
+    @cached_property
+    def interval(self) -> int:
+        """One split covers this much of K."""
+        return int(split_length(self.shape[2], self.choice.split_k))
+
+    @cached_property
+    def block(self) -> Triple:
+        """The choice's block is cut down to what one split of the product can fill."""
+        (m, n, _), (rows, width, _) = self.shape, self.choice.tile
+        most = round_up(m, rows), round_up(n, width), max(1, self.interval)
+        block_m, block_n, block_k = map(min, self.choice.block, most)
+        return block_m, block_n, block_k
+
+    @property
+    def vector_axis(self) -> tuple[int, int]:
+        return self.shape[1], self.choice.tile[1]
 
 
 @dataclass(frozen=True)
@@ -146,7 +188,8 @@ class SplitKReduce(Step):
     @property
     def cycles(self) -> float:
         """This includes writing the partial results."""
-        return self.machine.far_cycles(2.5 * self.splits * self.problem.result.size) + ROUND_CYCLES
+        moved = self.machine.costs.split_k_transfers * self.splits * self.problem.result.size
+        return self.machine.far_cycles(moved) + self.machine.costs.round_cycles
 
 
 def blocks(**sizes: tuple[int, int]) -> Axes:
@@ -154,9 +197,6 @@ def blocks(**sizes: tuple[int, int]) -> Axes:
     return tuple(Axis(name, ceil_div(total, size)) for name, (total, size) in sizes.items())
 
 
-def clamped_block(choice: Choice, shape: Triple) -> Triple:
-    """The choice's block, cut down to what one split of an (M, N, K) product can fill."""
-    (m, n, k), (rows, width, _) = shape, choice.tile
-    most = round_up(m, rows), round_up(n, width), max(1, ceil_div(k, choice.split_k))
-    block_m, block_n, block_k = map(min, choice.block, most)
-    return block_m, block_n, block_k
+def register_axes(tile: Triple, lanes: int) -> Axes:
+    """Return the axes of an outer-product tile's accumulators: its rows, vectors and lanes."""
+    return Axis("row", tile[0]), Axis("vector", tile[1] // lanes), Axis("lane", lanes)

@@ -1,5 +1,6 @@
 """What the code of one item can reach: the job's buffers and its thread's stages."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -86,3 +87,9 @@ class Frame:
         if least is None or spec.dynamic_axis is None:
             return least is not None
         return chosen() >= least * spec.shape[spec.dynamic_axis] // spec.nbytes
+
+
+@functools.singledispatch
+def emit_item(step: Step, frame: Frame, item: Point) -> None:
+    """Emit the code of one item. Each kind of step registers its own function."""
+    raise NotImplementedError(f"{type(step).__name__} has no function under @emit_item.register.")

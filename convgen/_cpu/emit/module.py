@@ -4,33 +4,16 @@
 asks for the functions' addresses instead, and brings its own threads.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from iree.compiler import ir
 
 from convgen import _job
-from convgen._cpu.emit import panels, split_k_reduce, threads
-from convgen._cpu.emit.frame import Frame, buffer_names
+from convgen._core.methods import method_modules
+from convgen._cpu.emit import threads
+from convgen._cpu.emit.frame import Frame, buffer_names, emit_item
 from convgen._cpu.emit.memory import Buffer, Word, pointer
-from convgen._cpu.emit.tensors import Point
 from convgen._cpu.machine import CACHE_LINE
-from convgen._cpu.methods.depthwise.emit import staged, unstaged
-from convgen._cpu.methods.depthwise.staged import PackFilter, StagedForward, StagedWeightGradient
-from convgen._cpu.methods.depthwise.unstaged import (
-    PackFilterRows,
-    UnstagedForward,
-    UnstagedWeightGradient,
-)
-from convgen._cpu.methods.direct.emit import convolution, gemv
-from convgen._cpu.methods.direct.gemv import GemvStep
-from convgen._cpu.methods.direct.method import DirectStep
-from convgen._cpu.methods.implicit_gemm.emit import gemm
-from convgen._cpu.methods.implicit_gemm.method import GemmStep, PackPanels
-from convgen._cpu.methods.winograd.emit.gemm import transform_filter, winograd_gemm
-from convgen._cpu.methods.winograd.method import TransformFilter, WinogradStep
 from convgen._cpu.planner import CpuPlan
-from convgen._cpu.steps import SplitKReduce, Step
+from convgen._cpu.steps import Step
 from convgen._ir import host
 from convgen._ir.build import create, include, integer_type, new_module, run_passes, text
 from convgen._ir.control import call, function
@@ -40,30 +23,13 @@ from convgen._mlir.extents import choosing
 from convgen._problem.dtypes import bits
 from convgen._target.cpu import instruction_set
 
-__all__ = ["payload"]
-
-_ITEMS: dict[type[Step], Callable[[Frame, Any, Point], None]] = {
-    PackPanels: panels.pack_panels,
-    PackFilter: staged.pack_filter,
-    StagedForward: staged.staged_forward,
-    StagedWeightGradient: staged.staged_weight_gradient,
-    PackFilterRows: unstaged.pack_filter_rows,
-    UnstagedForward: unstaged.unstaged_forward,
-    UnstagedWeightGradient: unstaged.unstaged_weight_gradient,
-    DirectStep: convolution.convolution,
-    GemvStep: gemv.gemv,
-    TransformFilter: transform_filter,
-    WinogradStep: winograd_gemm,
-    GemmStep: gemm,
-    SplitKReduce: split_k_reduce.split_k_reduce,
-}
-
 # The most cores that `main` uses. It sets scratch memory aside for each.
 _MAX_WORKGROUPS = 64
 
 
 def payload(plan: CpuPlan) -> str:
-    header = plan.header
+    header, problem = plan.header, plan.problem
+    method_modules("_cpu", "emit")  # importing them registers their steps with `emit_item`
     inputs = [spec for spec in plan.problem.operands if spec.size]
     workgroups = min(_MAX_WORKGROUPS, header.launch["useful_threads"])
     sizes = {"scratch": max(CACHE_LINE, workgroups * plan.scratch_bytes), **plan.workspaces}
@@ -75,9 +41,7 @@ def payload(plan: CpuPlan) -> str:
         with host.executable(main, entry_points):
             isa = instruction_set(plan.target.features)
             include(f"dialects/{isa.architecture}")
-            if any(
-                bits(spec.dtype) < 32 for spec in (*plan.problem.operands[:2], plan.problem.result)
-            ):
+            if any(bits(spec.dtype) < 32 for spec in (*problem.operands[:2], problem.result)):
                 include(f"dialects/{isa.dialect}")
             for number, step in enumerate(plan.steps):
                 _define_step(plan, number, step)
@@ -87,10 +51,7 @@ def payload(plan: CpuPlan) -> str:
             _define_workgroup(plan, main, [spec.name for spec in inputs] + outputs)
             _define_entry_points(entry_points)
         with host.host_function("main", plan.problem.operands, header.to_reflection()) as operands:
-            result, shape = (
-                host.tensor_type(plan.problem.result),
-                operands.sizes(plan.problem.result),
-            )
+            result, shape = host.tensor_type(problem.result), operands.sizes(problem.result)
             if plan.steps:
                 counters = _bytes(_job.counter_bytes(workgroups))
                 zeros = emit("flow.tensor.splat", counters, constant(0, integer_type(8)))
@@ -113,7 +74,7 @@ def _define_step(plan: CpuPlan, number: int, step: Step) -> None:
     with function(f"step_{number}", *[ir.IndexType.get()] * 3, **apart) as (job, scratch, item):
         frame = Frame.enter(plan, step, Word(job), scratch, item)
         with choosing((Word(job) + Job.EXTENT).get()):
-            _ITEMS[type(step)](frame, step, frame.item())
+            emit_item(step, frame, frame.item())
 
 
 def _define_workgroup(plan: CpuPlan, export: host.Export, bindings: list[str]) -> None:
@@ -139,9 +100,8 @@ def _define_entry_points(export: host.Export) -> None:
         table = export.binding(0, words, alignment=8)
         for slot, name in enumerate(_job.FUNCTIONS):
             address = threads.function_address(name, pointers=2 if name == "launch" else 1)
-            create(
-                "memref.store", address.convert("index_cast", integer_type(64)), table, index(slot)
-            )
+            word = address.convert("index_cast", integer_type(64))
+            create("memref.store", word, table, index(slot))
 
 
 def _binding_address(export: host.Export, ordinal: int) -> Value:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from convgen._core.integers import round_up
-from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage, fill
 from convgen._cpu.emit.tensors import Point, Tensor
-from convgen._cpu.methods.implicit_gemm.method import PackPanels
+from convgen._cpu.panels import PackPanels
 from convgen._ir.control import loop
 
 
@@ -36,7 +36,8 @@ class Panels:
             fill(stage, source, at, ks, columns.piece(panel, width), transposed)
 
 
-def pack_panels(frame: Frame, step: PackPanels, item: Point) -> None:
+@emit_item.register
+def pack_panels(step: PackPanels, frame: Frame, item: Point) -> None:
     c, (*_, k_block, n_block) = step.operands.contraction, step.grid
     columns = IndexRange.whole(*c.n).piece(item[n_block], step.block[0])
     ks = IndexRange.whole(*c.k).piece(item[k_block], step.block[1])

@@ -1,7 +1,7 @@
 """The second step of split-K."""
 
 from convgen._core.view import Bound, View
-from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.tensors import Point, first_lanes
 from convgen._cpu.steps import SplitKReduce
@@ -9,7 +9,8 @@ from convgen._ir.control import fold
 from convgen._ir.value import Index, Value
 
 
-def split_k_reduce(frame: Frame, step: SplitKReduce, item: Point) -> None:
+@emit_item.register
+def split_k_reduce(step: SplitKReduce, frame: Frame, item: Point) -> None:
     spec, lanes = step.problem.result, frame.lanes
     out = View.dense(spec.name, list(map(Bound.of, step.axes)))
     per_channel = View.dense("channel", [Bound.of(step.channel)])

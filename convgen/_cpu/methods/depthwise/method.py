@@ -11,27 +11,27 @@ from functools import cached_property
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.integers import ceil_div
 from convgen._core.view import extent
-from convgen._cpu.halo import Halo, best_halo
+from convgen._cpu.halo import Halo
 from convgen._cpu.method import MAX_RUN, MAX_UNROLL, ConvMethod, cuts
-from convgen._cpu.methods.depthwise.staged import (
-    ChannelVectors,
-    PackFilter,
-    StagedForward,
-    StagedWeightGradient,
-)
+from convgen._cpu.methods.depthwise.channels import ChannelVectors
+from convgen._cpu.methods.depthwise.staged import PackFilter, StagedForward, StagedWeightGradient
 from convgen._cpu.methods.depthwise.unstaged import (
     PackFilterRows,
     UnstagedForward,
     UnstagedWeightGradient,
     can_read_in_place,
 )
-from convgen._cpu.methods.implicit_gemm.method import zero_steps
-from convgen._cpu.steps import Choice, PackWeights, Step
+from convgen._cpu.steps import Choice, Step
 from convgen._errors import BlueprintError
 
 # Multiply-adds written out in one tile: enough for a 31-tap row, and quick to compile.
 _MAX_WRITTEN_OUT = 512
-_POSITIONS = (16, 32, 64, 128, 256, MAX_RUN)
+# The positions in a block. Unstaged, a large one saves nothing and its ragged rest idles cores.
+_UNSTAGED_POSITIONS = (16, 32, 64)
+_SUMMED_POSITIONS = (*_UNSTAGED_POSITIONS, 128, 256, MAX_RUN)
+_STAGED_POSITIONS = (*_SUMMED_POSITIONS, 1024)
+_MOST_CHANNELS = 2048  # in a block
+_SHORTLIST = 2  # staged tiles, and as many unstaged ones, that are tried with every block
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,10 @@ class Depthwise(ConvMethod):
     def _unstaged_tiles(self) -> dict[Triple, float]:
         """Those of several vectors at one position or tap, which need no stage."""
         lanes, channels = self.machine.lanes, self.sliding.group.extent
+        start = self.machine.costs.unstaged_tile_vectors
         widths = range(2 * lanes, self.machine.registers * 3 // 4 * lanes + 1, lanes)
         return {
-            (1, width, 1): ceil_div(channels, width) * (width / lanes + 2)
+            (1, width, 1): ceil_div(channels, width) * (width / lanes + start)
             for width in widths
             if all(can_read_in_place(each, width) for each in self._lanes)
         }
@@ -99,19 +100,18 @@ class Depthwise(ConvMethod):
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         self._check(asked)
         lanes, width = self._lanes[0], self.machine.lanes
-        channels = cuts(lanes.vectors * width, width, 2048)
-        tiles = self.shortlist(asked, self._tiles)[:2]
+        channels = cuts(lanes.vectors * width, width, _MOST_CHANNELS)
+        tiles = self.shortlist(asked, self._tiles)[:_SHORTLIST]
         if self._unstaged_tiles and not asked.tile:
-            tiles += self.shortlist(asked, self._unstaged_tiles)[:2]
+            tiles += self.shortlist(asked, self._unstaged_tiles)[:_SHORTLIST]
         for tile in tiles:
             if not self._is_gradient:
-                # With no stage a large block saves nothing, and its ragged rest idles a thread.
-                sizes = _POSITIONS[:3] if tile in self._unstaged_tiles else (*_POSITIONS, 1024)
+                sizes = _UNSTAGED_POSITIONS if tile in self._unstaged_tiles else _STAGED_POSITIONS
                 for m, n, _ in self.partitions(asked, tile, sizes, channels, [1]):
                     yield Choice(tile, (m, n, 1), 1)
                 continue
-            for _, n, k in self.partitions(asked, tile, [1], channels, _POSITIONS):
-                (step,) = self.steps(Choice(tile, (1, n, k), 1))
+            for _, n, k in self.partitions(asked, tile, [1], channels, _SUMMED_POSITIONS):
+                step = self.step(0, Choice(tile, (1, n, k), 1), 0)
                 assert isinstance(step, StagedWeightGradient | UnstagedWeightGradient)
                 for splits in self.splits(asked, extent(step.grid), extent(step.pieces)):
                     yield Choice(tile, (1, n, k), splits)
@@ -130,35 +130,25 @@ class Depthwise(ConvMethod):
                 "whole. Use split_k=1, or method='implicit_gemm'."
             )
 
-    def steps(self, choice: Choice) -> list[Step]:
-        axis, packings, steps = 2 if self._is_gradient else 0, list[PackWeights](), list[Step]()
-        for lanes in self._lanes:
-            start = sum(packing.size for packing in packings)
-            if choice.tile[1] > self.machine.lanes:
-                step = self._unstaged(lanes, choice, start)
-            else:
-                size, count = choice.tile[axis], choice.partition[axis]
-                halo = best_halo(lanes.part, size, count, lanes.plain.transposed)
-                step = self._staged(lanes, halo, choice, start)
-            steps.append(step)
-            if isinstance(step, StagedForward | UnstagedForward):
-                packings.append(step.packed)
-        return [*packings, *steps, *zero_steps(self, choice.split_k)]
+    def step(self, number: int, choice: Choice, start: int) -> Step:
+        machine, lanes, axis = self.machine, self._lanes[number], 2 if self._is_gradient else 0
+        if choice.tile[1] <= machine.lanes:
+            size, count = choice.tile[axis], choice.partition[axis]
+            halo = self.halo(lanes.part, size, count, lanes.plain.transposed)
+            return self._staged(lanes, halo, choice, start)
+        if self._is_gradient:
+            return UnstagedWeightGradient(machine, lanes, choice)
+        return UnstagedForward(machine, lanes, choice, PackFilterRows(machine, start, lanes))
 
     def _staged(self, lanes: ChannelVectors, halo: Halo, choice: Choice, start: int) -> Step:
+        machine = self.machine
         if self._is_gradient:
-            return StagedWeightGradient(self.machine, lanes, halo, choice)
-        return StagedForward(
-            self.machine, lanes, halo, choice, PackFilter(self.machine, start, lanes)
-        )
-
-    def _unstaged(self, lanes: ChannelVectors, choice: Choice, start: int) -> Step:
-        if self._is_gradient:
-            return UnstagedWeightGradient(self.machine, lanes, choice)
-        return UnstagedForward(
-            self.machine, lanes, choice, PackFilterRows(self.machine, start, lanes)
-        )
+            return StagedWeightGradient(machine, lanes, choice, halo)
+        return StagedForward(machine, lanes, choice, halo, PackFilter(machine, start, lanes))
 
 
 def _divisors(number: int) -> list[int]:
     return [d for d in range(1, min(number, _MAX_WRITTEN_OUT) + 1) if number % d == 0]
+
+
+METHOD = Depthwise

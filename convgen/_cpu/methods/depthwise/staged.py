@@ -8,71 +8,17 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from convgen._core.contraction import Contraction, SlidingWindow
-from convgen._core.integers import ceil_div, even_piece
+from convgen._core.integers import ceil_div, divisor_below, even_piece
 from convgen._core.view import Axes, Axis, extent
 from convgen._cpu.halo import Halo
-from convgen._cpu.machine import FMA_LATENCY, L2_BANDWIDTH, Machine
-from convgen._cpu.matrix import Matrix
 from convgen._cpu.method import MAX_RUN
-from convgen._cpu.steps import ROUND_CYCLES, Choice, PackWeights, Step, Tiling, blocks
+from convgen._cpu.methods.depthwise.channels import DepthwiseStep, PackChannels
+from convgen._cpu.steps import Tiling, blocks
 
 
 @dataclass(frozen=True)
-class ChannelVectors:
-    """How a part's channels fill vectors, and how its tensors move to and from stages."""
-
-    machine: Machine
-    part: Contraction
-
-    @property
-    def sliding(self) -> SlidingWindow:
-        return self.part.window
-
-    @property
-    def groups(self) -> int:
-        """Per vector."""
-        return self.machine.lanes // self.sliding.plain_channel.extent
-
-    @property
-    def used(self) -> int:
-        return self.groups * self.sliding.plain_channel.extent
-
-    @property
-    def vectors(self) -> int:
-        return ceil_div(self.sliding.group.extent, self.groups)
-
-    @property
-    def spreads(self) -> bool:
-        return self.sliding.data_channel.extent * self.sliding.plain_channel.extent > 1
-
-    @property
-    def channels(self) -> Axes:
-        return self.sliding.group, self.sliding.plain_channel
-
-    @cached_property
-    def data(self) -> Matrix:
-        halo = Halo(self.part, (1,) * len(self.sliding.taps))
-        return Matrix(
-            self.machine, halo.view, halo.axes[-1:], (self.sliding.group, self.sliding.data_channel)
-        )
-
-    @cached_property
-    def plain(self) -> Matrix:
-        view = self.part.lhs if self.part.sums_positions else self.part.out
-        return Matrix(self.machine, view, self.sliding.positions[-1:], self.channels)
-
-    @cached_property
-    def filter(self) -> Matrix:
-        s, view = self.sliding, self.part.out if self.part.sums_positions else self.part.rhs
-        return Matrix(self.machine, view, (*s.phases, *s.taps, s.data_channel), self.channels)
-
-
-@dataclass(frozen=True)
-class PackFilter(PackWeights):
+class PackFilter(PackChannels):
     """Lays each vector of channels out as a column, with a row per phase, tap and data channel."""
-
-    lanes: ChannelVectors
 
     @property
     def grid(self) -> Axes:
@@ -82,18 +28,12 @@ class PackFilter(PackWeights):
     def size(self) -> int:
         return self.lanes.vectors * extent(self.lanes.filter.rows) * self.machine.lanes
 
-    @property
-    def cycles(self) -> float:
-        return self.size * self.lanes.filter.cycles + ROUND_CYCLES
-
 
 @dataclass(frozen=True)
-class StagedStep(Step):
+class StagedStep(DepthwiseStep):
     """Stages a block's data as [position..., vector, data channel, lane]."""
 
-    lanes: ChannelVectors
     halo: Halo
-    choice: Choice
 
     @property
     def vectors(self) -> int:
@@ -123,24 +63,25 @@ class StagedStep(Step):
     def _data_stages(self) -> dict[str, int]:
         row = self.halo.shape[-1] * self.row_pitch if self.lanes.spreads else 0
         # A ragged tile of taps reads past the last position, and what it sums there is dropped.
-        slack = (
-            self.choice.tile[0] * self.halo.sliding.dilations[-1] * self.lanes.part.sums_positions
-        )
+        slack = self.choice.tile[0] * self.halo.sliding.dilations[-1]
+        slack *= self.lanes.part.sums_positions
         return {"data": (math.prod(self.halo.shape) + slack) * self.pitch, "row": row}
 
     def _position_cycles(self, multiply: float) -> float:
         """For all positions and vectors, given the multiply's cycles for one of each."""
         machine, lanes, s = self.machine, self.lanes, self.halo.sliding
-        width = s.data_channel.extent
+        costs, width = machine.costs, s.data_channel.extent
         copied = lanes.groups * width * self.halo.overlap
         cycles = multiply + copied * lanes.data.cycles + lanes.used * lanes.plain.cycles
-        cycles += self.halo.overlap * (width * lanes.spreads + 4 / self.vectors)
+        cycles += self.halo.overlap * (
+            width * lanes.spreads + costs.depthwise_fill_cycles / self.vectors
+        )
         staged = sum(self.stages.values()) * machine.itemsize
         # A stage that outgrows L1 is written to L2 and read back, perhaps once per row of taps.
         rows = extent(s.taps[:-1])
         window = rows * self.halo.shape[-1] * self.pitch * machine.itemsize
         trips = (1 + (staged > machine.l1)) * self.halo.overlap + (window > machine.l1) * rows / 2
-        cycles += trips * width * machine.lanes * machine.itemsize / L2_BANDWIDTH
+        cycles += machine.l2_cycles(trips * width * machine.lanes)
         # Memory is quick only in long runs, and while fills and stores take short turns.
         run = self.halo.block[-1]
         if self.halo.blocks[-1].extent == 1:
@@ -148,10 +89,11 @@ class StagedStep(Step):
         if not lanes.plain.transposed:
             run = self.vectors * lanes.used * (run if self.channel_blocks[0].extent == 1 else 1)
         whole_lines = not lanes.plain.transposed and extent(lanes.channels) % machine.line == 0
-        slowed = 1 + (2 if whole_lines else 6) * machine.line / run + staged / machine.l2
-        cycles += machine.far_cycles(copied + lanes.used) / 2 * slowed
+        start = costs.aligned_run_lines if whole_lines else costs.ragged_run_lines
+        slowed = 1 + start * machine.line / run + staged / machine.l2
+        cycles += machine.far_cycles(copied + lanes.used) * costs.depthwise_exposed * slowed
         items = extent(self.halo.blocks + self.channel_blocks)
-        return cycles * extent((s.image, *s.positions)) * lanes.vectors + 200 * items
+        return cycles * extent((s.image, *s.positions)) * lanes.vectors + costs.block_cycles * items
 
 
 @dataclass(frozen=True)
@@ -172,10 +114,9 @@ class StagedForward(StagedStep):
     def _reductions(self) -> tuple[Axes, Axis]:
         s = self.halo.sliding
         row = s.taps[-1].extent  # a phase may have fewer taps than the tile was chosen for
-        window = max(size for size in range(1, self.choice.tile[2] + 1) if row % size == 0)
-        return (*s.taps[:-1], *blocks(windows=(row, window)), s.data_channel), Axis(
-            "window", window
-        )
+        window = divisor_below(row, self.choice.tile[2])
+        loops = *s.taps[:-1], *blocks(windows=(row, window)), s.data_channel
+        return loops, Axis("window", window)
 
     @cached_property
     def cut(self) -> tuple[Axis, Axis]:
@@ -190,13 +131,9 @@ class StagedForward(StagedStep):
         s, (width, lanes, _) = self.halo.sliding, self.choice.tile
         (loops, window), (cut, whole) = self._reductions, self.cut
         tiles = blocks(tile=(self.halo.block[-1], width))
+        inner = Axis("phase", extent(s.phases)), Axis("vector", self.vectors)
         return Tiling(
-            tiles=(
-                *self.halo.outer,
-                *tiles,
-                Axis("phase", extent(s.phases)),
-                Axis("vector", self.vectors),
-            ),
+            tiles=(*self.halo.outer, *tiles, *inner),
             registers=(Axis("row", width), Axis("column", 1), Axis("lane", lanes)),
             reductions=tuple(cut if axis == whole else axis for axis in loops),
             window=(window,),
@@ -211,9 +148,8 @@ class StagedForward(StagedStep):
     def stages(self) -> dict[str, int]:
         rows = self.choice.tile[0]
         if self.keeps_block:
-            rows = (
-                math.prod(self.halo.block) * extent(self.halo.sliding.phases) + self.machine.lanes
-            )
+            rows = math.prod(self.halo.block) * extent(self.halo.sliding.phases)
+            rows += self.machine.lanes
         return self._data_stages | {"sums": rows * self.plain_pitch}
 
     @cached_property
@@ -225,8 +161,10 @@ class StagedForward(StagedStep):
             for tap in range(window.extent)
         }
         step = self.machine.step_cycles(width * window.extent, len(met) + window.extent)
-        step = max(step, window.extent * FMA_LATENCY)
-        per_tile = extent((*s.taps, s.data_channel)) / window.extent * step + 16
+        costs = self.machine.costs
+        step = max(step, window.extent * costs.fma_latency_cycles)
+        per_tile = extent((*s.taps, s.data_channel)) / window.extent * step
+        per_tile += costs.depthwise_tile_cycles
         row = s.positions[-1].extent
         return self._position_cycles(per_tile * extent(s.phases) * ceil_div(row, width) / row)
 
@@ -261,25 +199,20 @@ class StagedWeightGradient(StagedStep):
 
     @cached_property
     def stages(self) -> dict[str, int]:
-        sums = (
-            extent(self.lanes.filter.rows) * self.vectors + self.machine.lanes
-        ) * self.machine.lanes
-        return self._data_stages | {
-            "plain": math.prod(self.halo.block) * self.plain_pitch,
-            "sums": sums,
-        }
+        rows = extent(self.lanes.filter.rows) * self.vectors + self.machine.lanes
+        plain = math.prod(self.halo.block) * self.plain_pitch
+        return self._data_stages | {"plain": plain, "sums": rows * self.machine.lanes}
 
     @cached_property
     def cycles(self) -> float:
         (taps, _, unroll), rows = self.choice.tile, extent(self.lanes.filter.rows)
-        across = self.tiling.registers[-2].extent
-        loads = (
-            taps * min(1, (unroll * self.halo.sliding.strides[-1] + across) / (unroll * across)) + 1
-        )
-        step = self.machine.step_cycles(taps, loads) + 2 / unroll + 24 / self.halo.block[-1]
-        step += (100 + 8 * taps) / math.prod(self.halo.block)
+        costs, across = self.machine.costs, self.tiling.registers[-2].extent
+        fresh = min(1, (unroll * self.halo.sliding.strides[-1] + across) / (unroll * across))
+        step = self.machine.step_cycles(taps, taps * fresh + 1)
+        step += costs.gradient_loop_cycles / unroll
+        step += costs.gradient_row_cycles / self.halo.block[-1]
+        start = costs.gradient_tile_cycles + costs.gradient_tap_cycles * taps
+        step += start / math.prod(self.halo.block)
         stored = self.choice.split_k * rows * self.lanes.vectors * self.lanes.used
-        return (
-            self._position_cycles(step * extent(self.tiling.tiles[1:]))
-            + stored * self.lanes.filter.cycles
-        )
+        cycles = self._position_cycles(step * extent(self.tiling.tiles[1:]))
+        return cycles + stored * self.lanes.filter.cycles

@@ -10,10 +10,9 @@ from functools import cached_property
 
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.view import Axes, Axis, blocked, extent
-from convgen._cpu.machine import DECODE_CYCLES, L2_BANDWIDTH
 from convgen._cpu.method import MAX_RUN
-from convgen._cpu.methods.depthwise.staged import ChannelVectors
-from convgen._cpu.steps import ROUND_CYCLES, Choice, PackWeights, Step, Tiling, blocks
+from convgen._cpu.methods.depthwise.channels import ChannelVectors, DepthwiseStep, PackChannels
+from convgen._cpu.steps import Tiling, blocks, register_axes
 
 
 def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
@@ -24,12 +23,10 @@ def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
 
 
 @dataclass(frozen=True)
-class PackFilterRows(PackWeights):
+class PackFilterRows(PackChannels):
     """Lays the filter out with a row of all channels per phase and tap."""
 
-    lanes: ChannelVectors
-
-    CHUNK = 256
+    CHUNK = 256  # channels in an item
 
     @property
     def width(self) -> int:
@@ -43,17 +40,10 @@ class PackFilterRows(PackWeights):
     def size(self) -> int:
         return extent(self.lanes.filter.rows) * self.width
 
-    @property
-    def cycles(self) -> float:
-        return self.size * self.lanes.filter.cycles + ROUND_CYCLES
-
 
 @dataclass(frozen=True)
-class UnstagedStep(Step):
+class UnstagedStep(DepthwiseStep):
     """If the tiles do not divide the channels, the last one starts early."""
-
-    lanes: ChannelVectors
-    choice: Choice
 
     @property
     def channels(self) -> int:
@@ -64,8 +54,7 @@ class UnstagedStep(Step):
         return blocks(channels=(self.channels, self.choice.block[1]))
 
     def _tiling(self, reductions: Axes) -> Tiling:
-        width, lanes = self.choice.tile[1], self.machine.lanes
-        registers = Axis("row", 1), Axis("vector", width // lanes), Axis("lane", lanes)
+        registers = register_axes(self.choice.tile, self.machine.lanes)
         return Tiling((Axis("tile", 1),), registers, reductions, unroll=self.choice.tile[2])
 
     def _position_cycles(self, per_tile: float, lines: float) -> float:
@@ -74,14 +63,18 @@ class UnstagedStep(Step):
         vectors, taps = width // machine.lanes, extent(s.taps) * extent(s.phases)
         read = self.lanes.part.data, *[self.lanes.part.lhs] * self.lanes.part.sums_positions
         decoded = sum(view.tensor not in machine.undecoded for view in read)
-        load = 1.15 if self.channels % machine.lanes == 0 else 1.8  # it may straddle two lines
-        cycles = per_tile + taps * (max((load + decoded * DECODE_CYCLES / 2) * vectors, 3) + 1)
-        cycles += lines * width * machine.itemsize / L2_BANDWIDTH
+        costs, aligned = machine.costs, self.channels % machine.lanes == 0
+        load = costs.aligned_load_cycles if aligned else costs.straddling_load_cycles
+        load += decoded * costs.decode_cycles / costs.loads_per_cycle
+        per_tap = max(load * vectors, costs.least_tap_cycles) + costs.tap_loop_cycles
+        cycles = per_tile + taps * per_tap + machine.l2_cycles(lines * width)
         cycles *= ceil_div(self.channels, width)
-        short = 6 * machine.line / self.choice.block[1] * (extent(self.channel_blocks) > 1)
+        short = costs.ragged_run_lines * machine.line / self.choice.block[1]
+        short *= extent(self.channel_blocks) > 1
         moved = self.channels * (1 + math.prod(s.strides))
-        cycles += machine.far_cycles(moved) / 3 * (1 + short)
-        return cycles * extent((s.image, *s.positions)) + 100 * extent(self.grid)
+        cycles += machine.far_cycles(moved) * costs.unstaged_exposed * (1 + short)
+        starts = costs.unstaged_item_cycles * extent(self.grid)
+        return cycles * extent((s.image, *s.positions)) + starts
 
 
 @dataclass(frozen=True)
@@ -114,7 +107,8 @@ class UnstagedForward(UnstagedStep):
         lines = extent(s.taps[:-1]) * s.strides[-1] / 2
         # Each position reads its window and the filter, for all the block's channels.
         reread = 2 * extent(s.taps) * min(self.choice.block[1], self.channels) * machine.itemsize
-        return self._position_cycles(14, lines + (reread > 0.6 * machine.l1) * extent(s.taps) / 2)
+        lines += (reread > machine.costs.window_l1_share * machine.l1) * extent(s.taps) / 2
+        return self._position_cycles(machine.costs.unstaged_tile_cycles, lines)
 
 
 @dataclass(frozen=True)
@@ -150,7 +144,9 @@ class UnstagedWeightGradient(UnstagedStep):
         machine, s, width = self.machine, self.lanes.sliding, self.choice.tile[1]
         length, taps = self.tiling.reductions[0].extent, extent(s.taps)
         held = length * width * (1 + s.strides[-1]) * machine.itemsize
-        lines = 2 * taps if held > machine.l1 / 2 else 1 + extent(s.taps[:-1]) * s.strides[-1]
+        costs, vectors = machine.costs, width // machine.lanes
+        misses = held > costs.row_l1_share * machine.l1
+        lines = 2 * taps if misses else 1 + extent(s.taps[:-1]) * s.strides[-1]
         stored = self.choice.split_k * taps * self.channels * self.lanes.filter.cycles
-        per_tile = taps * (20 + 2 * width // machine.lanes) / length
+        per_tile = taps * (costs.unstaged_row_cycles + costs.accumulate_cycles * vectors) / length
         return self._position_cycles(per_tile, lines / 2) + stored

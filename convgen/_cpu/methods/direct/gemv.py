@@ -8,7 +8,7 @@ from convgen._blueprint import Blueprint, Triple
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, even_piece
 from convgen._core.view import Axes, Axis, extent
-from convgen._cpu.machine import DECODE_CYCLES, Machine
+from convgen._cpu.machine import Machine
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.method import MAX_RUN, Method, cuts
 from convgen._cpu.steps import Choice, Step, Tiling, blocks
@@ -16,6 +16,8 @@ from convgen._errors import BlueprintError
 
 # With more, broadcasting from a packed copy of the vectors is as quick.
 _MAX_VECTORS = 4
+# The most rows of the matrix in a tile, and in a block.
+_TILE_ROWS, _BLOCK_ROWS = 8, 256
 
 
 def _matrices(machine: Machine, c: Contraction) -> dict[str, Matrix]:
@@ -60,15 +62,20 @@ class GemvStep(Step):
         )
 
     @property
+    def vector_axis(self) -> tuple[int, int]:
+        return self.contraction.shape[2], self.choice.tile[2]
+
+    @property
     def cycles(self) -> float:
         (m, n, k), (rows, _, lanes) = self.contraction.shape, self.choice.tile
-        steps = (
-            ceil_div(m, rows) * ceil_div(k, lanes) * self.machine.step_cycles(rows * n, rows + n)
-        )
-        cycles = steps + self.machine.far_cycles(m * k) / 4 + 20 * m * n * self.choice.split_k
+        machine, costs = self.machine, self.machine.costs
+        cycles = ceil_div(m, rows) * ceil_div(k, lanes) * machine.step_cycles(rows * n, rows + n)
+        cycles += machine.far_cycles(m * k) * costs.in_place_exposed
+        cycles += costs.gemv_result_cycles * m * n * self.choice.split_k
         lhs, rhs = (matrix.pitch is None for matrix in self.matrices.values())
-        cycles += (lhs + rhs * n / rows) * m * k / lanes * DECODE_CYCLES
-        return extent(self.contraction.batch) * cycles + 100 * extent(self.grid)
+        cycles += (lhs + rhs * n / rows) * m * k / lanes * costs.decode_cycles
+        starts = costs.unstaged_item_cycles * extent(self.grid)
+        return extent(self.contraction.batch) * cycles + starts
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,7 @@ class Gemv(Method):
     @cached_property
     def _tiles(self) -> dict[Triple, float]:
         m, n, _ = self._swapped.shape
-        rows = range(1, min(m, 8, (self.machine.registers - 1) // n - 1) + 1)
+        rows = range(1, min(m, _TILE_ROWS, (self.machine.registers - 1) // n - 1) + 1)
         return {
             (r, n, self.machine.lanes): self.machine.step_cycles(r * n, r + n) / r for r in rows
         }
@@ -121,11 +128,11 @@ class Gemv(Method):
             )
         depth = even_piece(k, MAX_RUN * self.machine.lanes)
         for tile in self.shortlist(asked, self._tiles):
-            for down, _, deep in self.partitions(asked, tile, cuts(m, tile[0], 256), [1], [depth]):
-                for splits in self.splits(
-                    asked, batch * ceil_div(m, down * tile[0]), ceil_div(k, depth)
-                ):
+            rows = cuts(m, tile[0], _BLOCK_ROWS)
+            for down, _, deep in self.partitions(asked, tile, rows, [1], [depth]):
+                items = batch * ceil_div(m, down * tile[0])
+                for splits in self.splits(asked, items, ceil_div(k, depth)):
                     yield Choice(tile, (down, 1, deep), splits)
 
-    def steps(self, choice: Choice) -> list[Step]:
-        return [GemvStep(self.machine, self._swapped, choice)]
+    def step(self, number: int, choice: Choice, start: int) -> Step:
+        return GemvStep(self.machine, self._swapped, choice)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from convgen._core.view import Affine, Axis
-from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.multiply import Factor, Sums, multiply
 from convgen._cpu.emit.panels import Panels
@@ -14,7 +14,7 @@ from convgen._cpu.emit.stages import Stage, fill, store_stage
 from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._cpu.emit.tiles import store_result_tile
 from convgen._cpu.emit.vnni import column_shifts
-from convgen._cpu.methods.implicit_gemm.method import GemmStep
+from convgen._cpu.methods.implicit_gemm.step import GemmStep
 from convgen._cpu.steps import Tiling
 from convgen._ir.control import loop, when
 from convgen._ir.value import Condition, Index, equal, maximum, negate, select
@@ -22,7 +22,8 @@ from convgen._ir.value import Condition, Index, equal, maximum, negate, select
 Side = TypeVar("Side", IndexRange, Affine, Index)
 
 
-def gemm(frame: Frame, step: GemmStep, item: Point) -> None:
+@emit_item.register
+def gemm(step: GemmStep, frame: Frame, item: Point) -> None:
     block = _GemmBlock(frame, step, item)
     if step.tiling:
         block.multiply(step.tiling)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convgen._core.contraction import Contraction, SlidingWindow
-from convgen._core.integers import ceil_div, even_piece
+from convgen._core.integers import ceil_div, even_piece, round_up
 from convgen._core.view import Affine, Axes, Axis, View, extent
 from convgen._cpu.machine import Machine
 from convgen._cpu.methods.winograd.toom_cook import MAX_PRODUCTS, Rows, transforms
@@ -53,29 +53,19 @@ class Patches:
         return self.view.substitute(tile, Affine()).substitute(self.local[-1], along.index), along
 
     def cycles(self, machine: Machine) -> float:
-        """To transform one vector of patches, in either direction."""
-        points = math.prod(self.points)
-        arithmetic = points * sum(len(matrix) > 1 for matrix in self.matrices) * 0.45
-        spills = (
-            points
-            * (0.5 if points > machine.registers else 0)
-            * (1 + (points > 2 * machine.registers))
-        )
-        cycles = (
-            12
-            + arithmetic
-            + spills
-            + 1.2 * points
-            + self.size * (0.5 + 0.2 * len(self.view.bounds))
-        )
+        """Estimate the transform of one vector of patches, in either direction."""
+        costs, points, lanes = machine.costs, math.prod(self.points), machine.lanes
+        axes = sum(len(matrix) > 1 for matrix in self.matrices)
+        spills = (points > machine.registers) + (points > 2 * machine.registers)
+        per_point = axes * costs.transform_cycles + spills * costs.spill_cycles + costs.point_cycles
+        per_element = costs.element_cycles + costs.element_bound_cycles * len(self.view.bounds)
+        cycles = costs.patch_cycles + points * per_point + self.size * per_element
         if self.is_strided and self.slides:
-            tiles, length = self.rows[-1].extent, self.strip[1].extent
-            squares = (
-                self.size / len(self.matrices[-1][0]) * ceil_div(length, machine.lanes) / tiles
-            )
-            cycles += squares * machine.lanes * (3 + machine.lanes * machine.transpose_cycles)
+            lines, tiles = self.size / len(self.matrices[-1][0]), self.rows[-1].extent
+            vectors = lines * round_up(self.strip[1].extent, lanes) / tiles
+            cycles += vectors * (costs.strip_vector_cycles + lanes * machine.transpose_cycles)
         elif self.is_strided:
-            cycles += self.size * 2 * machine.lanes
+            cycles += self.size * costs.strided_lane_cycles * lanes
         return cycles
 
     def count(self, lanes: int) -> int:

@@ -1,7 +1,7 @@
 """The loop nests of depthwise and narrow-group convolutions."""
 
 from convgen._core.view import extent, flatten, unflatten
-from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.halo import HaloBlock
 from convgen._cpu.emit.multiply import multiply
 from convgen._cpu.emit.ranges import IndexRange
@@ -14,7 +14,8 @@ from convgen._ir.control import loop, when
 from convgen._ir.value import Index
 
 
-def pack_filter(frame: Frame, step: PackFilter, item: Point) -> None:
+@emit_item.register
+def pack_filter(step: PackFilter, frame: Frame, item: Point) -> None:
     taps, vector = step.lanes.filter, item[step.grid[0]]
     rows, columns = (
         IndexRange.whole(*taps.rows),
@@ -28,7 +29,8 @@ def _packed(frame: Frame, step: PackFilter, vector: Index) -> Stage:
     return first.corner(vector * extent(step.lanes.filter.rows), 0)
 
 
-def staged_forward(frame: Frame, step: StagedForward, item: Point) -> None:
+@emit_item.register
+def staged_forward(step: StagedForward, frame: Frame, item: Point) -> None:
     halo, s, tiling, lanes = step.halo, step.halo.sliding, step.tiling, frame.lanes
     *outer, tile, phase, vector = tiling.tiles
     row, _, lane = tiling.registers
@@ -76,7 +78,8 @@ def staged_forward(frame: Frame, step: StagedForward, item: Point) -> None:
                 )
 
 
-def staged_weight_gradient(frame: Frame, step: StagedWeightGradient, item: Point) -> None:
+@emit_item.register
+def staged_weight_gradient(step: StagedWeightGradient, frame: Frame, item: Point) -> None:
     halo, tiling, lanes, split = step.halo, step.tiling, frame.lanes, item[step.grid[0]]
     vector, *tiles, channel = tiling.tiles
     *held, lane = tiling.registers

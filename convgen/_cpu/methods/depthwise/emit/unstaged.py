@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from convgen._core.contraction import SlidingWindow
 from convgen._core.view import Affine, Axis, extent, flatten
-from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.multiply import Factor, multiply
 from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result
 from convgen._cpu.emit.ranges import IndexRange
@@ -25,14 +25,16 @@ from convgen._ir.value import Index, maximum, minimum
 _AHEAD = 16
 
 
-def pack_filter_rows(frame: Frame, step: PackFilterRows, item: Point) -> None:
+@emit_item.register
+def pack_filter_rows(step: PackFilterRows, frame: Frame, item: Point) -> None:
     taps = step.lanes.filter
     columns = IndexRange.whole(*taps.columns).piece(item[step.grid[0]], step.CHUNK)
     stage = Stage(frame.buffers["packed"], step.width, step.start).corner(0, columns.start)
     fill(stage, frame.tensor(taps.view), {}, IndexRange.whole(*taps.rows), columns, taps.transposed)
 
 
-def unstaged_forward(frame: Frame, step: UnstagedForward, item: Point) -> None:
+@emit_item.register
+def unstaged_forward(step: UnstagedForward, frame: Frame, item: Point) -> None:
     part, s, tiling = step.lanes.part, step.lanes.sliding, step.tiling
     positions = IndexRange.whole(*part.m).piece(item[step.grid[0]], step.choice.block[0])
     data, result = frame.tensor(part.data), frame.result(part.out, part.channel)
@@ -61,7 +63,8 @@ def unstaged_forward(frame: Frame, step: UnstagedForward, item: Point) -> None:
                         )
 
 
-def unstaged_weight_gradient(frame: Frame, step: UnstagedWeightGradient, item: Point) -> None:
+@emit_item.register
+def unstaged_weight_gradient(step: UnstagedWeightGradient, frame: Frame, item: Point) -> None:
     part, s, tiling, split = step.lanes.part, step.lanes.sliding, step.tiling, item[step.grid[0]]
     data, plain = frame.tensor(part.data), frame.tensor(part.lhs)
     x, (along,), taps = s.positions[-1], tiling.reductions, IndexRange.whole(*s.taps)

@@ -1,17 +1,18 @@
 """The loop nest of the direct method."""
 
 from convgen._core.view import flatten
-from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.halo import HaloBlock
 from convgen._cpu.emit.multiply import multiply
 from convgen._cpu.emit.panels import Panels
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage, fill, store_stage
 from convgen._cpu.emit.tensors import Point
-from convgen._cpu.methods.direct.method import DirectStep
+from convgen._cpu.methods.direct.convolution import DirectStep
 
 
-def convolution(frame: Frame, step: DirectStep, item: Point) -> None:
+@emit_item.register
+def convolution(step: DirectStep, frame: Frame, item: Point) -> None:
     halo, s, tiling, part = step.halo, step.halo.sliding, step.tiling, step.rows.part
     *outer, tile_n, tile_m = tiling.tiles
     row, channel, width = tiling.registers[0], tiling.reductions[0], step.choice.tile[1]

@@ -3,7 +3,7 @@
 import math
 
 from convgen._core.view import Affine, extent
-from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.multiply import Factor, multiply
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
@@ -13,7 +13,8 @@ from convgen._ir.control import loop
 from convgen._ir.value import Index, minimum, multiply_add
 
 
-def gemv(frame: Frame, step: GemvStep, item: Point) -> None:
+@emit_item.register
+def gemv(step: GemvStep, frame: Frame, item: Point) -> None:
     c, tiling, lanes = step.contraction, step.tiling, frame.lanes
     (tile,), (row, column, lane), (k,) = tiling.tiles, tiling.registers, tiling.reductions
     batch, split, down = step.grid

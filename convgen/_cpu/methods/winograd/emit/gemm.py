@@ -1,7 +1,7 @@
 """The loop nest of fused Winograd."""
 
 from convgen._core.view import Axis
-from convgen._cpu.emit.frame import Frame
+from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.multiply import multiply
 from convgen._cpu.emit.prefetch import Share, prefetch_stage
 from convgen._cpu.emit.ranges import IndexRange
@@ -14,13 +14,14 @@ from convgen._cpu.methods.winograd.emit.patches import (
     transform_in,
     transform_out,
 )
-from convgen._cpu.methods.winograd.method import TransformFilter, WinogradStep
 from convgen._cpu.methods.winograd.patches import TiledContraction
+from convgen._cpu.methods.winograd.steps import TransformFilter, WinogradStep
 from convgen._ir.control import fold, when
 from convgen._ir.value import Index, Value, fma, select
 
 
-def transform_filter(frame: Frame, step: TransformFilter, item: Point) -> None:
+@emit_item.register
+def transform_filter(step: TransformFilter, frame: Frame, item: Point) -> None:
     c, (group, k_block, panel) = step.tiled.contraction, step.grid
     ks = IndexRange.whole(*c.k).piece(item[k_block], step.depth)
     columns = IndexRange.whole(*c.n).piece(item[panel], step.width)
@@ -28,7 +29,8 @@ def transform_filter(frame: Frame, step: TransformFilter, item: Point) -> None:
     transform_in(frame, step.tiled.rhs, planes, {group: item[group]}, ks, columns)
 
 
-def winograd_gemm(frame: Frame, step: WinogradStep, item: Point) -> None:
+@emit_item.register
+def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
     t, tiling, width = step.tiled, step.tiling, step.choice.tile[1]
     (point, tile_m), (row, _, _), (k,) = tiling.tiles, tiling.registers, tiling.reductions
     block = _WinogradBlock(step, item)

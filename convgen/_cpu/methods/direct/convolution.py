@@ -1,0 +1,135 @@
+"""The step of direct convolution, whose vectors run along a row of positions.
+
+The data is staged channel by channel, so that a tap is only a shift along the row.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from convgen._core.contraction import Contraction, SlidingWindow
+from convgen._core.integers import ceil_div, round_up
+from convgen._core.split_k import split_length
+from convgen._core.view import Axes, Axis, extent
+from convgen._cpu.halo import Halo
+from convgen._cpu.machine import Machine
+from convgen._cpu.matrix import Matrix
+from convgen._cpu.panels import GemmOperands, PackPanels
+from convgen._cpu.steps import Choice, Step, Tiling, blocks, register_axes
+
+# A row of up to this many taps is written out, since a loop so short costs more than its work.
+_MAX_WINDOW = 5
+
+
+@dataclass(frozen=True)
+class DirectOperands:
+    """How a part's tensors move to and from stages that have a row per channel."""
+
+    machine: Machine
+    part: Contraction
+
+    @property
+    def sliding(self) -> SlidingWindow:
+        return self.part.window
+
+    @cached_property
+    def data(self) -> Matrix:
+        halo = Halo(self.part, (1,) * len(self.sliding.taps))
+        return Matrix(self.machine, halo.view, (self.sliding.data_channel,), halo.axes[-1:])
+
+    @cached_property
+    def out(self) -> Matrix:
+        return Matrix(self.machine, self.part.out, self.part.n, self.sliding.positions[-1:])
+
+    @cached_property
+    def filter(self) -> GemmOperands:
+        by_channel = replace(self.part, k=(self.sliding.data_channel, *self.sliding.taps))
+        return GemmOperands.of(self.machine, by_channel)
+
+
+@dataclass(frozen=True)
+class DirectStep(Step):
+    """An item is a block of positions and result channels, summed over blocks of data channels."""
+
+    rows: DirectOperands
+    halo: Halo
+    choice: Choice
+    packed: PackPanels
+
+    interleaves = True
+
+    @property
+    def channels(self) -> int:
+        """Of the result, in a block."""
+        return min(self.choice.block[0], round_up(extent(self.rows.part.n), self.choice.tile[0]))
+
+    @property
+    def interval(self) -> int:
+        return int(split_length(self.rows.sliding.data_channel.extent, self.choice.split_k))
+
+    @property
+    def depth(self) -> int:
+        """Data channels in a block."""
+        return min(self.choice.block[2], self.interval)
+
+    @property
+    def grid(self) -> Axes:
+        image, *spatial = self.halo.blocks
+        channels = blocks(channels=(extent(self.rows.part.n), self.channels))
+        split = Axis("split", self.choice.split_k)
+        return split, image, self.rows.sliding.group, *spatial, *channels
+
+    @property
+    def pitch(self) -> int:
+        return self.machine.pitch(self.halo.shape[-1])
+
+    @property
+    def sums_pitch(self) -> int:
+        return self.machine.pitch(self.halo.block[-1])
+
+    @cached_property
+    def stages(self) -> dict[str, int]:
+        sums = math.prod(self.halo.block[:-1]) * self.channels + self.machine.lanes + 1
+        data = math.prod(self.halo.shape[:-1]) * self.depth
+        return {"data": data * self.pitch, "sums": sums * self.sums_pitch}
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        s, (rows, width, unroll), lanes = self.rows.sliding, self.choice.tile, self.machine.lanes
+        # Taps a whole vector apart would share loads, and hold more registers than there are.
+        short = s.taps[-1].extent <= _MAX_WINDOW and self.halo.reach(-1, 1) <= lanes
+        looped = len(s.taps) - short
+        return Tiling(
+            tiles=(
+                *self.halo.outer,
+                *blocks(tile_n=(self.halo.block[-1], width), tile_m=(self.channels, rows)),
+            ),
+            registers=register_axes(self.choice.tile, lanes),
+            reductions=(Axis("channel", self.depth), *s.taps[:looped]),
+            window=s.taps[looped:],
+            unroll=unroll,
+        )
+
+    @property
+    def vector_axis(self) -> tuple[int, int]:
+        return self.rows.sliding.positions[-1].extent, self.choice.tile[1]
+
+    @cached_property
+    def cycles(self) -> float:
+        machine, s, (rows, width, _) = self.machine, self.rows.sliding, self.choice.tile
+        costs, vectors = machine.costs, width // machine.lanes
+        channels, row = extent(self.rows.part.n), s.positions[-1].extent
+        k_blocks = self.choice.split_k * ceil_div(self.interval, self.depth)
+        loads = rows + vectors * (1 + machine.lanes / machine.line)  # a shifted one straddles lines
+        per_tile = extent(self.rows.part.k) * machine.step_cycles(rows * vectors, loads)
+        per_tile += k_blocks * (costs.direct_tile_cycles + costs.accumulate_cycles * rows * vectors)
+        cycles = per_tile * ceil_div(channels, rows) * ceil_div(row, width) / row
+        staged = self.halo.overlap * s.data_channel.extent * ceil_div(channels, self.channels)
+        idle = round_up(self.depth, machine.lanes) / self.depth if self.rows.data.transposed else 1
+        far = machine.far_cycles(1) * costs.direct_exposed
+        cycles += staged * (idle * self.rows.data.cycles + far)
+        cycles += self.choice.split_k * channels * (self.rows.out.cycles + far)
+        crowding = machine.crowding(sum(self.stages.values()), costs.direct_crowded_l2_share)
+        cycles *= extent((s.image, s.group, *s.positions))
+        cycles *= 1 + costs.crowding_slowdown * crowding
+        return cycles + costs.block_cycles * extent(self.grid)
