@@ -1,42 +1,25 @@
 """The pipeline from a problem to a vmfb, in this process. It imports IREE's compiler."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from iree.compiler import ir
+from iree.compiler.dialects.transform import interpreter
+
 from convgen._blueprint import Blueprint
-from convgen._cpu import planner as cpu_plan
-from convgen._cpu.emit import module as cpu_linalg
-from convgen._cpu.emit import schedule as cpu_transform
-from convgen._cpu.emit import toolchain as cpu_vmfb
-from convgen._gpu import planner as gpu_plan
-from convgen._gpu.emit import module as gpu_linalg
-from convgen._gpu.emit import schedule as gpu_transform
-from convgen._gpu.emit import toolchain as gpu_vmfb
+from convgen._cpu import emit as cpu
+from convgen._errors import CompileError
+from convgen._gpu import emit as gpu
 from convgen._header import Header
+from convgen._ir.build import context, run_passes, text
+from convgen._mlir.script import ENTRY_POINT
 from convgen._mlir.toolchain import Toolchain
 from convgen._problem import Problem
-from convgen._scheduling import schedule
 from convgen._target import Target
 
-
-@dataclass(frozen=True)
-class _Backend:
-    """The steps that depend on the kind of device. A plan has a `header`; the rest is its own."""
-
-    plan: Callable[[Problem, Blueprint, Target], Any]
-    payload: Callable[[Any], str]
-    script: Callable[[Any], str]
-    toolchain: Callable[[Target], Toolchain]
-
-
-_GPU = _Backend(gpu_plan.plan, gpu_linalg.payload, gpu_transform.script, gpu_vmfb.toolchain)
-_BACKENDS = {
-    "cpu": _Backend(cpu_plan.plan, cpu_linalg.payload, cpu_transform.script, cpu_vmfb.toolchain),
-    "vulkan": _GPU,
-    "cuda": _GPU,
-}
+# Each acts only on the ops that the script annotated for it.
+_REWRITES = (*cpu.REWRITES, *gpu.REWRITES)
 
 
 @dataclass(frozen=True)
@@ -49,20 +32,35 @@ class Compiled:
 
 
 def toolchain(target: Target) -> Toolchain:
-    return _BACKENDS[target.kind].toolchain(target)
+    return cpu.toolchain(target) if target.kind == "cpu" else gpu.toolchain(target)
 
 
 def compile(
     problem: Problem, blueprint: Blueprint, target: Target, trail: Path | None = None
 ) -> Compiled:
-    """Each step's input is left in the folder `trail` first, in case the step does not return."""
-    backend = _BACKENDS[target.kind]
+    """Run every step. Each one's input is left in the folder `trail`, in case it never returns."""
+    backend: Any = cpu if target.kind == "cpu" else gpu
     plan = backend.plan(problem, blueprint, target)
     texts = {"linalg": backend.payload(plan), "transform": backend.script(plan)}
     if trail:
-        for stage, text in texts.items():
-            (trail / f"{stage}.mlir").write_text(text, encoding="utf-8")
+        for stage, source in texts.items():
+            (trail / f"{stage}.mlir").write_text(source, encoding="utf-8")
     texts["scheduled"] = schedule(texts["linalg"], texts["transform"])
     tools = toolchain(target)
     vmfb = tools.compile(texts["scheduled"], trail)
     return Compiled(plan.header, vmfb, (*texts, *tools.dumps), texts)
+
+
+def schedule(linalg: str, transform: str) -> str:
+    """The `scheduled` stage, from nothing but the text of the two stages before it."""
+    with context():
+        payload, script = ir.Module.parse(linalg), ir.Module.parse(transform)
+        entry = ir.SymbolTable(script.operation)[ENTRY_POINT]
+        try:
+            interpreter.apply_named_sequence(payload, entry, script)
+        except ValueError as error:
+            raise CompileError(f"The transform script failed: {error}") from None
+        for rewrite in _REWRITES:
+            rewrite(payload)
+        run_passes(payload, "canonicalize, cse")
+        return text(payload)

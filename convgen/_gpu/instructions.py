@@ -30,7 +30,7 @@ class Instruction:
 
 def instruction(given: Blueprint, problem: Problem, target: Target) -> Instruction:
     """Of a tile kind for which `obstacle` finds none."""
-    kind, copied = str(given.tile_kind), "_sync_" not in (given.algorithm or "_sync_")
+    kind, copied = str(given.tile_kind), copy_of(given.algorithm) != "sync"
     native_f8 = copied and kind != "cmma" and model_of(target.model).capability >= (8, 9)
     staged = _staged(problem, native_f8 and not problem.strict)
     k = _K_BYTES // dtypes.itemsize(staged[0])
@@ -71,3 +71,10 @@ def _staged(problem: Problem, native_f8: bool) -> tuple[str, str]:
     left, right = (spec.dtype for spec in problem.operands[:2])
     decoded = left == "f4e2m1" or (left in F8 and not native_f8)
     return ("f16", "f16") if decoded else (left, right)
+
+
+def copy_of(algorithm: str | None) -> str:
+    """What fills a slot: "sync" loads and stores, "async" copies, or "tma"."""
+    if not algorithm:
+        return "sync"
+    return "tma" if algorithm.endswith("tma") else algorithm.split("_")[1]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, ClassVar
 
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div
@@ -137,3 +138,21 @@ def dense(workspace: str, axes: Axes) -> View:
 
 # The model is a large GPU. It is a constant, so that a blueprint never depends on the machine.
 CORES = 128
+
+
+@dataclass(frozen=True)
+class KernelPlan:
+    """Every kernel has a launch. Its other fields are for its own method's emitter."""
+
+    # The start of its symbol in the artifact.
+    name: ClassVar[str]
+    launch: Launch
+
+    @property
+    def tensor_maps(self) -> list[dict[str, Any]]:
+        """The runtime must encode these for TMA, as docs/cuda.md describes them."""
+        return []
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return False

@@ -6,12 +6,11 @@ from typing import Any
 
 from convgen._blueprint import ALGORITHMS, METHODS, SWIZZLES, TILE_KINDS, Blueprint
 from convgen._core.integers import round_up
-from convgen._core.lowering import contractions
 from convgen._core.search_space import PlanFacts, Ranking, SearchSpace, block, doubled_and_halved
-from convgen._core.view import extent
 from convgen._errors import BlueprintError
 from convgen._gpu import planner
-from convgen._problem import Conv
+from convgen._gpu.completion import method_for, ranked
+from convgen._gpu.launch import Setting
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "algorithm": ALGORITHMS,
@@ -34,7 +33,7 @@ _FOLLOWERS = {
 class GpuSearchSpace(SearchSpace):
     def ranked(self, asked: Blueprint) -> Ranking:
         best = dict([self.best(asked)])
-        return best | self.legal(planner.blueprints(self.problem, asked, self.target, _BLOCKS))
+        return best | self.legal(ranked(Setting(self.problem, self.target), asked, _BLOCKS))
 
     def best(self, asked: Blueprint) -> tuple[Blueprint, float | None]:
         return planner.plan(self.problem, asked, self.target).header.blueprint, None
@@ -73,11 +72,9 @@ class GpuSearchSpace(SearchSpace):
         return found
 
     def _wasted_lanes(self, filled: Blueprint) -> float | None:
-        if not self.problem.flops or not (parts := contractions(self.problem)):
+        if not (method := method_for(Setting(self.problem, self.target), filled)).parts:
             return None
-        (m, n, _), (rows, columns, _) = parts[0].shape, block(filled)
-        if filled.method == "depthwise" and isinstance(self.problem, Conv):
-            m, n = parts[0].window.positions[-1].extent, extent(parts[0].batch)
+        (m, n), (rows, columns, _) = method.block_extents(), block(filled)
         return 1 - m * n / (round_up(m, rows) * round_up(n, columns))
 
 

@@ -9,17 +9,18 @@ from convgen._core.contraction import Contraction
 from convgen._core.integers import power_below, round_up
 from convgen._core.view import Axes, Axis, blocked, extent
 from convgen._gpu.access import lanes_of
-from convgen._gpu.launch import PARTIALS, EpilogueAccess, Launch, Setting, partials
+from convgen._gpu.launch import PARTIALS, EpilogueAccess, KernelPlan, Launch, Setting, partials
 from convgen._gpu.matrix import Order, VectorMatrix, axes_along, matrix
 
 _THREADS = 128
 
 
 @dataclass(frozen=True)
-class SplitKReduceKernel:
+class SplitKReduceKernel(KernelPlan):
     """A thread for each point of `vectors`: a batch, a major index, and a minor vector."""
 
-    launch: Launch
+    name = "split_k_reduce"
+
     vectors: Axes
     splits: int
     partials: VectorMatrix | None

@@ -13,8 +13,6 @@ from iree.compiler.tools.binaries import find_tool
 from convgen._errors import CompileError
 from convgen._workers import ending
 
-__all__ = ["Toolchain"]
-
 # A vmfb records the name of its source, so this is relative and always the same.
 _SOURCE = "kernel.mlir"
 # Linked into the folder that the compiler runs in.

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from iree.compiler import ir
 
+from convgen._compile import schedule
 from convgen._gpu.emit.module import payload
 from convgen._gpu.emit.schedule import script
 from convgen._ir.build import context, find
-from convgen._scheduling import schedule
 from tests.gpu.tools import planned
 
 _INTEGER_OPS = {

@@ -7,7 +7,7 @@ import pytest
 from iree.compiler import ir
 
 from convgen import Target, TensorSpec
-from convgen._cpu.emit.toolchain import toolchain
+from convgen._cpu.emit.flags import toolchain
 from convgen._ir import host
 from convgen._ir.build import create, element_type, new_module, text
 from convgen._ir.control import loop

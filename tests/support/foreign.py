@@ -9,6 +9,7 @@ from unittest import mock
 from iree.compiler import ir
 
 from convgen import Blueprint, Target, _compile
+from convgen._compile import schedule
 from convgen._cpu.emit import module as linalg
 from convgen._cpu.emit.schedule import script
 from convgen._cpu.planner import plan
@@ -18,7 +19,6 @@ from convgen._mlir.codec import decode
 from convgen._runtime import cpu
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.module import open_module
-from convgen._scheduling import schedule
 from convgen._target.cpu import instruction_set
 
 

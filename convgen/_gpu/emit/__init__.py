@@ -1,1 +1,15 @@
-"""The MLIR that all GPU methods share: memory, the grid, the epilogue and the rewrites."""
+"""The MLIR that all GPU methods share, and the steps of a compile for a GPU."""
+
+from convgen._gpu.emit import split_k_reduce  # noqa: F401 (it registers its kernel)
+from convgen._gpu.emit.flags import toolchain
+from convgen._gpu.emit.mma import lower_to_fragments
+from convgen._gpu.emit.module import payload
+from convgen._gpu.emit.promote import promote_to_registers
+from convgen._gpu.emit.register_tiles import unroll_register_tiles
+from convgen._gpu.emit.schedule import script
+from convgen._gpu.emit.shared_memory import flatten_shared_memory
+from convgen._gpu.planner import plan
+
+__all__ = ["REWRITES", "payload", "plan", "script", "toolchain"]
+
+REWRITES = unroll_register_tiles, lower_to_fragments, promote_to_registers, flatten_shared_memory

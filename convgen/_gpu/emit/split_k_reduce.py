@@ -4,14 +4,15 @@ from convgen._core.view import extent
 from convgen._gpu.emit.compensated_sum import added, carry
 from convgen._gpu.emit.epilogue import store_through_epilogue
 from convgen._gpu.emit.matrix import BlockRange, in_patches, positions_of, ragged
-from convgen._gpu.emit.thread import Thread
+from convgen._gpu.emit.thread import Thread, emit_kernel
 from convgen._gpu.matrix import VectorMatrix
 from convgen._gpu.split_k_reduce import SplitKReduceKernel
 from convgen._ir.control import fold
 from convgen._ir.value import Index, Value
 
 
-def build(kernel: SplitKReduceKernel, thread: Thread, workgroup: Index) -> None:
+@emit_kernel.register
+def split_k_reduce(kernel: SplitKReduceKernel, thread: Thread, workgroup: Index) -> None:
     out, number = kernel.out, workgroup * kernel.launch.threads + thread.id
     batch, row, vector = thread.point(kernel.vectors, number).values()
     live = number < thread.extent(kernel.vectors)

@@ -1,5 +1,6 @@
 """A kernel as one of its threads sees it: who it is, and the memory that it can reach."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from iree.compiler import ir
 from convgen._core.view import Axes, Axis, unflatten
 from convgen._gpu.access import Access, VectorAccess
 from convgen._gpu.emit.buffer import GlobalBuffer, Loaded, memref_of
-from convgen._gpu.launch import Launch, Setting
+from convgen._gpu.launch import KernelPlan, Launch, Setting
 from convgen._ir import gpu, nvvm
 from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import loop, when
@@ -146,3 +147,9 @@ class Thread:
                 start + view.offset.at(run.first) - dynamic_offset * (view.dynamic_max - self.size)
             )
             yield run, offset, inside
+
+
+@functools.singledispatch
+def emit_kernel(kernel: KernelPlan, thread: Thread, workgroup: Index) -> None:
+    """Emit the code of one thread of a workgroup. Each kind of kernel registers its own."""
+    raise NotImplementedError(f"{kernel.name} has no function under @emit_kernel.register.")

@@ -1,7 +1,7 @@
 import pytest
 
 from convgen import Blueprint, CompileError
-from convgen._scheduling import schedule
+from convgen._compile import schedule
 from tests.support.cpu import GEMM, compiled, each_sample
 
 

@@ -13,14 +13,13 @@ import pytest
 from iree.compiler import ir
 
 from convgen import Blueprint, Epilogue, Gemm
-from convgen._compile import toolchain
+from convgen._compile import schedule, toolchain
 from convgen._gpu.emit.module import payload
 from convgen._gpu.emit.schedule import script
 from convgen._header import INTO
 from convgen._ir.build import context, find, text
 from convgen._ir.value import Value
 from convgen._runtime.module import vm_instance
-from convgen._scheduling import schedule
 from tests.gpu.emulated.cases import layer
 from tests.gpu.tools import planned
 from tests.support.numbers import NUMPY, assert_matches_reference, laid_out, random_operands

@@ -8,14 +8,17 @@ from convgen._gpu.emit import structured
 from convgen._gpu.emit.compensated_sum import added, carry
 from convgen._gpu.emit.epilogue import store_through_epilogue
 from convgen._gpu.emit.matrix import ragged
-from convgen._gpu.emit.thread import Position, Thread
+from convgen._gpu.emit.schedule import distribute, schedule_kernel
+from convgen._gpu.emit.thread import Position, Thread, emit_kernel
 from convgen._gpu.methods.depthwise.kernel import DepthwiseKernel, steps_per_split
 from convgen._ir import gpu
 from convgen._ir.control import branch, fold, when
 from convgen._ir.value import Condition, Index, Value, equal, minimum
+from convgen._mlir.script import Handle
 
 
-def build(kernel: DepthwiseKernel, thread: Thread, workgroup: Index) -> None:
+@emit_kernel.register
+def depthwise(kernel: DepthwiseKernel, thread: Thread, workgroup: Index) -> None:
     lanes, per_group = kernel.lanes, kernel.launch.threads // kernel.lanes
     if kernel.lanes_adjacent:
         owner, lane = divmod(thread.id, lanes)
@@ -130,3 +133,10 @@ def _add_lanes(
 
     vectors = (padded[first : first + width] for first in range(0, len(sums), width))
     return [total for own in vectors for total in exchanged(own)][: len(sums)]
+
+
+@schedule_kernel.register
+def schedule_depthwise(kernel: DepthwiseKernel, function: Handle) -> None:
+    patch, _ = distribute(function.match("linalg.generic"), [kernel.launch.threads])
+    patch.annotate("register_tile", "single")
+    function.match(role="patch").annotate("owner_axes", 1)

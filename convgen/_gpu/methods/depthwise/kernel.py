@@ -17,7 +17,7 @@ from convgen._core.split_k import split_length
 from convgen._core.view import Affine, Axes, Axis, View, blocked, extent
 from convgen._gpu import reduction
 from convgen._gpu.access import VECTOR_BYTES, Access, Point, access
-from convgen._gpu.launch import PARTIALS, EpilogueAccess, Launch, Setting, partials
+from convgen._gpu.launch import PARTIALS, EpilogueAccess, KernelPlan, Launch, Setting, partials
 from convgen._gpu.matrix import orders
 from convgen._problem import TensorSpec
 
@@ -29,8 +29,9 @@ _LINE_VECTORS = 8
 
 
 @dataclass(frozen=True)
-class DepthwiseKernel:
-    launch: Launch
+class DepthwiseKernel(KernelPlan):
+    name = "depthwise"
+
     # The extents of a thread's patch along the contraction's axes, and the axes that it sums over.
     patch: Point
     summed: Axes

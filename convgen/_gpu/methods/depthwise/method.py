@@ -2,35 +2,71 @@
 
 import math
 from collections.abc import Iterator
-from typing import TypeGuard
+from dataclasses import dataclass
 
 from convgen._blueprint import Blueprint, Triple
+from convgen._core.contraction import Contraction
 from convgen._core.integers import divisor_below, power_below
+from convgen._core.view import extent
+from convgen._gpu.launch import KernelPlan
+from convgen._gpu.matrix import Order, orders
+from convgen._gpu.method import GpuMethod
+from convgen._gpu.methods.depthwise.kernel import plan_depthwise
+from convgen._gpu.reduction import infer_splits
 from convgen._gpu.rules import Violation
-from convgen._problem import Conv, Problem
+from convgen._problem import Conv
 
-_MAX_TILE = 64
+_MAX_TILE = 64  # elements
 
-_STAGED_FIELDS = (
-    "preset_name",
-    "algorithm",
-    "partition",
-    "stage",
-    "swizzle",
-    "depth",
-    "prefetch",
-    "fillers",
-    "partition_buffering",
-)
+_STAGED_FIELDS = ("preset_name", "algorithm", "partition", "stage", "swizzle", "depth")
+_PIPELINE_FIELDS = ("prefetch", "fillers", "partition_buffering")
 
 
-def is_depthwise(problem: Problem) -> TypeGuard[Conv]:
-    return isinstance(problem, Conv) and problem.groups == problem.in_channels > 1
+@dataclass(frozen=True)
+class GpuDepthwise(GpuMethod):
+    """This method computes a convolution that has a group for each input channel."""
+
+    @property
+    def _conv(self) -> Conv | None:
+        conv = self.setting.problem
+        return conv if isinstance(conv, Conv) and conv.groups == conv.in_channels > 1 else None
+
+    def is_default(self, given: Blueprint) -> bool:
+        return self._conv is not None and not _staged_fields(given)
+
+    def outcomes(self, given: Blueprint, each: int) -> Iterator[Blueprint | Violation]:
+        if not (conv := self._conv):
+            rule = "that method needs a convolution with groups = in_channels > 1"
+            yield Violation(("method",), rule)
+        elif fields := _staged_fields(given):
+            rule = "a depthwise kernel stages nothing, has a thread for each tile, and its K is 1"
+            yield Violation((*fields, "method"), rule)
+        elif given.tile and math.prod(given.tile) > _MAX_TILE:
+            yield Violation(("tile",), f"a depthwise tile may have {_MAX_TILE} elements")
+        elif given.tile and conv._is_weight_gradient and (row := conv.out_size[-1]) % given.tile[0]:
+            # Past the row's end a zero gradient would meet inputs in no window, which may be NaN.
+            yield Violation(("tile",), f"the tile's M must divide the {row} positions")
+        else:
+            splits = self.parts and conv._is_weight_gradient
+            yield Blueprint(
+                method="depthwise",
+                tile_kind="register",
+                tile=given.tile or _default_tile(conv, self.setting.widest, given.tile_size),
+                split_k=given.split_k or (infer_splits(conv, self.parts[0]) if splits else 1),
+                persistent=False,
+            )
+
+    def kernel(self, number: int, filled: Blueprint) -> tuple[KernelPlan, Contraction, Order]:
+        part = self.parts[number]
+        return plan_depthwise(self.setting, part, filled), part, orders(part).out
+
+    def block_extents(self) -> tuple[int, int]:
+        return self.parts[0].window.positions[-1].extent, extent(self.parts[0].batch)
 
 
-def staged_fields(given: Blueprint) -> tuple[str, ...]:
+def _staged_fields(given: Blueprint) -> tuple[str, ...]:
     """The given fields that only an implicit GEMM has."""
-    fields = tuple(name for name in _STAGED_FIELDS if getattr(given, name) is not None)
+    fields = tuple(name for name in _STAGED_FIELDS + _PIPELINE_FIELDS if name in given._given())
     others = {
         "tile": given.tile and given.tile[2] > 1,
         "tile_kind": given.tile_kind not in (None, "register"),
@@ -39,7 +75,7 @@ def staged_fields(given: Blueprint) -> tuple[str, ...]:
     return fields + tuple(name for name, staged in others.items() if staged)
 
 
-def infer_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
+def _default_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
     """Positions along the last axis, and channels. A long window repays more positions."""
     gradient, row = conv._is_weight_gradient, max(conv.out_size[-1], 1)
     long = conv.kernel[-1] > 3 and conv.stride[-1] == conv.dilation[-1] == 1 and not gradient
@@ -48,12 +84,4 @@ def infer_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
     return positions, widest if conv.layout == "channels_last" else 1, 1
 
 
-def violations(given: Blueprint, conv: Conv) -> Iterator[Violation]:
-    if fields := staged_fields(given):
-        rule = "a depthwise kernel stages nothing, has a thread for each tile, and its K is 1"
-        yield Violation((*fields, "method"), rule)
-    if given.tile and math.prod(given.tile) > _MAX_TILE:
-        yield Violation(("tile",), f"a depthwise tile may have {_MAX_TILE} elements")
-    # Past the row's end, a zero gradient would meet inputs that are in no window and may be NaN.
-    if given.tile and conv._is_weight_gradient and conv.out_size[-1] % given.tile[0]:
-        yield Violation(("tile",), f"the tile's M must divide the {conv.out_size[-1]} positions")
+METHOD = GpuDepthwise

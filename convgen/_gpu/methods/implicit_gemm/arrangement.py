@@ -7,7 +7,7 @@ from typing import Any
 from convgen._blueprint import Blueprint
 from convgen._core.contraction import Contraction
 from convgen._gpu.access import VECTOR_BYTES
-from convgen._gpu.instructions import instruction
+from convgen._gpu.instructions import copy_of, instruction
 from convgen._gpu.launch import Setting
 from convgen._gpu.matrix import Dim, Orders, orders, pad_channels
 from convgen._gpu.methods.implicit_gemm.stage import Staging
@@ -36,11 +36,11 @@ def staging_of(setting: Setting, given: Blueprint, layout: Orders) -> Staging:
 
 def oriented(setting: Setting, part: Contraction, given: Blueprint) -> tuple[Contraction, Orders]:
     """What the tile kind and the algorithm alone make of a contraction."""
-    kind, algorithm, itemsize = str(given.tile_kind), str(given.algorithm), setting.itemsize
+    kind, copy, itemsize = given.tile_kind, copy_of(given.algorithm), setting.itemsize
     if kind != "register":
         itemsize = instruction(given, setting.problem, setting.target).itemsize
-    part, layout = _padded(part, 0 if algorithm.endswith("tma") else VECTOR_BYTES // itemsize)
-    if kind == "wgmma" and itemsize != 2 and "_sync_" in algorithm:  # the fill transposes
+    part, layout = _padded(part, 0 if copy == "tma" else VECTOR_BYTES // itemsize)
+    if kind == "wgmma" and itemsize != 2 and copy == "sync":  # the fill transposes
         layout = replace(layout, lhs=(Dim.M, Dim.K), rhs=(Dim.N, Dim.K))
     return part, layout
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.integers import ceil_div, power_below
 from convgen._gpu.access import VECTOR_BYTES
+from convgen._gpu.instructions import copy_of
 from convgen._gpu.launch import CORES
 from convgen._gpu.matrix import Dim, Orders
-from convgen._gpu.methods.implicit_gemm.stage import copy_of
 from convgen._target import Target
 from convgen._target.gpu import WARP, has_tma
 
@@ -111,7 +111,7 @@ def _hopeless(
     k = tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
     ring, least_slice = (given.depth or 1) * sum(sides) * k, threads * tile[shape.orders.out[1]]
     settled = with_algorithm(given, "simple_sync_cyclic", _fillers(threads))
-    by_warps = settled.fillers or copy_of(str(settled.algorithm)) == "tma"
+    by_warps = settled.fillers or copy_of(settled.algorithm) == "tma"
     return (
         max(ring, least_slice) * shape.itemsize > (target.shared_memory or 0)
         or threads + WARP * (settled.fillers or 0) > (target.max_threads or 0)
@@ -158,7 +158,7 @@ def _pipelines(
     regroup = Dim.K in (shape.orders.lhs[1], shape.orders.rhs[1])
     simple = "simple_sync_cyclic" if regroup else "simple_sync_strided"
     given = with_algorithm(given, simple, _fillers(threads))
-    copy = copy_of(str(given.algorithm))
+    copy = copy_of(given.algorithm)
     swizzled = (regroup or given.algorithm != simple) and copy != "tma"
     wanted = max(_FETCH_BYTES // 2 * threads // (m + n), _LEAST_K_BYTES) // shape.itemsize
     deepest = power_below(min(wanted, _GREATEST_K, 2 * k - 1) // tile[2])

@@ -9,7 +9,7 @@ from convgen._core.integers import round_up
 from convgen._core.view import View, extent
 from convgen._gpu import rules
 from convgen._gpu.access import VECTOR_BYTES
-from convgen._gpu.instructions import F8, instruction
+from convgen._gpu.instructions import F8, copy_of, instruction
 from convgen._gpu.launch import Setting
 from convgen._gpu.matrix import Dim, Order, Orders, axes_along, matrix
 from convgen._gpu.methods.implicit_gemm.arrangement import oriented
@@ -39,7 +39,7 @@ def families(
             family = replace(given, tile_kind=kind, algorithm=algorithm)
             if not given.algorithm and algorithm in _TMA and not _suits_tma(setting, parts):
                 continue
-            if exact and "_sync_" not in algorithm:
+            if exact and copy_of(algorithm) != "sync":
                 continue
             if not next(rules.unsupported(family, setting), None):
                 yield family
@@ -83,7 +83,8 @@ def _kinds(setting: Setting, parts: Sequence[Contraction], given: Blueprint) -> 
     if target.kind == "vulkan":
         return ["cmma", "register"]
     tall = parts[0].shape[Dim.M] > _FEW_ROWS and not problem.strict
-    return ["wgmma"] * (tall and "_sync_" not in (given.algorithm or "")) + ["mma", "register"]
+    copied = not given.algorithm or copy_of(given.algorithm) != "sync"
+    return ["wgmma"] * (tall and copied) + ["mma", "register"]
 
 
 def _algorithms(kind: str, given: Blueprint) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, round_up
@@ -9,7 +10,7 @@ from convgen._core.split_k import split_length
 from convgen._core.view import Axes, Axis, View, blocked, extent, is_dynamic
 from convgen._gpu import reduction
 from convgen._gpu.access import Access, Point, access, lanes_of
-from convgen._gpu.launch import TENSOR_MAPS, TOTALS, Launch, Setting, dense
+from convgen._gpu.launch import TENSOR_MAPS, TOTALS, KernelPlan, Launch, Setting, dense
 from convgen._gpu.matrix import Dim, VectorMatrix, axes_along, matrix
 from convgen._gpu.methods.implicit_gemm.occupancy import resident
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
@@ -53,14 +54,15 @@ class OutputStaging:
 
 
 @dataclass(frozen=True)
-class GemmKernel:
+class GemmKernel(KernelPlan):
     """A workgroup walks along K, in `steps` blocks.
 
     If one block holds all of K, a ring would idle. The workgroup then walks along M, in `sweep`
     blocks, and the right operand, which does not change, is filled once.
     """
 
-    launch: Launch
+    name = "implicit_gemm"
+
     staging: Staging
     dims: tuple[Axes, Axes, Axes]
     # The split, the batch, and the blocks along M and along N.
@@ -75,6 +77,14 @@ class GemmKernel:
     total_axes: Axes
     output: OutputStaging
     mbarriers_offset: int
+
+    @property
+    def tensor_maps(self) -> list[dict[str, Any]]:
+        return [ring.boxes.description for ring in self.rings if ring.boxes]
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        return isinstance(self.staging, WarpTiles)
 
 
 def plan_gemm(
@@ -130,10 +140,8 @@ def plan_gemm(
     if staging.persistent:
         launch = replace(launch, resident=workgroups, cores=model_of(setting.target.model).cores)
     dims, band = (contraction.m, contraction.n, contraction.k), max(_BAND_COLUMNS // block_n, 1)
-    walk, output = (
-        (band, grain, steps, chain, sweep),
-        OutputStaging(out, piece, end * apart, staging.origins(piece)),
-    )
+    walk = band, grain, steps, chain, sweep
+    output = OutputStaging(out, piece, end * apart, staging.origins(piece))
     return GemmKernel(launch, staging, dims, grid, *walk, (lhs, rhs), total_axes, output, used)
 
 

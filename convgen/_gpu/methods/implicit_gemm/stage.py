@@ -14,6 +14,7 @@ from convgen._blueprint import Triple
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.view import Affine, Axes, extent, flatten
 from convgen._gpu.access import VECTOR_BYTES, Point
+from convgen._gpu.instructions import copy_of
 from convgen._gpu.matrix import Dim, Order, Orders
 from convgen._gpu.swizzles import NONE, SWIZZLES, Swizzle
 from convgen._problem.dtypes import itemsize
@@ -278,11 +279,6 @@ class Staging(ABC):
         """The team and the share of an operand that has so many vectors."""
         team = min(WARP, self.producers) if self.loader == "tilewise" else self.producers
         return team, vectors // (self.producers // team)
-
-
-def copy_of(algorithm: str) -> str:
-    """What fills a slot: "sync" loads and stores, "async" copies, or "tma"."""
-    return "tma" if algorithm.endswith("tma") else algorithm.split("_")[1]
 
 
 def index_of(axes: Axes) -> Affine:

@@ -10,14 +10,14 @@ from convgen._blueprint import PRESETS, Blueprint, Triple
 from convgen._core.integers import ceil_div
 from convgen._gpu import reduction
 from convgen._gpu.access import VECTOR_BYTES
-from convgen._gpu.instructions import Instruction, instruction
+from convgen._gpu.instructions import Instruction, copy_of, instruction
 from convgen._gpu.launch import Setting
 from convgen._gpu.matrix import Dim, Order
 from convgen._gpu.methods.implicit_gemm.arrangement import staging_of
 from convgen._gpu.methods.implicit_gemm.candidates import Shape, overlay
 from convgen._gpu.methods.implicit_gemm.occupancy import resident, working_registers
-from convgen._gpu.methods.implicit_gemm.stage import Staging, copy_of
-from convgen._gpu.rules import MAX_ACCUMULATORS
+from convgen._gpu.methods.implicit_gemm.rules import MAX_ACCUMULATORS
+from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._gpu.swizzles import LINE_BYTES
 from convgen._target.gpu import WARP, WARP_GROUP, model_of, registers
 
@@ -76,7 +76,7 @@ class WarpCandidates:
 
     @property
     def _copy(self) -> str:
-        return copy_of(str(self.given.algorithm))
+        return copy_of(self.given.algorithm)
 
     @property
     def _chained(self) -> bool:

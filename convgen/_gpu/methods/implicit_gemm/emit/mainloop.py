@@ -6,7 +6,7 @@ from convgen._core.split_k import split_length
 from convgen._gpu.emit import structured
 from convgen._gpu.emit.grid import shares
 from convgen._gpu.emit.matrix import BlockRange, ragged
-from convgen._gpu.emit.thread import Thread
+from convgen._gpu.emit.thread import Thread, emit_kernel
 from convgen._gpu.matrix import Dim
 from convgen._gpu.methods.implicit_gemm.emit.accumulators import (
     Accumulators,
@@ -28,7 +28,8 @@ from convgen._ir.value import Index, equal, maximum, minimum, select
 _FILLS: dict[str, type[Fill]] = {"sync": SyncFill, "async": AsyncFill, "tma": TmaFill}
 
 
-def build(kernel: GemmKernel, thread: Thread, workgroup: Index) -> None:
+@emit_kernel.register
+def implicit_gemm(kernel: GemmKernel, thread: Thread, workgroup: Index) -> None:
     def blocks() -> Iterator[_WorkgroupBlock]:
         return (
             _WorkgroupBlock(kernel, thread, each)

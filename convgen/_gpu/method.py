@@ -1,0 +1,38 @@
+"""What a GPU method must say for the planner to complete blueprints and plan kernels with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from convgen._blueprint import Blueprint
+from convgen._core.contraction import Contraction
+from convgen._gpu.launch import KernelPlan, Setting
+from convgen._gpu.matrix import Order
+from convgen._gpu.rules import Violation
+
+
+@dataclass(frozen=True)
+class GpuMethod(ABC):
+    """This is one way to compute one problem. `parts` have something to sum, the largest first."""
+
+    setting: Setting
+    parts: Sequence[Contraction]
+
+    def is_default(self, given: Blueprint) -> bool:
+        """Say whether to take it if `given` names no method. The last such in `METHODS` wins."""
+        return False
+
+    @abstractmethod
+    def outcomes(self, given: Blueprint, each: int) -> Iterator[Blueprint | Violation]:
+        """Yield each completion of `given`, the best first, or the rule that it would break.
+
+        There are up to `each` legal ones for a tile kind and an algorithm.
+        """
+
+    @abstractmethod
+    def kernel(self, number: int, filled: Blueprint) -> tuple[KernelPlan, Contraction, Order]:
+        """Plan the kernel of `parts[number]`, with the layout in which it writes its sums."""
+
+    def block_extents(self) -> tuple[int, int]:
+        """Return the two extents that a block's M and N cut up."""
+        return self.parts[0].shape[:2]
