@@ -2,17 +2,23 @@
 
 import contextlib
 import errno
-import fcntl
+import functools
 import json
 import os
 import stat
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from pathlib import Path
+from threading import Event
 from typing import Any
 
-# A draft is left behind only by a process that is killed just before it renames it.
+from convgen._errors import ConvgenError
+
+# A draft is left behind only by a process that is killed while it writes.
 DRAFT_PREFIX = ".convgen-"
+_EVERYONES = Path("/tmp")
+_LOCK_POLL_SECONDS = 0.05
 
 
 def read_file(path: Path, limit: int) -> bytes:
@@ -46,10 +52,10 @@ def replace_file(path: Path, contents: bytes, mode: int = 0o666) -> None:
     final = Path(os.path.realpath(path))
     draft = final.parent / f"{DRAFT_PREFIX}{os.urandom(8).hex()}"
     try:
-        try:
-            _write_then_name(draft, contents, mode)
-        except OSError:  # not every file system has files without a name
-            _write(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), contents)
+        with open(draft, "xb", opener=functools.partial(os.open, mode=mode)) as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file)
         with contextlib.suppress(OSError):
             draft.chmod(stat.S_IMODE(final.stat().st_mode) & mode)
         draft.replace(final)
@@ -59,29 +65,30 @@ def replace_file(path: Path, contents: bytes, mode: int = 0o666) -> None:
 
 
 @contextlib.contextmanager
-def locked_folder(folder: Path) -> Iterator[None]:
-    """Wait for whoever else, of any user, has asked for `folder`. It leaves no lock file."""
+def failing_to(action: str, error: type[ConvgenError]) -> Iterator[None]:
+    """Turn an `OSError` into `error`, which says that it cannot do `action`, and why."""
+    try:
+        yield
+    except OSError as cause:
+        raise error(f"Cannot {action}: {cause.strerror}.") from cause
+
+
+@contextlib.contextmanager
+def locked(path: Path, stop: Event | None = None) -> Iterator[None]:
+    """Wait for all other holders of a lock file. Where none can be had, go on without it."""
     with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError):  # not every file system can lock a folder
-            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            # A forked child may have the descriptor too, so closing it is not enough.
-            held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        with contextlib.suppress(OSError, ModuleNotFoundError):
+            import filelock  # an install that only runs artifacts does not have it
+
+            lock = filelock.FileLock(path, mode=0o666 if path.parent == _EVERYONES else 0o600)
+            while not lock.is_locked:
+                if stop and stop.is_set():
+                    raise CancelledError
+                with contextlib.suppress(filelock.Timeout):
+                    held.enter_context(lock.acquire(_LOCK_POLL_SECONDS))
         yield
 
 
-def _write_then_name(path: Path, contents: bytes, mode: int) -> None:
-    descriptor = os.open(path.parent, os.O_WRONLY | os.O_TMPFILE, mode)
-    try:
-        _write(os.dup(descriptor), contents)
-        # Any `src_dir_fd` selects `linkat`, which unlike `link` follows the link in /proc.
-        os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _write(descriptor: int, contents: bytes) -> None:
-    with open(descriptor, "wb") as file:
-        file.write(contents)
-        file.flush()
-        os.fsync(descriptor)
+def machine_lock(name: str) -> contextlib.AbstractContextManager[None]:
+    """Return a lock that all of this machine's users share, whatever their cache or TMPDIR."""
+    return locked(_EVERYONES / f"convgen-{name}.lock")

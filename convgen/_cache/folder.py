@@ -6,13 +6,10 @@ import os
 import stat
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from pathlib import Path
 from threading import Event
 
-from convgen._files import replace_file
-
-_LOCK_POLL_SECONDS = 0.05
+from convgen._files import locked, replace_file
 
 
 def root() -> Path:
@@ -65,17 +62,8 @@ def or_warn(loss: str) -> Iterator[None]:
         )
 
 
-@contextlib.contextmanager
-def locked(name: str, stop: Event | None = None) -> Iterator[None]:
+def lock(name: str, stop: Event | None) -> contextlib.AbstractContextManager[None]:
     """Keep out other threads and processes, if the folder can hold a lock at all."""
-    import filelock
-
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError):
-            lock = filelock.FileLock(make(root() / "locks") / name, mode=0o600)
-            while not lock.is_locked:
-                if stop and stop.is_set():
-                    raise CancelledError
-                with contextlib.suppress(filelock.Timeout):
-                    held.enter_context(lock.acquire(_LOCK_POLL_SECONDS))
-        yield
+    with contextlib.suppress(OSError):
+        return locked(make(root() / "locks") / name, stop)
+    return contextlib.nullcontext()

@@ -16,7 +16,7 @@ from convgen._cache import folder
 from convgen._cache.key import digest
 from convgen._checks import Checks
 from convgen._errors import ArtifactError, ConvgenError
-from convgen._files import locked_folder, parse_json, read_file, replace_file
+from convgen._files import failing_to, machine_lock, parse_json, read_file, replace_file
 from convgen._problem import Problem, from_record, to_record
 from convgen._target import Target
 
@@ -89,24 +89,20 @@ def clear() -> None:
 def export_tuning(path: str | os.PathLike[str]) -> int:
     """Add this machine's tuning records to a JSON file. Returns how many the file then has."""
     path = Path(path)
-    with locked_folder(path.resolve().parent):
+    with machine_lock("export"):
         kept = _read(path) if path.is_file() and path.stat().st_size else []
         merged = {record.path: record for record in (*kept, *everything())}.values()
-        try:
+        with failing_to(f"write {path}", ArtifactError):
             replace_file(path, _text(merged))
-        except OSError as error:
-            raise ArtifactError(f"Cannot write {path}: {error.strerror}.") from error
     return len(merged)
 
 
 def import_tuning(path: str | os.PathLike[str]) -> int:
     """Take over the records of a file that `export_tuning` wrote. Returns how many it has."""
     records = _read(Path(path))
-    try:
+    with failing_to(f"write to {folder.root()}", ArtifactError):
         for record in records:
             _write(record)
-    except OSError as error:
-        raise ArtifactError(f"Cannot write to {folder.root()}: {error.strerror}.") from error
     return len(records)
 
 
@@ -115,10 +111,8 @@ def _folder(problem: Problem, target: Target) -> Path:
 
 
 def _read(path: Path) -> list[Record]:
-    try:
+    with failing_to(f"read {path}", ArtifactError):
         return _parse(read_file(path, MAX_BYTES), path)
-    except OSError as error:
-        raise ArtifactError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def _write(record: Record) -> None:

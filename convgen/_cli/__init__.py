@@ -32,8 +32,14 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(**options, allow_abbrev=False, formatter_class=formatter)
-        # So that -1x0 and -1e-3 are values, as -1 is, and not flags.
-        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Join -1x0 or -1e-3 to its flag with "=", or argparse would take it for a flag too."""
+        words: list[str] = []
+        for word in sys.argv[1:] if args is None else args:
+            joins = words and re.fullmatch(r"--?[a-z][a-z-]*", words[-1])
+            words.append(f"{words.pop()}={word}" if joins and re.match(r"-\.?\d", word) else word)
+        return super().parse_known_args(words, namespace)
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from convgen._cli.command import UsageError
 from convgen._errors import OperandError
-from convgen._files import replace_file
+from convgen._files import failing_to, replace_file
 from convgen._problem import Problem, TensorSpec
 from convgen._problem.dtypes import NUMPY, packing
 from convgen._problem.host import Array
@@ -37,10 +37,8 @@ def write_result(path: Path, result: Array) -> None:
     # .npy has no names for ml_dtypes' types. It would call f8e5m2 "f1", which numpy cannot read.
     plain = result if result.dtype.isbuiltin == 1 else result.view(f"V{result.itemsize}")
     np.save(contents, plain, allow_pickle=False)
-    try:
+    with failing_to(f"write {path}", OperandError):
         replace_file(path, contents.getvalue())
-    except OSError as error:
-        raise OperandError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _read(path: Path, spec: TensorSpec) -> Any:

@@ -78,7 +78,7 @@ def cached(request: Request, stop: Event | None = None) -> Build:
     key = request.key
     if build := _cache.get(key):
         return build
-    with folder.locked(key, stop):
+    with folder.lock(key, stop):
         if not (build := _cache.get(key)):
             build = isolation.build(request, stop)
             _cache.put(key, build)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from convgen._errors import ProblemError
-from convgen._files import replace_file
+from convgen._files import failing_to, replace_file
 from convgen._layers import cells, csv_file, fields
 from convgen._problem import Problem
 
@@ -79,10 +79,8 @@ def write_table(
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
     writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
-    try:
+    with failing_to(f"write {path}", ProblemError):
         replace_file(Path(path), text.getvalue().encode(errors="replace"))
-    except OSError as error:
-        raise ProblemError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def file_names(names: Iterable[str]) -> list[str]:

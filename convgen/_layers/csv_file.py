@@ -1,6 +1,5 @@
 """Finds the header and the rows in whatever text a spreadsheet saved."""
 
-import codecs
 import csv
 import difflib
 import io
@@ -11,7 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from convgen._errors import ProblemError
-from convgen._files import read_file
+from convgen._files import failing_to, read_file
 from convgen._layers.fields import FIELDS
 
 MAX_BYTES = 4 * 2**20
@@ -108,18 +107,13 @@ def _filled(reader: Iterator[list[str]], path: Path) -> list[Row]:
 
 
 def _text(path: Path) -> str:
-    try:
+    with failing_to(f"read {path}", ProblemError):
         contents = read_file(path, MAX_BYTES)
-    except OSError as error:
-        raise ProblemError(f"Cannot read {path}: {error.strerror}.") from error
     if contents.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise ProblemError(f"{path} is a workbook. Save its sheet as CSV.")
-    if contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return contents.decode("utf-16", errors="replace")
-    try:
-        return contents.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return contents.decode("cp1252", errors="replace")
+    from bs4.dammit import UnicodeDammit  # here, as it is slow to import
+
+    return UnicodeDammit(contents, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def _cleaned(cell: str) -> str:

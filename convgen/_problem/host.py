@@ -1,28 +1,17 @@
 """The caller's arrays as numpy arrays, whichever library made them."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convgen._errors import OperandError
+from convgen._problem.dlpack import TYPES, opened
 from convgen._problem.dtypes import NUMPY
 
 Array = NDArray[Any]
 
-# DLPack types that numpy cannot import, by (code, bits, lanes). Its f4 comes two to a byte.
-_FOREIGN = {(4, 16, 1): "bf16", (10, 8, 1): "f8e4m3", (12, 8, 1): "f8e5m2", (17, 4, 2): "f4e2m1"}
-_UNSIGNED = 1
-# Where the type lies in each kind of DLPack capsule.
-_TYPE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_UNSIGNED = 1  # DLPack's code
 
 
 def as_numpy(name: str, value: Any) -> Array:
@@ -61,13 +50,9 @@ def _import_foreign(name: str, value: Any) -> Array:
         array = np.from_dlpack(exporter)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise OperandError(f"{name} cannot be read as a host array: {error}") from error
-    if exporter.dtype == "f4e2m1":
+    if exporter.dtype == NUMPY["f4e2m1"]:
         array = from_nibbles(np.atleast_1d(array))
-    return array.view(NUMPY[exporter.dtype]) if exporter.dtype else array
-
-
-class _DLDataType(ctypes.Structure):
-    _fields_ = (("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16))
+    return array if exporter.dtype is None else array.view(exporter.dtype)
 
 
 class _AsUnsigned:
@@ -75,14 +60,11 @@ class _AsUnsigned:
 
     def __init__(self, array: Any) -> None:
         self._array = array
-        self.dtype: str | None = None
+        self.dtype: np.dtype[Any] | None = None
 
     def __dlpack__(self, **options: Any) -> Any:
-        capsule = self._array.__dlpack__(**options)
-        kind = _capsule_name(capsule)
-        if kind in _TYPE_OFFSETS:
-            label = _DLDataType.from_address(_capsule_pointer(capsule, kind) + _TYPE_OFFSETS[kind])
-            self.dtype = _FOREIGN.get((label.code, label.bits, label.lanes))
-            if self.dtype:
-                label.code, label.bits, label.lanes = _UNSIGNED, label.bits * label.lanes, 1
+        tensor, _ = opened(capsule := self._array.__dlpack__(**options))
+        self.dtype = TYPES.get(tensor.label)
+        if self.dtype is not None:
+            tensor.code, tensor.bits, tensor.lanes = _UNSIGNED, tensor.bits * tensor.lanes, 1
         return capsule

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from convgen._errors import ArtifactError
-from convgen._files import replace_file
+from convgen._files import failing_to, replace_file
 
 FORMAT_VERSION = 1
 
@@ -102,19 +102,14 @@ class Contents:
 
 def read(path: Path) -> bytes:
     """A foreign file is known by its end, and is not read: it may be of any size."""
-    try:
-        with path.open("rb") as file:
-            if file.seekable():
-                file.seek(max(0, file.seek(0, os.SEEK_END) - len(_MAGIC)))
-                _check_magic(file.read(len(_MAGIC)), str(path))
-                file.seek(0)
-            return file.read()
-    except OSError as error:
-        raise ArtifactError(f"Cannot read {path}: {error.strerror}.") from error
+    with failing_to(f"read {path}", ArtifactError), path.open("rb") as file:
+        if file.seekable():
+            file.seek(max(0, file.seek(0, os.SEEK_END) - len(_MAGIC)))
+            _check_magic(file.read(len(_MAGIC)), str(path))
+            file.seek(0)
+        return file.read()
 
 
 def write(path: Path, contents: bytes) -> None:
-    try:
+    with failing_to(f"write {path}", ArtifactError):
         replace_file(path, contents)
-    except OSError as error:
-        raise ArtifactError(f"Cannot write {path}: {error.strerror}.") from error

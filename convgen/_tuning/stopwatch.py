@@ -5,13 +5,12 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from convgen._errors import CompileError
-from convgen._files import locked_folder
+from convgen._files import machine_lock
 from convgen._problem import Conv, Problem
 from convgen._problem.dtypes import is_integer, packing
 from convgen._runtime.artifact import load_bytes
@@ -26,8 +25,7 @@ _TURN_SECONDS = 0.012
 
 def alone() -> AbstractContextManager[None]:
     """Wait until no other timing runs on this machine, whichever user or cache it has."""
-    cores = Path("/sys/devices/system/cpu")
-    return locked_folder(cores if cores.is_dir() else Path("/"))
+    return machine_lock("timing")
 
 
 def as_applications_call(kernel: Kernel, operands: Sequence[Any]) -> Call:

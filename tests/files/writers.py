@@ -163,15 +163,6 @@ def together(work):
     assert [status(child) for child in children] == [0] * WRITERS
 
 
-def without_unnamed_files():
-    """As on NFS."""
-
-    def refuse(*_):
-        raise OSError
-
-    _files._write_then_name = refuse
-
-
 if __name__ == "__main__":
     warnings.simplefilter("error", RuntimeWarning)
     os.environ["CONVGEN_CACHE_DIR"] = "cache"
@@ -182,5 +173,3 @@ if __name__ == "__main__":
     else:
         for kind in Saving, Caching, Recording, Exporting:
             trial(kind(build))
-        without_unnamed_files()
-        trial(Saving(build))

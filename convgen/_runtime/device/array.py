@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,8 +13,16 @@ from convgen._runtime.arrays import Array
 from convgen._runtime.device import dlpack
 from convgen._runtime.device.layout import Layout
 
-if TYPE_CHECKING:
-    from convgen._runtime.device.base import Device
+
+class Owner(Protocol):
+    """An array asks this much of the device that holds it."""
+
+    kind: str
+    ordinal: int
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray: ...
+    def download(self, source: DeviceArray, target: Array) -> None: ...
+    def copy(self, source: DeviceArray, target: DeviceArray) -> None: ...
 
 
 @dataclass(eq=False)
@@ -30,7 +38,7 @@ class Memory:
 class DeviceArray:
     """An array in a GPU's memory. `Kernel.to_device` makes one, as does a call that gets one."""
 
-    def __init__(self, device: Device, memory: Memory, layout: Layout) -> None:
+    def __init__(self, device: Owner, memory: Memory, layout: Layout) -> None:
         self._device, self._memory, self._layout = device, memory, layout
 
     @property

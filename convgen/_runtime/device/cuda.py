@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from convgen._errors import OperandError, TargetError
+from convgen._problem.dlpack import VERSION
 from convgen._problem.dtypes import NUMPY
 from convgen._problem.host import from_nibbles
 from convgen._runtime.arrays import Array
@@ -75,7 +76,7 @@ class CudaDevice(Device):
 
     def _capsule(self, value: Any) -> Any:
         try:
-            return value.__dlpack__(stream=self._stream, max_version=dlpack.VERSION)
+            return value.__dlpack__(stream=self._stream, max_version=VERSION)
         except TypeError:  # an exporter from before DLPack 1.0
             return value.__dlpack__(stream=self._stream)
 
