@@ -1,6 +1,5 @@
 """Says what was chosen for a problem, and why. It needs the planner, and not the compiler."""
 
-import json
 import re
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,9 +10,11 @@ from convgen._core.lowering import contractions
 from convgen._core.search_space import PlanFacts, SearchSpace, block
 from convgen._core.view import extent
 from convgen._errors import BlueprintError, TargetError
-from convgen._problem import Problem, to_record
+from convgen._header import to_plain
+from convgen._problem import Problem
 from convgen._target import Target
 
+_SUBJECT = ("problem", "blueprint", "target", "origin", "contractions")
 _CHOSEN = {
     "inferred": "chosen by inference",
     "given": "chosen for the given blueprint",
@@ -54,11 +55,7 @@ class Explanation:
 
     def to_record(self) -> dict[str, Any]:
         return {
-            "problem": to_record(self.problem),
-            "blueprint": json.loads(self.blueprint.to_json()),
-            "target": asdict(self.target),
-            "origin": self.origin,
-            "contractions": list(map(asdict, self.contractions)),
+            **{name: to_plain(getattr(self, name)) for name in _SUBJECT},
             "block": self.block,
             **asdict(self.facts),
             "split_k": self.blueprint.split_k or 1,

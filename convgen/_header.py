@@ -1,7 +1,10 @@
 """What an artifact says about itself. The compiler writes it and the runtime reads it."""
 
 import json
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, is_dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from convgen._blueprint import Blueprint
@@ -23,13 +26,7 @@ class Header:
     launch: dict[str, Any]
 
     def to_reflection(self) -> dict[str, str]:
-        record = {
-            "problem": to_record(self.problem),
-            "blueprint": json.loads(self.blueprint.to_json()),
-            "target": asdict(self.target),
-            "launch": self.launch,
-        }
-        return {REFLECTION_KEY: json.dumps(record)}
+        return {REFLECTION_KEY: json.dumps(to_plain(vars(self)))}
 
     @classmethod
     def from_reflection(cls, reflection: dict[str, str]) -> Self:
@@ -37,3 +34,20 @@ class Header:
         blueprint = Blueprint.from_json(json.dumps(record["blueprint"]))
         problem, target = from_record(record["problem"]), Target(**record["target"])
         return cls(problem, blueprint, target, record["launch"])
+
+
+def to_plain(value: Any) -> Any:
+    """Turn problems, blueprints and targets, wherever they lie in `value`, into JSON values."""
+    if isinstance(value, Problem):
+        return to_record(value)
+    if isinstance(value, Blueprint):
+        return json.loads(value.to_json())
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    if isinstance(value, Mapping):
+        return {name: to_plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(to_plain, value))
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no such numbers
+        return str(value)
+    return str(value) if isinstance(value, Path) else value

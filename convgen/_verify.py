@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 
 from convgen._problem import Problem, TensorSpec
+from convgen._problem.base import extent_of
 from convgen._problem.dtypes import NUMPY, integer_range, is_integer, packing
-from convgen._problem.extents import extent_of
 from convgen._problem.host import Array
 from convgen._problem.packed import Packed, pack
 from convgen._problem.reference import reference

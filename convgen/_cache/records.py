@@ -17,6 +17,7 @@ from convgen._cache.key import digest
 from convgen._checks import Checks
 from convgen._errors import ArtifactError, ConvgenError
 from convgen._files import failing_to, machine_lock, parse_json, read_file, replace_file
+from convgen._header import to_plain
 from convgen._problem import Problem, from_record, to_record
 from convgen._target import Target
 
@@ -41,11 +42,7 @@ class Record:
 
     def to_json(self) -> str:
         """A line for each field, so that a diff shows what changed."""
-        fields = vars(self) | {
-            "problem": to_record(self.problem),
-            "target": asdict(self.target),
-            "blueprint": json.loads(self.blueprint.to_json()),
-        }
+        fields = to_plain(vars(self))
         lines = (f"    {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
         return "  {\n" + ",\n".join(lines) + "\n  }"
 

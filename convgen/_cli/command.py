@@ -1,21 +1,17 @@
 """What a command is, and how it shows its result."""
 
 import json
-import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from convgen._blueprint import Blueprint
 from convgen._errors import ConvgenError
+from convgen._header import to_plain
 from convgen._layers import write_table
-from convgen._problem import Problem, TensorSpec, to_record
-from convgen._target import Target
 
 Row = Mapping[str, Any]
 
@@ -38,7 +34,7 @@ class Command:
 
 
 def show(options: Namespace, result: object, text: str) -> None:
-    print(json.dumps(_plain(result), indent=2) if options.json else text)
+    print(json.dumps(to_plain(result), indent=2) if options.json else text)
 
 
 def show_rows(
@@ -74,19 +70,3 @@ def _cell(value: object) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
     return "-" if value is None else str(value)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Problem):
-        return to_record(value)
-    if isinstance(value, Blueprint):
-        return json.loads(value.to_json())
-    if isinstance(value, Target | TensorSpec):
-        return asdict(value)
-    if isinstance(value, Mapping):
-        return {name: _plain(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, float) and not math.isfinite(value):  # JSON has no such numbers
-        return str(value)
-    return str(value) if isinstance(value, Path) else value

@@ -8,7 +8,7 @@ from typing import Any
 from convgen._blueprint import ALGORITHMS, METHODS, PRESETS, TILE_KINDS, Blueprint
 from convgen._cli.command import UsageError
 from convgen._errors import BlueprintError, ProblemError
-from convgen._files import read_file
+from convgen._files import failing_to, read_file
 from convgen._layers import Layer, cells, fields, read_layers
 from convgen._layers.fields import FIELDS, KINDS, Field
 from convgen._target import Target
@@ -104,15 +104,12 @@ def blueprint(options: Namespace) -> Blueprint:
     if "preset" in values:
         values["preset_name"] = values.pop("preset")
     if "blueprint" in options:
+        with failing_to(f"read {options.blueprint}", BlueprintError):
+            text = read_file(options.blueprint, _BLUEPRINT_BYTES)
         try:
-            values = (
-                Blueprint.from_json(read_file(options.blueprint, _BLUEPRINT_BYTES))._given()
-                | values
-            )
+            values = Blueprint.from_json(text)._given() | values
         except BlueprintError as error:
             raise BlueprintError(f"{options.blueprint}: {error}") from None
-        except OSError as error:
-            raise BlueprintError(f"Cannot read {options.blueprint}: {error.strerror}.") from error
     return Blueprint(**values)
 
 

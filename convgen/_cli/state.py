@@ -63,14 +63,8 @@ def _list_devices(options: Namespace) -> None:
 
 
 def _device(device: str, name: str | None, target: Target | None, details: str) -> Row:
-    present = name is not None
-    return {
-        "device": device,
-        "present": present,
-        "name": name,
-        "target": target,
-        "details": details,
-    }
+    found = {"present": name is not None, "name": name, "target": target}
+    return {"device": device, **found, "details": details}
 
 
 def _configure_cache(parser: ArgumentParser) -> None:

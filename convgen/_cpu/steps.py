@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from convgen._blueprint import Blueprint, Triple
+from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.split_k import split_length
 from convgen._core.view import Affine, Axes, Axis, blocked
@@ -131,8 +132,11 @@ class BlockedStep(Step):
 
     @property
     @abstractmethod
+    def contraction(self) -> Contraction: ...
+
+    @cached_property
     def shape(self) -> Triple:
-        """The whole product has this M, N and K."""
+        return self.contraction.shape
 
     @cached_property
     def interval(self) -> int:

@@ -30,6 +30,8 @@ class Instruction:
 
 def instruction(given: Blueprint, problem: Problem, target: Target) -> Instruction:
     """Of a tile kind for which `obstacle` finds none."""
+    if given.tile_kind == "register":
+        return Instruction("register", (problem.accumulator,) * 2, (1, 1, 1), threads=1)
     kind, copied = str(given.tile_kind), copy_of(given.algorithm) != "sync"
     native_f8 = copied and kind != "cmma" and model_of(target.model).capability >= (8, 9)
     staged = _staged(problem, native_f8 and not problem.strict)

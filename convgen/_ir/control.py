@@ -12,14 +12,10 @@ from convgen._ir.value import Condition, Index, Value, constant, index, unify
 
 def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
     """An `scf.for`, written as a Python `for` whose body runs once, to build it."""
-    if (
-        isinstance(start, int)
-        and isinstance(stop, int)
-        and isinstance(step, int)
-        and stop - start <= step
-    ):
-        yield from range(start, stop, step)
-        return
+    match start, stop, step:
+        case int(first), int(end), int(stride) if end - first <= stride:
+            yield from range(first, end, stride)
+            return
     bounds = unify(start, stop, step)
     with block(create("scf.for", *bounds, regions=1), bounds[0].type) as (variable,):
         yield Value(variable)

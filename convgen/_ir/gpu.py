@@ -6,25 +6,17 @@ from typing import Any
 
 from iree.compiler import ir
 
-from convgen._ir.build import block, create, i64_array, integer_type, segments
+from convgen._ir.build import create, integer_type
+from convgen._ir.structured import allocate, forall
 from convgen._ir.value import Index, Value, constant, emit, index, shaped
 
 
 @contextmanager
 def grid(counts: Sequence[int]) -> Iterator[list[Index]]:
-    """An `scf.forall` over the workgroups along x, y and z. Yields their indices."""
-    op = create(
-        "scf.forall",
-        regions=1,
-        staticLowerBound=i64_array([0] * 3),
-        staticUpperBound=i64_array(counts),
-        staticStep=i64_array([1] * 3),
-        mapping=[ir.Attribute.parse(f"#gpu.block<{name}>") for name in "xyz"],
-        **segments(0, 0, 0, 0),
-    )
-    with block(op, *[ir.IndexType.get()] * 3) as ids:
-        yield [Value(each) if count > 1 else 0 for each, count in zip(ids, counts, strict=True)]
-        create("scf.forall.in_parallel", regions=1).regions[0].blocks.append()
+    """Emit the loop over the workgroups along x, y and z, and yield their indices."""
+    mapping = [ir.Attribute.parse(f"#gpu.block<{name}>") for name in "xyz"]
+    with forall(counts, mapping=mapping) as ids:
+        yield [each if count > 1 else 0 for each, count in zip(ids, counts, strict=True)]
 
 
 def thread_id() -> Value:
@@ -41,34 +33,13 @@ def storage_type(unit: ir.Type, count: int) -> ir.Type:
 
 
 def shared_memory(count: int, unit: ir.Type | None = None) -> Value:
-    """Bytes, unless a unit is given."""
-    space = ir.Attribute.parse("#gpu.address_space<workgroup>")
-    memref = ir.MemRefType.get([count], unit or integer_type(8), memory_space=space)
-    return emit("memref.alloc", memref, **segments(0, 0))
-
-
-def private_memory(shape: Sequence[int], element: ir.Type, **tags: Any) -> Value:
-    return emit("memref.alloca", ir.MemRefType.get(list(shape), element), **segments(0, 0), **tags)
+    """Allocate so many units of shared memory, or so many bytes."""
+    return allocate("alloc", [count], unit or integer_type(8), "#gpu.address_space<workgroup>")
 
 
 def view(memory: Value, offset: Index, shape: Sequence[int], element: Any, **tags: Any) -> Value:
     memref = ir.MemRefType.get(list(shape), element, memory_space=memory.type.memory_space)
     return emit("memref.view", memref, memory, index(as_index(offset)), **tags)
-
-
-def subview(memref: Value, offsets: Sequence[int], shape: Sequence[int]) -> Value:
-    strides, _ = memref.type.get_strides_and_offset()
-    start = sum(offset * stride for offset, stride in zip(offsets, strides, strict=True))
-    layout = ir.StridedLayoutAttr.get(start, strides)
-    return emit(
-        "memref.subview",
-        ir.MemRefType.get(list(shape), memref.type.element_type, layout),
-        memref,
-        static_offsets=i64_array(offsets),
-        static_sizes=i64_array(shape),
-        static_strides=i64_array([1] * len(shape)),
-        **segments(1, 0, 0, 0),
-    )
 
 
 def as_index(value: Index) -> Index:

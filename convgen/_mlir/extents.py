@@ -47,22 +47,14 @@ def live_point(axes: Axes, index: Index) -> dict[Axis, Index]:
 
 
 def live_offset(view: View, point: Mapping[Axis, Index]) -> Index:
+    """Return a view's offset at a point, in this call."""
     offset: Index = view.offset.at(point)
-    return (
-        offset - view.dynamic_offset.at(point) * _shortfall(view)
-        if view.dynamic_offset.terms
-        else offset
-    )
+    if view.dynamic_offset.terms:
+        offset -= view.dynamic_offset.at(point) * (view.dynamic_max - chosen())
+    return offset
 
 
 def live_stride(view: View, axis: Axis) -> Index:
-    stride = view.stride(axis)
-    return (
-        stride - view.dynamic_offset[axis] * _shortfall(view)
-        if view.dynamic_offset[axis]
-        else stride
-    )
-
-
-def _shortfall(view: View) -> Index:
-    return view.dynamic_max - chosen()
+    """Return a view's stride along an axis, in this call."""
+    stride, lost = view.stride(axis), view.dynamic_offset[axis]
+    return stride - lost * (view.dynamic_max - chosen()) if lost else stride

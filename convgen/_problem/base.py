@@ -1,12 +1,15 @@
 """What convolutions and GEMMs have in common: dtypes, the epilogue and the list of operands."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from convgen._checks import Checks, assign
-from convgen._errors import ProblemError
+from convgen._errors import OperandError, ProblemError
 from convgen._problem import numerics
 from convgen._problem.dtypes import is_wide_float
 from convgen._problem.dynamic import Dynamic
@@ -128,3 +131,20 @@ class BaseProblem(ABC):
             "precision": "full",
             "strict": False,
         }
+
+
+def extent_of(problem: BaseProblem, given: Mapping[str, Any]) -> int:
+    """That of the first given operand that has the dynamic axis. One of them must."""
+    spec, axis = next(
+        (spec, spec.dynamic_axis)
+        for spec in problem.operands
+        if spec.dynamic_axis is not None and spec.name in given
+    )
+    value = given[spec.name]
+    shape = tuple(value.shape if hasattr(value, "shape") else np.shape(value))
+    if len(shape) != len(spec.shape) or shape[axis] > spec.shape[axis]:
+        raise OperandError(
+            f"{spec.name} has shape {shape} and must have {spec.shape}, or a smaller "
+            f"{problem._SIZED} along axis {axis}: the problem has {problem._dynamic}."
+        )
+    return int(shape[axis])

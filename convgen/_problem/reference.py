@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from convgen._errors import OperandError
+from convgen._problem.base import extent_of
 from convgen._problem.conv import Conv
 from convgen._problem.dtypes import is_integer, packing
-from convgen._problem.extents import extent_of
 from convgen._problem.gemm import Gemm
 from convgen._problem.host import Array, as_numpy
 from convgen._problem.packed import checked_packed
@@ -27,13 +27,10 @@ def reference(problem: Conv | Gemm, *operands: Any) -> Array:
     if len(operands) != len(problem.operands):
         names = ", ".join(spec.name for spec in problem.operands)
         raise OperandError(f"Got {len(operands)} operands, and the problem takes {names}.")
+    given = dict(zip((spec.name for spec in problem.operands), operands, strict=True))
     if problem._dynamic:
-        given = dict(zip((spec.name for spec in problem.operands), operands, strict=True))
         problem = problem.at(extent_of(problem, given))
-    arrays = {
-        spec.name: _as_f64(spec, operand)
-        for spec, operand in zip(problem.operands, operands, strict=True)
-    }
+    arrays = {spec.name: _as_f64(spec, given[spec.name]) for spec in problem.operands}
     first, second, *_ = arrays.values()
     with np.errstate(all="ignore"):
         if is_integer(problem.accumulator):

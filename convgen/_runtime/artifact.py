@@ -1,9 +1,8 @@
 """A compiled kernel as bytes, and the way from bytes or a file to something callable."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from convgen._blueprint import Blueprint
 from convgen._checks import Checks
@@ -11,18 +10,9 @@ from convgen._errors import ArtifactError
 from convgen._header import Header
 from convgen._problem import Problem
 from convgen._runtime import container, cpu, gpu
-from convgen._runtime.kernel import Kernel, Runner
+from convgen._runtime.kernel import Kernel
 from convgen._runtime.module import open_module
 from convgen._target import Target
-
-# For each kind of target: how to start a runner, and the kernel that drives it.
-_RUNNERS: dict[
-    str, tuple[Callable[[Any, Header, str | None, int | None], Runner], type[Kernel]]
-] = {
-    "cpu": (cpu.start, Kernel),
-    "vulkan": (gpu.start, gpu.GpuKernel),
-    "cuda": (gpu.start, gpu.GpuKernel),
-}
 
 
 class ArtifactSource(Protocol):
@@ -109,5 +99,6 @@ def load_bytes(
     contents: bytes, source: str, name: str | None, device: str | None, threads: int | None
 ) -> Kernel:
     module, header = open_module(container.Contents(contents, source).vmfb(name), source)
-    start, kernel = _RUNNERS[header.target.kind]
-    return kernel(header, start(module, header, device, threads))
+    if header.target.kind == "cpu":
+        return Kernel(header, cpu.start(module, header, device, threads))
+    return gpu.GpuKernel(header, gpu.start(module, header, device, threads))

@@ -10,8 +10,8 @@ from convgen._blueprint import Blueprint
 from convgen._errors import OperandError
 from convgen._header import Header
 from convgen._problem import Problem, TensorSpec
+from convgen._problem.base import extent_of
 from convgen._problem.dtypes import NUMPY
-from convgen._problem.extents import extent_of
 from convgen._runtime.arrays import (
     Array,
     as_numpy,
@@ -148,10 +148,7 @@ class Kernel:
 def _clobbers(result: Array, operands: dict[str, Array]) -> bool:
     """Whether writing `result` could change an element that is yet to be read."""
     for name, array in operands.items():
-        if (
-            type(array) is np.ndarray
-            and np.may_share_memory(result, array)
-            and not (name == "residual" and array.ctypes.data == result.ctypes.data)
-        ):
+        overlaps = type(array) is np.ndarray and np.may_share_memory(result, array)
+        if overlaps and not (name == "residual" and array.ctypes.data == result.ctypes.data):
             return True
     return False

@@ -2,16 +2,15 @@
 
 import contextlib
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Protocol
 
 from convgen._blueprint import Blueprint
 from convgen._core.search_space import Ranking, SearchSpace
 from convgen._errors import CompileError, TargetError
 from convgen._tuning.forecast import most_promising
-from convgen._tuning.trials import RejectedError
+from convgen._tuning.trials import RejectedError, Trials
 
 # The least and the most rounds, and between those, the seconds that each kernel gets.
 _SCREENING, _CONFIRMING = (2, 5, 0.1), (7, 21, 0.5)
@@ -21,14 +20,6 @@ _MARGIN = 0.98
 _HOPELESS = 3.0
 # A compile that takes this long, and a third of the time that is left, is given up.
 _PATIENCE_SECONDS = 10
-
-
-class TrialRunner(Protocol):
-    def left(self) -> float: ...
-
-    def build(self, blueprints: Sequence[Blueprint], seconds: float) -> list[Blueprint]: ...
-
-    def race(self, blueprints: Sequence[Blueprint], rounds: int) -> list[list[float]]: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +35,7 @@ class Search:
     def __init__(
         self,
         space: SearchSpace,
-        trials: TrialRunner,
+        trials: Trials,
         batch: int,
         report: Callable[["Search"], None],
     ) -> None:
@@ -98,11 +89,8 @@ class Search:
                 self.estimates.setdefault(blueprint, estimate)
 
     def _next(self, count: int) -> list[Blueprint]:
-        open_ones = [
-            each
-            for each, estimate in self.estimates.items()
-            if each not in self._started and estimate < _HOPELESS
-        ]
+        hopeful = (each for each, estimate in self.estimates.items() if estimate < _HOPELESS)
+        open_ones = [each for each in hopeful if each not in self._started]
         picked = most_promising(self.estimates, self.measured, open_ones, max(count, 0))
         self._started.update(picked)
         return picked

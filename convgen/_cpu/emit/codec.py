@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from convgen._cpu.emit.memory import Buffer, all_lanes
+from convgen._cpu.emit.memory import Buffer, Mask, all_lanes
 from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import call
 from convgen._ir.value import Index, Value, constant, equal, index, minimum, select, shaped
@@ -36,18 +36,14 @@ class CodedBuffer(Buffer):
     def scalar(self, offset: Index) -> Value:
         return self._decode(self.raw.scalar(offset))
 
-    def load(
-        self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
-    ) -> Value:
+    def load(self, offset: Index, lanes: int, mask: Mask = None, stride: Index = 1) -> Value:
         return self._decode(self.raw.load(offset, lanes, mask, stride))
 
     def load_beside(self, offset: Index, distance: Index, lanes: int) -> Value:
         """One of several loads at constant distances, which share their work on `offset`."""
         return self.load(offset + distance, lanes)
 
-    def store(
-        self, value: Value, offset: Index, mask: Value | None = None, stride: Index = 1
-    ) -> None:
+    def store(self, value: Value, offset: Index, mask: Mask = None, stride: Index = 1) -> None:
         self.raw.store(self._encode(value), offset, mask, stride)
 
     def stream(self, value: Value, offset: Index) -> None:
@@ -62,10 +58,8 @@ class CodedBuffer(Buffer):
         return (value - self.blank).convert("sitofp", self.element) if not value.is_float else value
 
     def _encode(self, value: Value) -> Value:
-        is_native = "avx512bf16" in self.features and value.type == shaped(
-            element_type("f32"), (16,)
-        )
-        if self.spec.dtype == "bf16" and is_native:
+        is_whole = value.type == shaped(element_type("f32"), (16,))
+        if self.spec.dtype == "bf16" and "avx512bf16" in self.features and is_whole:
             return call("round_to_bf16", value, results=[shaped(integer_type(16), (16,))])[0]
         return encode(self.spec.dtype, value, native_f16=self._converts_f16)
 
@@ -77,9 +71,7 @@ class NibbleBuffer(CodedBuffer):
     def scalar(self, offset: Index) -> Value:
         return self.load(offset, 2, constant([-1, 0], integer_type(1))).extract(0)
 
-    def load(
-        self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
-    ) -> Value:
+    def load(self, offset: Index, lanes: int, mask: Mask = None, stride: Index = 1) -> Value:
         if stride != 1:
             return self._decode_low_bits(self._gathered(offset, lanes, mask, stride))
         if self.aligned and mask is None and lanes >= _NIBBLES_PER_WORD:
@@ -101,7 +93,7 @@ class NibbleBuffer(CodedBuffer):
         word, place = zip(*(divmod(lane, _NIBBLES_PER_WORD) for lane in range(lanes)), strict=True)
         return loaded.shuffle(word) >> constant([4 * each for each in place], integer_type(32))
 
-    def _from_bytes(self, offset: Index, lanes: int, mask: Value | None) -> Value:
+    def _from_bytes(self, offset: Index, lanes: int, mask: Mask) -> Value:
         """Moved up a lane if the first element is a high nibble, each pair of lanes is one byte."""
         odd, none = equal(offset % 2, 1), constant(0, integer_type(1), lanes)
         mask = all_lanes(lanes) if mask is None else mask
@@ -112,19 +104,16 @@ class NibbleBuffer(CodedBuffer):
         picked = (loaded.shuffle([(lane + by) // 2 for lane in range(lanes)]) for by in (1, 0))
         return _own_nibbles(select(odd, *picked), _positions(offset, lanes, 1), mask)
 
-    def _gathered(self, offset: Index, lanes: int, mask: Value | None, stride: Index) -> Value:
-        positions, mask = (
-            _positions(offset, lanes, stride),
-            all_lanes(lanes) if mask is None else mask,
-        )
+    def _gathered(self, offset: Index, lanes: int, mask: Mask, stride: Index) -> Value:
+        positions = _positions(offset, lanes, stride)
+        mask = all_lanes(lanes) if mask is None else mask
         return _own_nibbles(self.raw.gather(0, positions >> 1, mask), positions, mask)
 
     def _decode_low_bits(self, fields: Value) -> Value:
         (lanes,), packed = fields.shape, packing(self.spec.dtype)
         table = FIELDS[packed.field if packed else self.spec.dtype]
-        if not table or lanes != (
-            16 if "avx512f" in self.features else 8 * ("avx2" in self.features)
-        ):
+        permuted = 16 if "avx512f" in self.features else 8 * ("avx2" in self.features)
+        if not table or lanes != permuted:
             return self._decode(fields & 15)
         entries, result = constant(table, self.element), shaped(self.element, (lanes,))
         return call("look_up", entries, fields, results=[result])[0]
@@ -134,9 +123,7 @@ class NibbleBuffer(CodedBuffer):
 class ScaledBuffer(CodedBuffer):
     """Packed weights: each field times the scale of its block."""
 
-    def load(
-        self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
-    ) -> Value:
+    def load(self, offset: Index, lanes: int, mask: Mask = None, stride: Index = 1) -> Value:
         assert isinstance(stride, int)
         fields = self._fields.load(offset, lanes, mask, stride)
         scaled: Value = fields * self._scales_of(offset, lanes, mask, stride)
@@ -173,7 +160,7 @@ class ScaledBuffer(CodedBuffer):
     def _scales(self) -> Buffer:
         return Buffer.at(self.address + self.spec.scales_offset, element_type("f32"))
 
-    def _scales_of(self, offset: Index, lanes: int, mask: Value | None, stride: int) -> Value:
+    def _scales_of(self, offset: Index, lanes: int, mask: Mask, stride: int) -> Value:
         block, length = self._packing.block, self.spec.row_length
         if stride != 1 or length == 1:
             numbers = scale_index(self.spec, _positions(offset, lanes, stride))
@@ -193,13 +180,8 @@ def coded(
     raw: Buffer, spec: TensorSpec, features: tuple[str, ...], decoded: str | None = None
 ) -> Buffer:
     """The buffer that decodes `spec`, by default to the widest dtype of its kind."""
-    kind = (
-        ScaledBuffer
-        if packing(spec.dtype)
-        else NibbleBuffer
-        if bits(spec.dtype) == 4
-        else CodedBuffer
-    )
+    plain = NibbleBuffer if bits(spec.dtype) == 4 else CodedBuffer
+    kind = ScaledBuffer if packing(spec.dtype) else plain
     natural = "i32" if is_integer(spec.dtype) else "f64" if spec.dtype == "f64" else "f32"
     return kind(raw.memref, raw.blank, spec=spec, decoded=decoded or natural, features=features)
 

@@ -5,19 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from convgen._core.view import View
+from convgen._cpu.emit.codec import coded
 from convgen._cpu.emit.memory import Buffer, Word
-from convgen._cpu.emit.operands import tensor_buffers
+from convgen._cpu.emit.ranges import IndexRange, Piece
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Result, Tensor
-from convgen._cpu.emit.vnni import VnniBuffer, VnniTensor
+from convgen._cpu.emit.vnni import VnniBuffer, VnniTensor, repeated_byte
+from convgen._cpu.machine import Machine, vnni_name
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.planner import CpuPlan
-from convgen._cpu.steps import Step
+from convgen._cpu.steps import BlockedStep, Step
 from convgen._ir.build import element_type
-from convgen._ir.value import Condition, Index, Value, constant, minimum
+from convgen._ir.value import Condition, Index, Value, constant, minimum, select
 from convgen._job import Job
+from convgen._mlir.codec import storage_type
 from convgen._mlir.extents import chosen, live_extent, live_offset, live_point
-from convgen._problem import Epilogue
+from convgen._problem import Epilogue, Problem
+from convgen._target import Target
 
 
 def buffer_names(plan: CpuPlan) -> list[str]:
@@ -93,3 +97,43 @@ class Frame:
 def emit_item(step: Step, frame: Frame, item: Point) -> None:
     """Emit the code of one item. Each kind of step registers its own function."""
     raise NotImplementedError(f"{type(step).__name__} has no function under @emit_item.register.")
+
+
+class GemmBlock:
+    """One item of a `BlockedStep` has these rows and columns, and this interval of K."""
+
+    def __init__(self, step: BlockedStep, item: Point) -> None:
+        c, number = step.contraction, {axis.name: item[axis] for axis in step.grid[-2:]}
+        self.split, self.at = item[step.grid[0]], {axis: item[axis] for axis in c.batch}
+        self.rows = IndexRange.whole(*c.m).piece(number["m"], step.block[0])
+        self.columns = IndexRange.whole(*c.n).piece(number["n"], step.block[1])
+        self.interval = IndexRange.whole(*c.k).split(self.split, step.choice.split_k)
+
+    @staticmethod
+    def after(frame: Frame, step: BlockedStep, ks: Piece) -> tuple["GemmBlock", IndexRange]:
+        """Return the block and the piece of K that this thread will most likely multiply next."""
+        block = GemmBlock(step, frame.item_ahead(select(ks.is_last, 1, 0)))
+        return block, block.interval.piece(select(ks.is_last, 0, ks.number + 1), step.block[2])
+
+
+def tensor_buffers(
+    problem: Problem, target: Target, machine: Machine, addresses: Mapping[str, Value]
+) -> dict[str, Buffer]:
+    """The two factors load what `machine` multiplies. The others decode and encode their dtype."""
+    first, second, *others = (*problem.operands, problem.result)
+    buffers: dict[str, Buffer] = {}
+    for spec in others:
+        raw = Buffer.at(addresses[spec.name], storage_type(spec.dtype))
+        buffers[spec.name] = coded(raw, spec, target.features)
+    for spec, zero in (first, problem.input_zero_point), (second, 0):
+        address = addresses[spec.name]
+        raw = replace(Buffer.at(address, storage_type(spec.dtype)), blank=zero)
+        if staged := dict(machine.staged).get(spec.name):
+            buffers[spec.name] = VnniBuffer(raw.memref, zero, stored=spec.dtype, staged=staged)
+            words = Buffer.at(address, element_type(machine.dtype))
+            buffers[vnni_name(spec.name)] = replace(words, blank=repeated_byte(zero))
+        elif spec.name in machine.undecoded:
+            buffers[spec.name] = raw
+        else:
+            buffers[spec.name] = coded(raw, spec, target.features, machine.dtype)
+    return buffers

@@ -24,15 +24,10 @@ class HaloBlock:
             IndexRange.whole(position).piece(at[number], size)
             for position, number, size in zip(s.positions, numbers, halo.block, strict=True)
         ]
-        self.covered = [
-            IndexRange(
-                (axis,),
-                indices.start * s.strides[i],
-                halo.reach(i, indices.count),
-                halo.reach(i, indices.most),
-            )
-            for i, (axis, indices) in enumerate(zip(halo.axes, self.ranges, strict=True))
-        ]
+        self.covered = []
+        for i, (axis, own) in enumerate(zip(halo.axes, self.ranges, strict=True)):
+            start, count = own.start * s.strides[i], halo.reach(i, own.count)
+            self.covered.append(IndexRange((axis,), start, count, halo.reach(i, own.most)))
         #: How far the loops over rows run.
         self.counts = {
             axis: indices.count for axis, indices in zip(halo.outer, self.ranges, strict=False)

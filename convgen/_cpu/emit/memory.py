@@ -6,14 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.dialects import memref
 
 from convgen._cpu.machine import CACHE_LINE, MAX_SHUFFLED_STRIDE
-from convgen._ir.build import create, i64_array, integer_type, segments
+from convgen._ir.build import create, i64_array, integer_type
+from convgen._ir.structured import allocate
 from convgen._ir.value import Condition, Index, Value, constant, emit, equal, index, shaped
 
 # LLVM's numbers for memory orderings and for atomic operations.
 _ACQUIRE, _SEQUENTIAL = 4, 7
 _EXCHANGE, _ADD = 0, 1
+_L2_LOCALITY = 2
+
+# The lanes that an access touches, or None for all of them.
+Mask = Value | None
 
 
 def pointer_type() -> ir.Type:
@@ -105,8 +111,7 @@ class Buffer:
 
     @classmethod
     def on_stack(cls, size: int, element: ir.Type) -> Buffer:
-        memref = ir.MemRefType.get([size], element)
-        return cls(emit("memref.alloca", memref, alignment=CACHE_LINE, **segments(0, 0)))
+        return cls(allocate("alloca", [size], element, alignment=CACHE_LINE))
 
     @property
     def element(self) -> Any:
@@ -133,9 +138,7 @@ class Buffer:
     def scalar(self, offset: Index) -> Value:
         return emit("memref.load", self.element, self.memref, index(offset))
 
-    def load(
-        self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
-    ) -> Value:
+    def load(self, offset: Index, lanes: int, mask: Mask = None, stride: Index = 1) -> Value:
         """Lanes that are masked off read no memory."""
         vector, start = shaped(self.element, (lanes,)), (self.memref, index(offset))
         if stride == 1 and mask is None:
@@ -152,9 +155,7 @@ class Buffer:
         blank = self.outside(*offsets.shape)
         return emit("vector.gather", blank.type, self.memref, index(start), offsets, mask, blank)
 
-    def store(
-        self, value: Value, offset: Index, mask: Value | None = None, stride: Index = 1
-    ) -> None:
+    def store(self, value: Value, offset: Index, mask: Mask = None, stride: Index = 1) -> None:
         start, (lanes,) = (self.memref, index(offset)), value.shape
         if stride == 1 and mask is None:
             create("vector.store", value, *start)
@@ -177,14 +178,8 @@ class Buffer:
 
     def prefetch(self, offset: Index) -> None:
         """Start bringing a line into L2. Any offset is safe."""
-        create(
-            "memref.prefetch",
-            self.memref,
-            index(offset),
-            isWrite=ir.BoolAttr.get(False),
-            localityHint=ir.IntegerAttr.get(integer_type(32), 2),
-            isDataCache=ir.BoolAttr.get(True),
-        )
+        at = self.memref.raw, [index(offset).raw]
+        memref.prefetch(*at, is_write=False, locality_hint=_L2_LOCALITY, is_data_cache=True)
 
 
 def all_lanes(lanes: int) -> Value:

@@ -8,16 +8,18 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 from iree.compiler import ir
+from iree.compiler.dialects import vector
 
-from convgen._core.view import Affine, Axes, Axis
+from convgen._core.view import Affine, Axis
 from convgen._cpu.emit.codec import CodedBuffer
 from convgen._cpu.emit.fused_decode import as_decoded
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.steps import Tiling
 from convgen._ir.build import block, create, i64_array, integer_type, segments
+from convgen._ir.structured import affine_map, allocate, forall, generic, mixed, subview
 from convgen._ir.value import Index, Value, constant, emit, index, shaped
 from convgen._mlir.codec import decode
 
@@ -66,7 +68,10 @@ def multiply(
     if tiling.dot:
         lhs, rhs = (factor.in_elements(*tiling.window) for factor in (lhs, rhs))
         last += tiling.window
-    zero, sums = constant(0, element), _allocate([sizes[axis] for axis in parallel], element)
+    zero, sums = (
+        constant(0, element),
+        allocate("alloc", [sizes[axis] for axis in parallel], element),
+    )
     with block(create("linalg.fill", zero, sums, regions=1, **segments(1, 1)), element, element):
         create("linalg.yield", zero)
 
@@ -76,36 +81,22 @@ def multiply(
     for axis in tiling.reductions:
         if axis not in left | right:  # it has one step, so neither factor needs a stride for it
             rhs, right = replace(rhs, offset=rhs.offset + axis.index), {axis: sizes[axis]} | right
-    kinds = ["parallel" if axis in parallel else "reduction" for axis in tiling.axes]
-    op = create(
-        "linalg.generic",
-        _strided(lhs, left),
-        _strided(rhs, right),
-        sums,
-        regions=1,
-        indexing_maps=[_map(tiling.axes, tuple(used)) for used in (left, right, parallel)],
-        iterator_types=[ir.Attribute.parse(f"#linalg.iterator_type<{kind}>") for kind in kinds],
-        **segments(2, 1),
-    )
-    with block(op, lhs.buffer.element, rhs.buffer.element, element) as arguments:
-        a, b, total = map(Value, arguments)
+
+    def add_product(a: Value, b: Value, total: Value) -> Value:
         if tiling.dot:
             a, b = _widened(a, tiling.dot.lhs), _widened(b, tiling.dot.rhs)
-        create("linalg.yield", total + a * b)
+        product: Value = a * b
+        return total + product
 
-    with _forall([sizes[axis] for axis in tiling.tiles]) as tile:
+    factors = (_strided(lhs, left), tuple(left)), (_strided(rhs, right), tuple(right))
+    summed = tiling.reductions + tiling.window
+    generic(tiling.axes, summed, [*factors, (sums, parallel)], add_product)
+
+    with forall([sizes[axis] for axis in tiling.tiles]) as tile:
         shape = [1] * len(tile) + [axis.extent for axis in tiling.registers]
-        read = emit(
-            "vector.transfer_read",
-            shaped(element, shape),
-            sums,
-            *tile,
-            *[index(0)] * len(tiling.registers),
-            zero,
-            permutation_map=_map(parallel, parallel),
-            in_bounds=[ir.BoolAttr.get(True)] * len(shape),
-            **segments(1, len(shape), 1, 0),
-        )
+        corner = [each.raw for each in (*tile, *[index(0)] * len(tiling.registers))]
+        how = affine_map(parallel, parallel), zero.raw, [True] * len(shape)
+        read = Value(vector.transfer_read(shaped(element, shape), sums.raw, corner, *how))
         registers = itertools.product(*(range(axis.extent) for axis in tiling.registers[:-1]))
         yield tile, {at: read.extract(*[0] * len(tile), *at) for at in registers}
 
@@ -121,28 +112,10 @@ def _widened(element: Value, dtype: str) -> Value:
     return element.convert("extsi", integer_type(32)) if dtype == "i16" else decode(dtype, element)
 
 
-def _allocate(sizes: Sequence[Index], element: ir.Type) -> Value:
-    static, dynamic = _separate(sizes)
-    memref = ir.MemRefType.get(static, element)
-    return emit("memref.alloc", memref, *dynamic, **segments(len(dynamic), 0))
-
-
-def _separate(sizes: Sequence[Index]) -> tuple[list[int], list[Value]]:
-    """Mixed sizes as MLIR wants them: the static ones with gaps, and what fills the gaps."""
-    gap = ir.ShapedType.get_dynamic_size()
-    static = [size if isinstance(size, int) else gap for size in sizes]
-    return static, [size for size in sizes if isinstance(size, Value)]
-
-
-def _map(axes: Axes, used: Axes) -> Any:
-    results = [ir.AffineDimExpr.get(axes.index(axis)) for axis in used]
-    return ir.AffineMapAttr.get(ir.AffineMap.get(len(axes), 0, results))
-
-
 def _strided(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
     """A dimension per axis. Strides may overlap, which makes a sliding window a plain memref."""
     extents = [axis.extent for axis in sizes]
-    strides, varying = _separate([factor.strides.get(axis, factor.offset[axis]) for axis in sizes])
+    strides, varying = mixed([factor.strides.get(axis, factor.offset[axis]) for axis in sizes])
     gap = ir.ShapedType.get_dynamic_stride_or_offset()
     layout = ir.StridedLayoutAttr.get(gap, strides)
     whole = emit(
@@ -156,33 +129,5 @@ def _strided(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
         static_strides=i64_array(strides),
         **segments(1, 1, 0, len(varying)),
     )
-    static, dynamic = _separate(list(sizes.values()))
-    if static == extents:
-        return whole
-    return emit(
-        "memref.subview",
-        ir.MemRefType.get(static, factor.buffer.element, layout),
-        whole,
-        *dynamic,
-        static_offsets=i64_array([0] * len(sizes)),
-        static_sizes=i64_array(static),
-        static_strides=i64_array([1] * len(sizes)),
-        **segments(1, 0, len(dynamic), 0),
-    )
-
-
-@contextmanager
-def _forall(sizes: Sequence[Index]) -> Iterator[list[Value]]:
-    static, dynamic = _separate(sizes)
-    op = create(
-        "scf.forall",
-        *dynamic,
-        regions=1,
-        staticLowerBound=i64_array([0] * len(sizes)),
-        staticUpperBound=i64_array(static),
-        staticStep=i64_array([1] * len(sizes)),
-        **segments(0, len(dynamic), 0, 0),
-    )
-    with block(op, *[ir.IndexType.get()] * len(sizes)) as variables:
-        yield [Value(variable) for variable in variables]
-        create("scf.forall.in_parallel", regions=1).regions[0].blocks.append()
+    counts = list(sizes.values())
+    return whole if mixed(counts)[0] == extents else subview(whole, [0] * len(sizes), counts)

@@ -72,15 +72,12 @@ class IndexRange:
             yield Piece(**vars(piece), number=number, is_first=first, is_last=last)
 
     def otherwise(self, condition: Condition, other: IndexRange) -> IndexRange:
-        """This span, or `other` where the condition holds."""
-        start, count = (
-            select(condition, other.start, self.start),
-            select(condition, other.count, self.count),
-        )
+        """Return this range, or `other` where the condition holds."""
+        start, count = select(condition, other.start, self.start), self.count
+        if count is not other.count:
+            count = select(condition, other.count, count)
         most, grain = max(self.most, other.most), math.gcd(self.grain, other.grain)
-        return IndexRange(
-            self.axes, start, self.count if self.count is other.count else count, most, grain
-        )
+        return IndexRange(self.axes, start, count, most, grain)
 
     def first(self, count: int) -> IndexRange:
         """The first `count` values, whether or not the span has so many."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from convgen._core.view import Axis
 from convgen._cpu.arithmetic import DotInstruction
-from convgen._cpu.emit.memory import Buffer
+from convgen._cpu.emit.memory import Buffer, Mask
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._ir.build import integer_type
@@ -26,9 +26,7 @@ class VnniBuffer(Buffer):
     def outside(self, lanes: int) -> Value:
         return self._restage(super().outside(lanes))
 
-    def load(
-        self, offset: Index, lanes: int, mask: Value | None = None, stride: Index = 1
-    ) -> Value:
+    def load(self, offset: Index, lanes: int, mask: Mask = None, stride: Index = 1) -> Value:
         return self._restage(Buffer(self.memref, self.blank).load(offset, lanes, mask, stride))
 
     def _restage(self, elements: Value) -> Value:

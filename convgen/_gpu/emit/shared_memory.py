@@ -28,10 +28,8 @@ def flatten_shared_memory(payload: ir.Module) -> None:
         ]
         if not accesses:
             continue
-        element, width = (
-            accesses[0][0].result.type.element_type,
-            old.attributes["shared_width"].value,
-        )
+        element = accesses[0][0].result.type.element_type
+        width = old.attributes["shared_width"].value
         with ir.InsertionPoint(old):
             units = old.result.type.shape[0] // (width * element.width // 8)
             memory = gpu.shared_memory(units, gpu.unit(element, width))

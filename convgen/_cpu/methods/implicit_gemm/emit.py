@@ -4,15 +4,14 @@ from dataclasses import replace
 from typing import TypeVar
 
 from convgen._core.view import Affine, Axis
-from convgen._cpu.emit.frame import Frame, emit_item
+from convgen._cpu.emit.frame import Frame, GemmBlock, emit_item
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.multiply import Factor, Sums, multiply
 from convgen._cpu.emit.panels import Panels
 from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result, prefetch_stage
 from convgen._cpu.emit.ranges import IndexRange, Piece
-from convgen._cpu.emit.stages import Stage, fill, store_stage
+from convgen._cpu.emit.stages import Stage, fill, store_result_tile, store_stage
 from convgen._cpu.emit.tensors import Point, Tensor
-from convgen._cpu.emit.tiles import store_result_tile
 from convgen._cpu.emit.vnni import column_shifts
 from convgen._cpu.methods.implicit_gemm.step import GemmStep
 from convgen._cpu.steps import Tiling
@@ -24,23 +23,18 @@ Side = TypeVar("Side", IndexRange, Affine, Index)
 
 @emit_item.register
 def gemm(step: GemmStep, frame: Frame, item: Point) -> None:
-    block = _GemmBlock(frame, step, item)
+    block = _GemmItem(frame, step, item)
     if step.tiling:
         block.multiply(step.tiling)
     else:
         block.store_zeros()
 
 
-class _GemmBlock:
+class _GemmItem(GemmBlock):
     def __init__(self, frame: Frame, step: GemmStep, item: Point) -> None:
-        c, split = step.operands.contraction, item[step.grid[0]]
-        number = {axis.name: item[axis] for axis in step.grid[-2:]}
-        self.frame, self.step, self.operands = frame, step, step.operands
-        self.at = {axis: item[axis] for axis in c.batch}
-        self.rows = IndexRange.whole(*c.m).piece(number["m"], step.block[0])
-        self.columns = IndexRange.whole(*c.n).piece(number["n"], step.block[1])
-        self.interval = IndexRange.whole(*c.k).split(split, step.choice.split_k)
-        self.result = frame.result(c.out, c.channel, split)
+        super().__init__(step, item)
+        self.frame, self.step, self.operands, c = frame, step, step.operands, step.contraction
+        self.result = frame.result(c.out, c.channel, self.split)
         self.sums = Stage(frame.stages["sums"], step.sums_pitch)
         self.height, self.width, _ = step.choice.tile
         self.shifts = Stage(frame.stages["shifts"], self.width)
@@ -59,7 +53,7 @@ class _GemmBlock:
             panels = self._rhs(ks)
             rhs = panels.first.factor(k, tile_n.index * panels.distance + tiling.column)
             self._sum_shifts(panels, ks)
-            ahead = self._block_after(ks)
+            ahead = self.after(self.frame, self.step, ks)
             for band in self.rows.blocks(self.step.band):
                 if self.step.window_run:
                     lhs = self._window_or_stage(band, ks, tiling)
@@ -190,14 +184,8 @@ class _GemmBlock:
             )
         store_result_tile(sums, kept, last, self.result, self.at, rows, columns, (skipped, 0))
 
-    def _block_after(self, ks: Piece) -> tuple["_GemmBlock", IndexRange]:
-        """What this thread will most likely multiply next."""
-        block = _GemmBlock(self.frame, self.step, self.frame.item_ahead(select(ks.is_last, 1, 0)))
-        number = select(ks.is_last, 0, ks.number + 1)
-        return block, block.interval.piece(number, self.step.block[2])
-
     def _prefetch_next(
-        self, i: Index, j: Index, ks: Piece, block: "_GemmBlock", next_ks: IndexRange
+        self, i: Index, j: Index, ks: Piece, block: GemmBlock, next_ks: IndexRange
     ) -> None:
         step, frame, c = self.step, self.frame, self.operands.contraction
         down, across = (step.block[0] // self.height, step.block[1] // self.width)

@@ -71,12 +71,8 @@ class ImplicitGemm(Method):
             return False
         largest = self.multiplied[0]
         plain, swapped = (GemmOperands.of(self.machine, c) for c in (largest, largest.transposed()))
-        bound = (
-            self.weights_are_bound
-            and not self.has_packed_dtype
-            and not plain.out.transposed
-            and plain.shape[1] >= self.machine.lanes
-        )
+        fills_vectors = not plain.out.transposed and plain.shape[1] >= self.machine.lanes
+        bound = self.weights_are_bound and not self.has_packed_dtype and fills_vectors
         ratio = self.machine.costs.swap_time_ratio
         return not bound and estimate(swapped) < ratio * estimate(plain)
 

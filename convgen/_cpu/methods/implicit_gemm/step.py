@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from convgen._blueprint import Triple
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div
 from convgen._core.view import Axes, Axis, blocked, extent, grain, is_dynamic
@@ -25,13 +24,13 @@ class GemmStep(BlockedStep):
     packed: PackPanels | None = None
 
     @property
-    def shape(self) -> Triple:
-        return self.operands.shape
+    def contraction(self) -> Contraction:
+        return self.operands.contraction
 
     @cached_property
     def lhs_in_place(self) -> bool:
         """Whether the left operand is read where it lies."""
-        lhs, m = self.operands.lhs, self.operands.contraction.m
+        lhs, m = self.operands.lhs, self.contraction.m
         fits = grain(m) >= self.block[0] or grain(m) % self.choice.tile[0] == 0
         return fits and (lhs.pitch is not None if self.operands.lhs_by_rows else lhs.is_narrow)
 
@@ -39,7 +38,7 @@ class GemmStep(BlockedStep):
     def stages_ragged_band(self) -> bool:
         """Whether only whole tiles are read in place, as a call may have too few rows for one."""
         plain = self.operands.lhs_by_rows and self.operands.lhs.pitch is not None
-        return plain and not self.lhs_in_place and is_dynamic(self.operands.contraction.m)
+        return plain and not self.lhs_in_place and is_dynamic(self.contraction.m)
 
     @cached_property
     def window_run(self) -> int:
@@ -49,7 +48,7 @@ class GemmStep(BlockedStep):
         """
         if not self.operands.window_axes or not self.interval:
             return 0
-        if is_dynamic(self.operands.contraction.k):
+        if is_dynamic(self.contraction.k):
             return 0
         (x, (*outer, run)), depth = self.operands.window_axes, self.block[2]
         runs, rest = divmod(depth, run.extent)
@@ -70,12 +69,12 @@ class GemmStep(BlockedStep):
     @property
     def starts_early(self) -> bool:
         """Whether the last block starts some rows early, so that its last tile is whole."""
-        return self.lhs_in_place and grain(self.operands.contraction.m) % self.choice.tile[0] != 0
+        return self.lhs_in_place and grain(self.contraction.m) % self.choice.tile[0] != 0
 
     @cached_property
     def rhs_in_place(self) -> bool:
         """Whether the right operand is read where it lies, as a copy would not pay."""
-        c, (rows, width, _) = self.operands.contraction, self.choice.tile
+        c, (rows, width, _) = self.contraction, self.choice.tile
         plain = self.operands.rhs.pitch is not None and grain(c.n) % width == 0
         return not self.packed and plain and (extent(c.m) <= rows or self.operands.rhs.is_narrow)
 
@@ -108,7 +107,7 @@ class GemmStep(BlockedStep):
 
     @cached_property
     def grid(self) -> Axes:
-        c, (block_m, block_n, _) = self.operands.contraction, self.block
+        c, (block_m, block_n, _) = self.contraction, self.block
         down, across = blocked("m", c.m, block_m), blocked("n", c.n, block_n)
         # Neighbouring items share the operand that is worth keeping in L2.
         order = (across, down) if self.holds_rhs else (down, across)

@@ -40,14 +40,8 @@ def _by_whole_words(view: View, machine: Machine) -> View | None:
     name, within, group = vnni_name(view.tensor), machine.within, machine.group
     rest = view.offset - within.index
     aligned = all(factor % group == 0 for factor in (rest.constant, *dict(rest.terms).values()))
-    cut = any(bound.index[within] for bound in view.bounds)
-    if (
-        name not in machine.undecoded
-        or rest[within]
-        or not aligned
-        or cut
-        or view.dynamic_offset.terms
-    ):
+    cut = rest[within] or any(bound.index[within] for bound in view.bounds)
+    if name not in machine.undecoded or not aligned or cut or view.dynamic_offset.terms:
         return None
     terms = tuple((axis, factor // group) for axis, factor in rest.terms)
     return View(name, Affine(terms, rest.constant // group), view.bounds)

@@ -146,19 +146,11 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
     x_axes = tuple(Axis(i.name, len(form.data)) for i, form in zip(i_axes, forms, strict=True))
     for i, j, x in zip(i_axes, j_axes, x_axes, strict=True):
         data_view = data_view.substitute(j, Affine()).substitute(i, x.index)
-    data = Patches(data_view, rows, data_side, x_axes, tuple(f.data for f in forms), fresh, True)
-    plain = Patches(
-        plain_view, rows, plain_side, tuple(i_axes), tuple(f.plain for f in forms), fresh, True
-    )
-    taps = Patches(
-        filter_view,
-        data_side,
-        plain_side,
-        tuple(j_axes),
-        tuple(f.filter for f in forms),
-        tuple(j.extent for j in j_axes),
-        False,
-    )
+    of_data, of_filter, of_plain = zip(*((f.data, f.filter, f.plain) for f in forms), strict=True)
+    data = Patches(data_view, rows, data_side, x_axes, of_data, fresh, slides=True)
+    plain = Patches(plain_view, rows, plain_side, (*i_axes,), of_plain, fresh, slides=True)
+    whole = tuple(j.extent for j in j_axes)
+    taps = Patches(filter_view, data_side, plain_side, (*j_axes,), of_filter, whole, slides=False)
     amplification = math.prod(form.amplification for form in forms)
     if part.sums_positions:
         taps = replace(taps, rows=plain_side, columns=data_side)

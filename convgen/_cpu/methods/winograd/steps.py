@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convgen._blueprint import Triple
+from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div
 from convgen._core.view import Axes, Axis, blocked, extent
 from convgen._cpu.costs import Costs
@@ -57,8 +57,8 @@ class WinogradStep(BlockedStep):
     packed: TransformFilter | None = None
 
     @property
-    def shape(self) -> Triple:
-        return self.tiled.shape
+    def contraction(self) -> Contraction:
+        return self.tiled.contraction
 
     @cached_property
     def grid(self) -> Axes:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from convgen._core.view import Affine, Axis, extent, unflatten
 from convgen._gpu.access import Access, points
-from convgen._gpu.emit import structured
+from convgen._gpu.emit import linalg
 from convgen._gpu.emit.compensated_sum import added, carry
 from convgen._gpu.emit.epilogue import store_through_epilogue
 from convgen._gpu.emit.matrix import ragged
@@ -13,6 +13,7 @@ from convgen._gpu.emit.thread import Position, Thread, emit_kernel
 from convgen._gpu.methods.depthwise.kernel import DepthwiseKernel, steps_per_split
 from convgen._ir import gpu
 from convgen._ir.control import branch, fold, when
+from convgen._ir.structured import Indexed, allocate
 from convgen._ir.value import Condition, Index, Value, equal, minimum
 from convgen._mlir.script import Handle
 
@@ -88,12 +89,12 @@ class _Patch:
     def multiply(self, place: Position) -> None:
         lhs, rhs = (self._load(source, place) for source in self._sources)
         axes = (self._threads, *self._summed, *self._kept)
-        structured.multiply(axes, self._summed, lhs, rhs, self._sums)
+        linalg.multiply(axes, self._summed, lhs, rhs, self._sums)
 
     def sums(self) -> list[Value]:
         return [gpu.load(self._sums[0], *at) for at in self._own]
 
-    def _load(self, source: Access, place: Position) -> structured.Indexed:
+    def _load(self, source: Access, place: Position) -> Indexed:
         """Registers with the tensor's dimensions. Where windows overlap, they share one."""
         met = (each.index.terms for each in source.view.dimensions)
         moving = [tuple((self._local[a], f) for a, f in each if a in source.patch) for each in met]
@@ -107,9 +108,9 @@ class _Patch:
             gpu.store(element, registers[0], self._thread.id, *at)
         return registers
 
-    def _registers(self, indices: Sequence[Affine]) -> structured.Indexed:
+    def _registers(self, indices: Sequence[Affine]) -> Indexed:
         shape = [self._threads.extent, *(index.limits[1] + 1 for index in indices)]
-        memory = gpu.private_memory(shape, self._thread.element, role="patch")
+        memory = allocate("alloca", shape, self._thread.element, role="patch")
         return memory, [self._threads, *indices]
 
 

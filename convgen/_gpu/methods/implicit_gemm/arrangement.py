@@ -28,17 +28,15 @@ def staging_of(setting: Setting, given: Blueprint, layout: Orders) -> Staging:
         "orders": layout,
         "accumulator": setting.problem.accumulator,
         "target": target,
+        "instruction": instruction(given, setting.problem, target),
     }
-    if given.tile_kind == "register":
-        return ThreadTiles(**common)
-    return WarpTiles(**common, instruction=instruction(given, setting.problem, target))
+    return (ThreadTiles if given.tile_kind == "register" else WarpTiles)(**common)
 
 
 def oriented(setting: Setting, part: Contraction, given: Blueprint) -> tuple[Contraction, Orders]:
     """What the tile kind and the algorithm alone make of a contraction."""
-    kind, copy, itemsize = given.tile_kind, copy_of(given.algorithm), setting.itemsize
-    if kind != "register":
-        itemsize = instruction(given, setting.problem, setting.target).itemsize
+    kind, copy = given.tile_kind, copy_of(given.algorithm)
+    itemsize = instruction(given, setting.problem, setting.target).itemsize
     part, layout = _padded(part, 0 if copy == "tma" else VECTOR_BYTES // itemsize)
     if kind == "wgmma" and itemsize != 2 and copy == "sync":  # the fill transposes
         layout = replace(layout, lhs=(Dim.M, Dim.K), rhs=(Dim.N, Dim.K))

@@ -51,9 +51,7 @@ def shape_of(setting: Setting, parts: Sequence[Contraction], family: Blueprint) 
         return Shape(split_k, (1, 1, 1), Orders(), setting.itemsize, (1, 1, 1), (1, 1))
     part, layout = oriented(setting, parts[0], family)
     extents = *part.shape[:2], max(part.shape[Dim.K] // split_k, 1)
-    itemsize = setting.itemsize
-    if family.tile_kind != "register":
-        itemsize = instruction(family, setting.problem, setting.target).itemsize
+    itemsize = instruction(family, setting.problem, setting.target).itemsize
 
     def inner(dim: Dim) -> int:
         axis = stepped_axis(part, dim) if family.algorithm in _TMA else None

@@ -162,7 +162,7 @@ def rings(
         mapped = boxes(contraction, view, source, stage) if staging.copy == "tma" else None
         place = offsets[side], slots[side]
         return OperandRing(
-            name, source, stage, staging.dtypes[side], *place, mapped, 2 * number + side
+            name, source, stage, staging.instruction.dtypes[side], *place, mapped, 2 * number + side
         )
 
     return ring(0, "lhs", contraction.lhs), ring(1, "rhs", contraction.rhs)

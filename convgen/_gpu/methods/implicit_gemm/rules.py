@@ -47,10 +47,8 @@ def violations(staging: Staging) -> Iterator[Violation]:
     if staging.prefetch and staging.fetched > MAX_PREFETCH:
         rule = f"a thread would hold {staging.fetched} scalars, and may hold {MAX_PREFETCH}"
         yield Violation(("prefetch", *GEOMETRY), rule)
-    if (
-        staging.copy == "async"
-        and (iterations := sum(s.iterations for s in staging.stages)) > _MAX_COPIES
-    ):
+    iterations = sum(stage.iterations for stage in staging.stages)
+    if staging.copy == "async" and iterations > _MAX_COPIES:
         rule = f"a thread would start {iterations} copies a slot, and may start {_MAX_COPIES}"
         yield Violation(("fillers", "algorithm", *GEOMETRY), rule)
 
@@ -59,7 +57,7 @@ def unreachable(setting: Setting, part: Contraction, staging: Staging) -> Iterat
     """Why the algorithm cannot fetch this contraction's operands."""
     if staging.copy == "sync":
         return
-    for spec, dtype in zip(setting.problem.operands, staging.dtypes, strict=False):
+    for spec, dtype in zip(setting.problem.operands, staging.instruction.dtypes, strict=False):
         if spec.dtype != dtype:
             rule = f"{spec.name} must be decoded to {dtype}, and a copy moves it as it lies"
             yield Violation(("algorithm", "tile_kind"), rule)
@@ -95,11 +93,8 @@ def _layout(staging: Staging, stage: StageLayout, name: str) -> Iterator[Violati
         if side % stage.panel:
             rule = f"wgmma's {side} columns must be whole panels of {stage.panel}"
             yield Violation(("swizzle", "algorithm", "tile"), rule)
-    if (
-        staging.hardware_layout
-        and (span or staging.kind == "wgmma")
-        and panel != (span or UNIT_BYTES)
-    ):
+    prescribed = staging.hardware_layout and (span or staging.kind == "wgmma")
+    if prescribed and panel != (span or UNIT_BYTES):
         rule = f"the {name} operand's rows of {panel} bytes must be as long as their swizzle"
         yield Violation(("swizzle", "algorithm", *GEOMETRY), rule)
     if staging.copy == "tma" and max(rows, stage.panel) > MAX_BOX:

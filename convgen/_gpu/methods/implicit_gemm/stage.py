@@ -14,7 +14,7 @@ from convgen._blueprint import Triple
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.view import Affine, Axes, extent, flatten
 from convgen._gpu.access import VECTOR_BYTES, Point
-from convgen._gpu.instructions import copy_of
+from convgen._gpu.instructions import Instruction, copy_of
 from convgen._gpu.matrix import Dim, Order, Orders
 from convgen._gpu.swizzles import NONE, SWIZZLES, Swizzle
 from convgen._problem.dtypes import itemsize
@@ -97,19 +97,11 @@ class Staging(ABC):
     orders: Orders
     accumulator: str
     target: Target
+    instruction: Instruction
 
     @property
-    @abstractmethod
-    def kind(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def dtypes(self) -> tuple[str, str]:
-        """What the two stages hold."""
-
-    @property
-    @abstractmethod
-    def owner_threads(self) -> int: ...
+    def kind(self) -> str:
+        return self.instruction.kind
 
     @cached_property
     @abstractmethod
@@ -168,7 +160,7 @@ class Staging(ABC):
     @property
     def consumers(self) -> int:
         """The threads that own tiles. They come first."""
-        return math.prod(self.owners) * self.owner_threads
+        return math.prod(self.owners) * self.instruction.threads
 
     @property
     def threads(self) -> int:

@@ -21,18 +21,6 @@ _SECTOR_BYTES = 32
 
 @dataclass(frozen=True)
 class ThreadTiles(Staging):
-    @property
-    def kind(self) -> str:
-        return "register"
-
-    @property
-    def dtypes(self) -> tuple[str, str]:
-        return self.accumulator, self.accumulator
-
-    @property
-    def owner_threads(self) -> int:
-        return 1
-
     @cached_property
     def axes(self) -> dict[Dim, Axes]:
         sector = max(1, _SECTOR_BYTES // (self.tile[Dim.K] * self.itemsize))

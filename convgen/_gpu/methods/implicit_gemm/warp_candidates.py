@@ -93,21 +93,14 @@ class WarpCandidates:
             tiles, owners = [(m, n, k)], 8
             partitions = list(itertools.product(_powers(64 // m), _powers(64 // n)))
         stages = [(a, b, 1) for a in _powers(owners) for b in _powers(owners // a)]
-        return itertools.starmap(
-            _BlockShape,
-            itertools.product(
-                [given.tile] if given.tile else tiles,
-                [given.partition[:2]] if given.partition else partitions,
-                [given.stage] if given.stage else stages,
-            ),
-        )
+        tiles = [given.tile] if given.tile else tiles
+        partitions = [given.partition[:2]] if given.partition else partitions
+        stages = [given.stage] if given.stage else stages
+        return itertools.starmap(_BlockShape, itertools.product(tiles, partitions, stages))
 
     def _rank(self, block: _BlockShape) -> tuple[float, ...]:
-        (m, n), lean, crowded = (
-            block.sides,
-            self.given.tile_size,
-            2 * self._too_large(block) + self._crowded(block),
-        )
+        (m, n), lean = block.sides, self.given.tile_size
+        crowded = 2 * self._too_large(block) + self._crowded(block)
         if name := self.given.preset_name:
             most_m, most_n, _ = PRESETS[name]
             return crowded, max(m / most_m, n / most_n, 1), -m * n, self._cycles(block)
@@ -169,9 +162,8 @@ class WarpCandidates:
         shared = (owners * read + m + n) * unit.itemsize / _SHARED_RATE
         fetched = (m + n) * unit.itemsize / _GLOBAL_RATE
         if self._copy == "sync":  # then a core's few warps wait for each of their loads
-            loads = (
-                (m * self.shape.loads[0] + n * self.shape.loads[1]) * unit.itemsize / VECTOR_BYTES
-            )
+            left, right = self.shape.loads
+            loads = (m * left + n * right) * unit.itemsize / VECTOR_BYTES
             fetched += loads * _LOAD_CYCLES / (owners * unit.threads)
         limits = m * n / (rate * busy), shared, fetched
         step = max(limits) + sum(limits) / 8

@@ -11,7 +11,6 @@ from functools import cached_property
 
 from convgen._core.view import Axes, Axis, extent
 from convgen._gpu.access import VECTOR_BYTES
-from convgen._gpu.instructions import Instruction
 from convgen._gpu.matrix import Dim, Order
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging, index_of
 from convgen._gpu.swizzles import MIXED, NONE, Swizzle
@@ -24,20 +23,6 @@ _SLICE_SUMS = 32
 
 @dataclass(frozen=True)
 class WarpTiles(Staging):
-    instruction: Instruction
-
-    @property
-    def kind(self) -> str:
-        return self.instruction.kind
-
-    @property
-    def dtypes(self) -> tuple[str, str]:
-        return self.instruction.dtypes
-
-    @property
-    def owner_threads(self) -> int:
-        return self.instruction.threads
-
     @cached_property
     def axes(self) -> dict[Dim, Axes]:
         return {
@@ -69,7 +54,7 @@ class WarpTiles(Staging):
 
     def slicings(self, width: int) -> Iterator[StageLayout]:
         """Each owner regroups its own sums, and waits for no other."""
-        order, threads = self.orders.out, self.owner_threads
+        order, threads = self.orders.out, self.instruction.threads
         (outer, major), (inner, minor) = (self.axes[dim] for dim in order)
         least_rows, least_columns = (self.instruction.shape[dim] for dim in order)
         columns = math.lcm(math.gcd(minor.extent, _SLICE_ROW_BYTES // self.itemsize), least_columns)

@@ -5,9 +5,8 @@ from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.halo import HaloBlock
 from convgen._cpu.emit.multiply import multiply
 from convgen._cpu.emit.ranges import IndexRange
-from convgen._cpu.emit.stages import Stage, fill, store_stage
+from convgen._cpu.emit.stages import Stage, fill, store_result_tile, store_stage
 from convgen._cpu.emit.tensors import Point
-from convgen._cpu.emit.tiles import store_result_tile
 from convgen._cpu.methods.depthwise.emit.channels import Channels
 from convgen._cpu.methods.depthwise.staged import PackFilter, StagedForward, StagedWeightGradient
 from convgen._ir.control import loop, when

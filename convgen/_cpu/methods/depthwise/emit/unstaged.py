@@ -9,9 +9,8 @@ from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.multiply import Factor, multiply
 from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result
 from convgen._cpu.emit.ranges import IndexRange
-from convgen._cpu.emit.stages import Stage, fill, store_stage
+from convgen._cpu.emit.stages import Stage, fill, store_result_tile, store_stage
 from convgen._cpu.emit.tensors import Point, Tensor
-from convgen._cpu.emit.tiles import store_result_tile
 from convgen._cpu.methods.depthwise.unstaged import (
     PackFilterRows,
     UnstagedForward,
@@ -125,10 +124,8 @@ def _tiles(step: UnstagedStep, item: Point) -> Iterator[tuple[Index, IndexRange]
     """A loop over an item's tiles: the channel at which each starts, and those that it stores."""
     width = step.choice.tile[1]
     for own in _channels(step, item).blocks(width):
-        yield (
-            (minimum(own.start, step.channels - width) if step.channels % width else own.start),
-            own,
-        )
+        start = minimum(own.start, step.channels - width) if step.channels % width else own.start
+        yield start, own
 
 
 def _clip(tensor: Tensor, at: Point, indices: IndexRange) -> IndexRange:

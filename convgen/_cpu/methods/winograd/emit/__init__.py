@@ -1,3 +1,109 @@
-"""Emits the loops of fused Winograd."""
+"""The loop nest of fused Winograd."""
 
-from convgen._cpu.methods.winograd.emit import gemm  # noqa: F401
+from convgen._core.view import Axis
+from convgen._cpu.emit.frame import Frame, GemmBlock, emit_item
+from convgen._cpu.emit.multiply import multiply
+from convgen._cpu.emit.prefetch import Share, prefetch_stage
+from convgen._cpu.emit.ranges import IndexRange
+from convgen._cpu.emit.stages import Stage
+from convgen._cpu.emit.tensors import Point
+from convgen._cpu.method import MAX_RUN
+from convgen._cpu.methods.winograd.emit.patches import (
+    Planes,
+    prefetch_patches,
+    transform_in,
+    transform_out,
+)
+from convgen._cpu.methods.winograd.patches import TiledContraction
+from convgen._cpu.methods.winograd.steps import TransformFilter, WinogradStep
+from convgen._ir.control import fold, when
+from convgen._ir.value import Index, Value, fma, select
+
+
+@emit_item.register
+def transform_filter(step: TransformFilter, frame: Frame, item: Point) -> None:
+    c, (group, k_block, panel) = step.tiled.contraction, step.grid
+    ks = IndexRange.whole(*c.k).piece(item[k_block], step.depth)
+    columns = IndexRange.whole(*c.n).piece(item[panel], step.width)
+    planes = _packed(frame, step, item, ks, columns)
+    transform_in(frame, step.tiled.rhs, planes, {group: item[group]}, ks, columns)
+
+
+@emit_item.register
+def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
+    t, tiling, width = step.tiled, step.tiling, step.choice.tile[1]
+    (point, tile_m), (row, _, _), (k,) = tiling.tiles, tiling.registers, tiling.reductions
+    block = GemmBlock(step, item)
+    result = frame.result(t.out.view, t.contraction.channel, block.split)
+    left = Planes(Stage(frame.stages["lhs"], step.lhs_pitch), step.planes["lhs"])
+    m = tile_m.index * row.extent + row.index
+    lhs = left.factor(point, *((m, k.index) if t.lhs_by_rows else (k.index, m)))
+
+    def of_lhs(rows: IndexRange, ks: IndexRange) -> tuple[IndexRange, IndexRange]:
+        return (rows, ks) if t.lhs_by_rows else (ks, rows)
+
+    def redo(where: Point, axis: Axis, count: Index) -> Value:
+        return _direct_sum(frame, t, block.interval, where, axis, count)
+
+    for ks in block.interval.blocks(k.extent):
+        transform_in(frame, t.lhs, left, block.at, *of_lhs(block.rows, ks))
+        next_block, next_ks = block.after(frame, step, ks)
+        for panel in block.columns.blocks(width):
+            if step.packed:
+                right = _packed(frame, step.packed, block.at, ks, panel)
+            else:
+                right = Planes(Stage(frame.stages["rhs"], width), step.planes["rhs"])
+                transform_in(frame, t.rhs, right, block.at, ks, panel)
+            start = panel.number * t.points * step.planes["sums"] if step.keeps_block else 0
+            sums = Planes(Stage(frame.stages["sums"], width, start), step.planes["sums"])
+            rhs = right.factor(point, k.index, tiling.column)
+            counts = {tile_m: block.rows.pieces(row.extent), k: ks.count}
+            with multiply(tiling, lhs, rhs, counts) as ((p, i), tile):
+                kept = sums.at(p).corner(i * row.extent, 0)
+                kept.store_tile(kept.accumulate(tile, ks.is_first))
+
+                share, panels = Share.of(tiling.tiles, (p, i)), step.block[1] // width
+                own, ahead = share.within(panel.number, panels), of_lhs(next_block.rows, next_ks)
+                prefetch_patches(own, frame, t.lhs, next_block.at, *ahead)
+                if not step.packed:
+                    depth = ks.otherwise(panel.is_last, next_ks)
+                    across = block.columns.piece(panel.number + 1, width).otherwise(
+                        panel.is_last, next_block.columns.piece(0, width)
+                    )
+                    prefetch_patches(share, frame, t.rhs, next_block.at, depth, across)
+                elif step.streams_weights:
+                    prefetch_stage(Share(i, tile_m.extent), right.at(p + 1), k.extent * width)
+            with when(ks.is_last):
+                transform_out(frame, t.out, sums, result, block.at, block.rows, panel, redo)
+
+
+def _packed(
+    frame: Frame, step: TransformFilter, at: Point, ks: IndexRange, columns: IndexRange
+) -> Planes:
+    group, k_block, panel = step.grid
+    number = (at[group] * k_block.extent + ks.start // step.depth) * panel.extent
+    number += columns.start // step.width
+    start = step.start + number * step.tiled.points * step.plane
+    return Planes(Stage(frame.buffers["packed"], step.width, start), step.plane)
+
+
+def _direct_sum(
+    frame: Frame, t: TiledContraction, interval: IndexRange, where: Point, axis: Axis, count: Index
+) -> Value:
+    """One vector of the result with no transform, so that a NaN reaches only its own windows."""
+    c = t.contraction
+    lhs, rhs = frame.tensor(c.lhs), frame.tensor(c.rhs)
+    terms = interval.by(t.summed)
+
+    def add_block(number: Value, total: Value) -> list[Value]:
+        block = terms.piece(number, MAX_RUN)
+
+        def add_term(i: Value, partial: Value) -> list[Value]:
+            point = {**where, **block.point(i)}
+            inside = lhs.holds(point, axis, 1) & rhs.holds(point, axis, 1)
+            a = lhs.buffer.scalar(select(inside, lhs.offset(point), 0))
+            return [select(inside, fma(a, rhs.load(point, axis, count), partial), partial)]
+
+        return [total + fold(0, block.count, [frame.zeros()], add_term)[0]]
+
+    return fold(0, terms.pieces(MAX_RUN), [frame.zeros()], add_block)[0]

@@ -106,17 +106,15 @@ class _Strip:
     @property
     def along(self) -> IndexRange:
         """The positions of a line."""
-        step, reach = self.patches.fresh[-1], self.patches.local[-1].extent
-        count, most = (self.tiles.count - 1) * step + reach, self.patches.strip_length(STRIP_TILES)
-        return IndexRange((self.patches.strip[1],), self.tiles.first * step, count, most)
+        slide, reach = self.patches.fresh[-1], self.patches.local[-1].extent
+        count, most = (self.tiles.count - 1) * slide + reach, self.patches.strip_length(STRIP_TILES)
+        return IndexRange((self.patches.strip[1],), self.tiles.first * slide, count, most)
 
     def lines(self) -> Iterator[tuple[Stage, Point]]:
         lines, length = IndexRange.whole(*self.patches.local[:-1]), self.along.most
         for line in loop(0, lines.count):
-            yield (
-                self.stage.corner(line * length, 0),
-                self.at | self.tiles.outer | lines.point(line),
-            )
+            stage = self.stage.corner(line * length, 0)
+            yield stage, self.at | self.tiles.outer | lines.point(line)
 
     def patch_vectors(self) -> Iterator[PatchVector]:
         (axis,), count = self.channels.axes, self.channels.count

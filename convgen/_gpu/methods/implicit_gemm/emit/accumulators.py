@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from convgen._core.view import unflatten
 from convgen._gpu.access import points
-from convgen._gpu.emit import structured
+from convgen._gpu.emit import linalg
 from convgen._gpu.emit.compensated_sum import added, carry
 from convgen._gpu.emit.thread import Position, Thread
 from convgen._gpu.methods.implicit_gemm.emit.pipeline import wait_for_mma
 from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._ir import gpu
 from convgen._ir.control import when
+from convgen._ir.structured import allocate
 from convgen._ir.value import Condition, Index, Value, minimum
 
 
@@ -34,12 +35,12 @@ class Accumulators(ABC):
 
     def _zeros(self) -> Value:
         shape = [axis.extent for axis in self.axes]
-        memory = gpu.private_memory(shape, self._thread.element, role="sums")
+        memory = allocate("alloca", shape, self._thread.element, role="sums")
         self._clear(memory)
         return memory
 
     def _clear(self, memory: Value) -> None:
-        structured.clear(self.axes, (memory, self.axes), self._thread.zero())
+        linalg.clear(self.axes, (memory, self.axes), self._thread.zero())
 
 
 class WarpAccumulators(Accumulators):
@@ -54,7 +55,7 @@ class WarpAccumulators(Accumulators):
         for start in thread.loop(0, steps, chain):
             yield from thread.loop(start, minimum(start + chain, steps)) if chain > 1 else [start]
             wait_for_mma(self._kernel.staging)
-            structured.add(self.axes, (self.memory, self.axes), (self._totals, self.axes))
+            linalg.add(self.axes, (self.memory, self.axes), (self._totals, self.axes))
             self._clear(self.memory)
 
     @property

@@ -9,7 +9,7 @@ from convgen._gpu.emit.thread import Position, Thread
 from convgen._gpu.launch import TENSOR_MAPS
 from convgen._gpu.matrix import Dim, VectorMatrix
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot
-from convgen._gpu.methods.implicit_gemm.emit.iterator import CoordinateIterator
+from convgen._gpu.methods.implicit_gemm.emit.thread_map import CoordinateIterator
 from convgen._gpu.methods.implicit_gemm.kernel import OperandRing
 from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, TmaCopy
 from convgen._ir import nvvm
@@ -26,10 +26,7 @@ class _Corners:
     ) -> None:
         self._block, first = fill.block, fill.block(0)
         along = fill.ring.stage.order.index(Dim.K)
-        self._axes, across = (
-            (matrix.major, matrix.minor)[along],
-            (matrix.minor, matrix.major)[along],
-        )
+        self._axes, across = (matrix.minor, matrix.major) if along else (matrix.major, matrix.minor)
         fixed, batch = first[fill.ring.stage.order[1 - along]], unflatten(matrix.batch, fill.batch)
         self._fixed = [fixed.locate(across, each[1 - along]).at(batch) for each in corners]
         self._offsets = [each[along] for each in corners]

@@ -7,7 +7,7 @@ from convgen._core.view import Axis
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.methods.implicit_gemm.emit.copies import map_address
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot, SyncFill
-from convgen._gpu.methods.implicit_gemm.emit.iterator import CoordinateIterator
+from convgen._gpu.methods.implicit_gemm.emit.thread_map import CoordinateIterator
 from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._gpu.methods.implicit_gemm.stage import MBARRIER_BYTES, Staging
 from convgen._ir import nvvm

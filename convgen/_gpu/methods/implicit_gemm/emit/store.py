@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from convgen._gpu.access import Point
-from convgen._gpu.emit import structured
+from convgen._gpu.emit import linalg
 from convgen._gpu.emit.epilogue import store_through_epilogue
 from convgen._gpu.emit.matrix import BlockRange, in_patches, positions_of
 from convgen._gpu.emit.thread import Position, Thread
@@ -13,6 +13,7 @@ from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._ir import gpu, nvvm
 from convgen._ir.control import when
+from convgen._ir.structured import subview
 from convgen._ir.value import Index, Value
 from convgen._target.gpu import WARP
 
@@ -51,9 +52,9 @@ def _stage_slice(kernel: GemmKernel, thread: Thread, sums: Value, origin: Point)
     piece, sum_axes = kernel.output.slice, kernel.staging.sum_axes
     cut = {axis.name: axis for axis in piece.axes}
     axes = tuple(cut[axis.name] for axis in sum_axes)
-    part = gpu.subview(sums, [origin.get(a, 0) for a in sum_axes], [a.extent for a in axes])
+    part = subview(sums, [origin.get(a, 0) for a in sum_axes], [a.extent for a in axes])
     staged = thread.shared("out", kernel.output.offset, *(axis.extent for axis in piece.axes))
-    structured.copy(axes, (part, axes), (staged, piece.axes))
+    linalg.copy(axes, (part, axes), (staged, piece.axes))
 
 
 def _meet(staging: Staging, thread: Thread, team: int) -> None:
