@@ -45,7 +45,7 @@ _check = Checks(BlueprintError)
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Blueprint:
-    """The shape of a kernel. A field left `None` is inferred; one that is set is never changed."""
+    """A blueprint shapes a kernel. A field left `None` is inferred, and any other is kept."""
 
     method: str | None = None
     algorithm: str | None = None
@@ -75,7 +75,7 @@ class Blueprint:
 
     @classmethod
     def preset(cls, name: str, **fields: Any) -> Self:
-        """A named block, fitted to the target at compile time. `fields` are forced as usual."""
+        """Ask for a named block that is fitted to the target. `fields` are forced as usual."""
         return cls._from_fields(fields | {"preset_name": _check.choice("preset", name, PRESETS)})
 
     def to_json(self) -> str:
@@ -104,7 +104,6 @@ class Blueprint:
         return cls(**values)
 
     def _given(self) -> dict[str, Any]:
-        """The fields that are set."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def __repr__(self) -> str:

@@ -12,7 +12,7 @@ from convgen._errors import ConvgenError
 
 @dataclass(frozen=True)
 class Checks:
-    """Checks that raise `error`, and return the value in its canonical type."""
+    """Each of these checks raises `error`, or returns the value in its canonical type."""
 
     error: type[ConvgenError]
 
@@ -50,7 +50,7 @@ def assign(frozen: object, **values: object) -> None:
 
 
 def terse_repr(instance: Any, **defaults: object) -> str:
-    """A constructor call for a dataclass that leaves out the fields at their defaults."""
+    """Return a constructor call for a dataclass that leaves out the fields at their defaults."""
     shown = (
         f"{field.name}={getattr(instance, field.name)!r}"
         for field in fields(instance)

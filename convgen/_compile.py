@@ -52,7 +52,7 @@ def compile(
 
 
 def schedule(linalg: str, transform: str) -> str:
-    """The `scheduled` stage, from nothing but the text of the two stages before it."""
+    """Return the `scheduled` stage, from nothing but the text of the two stages before it."""
     with context():
         payload, script = ir.Module.parse(linalg), ir.Module.parse(transform)
         entry = ir.SymbolTable(script.operation)[ENTRY_POINT]

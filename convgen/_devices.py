@@ -13,7 +13,7 @@ from convgen._target import Target
 
 @functools.cache
 def processor() -> str:
-    """Arm's CPUs have numbers where x86's have a name."""
+    """Name this machine's CPU. Arm's have numbers where x86's have a name."""
     with contextlib.suppress(OSError):
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
         if found := re.findall(r"^(?:model name|CPU implementer|CPU part)\s*: (.*)", first, re.M):
@@ -22,12 +22,12 @@ def processor() -> str:
 
 
 def names(kind: str) -> list[str]:
-    """By ordinal. Raises `TargetError`, with what to install, if there is none."""
+    """List the devices by ordinal, or raise a `TargetError` that says what to install."""
     return [processor()] if kind == "cpu" else [each["name"] for each in _listed(kind)]
 
 
 def present(kind: str) -> list[str]:
-    """The one that `load` takes by default comes first."""
+    """List the devices of a kind. The one that `load` takes by default comes first."""
     try:
         found = names(kind)
     except TargetError:
@@ -36,7 +36,7 @@ def present(kind: str) -> list[str]:
 
 
 def is_this_machine(target: Target) -> bool:
-    """Whether compiling for `target` is other than cross-compiling."""
+    """Say whether compiling for `target` is other than cross-compiling."""
     try:
         return bool(present(target.kind)) and (
             target.kind == "vulkan" or target == Target(target.kind)

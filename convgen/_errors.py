@@ -2,7 +2,7 @@
 
 
 class ConvgenError(Exception):
-    """The base of all convgen errors."""
+    """Every error that convgen raises on purpose derives from this one."""
 
 
 class ProblemError(ConvgenError, ValueError):

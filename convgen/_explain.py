@@ -32,6 +32,8 @@ class GemmShape:
 
 @dataclass(frozen=True)
 class Explanation:
+    """An explanation holds what `explain` prints, as text or as JSON."""
+
     problem: Problem
     blueprint: Blueprint
     target: Target

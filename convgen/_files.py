@@ -22,7 +22,7 @@ _LOCK_POLL_SECONDS = 0.05
 
 
 def read_file(path: Path, limit: int) -> bytes:
-    """A file of over `limit` bytes is an `OSError`, so that a wrong path cannot fill the memory."""
+    """Read a file, or raise `OSError` past `limit` bytes, so that no path can fill the memory."""
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size <= limit:  # a pipe or a device says 0
             contents = file.read(limit + 1)
@@ -32,7 +32,7 @@ def read_file(path: Path, limit: int) -> bytes:
 
 
 def parse_json(text: str | bytes) -> Any:
-    """As an editor may have saved it. A key that is given twice is a `ValueError`."""
+    """Parse JSON as an editor may have saved it. A key that is given twice is a `ValueError`."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(values := dict(pairs)) < len(pairs):

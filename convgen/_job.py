@@ -9,7 +9,7 @@ from enum import IntEnum
 
 
 class Job(IntEnum):
-    """One call."""
+    """A job describes one call, in these words."""
 
     THREADS = 0
     FIRST_ROUND = 1  # round 0 packs the weights, if the kernel has packed weights
@@ -21,7 +21,7 @@ class Job(IntEnum):
 
 
 class Mailbox(IntEnum):
-    """Where one worker thread is offered jobs."""
+    """One worker thread is offered jobs in these words."""
 
     STATE = 0
     FUNCTION = 1  # to call with the job

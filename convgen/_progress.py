@@ -27,7 +27,7 @@ class Bar:
 
 @contextlib.contextmanager
 def progress(description: str, total: float) -> Iterator[Bar]:
-    """It is redrawn only when it moves, so that no thread of its own disturbs a timing."""
+    """Show a bar. It is redrawn only when it moves, so that no thread disturbs a timing."""
     if not (total and sys.stderr and sys.stderr.isatty() and _SHOWING.acquire(blocking=False)):
         yield Bar()
         return

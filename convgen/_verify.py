@@ -24,7 +24,7 @@ _finfo: Any = ml_dtypes.finfo
 
 
 def random_operands(problem: Problem, seed: int = 0) -> list[Any]:
-    """Standard normal floats, and integers of up to 8 bits, each dense in its layout."""
+    """Draw standard normal floats and integers of up to 8 bits, each dense in its layout."""
     rng = np.random.default_rng(seed)
 
     def draw(spec: TensorSpec) -> Any:
@@ -47,7 +47,7 @@ def random_operands(problem: Problem, seed: int = 0) -> list[Any]:
 
 
 class Expected:
-    """The right answer for some operands, and the error that the docs promise to stay within."""
+    """This holds the right answer for some operands, and the error that the docs allow."""
 
     def __init__(self, problem: Problem, operands: Sequence[Any]) -> None:
         if problem._dynamic:
@@ -69,7 +69,7 @@ class Expected:
         self.bound = error_bound(problem)
 
     def error(self, result: Any) -> float:
-        """‖result − reference‖ / ‖reference‖, beyond what the cast to the result's dtype adds."""
+        """Return ‖result − reference‖ / ‖reference‖, less what the result's dtype rounds off."""
         with np.errstate(all="ignore"):
             found, wanted = self._clipped(_numbers(result)), self._clipped(self._values)
             if (np.isfinite(found) != np.isfinite(wanted)).any():
@@ -81,7 +81,7 @@ class Expected:
         return off / self._norm if self._norm else (math.inf if off else 0.0)
 
     def _clipped(self, numbers: Array) -> Array:
-        """Within the range of the result's dtype, so that saturation and overflow are no error."""
+        """Clip to the result's range, so that saturation and overflow count as no error."""
         if is_integer(self._dtype):
             return np.asarray(np.clip(np.nan_to_num(numbers), *integer_range(self._dtype)))
         greatest = float(_finfo(NUMPY[self._dtype]).max)
@@ -118,5 +118,5 @@ def _root(operand: Any) -> float:
 
 
 def _norm(numbers: Array) -> float:
-    """Of those that are finite."""
+    """Return the norm of those numbers that are finite."""
     return float(np.linalg.norm(np.where(np.isfinite(numbers), numbers, 0.0)))

@@ -55,7 +55,7 @@ def get(key: str) -> Build | None:
 
 
 def put(key: str, build: Build) -> None:
-    """The disk takes it under its own key, which is another if it came from another generator."""
+    """Keep a build under `key`, and on disk under the key of the generator that made it."""
     _MEMORY.put(_artifacts() / key, build)
     path, contents, limit = _artifacts() / build.key, build.to_bytes(), disk_limit()
     with folder.or_warn("Other processes will compile their kernels again."):
@@ -65,7 +65,7 @@ def put(key: str, build: Build) -> None:
 
 
 def entries() -> dict[Path, os.stat_result]:
-    """Those on disk, the longest unused first."""
+    """List the builds on disk, the longest unused first."""
     files = _listing(_artifacts()).items()
     whole = [each for each in files if not each[0].name.startswith(DRAFT_PREFIX)]
     return dict(sorted(whole, key=lambda each: each[1].st_mtime_ns))
@@ -110,7 +110,7 @@ def _trim(limit: int) -> None:
 
 
 def _listing(parent: Path, prefix: str = "") -> dict[Path, os.stat_result]:
-    """Only the files that convgen names so: the folder may be one that holds other things."""
+    """List only files that are named as convgen names them: the folder may hold others."""
     files = {}
     with contextlib.suppress(OSError), os.scandir(parent) as found:
         for each in found:

@@ -14,6 +14,8 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Build:
+    """A build is what the cache keeps of one compile."""
+
     # That of its request, as the process that compiled it saw the generator.
     key: str
     header: Header
@@ -49,7 +51,7 @@ class Build:
 
     @classmethod
     def from_bytes(cls, contents: bytes, key: str) -> Self | None:
-        """None unless it is an intact entry for `key`."""
+        """Read a cache entry, or return None unless it is intact and is that of `key`."""
         try:
             line, _, rest = unseal(contents, key).partition(b"\n")
             index = json.loads(line)

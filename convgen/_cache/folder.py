@@ -33,7 +33,7 @@ def make(folder: Path) -> Path:
 
 
 def read(path: Path) -> bytes | None:
-    """None if the file is missing, or if someone else could have written it."""
+    """Read a file, or return None if it is missing or someone else could have written it."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             status = os.fstat(file.fileno())
@@ -50,7 +50,7 @@ def write(path: Path, contents: bytes) -> None:
 
 @contextlib.contextmanager
 def or_warn(loss: str) -> Iterator[None]:
-    """A folder that cannot be written costs a warning, which says what is lost."""
+    """Turn a failure to write the folder into a warning, which says what is lost."""
     try:
         yield
     except OSError as error:

@@ -40,13 +40,13 @@ class Request:
 
 
 def digest(*values: object) -> str:
-    """Of JSON values."""
+    """Hash some JSON values into a file name."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:40]
 
 
 @functools.cache
 def generator() -> str:
-    """Tells one generator from another by IREE's version and by convgen's very source."""
+    """Hash IREE's version and convgen's source, so that any change empties the cache."""
     package = Path(__file__).parents[1]
     parts = [each for each in package.iterdir() if each.name not in _OUTSIDE_THE_COMPILER]
     if not (package / "dialects").is_dir():  # a checkout has them beside the package
@@ -63,7 +63,7 @@ def generator() -> str:
 
 
 def _iree_version() -> str:
-    """The compiler's, without importing it. The runtime's is the same, and stands in for it."""
+    """Read the compiler's version without importing it, or else the runtime's equal one."""
     for package in "compiler", "_runtime_libs":
         for folder in iree.__path__:
             if (path := Path(folder, package, "version.py")).is_file():

@@ -28,6 +28,8 @@ MAX_BYTES = 64 * 2**20
 
 @dataclass(frozen=True)
 class Record:
+    """A record holds the fastest blueprint that the tuner found on one device."""
+
     problem: Problem
     target: Target
     device: str
@@ -41,7 +43,7 @@ class Record:
         return _folder(self.problem, self.target) / f"{digest(self.device)}.json"
 
     def to_json(self) -> str:
-        """A line for each field, so that a diff shows what changed."""
+        """Write a line for each field, so that a diff shows what changed."""
         fields = to_plain(vars(self))
         lines = (f"    {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
         return "  {\n" + ",\n".join(lines) + "\n  }"
@@ -59,7 +61,7 @@ class Record:
 
 
 def find(problem: Problem, target: Target, device: str | None = None) -> Record | None:
-    """That of the device, by default this machine's. Cross-compiling takes any device's."""
+    """Find a device's record, by default this machine's. Cross-compiling takes any."""
     records = {record.device: record for record in _stored(_folder(problem, target), "*.json")}
     if device or not records:
         return records.get(device or "")

@@ -17,7 +17,7 @@ from convgen._problem.packed import pack
 
 
 def read_operands(problem: Problem, arguments: Sequence[str]) -> list[Any]:
-    """Each argument is "NAME=FILE", or a file for the first operand that has none."""
+    """Read a file for each operand. An argument is "NAME=FILE", or the next operand's file."""
     specs = {spec.name: spec for spec in problem.operands}
     files, unnamed = {}, []
     for argument in arguments:

@@ -40,7 +40,7 @@ def show(options: Namespace, result: object, text: str) -> None:
 def show_rows(
     options: Namespace, rows: Sequence[Row], columns: Sequence[str], *, several: bool = False
 ) -> None:
-    """As a table of some columns, or as JSON: one object, or a list if there may be several."""
+    """Print some columns as a table, or as JSON: a list if there may be several rows."""
     listed = several or options.layers
     show(options, rows if listed else rows[0], _table(rows, columns))
     if path := getattr(options, "csv", None):

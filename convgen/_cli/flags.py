@@ -83,7 +83,7 @@ def add_loading(parser: ArgumentParser) -> None:
 
 
 def layers(options: Namespace) -> list[Layer]:
-    """The rows of the table, or the one problem that the flags describe."""
+    """Return the rows of the table, or the one problem that the flags describe."""
     kind, values = options.subject, _given(options, FIELDS)
     if kind not in (None, *KINDS):
         raise UsageError(f"The kind of problem is {kind!r} and must be conv or gemm.")
@@ -123,14 +123,14 @@ def tuned(options: Namespace) -> bool:
 
 
 def refuse_description(options: Namespace) -> None:
-    """For a subject that is compiled already."""
+    """Refuse the flags that describe a kernel, for a subject that is compiled already."""
     names = [*_given(options, (*FIELDS, *_BLUEPRINT, *_TARGET, "blueprint", "tuned"))]
     if names := names + ["layers"] * bool(options.layers):
         raise UsageError(f"{options.subject} is compiled already. Drop {_flag(names[0])}.")
 
 
 def typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:
-    """A cell's parser as argparse wants one."""
+    """Return a cell's parser as argparse wants one."""
 
     def convert(text: str) -> Any:
         try:

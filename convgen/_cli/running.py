@@ -28,7 +28,7 @@ _UNCHECKED = {"error": None, "error_bound": None, "ok": None}
 
 
 def _kernels(options: Namespace, *, several: bool) -> dict[str, Kernel]:
-    """Those of a file, or else of the problems that the flags describe."""
+    """Load the kernels of a file, or else those of the problems that the flags describe."""
     subject, loading = options.subject, (options.device, options.threads)
     if subject in (None, *KINDS) or not ("." in subject or Path(subject).exists()):
         if options.name:
@@ -121,7 +121,7 @@ def _bench(options: Namespace) -> None:
 
 
 def _timed(kernels: dict[str, Kernel], *, check: bool) -> Iterator[Row]:
-    """All are timed before any is checked, since the reference leaves threads spinning."""
+    """Time all kernels before checking any, since the reference leaves threads spinning."""
     seconds = {}
     with progress("Timing", len(kernels) * (1 + check)) as bar:
         with stopwatch.alone():

@@ -9,11 +9,11 @@ from convgen._core.view import Affine, Axes, Axis, View, extent
 
 @dataclass(frozen=True)
 class SlidingWindow:
-    """What the axes of a convolution's contraction mean, for methods that exploit the window.
+    """This names a convolution's axes by their meaning, for methods that exploit the window.
 
     Every pass relates three tensors: `data[position * stride + tap * dilation, data_channel]`,
-    `filter[tap, data_channel, plain_channel]` and `plain[position, plain_channel]`. The data is
-    the input, or in a data gradient the output's gradient. Any one but the data is the result.
+    `filter[tap, data_channel, plain_channel]` and `plain[position, plain_channel]`. The data is the
+    input, or in a data gradient the output's gradient. Any one but the data is the result.
     """
 
     image: Axis
@@ -30,9 +30,9 @@ class SlidingWindow:
 
 @dataclass(frozen=True)
 class Contraction:
-    """out[batch, m, n] = Σ lhs[batch, m, k] · rhs[batch, k, n], each index a tuple of axes.
+    """A contraction computes out[batch, m, n] = Σ lhs[batch, m, k] · rhs[batch, k, n].
 
-    `channel` views a vector along the result's channels, as `scale` and `bias` are.
+    Each index is a tuple of axes. `channel` views a vector along the result's channels.
     """
 
     lhs: View
@@ -52,27 +52,27 @@ class Contraction:
 
     @property
     def products(self) -> int:
-        """How many multiplications it takes."""
+        """Return how many multiplications it takes."""
         return extent(self.batch + self.m + self.n + self.k)
 
     @property
     def window(self) -> SlidingWindow:
-        """`sliding`, where the contraction is known to be a convolution."""
+        """Return `sliding`, where the contraction is known to be a convolution."""
         assert self.sliding is not None
         return self.sliding
 
     @property
     def sums_positions(self) -> bool:
-        """Whether it is a weight gradient."""
+        """Say whether it is a weight gradient."""
         return self.sliding is not None and self.sliding.image in self.k
 
     @property
     def data(self) -> View:
-        """Of a convolution that is not transposed: the tensor that the window slides over."""
+        """Return the view that the window slides over, unless the sums were transposed."""
         return self.rhs if self.sums_positions else self.lhs
 
     def transposed(self) -> Contraction:
-        """The same sums with the operands, and so M and N, exchanged."""
+        """Return the same sums with the operands, and so M and N, exchanged."""
         return replace(self, lhs=self.rhs, rhs=self.lhs, m=self.n, n=self.m)
 
     def substitute(self, axis: Axis, value: Affine) -> Contraction:

@@ -10,15 +10,15 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def even_piece(total: int, most: int) -> int:
-    """The size, at most `most`, that cuts `total` into the fewest and most equal pieces."""
+    """Return the size, at most `most`, that cuts `total` into the fewest and most equal pieces."""
     return max(1, ceil_div(total, max(1, ceil_div(total, max(1, most)))))
 
 
 def power_below(number: int) -> int:
-    """The greatest power of two that is not above `number`, and at least 1."""
+    """Return the greatest power of two that is not above `number`, and at least 1."""
     return 1 << max(number, 1).bit_length() - 1
 
 
 def divisor_below(number: int, most: int) -> int:
-    """The greatest divisor of `number` that is not above `most`."""
+    """Return the greatest divisor of `number` that is not above `most`."""
     return max(each for each in range(1, most + 1) if number % each == 0)

@@ -10,7 +10,7 @@ from convgen._problem.dynamic import Dynamic, largest
 
 
 def contractions(problem: Problem) -> tuple[Contraction, ...]:
-    """Contractions that together write each element of the result once, the largest first.
+    """Return contractions that together write each result once, the largest first.
 
     Only a strided data gradient has more than one, and an empty result has none. K may be 0.
     """
@@ -43,7 +43,7 @@ def _gemm(gemm: Gemm) -> Contraction:
 
 
 class _ConvViews:
-    """The axes of a convolution, and its three tensors as functions of them."""
+    """This names a convolution's axes, and views its three tensors as functions of them."""
 
     def __init__(self, conv: Conv) -> None:
         self.conv = conv
@@ -92,7 +92,7 @@ class _ConvViews:
     def _tensors(
         self, inputs: Sequence[Affine], taps: Sequence[Affine], outputs: Sequence[Affine]
     ) -> tuple[View, View, View]:
-        """The input, the weight and the output, or their gradients, at these spatial indices."""
+        """View the input, weight and output, or their gradients, at these spatial indices."""
         conv, image, group = self.conv, self.image, self.group
         return (
             self._tensor("input", (image,), inputs, conv.size, (group, self.c)),

@@ -21,7 +21,7 @@ _MAX_EXACT_COMBINATIONS = 8
 
 @dataclass(frozen=True)
 class Phases:
-    """Along one axis, some interleaved phases that have equally many taps."""
+    """These interleaved phases along one axis have equally many taps, and so share code."""
 
     position: Axis
     phases: Axes
@@ -33,7 +33,7 @@ class Phases:
 
 
 def phase_combinations(windows: Sequence[Window]) -> Iterator[tuple[Phases, ...]]:
-    """Products of phases, one per axis, that write every input position exactly once."""
+    """Yield products of phases, one for each axis, that write every input exactly once."""
     named = list(zip("zyx"[-len(windows) :], windows, strict=True))
     reached = [list(_reached(name, window, exact=True)) for name, window in named]
     if math.prod(map(len, reached)) > _MAX_EXACT_COMBINATIONS:
@@ -55,7 +55,7 @@ def _reached_count(window: Window) -> int:
 
 
 def _rounds(window: Window, least: int, greatest: int) -> range:
-    """The `q` for which `q * stride + shift` is an input, for some shift in [least, greatest]."""
+    """Find each `q` that makes `q * stride + shift` an input, for a shift in these limits."""
     first = ceil_div(window.before - greatest, window.stride)
     return range(first, (window.size - 1 + window.before - least) // window.stride + 1)
 
@@ -97,7 +97,7 @@ def _missed(name: str, window: Window) -> Iterator[Phases]:
 
 
 def _untapped(name: str, window: Window, first: int, last: int, low: int, high: int) -> Phases:
-    """The inputs at remainder [first, last) times the dilation, plus a slip of [low, high)."""
+    """Cover the inputs at remainder [first, last) times the dilation, plus [low, high)."""
     remainder, slip = Axis(f"phase_{name}", last - first), Axis(f"slip_{name}", high - low)
     shift = (remainder.index + first) * window.dilation + slip.index + low
     rounds = _rounds(window, *shift.limits)

@@ -18,6 +18,8 @@ Ranking = dict[Blueprint, float | None]
 
 @dataclass(frozen=True)
 class PlanFacts:
+    """`explain` reports these figures of a plan."""
+
     # For each step on a CPU, or kernel on a GPU: its items or workgroups.
     grids: list[tuple[str, int]]
     # Of one item or workgroup.
@@ -30,21 +32,21 @@ class PlanFacts:
 
 @dataclass(frozen=True)
 class SearchSpace(ABC):
-    """The legal blueprints of one problem. Only the planner says what is legal."""
+    """A search space holds one problem's legal blueprints, as its planner judges them."""
 
     problem: Problem
     target: Target
 
     @abstractmethod
     def ranked(self, asked: Blueprint) -> Ranking:
-        """Ways to fill in `asked`, the planner's own first. Raises the planner's refusal."""
+        """Rank the ways to fill in `asked`, the best first, or raise the planner's refusal."""
 
     @abstractmethod
     def facts(self, filled: Blueprint) -> PlanFacts: ...
 
     @abstractmethod
     def neighbours(self, filled: Blueprint) -> Ranking:
-        """Those one step away."""
+        """Return the legal blueprints that differ from `filled` by one small change."""
 
     @abstractmethod
     def best(self, asked: Blueprint) -> tuple[Blueprint, float | None]:
@@ -55,7 +57,7 @@ class SearchSpace(ABC):
         return self.best(Blueprint())[0]
 
     def may_replace_inferred(self, filled: Blueprint) -> bool:
-        """A strict problem keeps its order of summation, which these fields set."""
+        """Say whether `filled` keeps the order of summation that a strict problem must keep."""
 
         def order(each: Blueprint) -> tuple[object, ...]:
             return each.method, each.tile_kind, each.split_k, block(each)[2]
@@ -63,11 +65,11 @@ class SearchSpace(ABC):
         return not self.problem.strict or order(filled) == order(self.inferred)
 
     def starts(self) -> Ranking:
-        """Where a search begins: all that inference weighs, then the presets."""
+        """Return where a search begins: all that the planner weighs, then the presets."""
         return self.ranked(Blueprint()) | self.legal(map(Blueprint.preset, PRESETS))
 
     def legal(self, asked: Iterable[Blueprint]) -> Ranking:
-        """The best filling of each that has one."""
+        """Fill in each of these blueprints in the best way, and drop those that are refused."""
         found: Ranking = {}
         for each in asked:
             with contextlib.suppress(BlueprintError, TargetError):

@@ -18,7 +18,7 @@ from convgen._problem.base import MAX_EXTENT
 
 @dataclass(frozen=True)
 class Axis:
-    """One loop of an iteration space, from 0 up to `extent`.
+    """An axis is one loop of an iteration space, from 0 up to `extent`.
 
     An axis that grows with a dynamic problem's size has a `rate`, and `extent` is its greatest.
     """
@@ -28,7 +28,7 @@ class Axis:
     rate: Fraction | int = 0
 
     def live(self, size: Any) -> Any:
-        """The extent of a dynamic axis when a call chooses `size`: an int or an IR value."""
+        """Return the extent of a dynamic axis when a call chooses `size`: an int or an IR value."""
         return (size * self.rate.numerator + (self.rate.denominator - 1)) // self.rate.denominator
 
     @property
@@ -48,7 +48,7 @@ def is_dynamic(axes: Iterable[Axis]) -> bool:
 
 
 def grain(axes: Iterable[Axis]) -> int:
-    """A number that divides the axes' extent in every call."""
+    """Return a number that divides the axes' extent in every call."""
     return math.prod(
         (int(axis.rate) if axis.rate.denominator == 1 else 1) if axis.rate else axis.extent
         for axis in axes
@@ -56,7 +56,7 @@ def grain(axes: Iterable[Axis]) -> int:
 
 
 def blocked(name: str, axes: Axes, size: int) -> Axis:
-    """The axis that counts blocks of `size` of the flat index over `axes`."""
+    """Return the axis that counts blocks of `size` of the flat index over `axes`."""
     rate = Fraction(grain(axes), size) if is_dynamic(axes) else 0
     return Axis(name, ceil_div(extent(axes), size), rate)
 
@@ -64,7 +64,7 @@ def blocked(name: str, axes: Axes, size: int) -> Axis:
 def unflatten(
     axes: Axes, index: Any, extent_of: Callable[[Axis], Any] = lambda axis: axis.extent
 ) -> dict[Axis, Any]:
-    """The point that a flat index names, the last axis varying fastest.
+    """Return the point that a flat index names, the last axis varying fastest.
 
     `index` is an int or an IR value. An index past the end lands past the first long axis' end.
     """
@@ -78,7 +78,7 @@ def unflatten(
 
 
 def flatten(indices: Sequence[Any], shape: Sequence[int]) -> Any:
-    """The flat index of an element of a C-ordered array, from ints, IR values or `Affine`s."""
+    """Return an element's flat index in a C-ordered array, from ints, IR values or `Affine`s."""
     flat: Any = 0
     for index, size in zip(indices, shape, strict=True):
         flat = index + flat * size
@@ -87,7 +87,7 @@ def flatten(indices: Sequence[Any], shape: Sequence[int]) -> Any:
 
 @dataclass(frozen=True)
 class Affine:
-    """A constant plus a multiple of each of some axes."""
+    """An affine index is a constant plus a multiple of each of some axes."""
 
     terms: tuple[tuple[Axis, int], ...] = ()
     constant: int = 0
@@ -109,11 +109,11 @@ class Affine:
         return self + other * -1
 
     def __getitem__(self, axis: Axis) -> int:
-        """How far one step along `axis` moves the value."""
+        """Return how far one step along `axis` moves the value."""
         return dict(self.terms).get(axis, 0)
 
     def at(self, point: Mapping[Axis, Any]) -> Any:
-        """The value at a point of ints or IR values. Axes that the point omits are at 0."""
+        """Return the value at a point of ints or IR values. Axes that the point omits are at 0."""
         return sum(point.get(axis, 0) * factor for axis, factor in self.terms) + self.constant
 
     def substitute(self, axis: Axis, value: Affine) -> Affine:
@@ -121,7 +121,7 @@ class Affine:
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The least and the greatest value over the iteration space."""
+        """Return the least and the greatest value over the iteration space."""
         reaches = [factor * max(axis.extent - 1, 0) for axis, factor in self.terms]
         return (
             self.constant + sum(min(reach, 0) for reach in reaches),
@@ -131,7 +131,7 @@ class Affine:
 
 @dataclass(frozen=True)
 class Bound:
-    """The condition 0 <= index < size."""
+    """A bound is the condition 0 <= index < size."""
 
     index: Affine
     size: int
@@ -149,7 +149,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class View:
-    """The element of the flat buffer `tensor` that each point of an iteration space meets."""
+    """A view says which element of the flat `tensor` each point of an iteration space meets."""
 
     tensor: str
     offset: Affine
@@ -162,7 +162,7 @@ class View:
 
     @classmethod
     def dense(cls, tensor: str, dimensions: Sequence[Bound]) -> View:
-        """A view of a C-ordered tensor, from how each of its dimensions is indexed."""
+        """Return a view of a C-ordered tensor, from how each of its dimensions is indexed."""
         offset = flatten([each.index for each in dimensions], [each.size for each in dimensions])
         for number, each in enumerate(dimensions):
             if is_dynamic(axis for axis, _ in each.index.terms):
@@ -175,14 +175,14 @@ class View:
 
     @property
     def bounds(self) -> tuple[Bound, ...]:
-        """The conditions that some point of the iteration space breaks."""
+        """Return the conditions that some point of the iteration space breaks."""
         return tuple(bound for bound in self.dimensions if not bound.always_holds)
 
     def stride(self, axis: Axis) -> int:
         return self.offset[axis]
 
     def substitute(self, axis: Axis, value: Affine) -> View:
-        """The view with `axis` replaced by a function of other axes: tiled, shifted or padded."""
+        """Replace `axis` by a function of other axes, which tiles, shifts or pads it."""
         dimensions = (Bound(b.index.substitute(axis, value), b.size) for b in self.dimensions)
         offset, dynamic_offset = (
             each.substitute(axis, value) for each in (self.offset, self.dynamic_offset)
@@ -197,7 +197,7 @@ class View:
         return self if end in self.dimensions else replace(self, dimensions=(*self.dimensions, end))
 
     def coalesce(self, outer: Axis, inner: Axis) -> View | None:
-        """The view over `joined(outer, inner)`, if stepping through both is one even stride."""
+        """Merge two axes into `joined(outer, inner)`, if one stride steps through both."""
         even = (
             each[outer] == each[inner] * inner.extent for each in (self.offset, self.dynamic_offset)
         )
@@ -223,7 +223,7 @@ def joined(outer: Axis, inner: Axis) -> Axis:
 
 
 def coalesce(views: Sequence[View], axes: Axes) -> tuple[list[View], Axes]:
-    """The same flat walk over `axes` in the fewest axes, at least one, that all `views` allow."""
+    """Rewrite the flat walk over `axes` in the fewest axes, at least one, that `views` allow."""
     views = list(views)
     kept: list[Axis] = []
     for outer in reversed([axis for axis in axes if axis.extent != 1]):

@@ -17,7 +17,7 @@ _OTHER_SIGN = {"i8": "u8", "u8": "i8"}
 
 @dataclass(frozen=True)
 class DotInstruction:
-    """An instruction that multiplies words of these dtypes, lane by lane. See `dialects/`."""
+    """A dot instruction, such as VNNI's, multiplies two 32-bit words and adds the products."""
 
     lhs: str
     rhs: str
@@ -35,7 +35,7 @@ class DotInstruction:
 
     @property
     def group(self) -> int:
-        """Elements in a word."""
+        """Return how many elements a word holds."""
         return 32 // self.bits
 
     def swapped(self) -> "DotInstruction":
@@ -44,20 +44,20 @@ class DotInstruction:
 
 
 def decoded_dtype(problem: Problem) -> str:
-    """What operands are decoded to, and what sums then run in."""
+    """Return the dtype that operands are decoded to, and that sums then run in."""
     terms = problem.flops // (2 * problem.result.size)
     bytewise = problem.accumulator == "i32" and bits(problem.operands[0].dtype) == 8
     return "f32" if bytewise and terms <= _EXACT_TERMS else problem.accumulator
 
 
 def sides(problem: Problem) -> tuple[TensorSpec, TensorSpec]:
-    """The left and the right operand of the problem's contractions."""
+    """Return the left and the right operand of the problem's contractions."""
     first, second = problem.operands[:2]
     return (second, first) if problem._is_weight_gradient else (first, second)
 
 
 def dot_for(problem: Problem, target: Target) -> DotInstruction | None:
-    """The target's best instruction for the operands, if it has one.
+    """Return the target's best instruction for the operands, if it has one.
 
     The right operand keeps its dtype. The left one gets whichever sign the instruction pairs with
     that, and keeps its zero point: both only shift it.

@@ -15,7 +15,7 @@ from convgen._problem.window import span
 
 @dataclass(frozen=True)
 class Halo:
-    """`block` gives the positions along each spatial axis."""
+    """A halo is the data under a block of `block` output positions along each spatial axis."""
 
     part: Contraction
     block: tuple[int, ...]
@@ -26,40 +26,40 @@ class Halo:
 
     @cached_property
     def blocks(self) -> Axes:
-        """The axes that count blocks, the image first."""
+        """Return the axes that count blocks, the image first."""
         pairs = zip(self.sliding.positions, self.block, strict=True)
         counts = (Axis(f"block_{p.name}", ceil_div(p.extent, size)) for p, size in pairs)
         return self.sliding.image, *counts
 
     @property
     def outer(self) -> Axes:
-        """The loops over a block's rows."""
+        """Return the loops over a block's rows."""
         return tuple(map(Axis, (p.name for p in self.sliding.positions[:-1]), self.block))
 
     def met(self, positions: Sequence[Affine], taps: Sequence[Affine]) -> list[Affine]:
-        """Where in a block's data a position meets a tap."""
+        """Return where in a block's data a position meets a tap."""
         axes = zip(positions, self.sliding.strides, taps, self.sliding.dilations, strict=True)
         return [position * stride + tap * dilation for position, stride, tap, dilation in axes]
 
     def reach(self, axis: int, positions: Any) -> Any:
-        """How much data that many positions cover. `positions` is an int or an IR value."""
+        """Return how much data that many positions cover. `positions` is an int or an IR value."""
         s = self.sliding
         return (positions - 1) * s.strides[axis] + span(s.taps[axis].extent, s.dilations[axis])
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """How much data a block covers along each axis."""
+        """Return how much data a block covers along each axis."""
         return tuple(self.reach(axis, size) for axis, size in enumerate(self.block))
 
     @cached_property
     def axes(self) -> Axes:
-        """The data's own coordinates, from the first window's first tap."""
+        """Return the data's own coordinates, from the first window's first tap."""
         positions = enumerate(self.sliding.positions)
         return tuple(Axis(f"halo_{p.name}", self.reach(axis, p.extent)) for axis, p in positions)
 
     @cached_property
     def view(self) -> View:
-        """The data over `axes` instead of positions and taps."""
+        """Return the data over `axes` instead of positions and taps."""
         s, data = self.sliding, self.part.data
 
         def unslid(index: Affine) -> Affine:
@@ -76,13 +76,13 @@ class Halo:
 
     @property
     def overlap(self) -> float:
-        """How many elements are staged for each output position."""
+        """Return how many elements are staged for each output position."""
         return extent(self.blocks[1:]) * math.prod(self.shape) / extent(self.sliding.positions)
 
 
 @functools.lru_cache(maxsize=256)
 def best_halo(part: Contraction, width: int, tiles: int, whole_rows: bool, row_start: int) -> Halo:
-    """The block of at most `tiles` tiles, each `width` positions of a row, that stages least."""
+    """Shape a block of at most `tiles` tiles, each `width` positions long, to stage the least."""
     *outer, last = (position.extent for position in part.window.positions)
     limits = [*outer, ceil_div(last, width)]
     counts = [1] * len(limits)

@@ -1,8 +1,4 @@
-"""A CPU core as the planner sees it, and what moving data costs on it.
-
-Costs are in cycles of one core. They only have to rank plans, so one model serves all CPUs: two
-vector FMAs and two loads a cycle, at the target's vector width, register count and cache sizes.
-"""
+"""A CPU core as the planner sees it for one problem, and what work costs on it in cycles."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -24,13 +20,13 @@ MAX_SHUFFLED_STRIDE = 4
 
 
 def vnni_name(tensor: str) -> str:
-    """The name of a tensor's memory as an array of words."""
+    """Return the name of a tensor's memory as an array of words."""
     return f"{tensor}.words"
 
 
 @dataclass(frozen=True)
 class Machine:
-    """Stages and sums hold elements of `dtype`. With a `dot`, those of the operands are words."""
+    """A machine's stages and sums hold `dtype`. With a `dot`, the operands' hold words."""
 
     costs: Costs
     dtype: str
@@ -65,17 +61,17 @@ class Machine:
         )
 
     def swapped(self) -> Self:
-        """For a contraction whose operands have changed places."""
+        """Return the machine for a contraction whose operands have changed places."""
         return replace(self, dot=self.dot and self.dot.swapped())
 
     @property
     def group(self) -> int:
-        """How many elements of an operand a lane multiplies at once."""
+        """Return how many elements of an operand a lane multiplies at once."""
         return self.dot.group if self.dot else 1
 
     @property
     def within(self) -> Axis:
-        """The axis over those elements."""
+        """Return the axis over the elements of a word."""
         return Axis("within", self.group)
 
     @property
@@ -84,15 +80,15 @@ class Machine:
 
     @property
     def line(self) -> int:
-        """Elements in a cache line."""
+        """Return how many elements a cache line holds."""
         return CACHE_LINE // self.itemsize
 
     def pitch(self, width: int) -> int:
-        """A row length for a stage: an odd number of lines, so that rows fall in all cache sets."""
+        """Round a stage's row up to an odd number of lines, so that rows use all cache sets."""
         return (ceil_div(width, self.line) | 1) * self.line
 
     def far_cycles(self, elements: float) -> float:
-        """To bring elements in from beyond L2."""
+        """Estimate the time to bring elements in from beyond L2."""
         return elements * self.itemsize / self.costs.far_bytes_per_cycle
 
     def l2_cycles(self, elements: float) -> float:
@@ -121,7 +117,7 @@ class Machine:
         return max(0.0, elements * self.itemsize / self.l2 - l2_share)
 
     def walk_cycles(self, view: View, axes: Axes) -> float:
-        """Per element, to move a tensor in vectors that run along `axes`."""
+        """Estimate the time to move one element of a view, in vectors that run along `axes`."""
         (view,), axes = coalesce([view], axes)
         costs, run, stride = self.costs, max(axes[-1].extent, 1), view.stride(axes[-1])
         per_vector = (
@@ -136,5 +132,5 @@ class Machine:
 
     @property
     def transpose_cycles(self) -> float:
-        """Per element, to transpose squares of vectors on the way."""
+        """Estimate the time that transposing squares of vectors adds to each element."""
         return self.lanes.bit_length() * self.costs.shuffle_cycles / self.lanes

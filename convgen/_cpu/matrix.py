@@ -9,7 +9,7 @@ from convgen._cpu.machine import PAGE, Machine
 
 @dataclass(frozen=True)
 class Matrix:
-    """A view as a matrix of `rows` by `columns`, and how it is best walked."""
+    """This is a view as a matrix of `rows` by `columns`, which knows how it is best walked."""
 
     machine: Machine
     view: View
@@ -23,22 +23,22 @@ class Matrix:
 
     @cached_property
     def transposed(self) -> bool:
-        """Whether to move it in vectors that run down its columns."""
+        """Say whether to move it in vectors that run down its columns."""
         return self._walks[1] + self.machine.transpose_cycles < self._walks[0]
 
     @cached_property
     def cycles(self) -> float:
-        """Per element, to copy it to or from a stage that has its rows."""
+        """Estimate the time to copy one element to or from a stage that has the same rows."""
         return min(self._walks[0], self._walks[1] + self.machine.transpose_cycles)
 
     @cached_property
     def pitch(self) -> int | None:
-        """`spacing`, if it can be multiplied where it lies."""
+        """Return `spacing`, if the matrix can be multiplied where it lies."""
         return self.spacing if self.view.tensor in self.machine.undecoded else None
 
     @cached_property
     def spacing(self) -> int | None:
-        """The distance between rows, if it is a plain row-major matrix."""
+        """Return the distance between rows, if it is a plain row-major matrix."""
         (view,), columns = coalesce([self.view], self.columns)
         (view,), rows = coalesce([view], self.rows)
         if len(rows + columns) > 2 or view.bounds or not extent(rows + columns):
@@ -50,5 +50,5 @@ class Matrix:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether it is plain, with rows so close that it is as quick to read as a panel."""
+        """Say whether it is plain, with rows so close that it is as quick to read as a panel."""
         return self.pitch is not None and self.pitch * self.machine.itemsize < PAGE // 4

@@ -41,7 +41,7 @@ _TYPICAL_BATCH, _TYPICAL_ROWS, _TYPICAL_SUM = 8, 256, 8192
 
 @dataclass(frozen=True)
 class Method(ABC):
-    """One way to compute one problem. `parts` are its contractions, the largest first."""
+    """A method is one way to compute a problem, whose contractions are `parts`."""
 
     problem: Problem
     parts: tuple[Contraction, ...]
@@ -56,7 +56,7 @@ class Method(ABC):
 
     @cached_property
     def model(self) -> Self:
-        """The method on the problem that choices are made for.
+        """Return the method on the problem that choices are made for.
 
         That is one of a typical size if the size is dynamic, or if every size must sum alike.
         """
@@ -79,12 +79,12 @@ class Method(ABC):
         return self.growth if self.parts[0].sums_positions else 1
 
     def refusal(self) -> str | None:
-        """Why the method cannot compute the problem, if it cannot."""
+        """Say why the method cannot compute the problem, if it cannot."""
         return None
 
     @abstractmethod
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
-        """The ways worth weighing to fill in what `asked` leaves open."""
+        """Yield the ways worth weighing to fill in what `asked` leaves open."""
 
     @abstractmethod
     def step(self, number: int, choice: Choice, start: int) -> Step:
@@ -92,12 +92,12 @@ class Method(ABC):
 
     @property
     def live_parts(self) -> list[Contraction]:
-        """The method computes these parts, and the planner writes the others as empty sums."""
+        """Return the parts that it computes. The planner writes the others as empty sums."""
         return list(self.parts)
 
     @property
     def weights_are_bound(self) -> bool:
-        """Whether to expect that users pack the weights ahead, as they do for inference."""
+        """Say whether to expect that users pack the weights ahead, as they do for inference."""
         return not isinstance(self.problem, Gemm) and self.problem.op == "forward"
 
     def reuses_weights(self, rows: int, choice: Choice) -> bool:
@@ -106,11 +106,11 @@ class Method(ABC):
 
     @property
     def has_packed_dtype(self) -> bool:
-        """Whether the weights must stay as narrow as they came, and be decoded at every use."""
+        """Say whether the weights must stay as narrow as they came, and be decoded at every use."""
         return packing(self.problem.operands[1].dtype) is not None
 
     def shortlist(self, asked: Blueprint, costs: dict[Triple, float]) -> list[Triple]:
-        """The given tile, or the cheapest of `costs` on the side that `tile_size` leans to."""
+        """Return the given tile, or the cheapest of `costs` that `tile_size` leans to."""
         if asked.tile:
             self.check_tile(asked.tile)
             return [asked.tile]
@@ -128,7 +128,7 @@ class Method(ABC):
         return {tile: machine.multiply_cycles(tile, shape, k_blocks) for tile in fitting}
 
     def registers(self, tile: Triple) -> int:
-        """Vector registers for the accumulators, one row of the right operand and a broadcast."""
+        """Count the registers for the sums, a row of the right operand and a broadcast."""
         return (tile[0] + 1) * (tile[1] // self.machine.lanes) + 1
 
     def check_tile(self, tile: Triple) -> None:
@@ -146,7 +146,7 @@ class Method(ABC):
     def partitions(
         self, asked: Blueprint, tile: Triple, *block_sizes: Iterable[int]
     ) -> Iterable[Triple]:
-        """The given partition, the preset's, or one for each mix of these M, N and K sizes."""
+        """Return the given partition, the preset's, or one for each mix of M, N and K sizes."""
         if asked.partition:
             return [asked.partition]
         if asked.preset_name:
@@ -168,7 +168,7 @@ class Method(ABC):
         return [unsplit._replace(split_k=count) for count in counts]
 
     def splits(self, asked: Blueprint, items: int, k_blocks: int) -> list[int]:
-        """Split counts worth weighing for a grid of `items` that each walk `k_blocks` blocks."""
+        """List the split counts worth weighing, for `items` that each walk `k_blocks` blocks."""
         if asked.split_k:
             return [asked.split_k]
         least = max(1, math.ceil(k_blocks * self.k_growth / (MAX_RUN // 2)))
@@ -182,7 +182,7 @@ class Method(ABC):
 
 @dataclass(frozen=True)
 class ConvMethod(Method):
-    """A method that exploits the sliding window."""
+    """A method of this kind exploits the sliding window, and so computes no GEMM."""
 
     @property
     def sliding(self) -> SlidingWindow:
@@ -202,11 +202,11 @@ class ConvMethod(Method):
 
     @abstractmethod
     def limitation(self) -> str | None:
-        """Why the method cannot compute this convolution, if it cannot."""
+        """Say why the method cannot compute this convolution, if it cannot."""
 
 
 def cuts(total: int, step: int, most: int, least: int = 1) -> set[int]:
-    """Block sizes from about `least` to `most`, in whole steps, that cut `total` evenly."""
+    """Return block sizes from about `least` to `most`, in whole steps, that cut `total` evenly."""
     steps, most = ceil_div(total, step), max(1, most // step)
     fewest = max(1, ceil_div(steps, most))
     counts = {fewest, *(c for p in range(20) for c in (1 << p, 6 << p) if c > fewest)}

@@ -17,7 +17,7 @@ _LONG_K, _PANELS, _SHORT_K = 1024, 16, 32
 
 @dataclass(frozen=True)
 class GemmOperands:
-    """A contraction's three matrices. The left one is staged whichever way it is read faster."""
+    """These are a contraction's matrices. The left one is staged as it is read fastest."""
 
     contraction: Contraction
     lhs: Matrix
@@ -37,7 +37,7 @@ class GemmOperands:
 
     @cached_property
     def window_axes(self) -> tuple[Axis, Axes] | None:
-        """The left operand's last axis of M and its axes of K, if K runs along memory in runs."""
+        """Return the left operand's last axis of M and its axes of K, if K lies in runs."""
         (view,), k = coalesce([self.lhs.view], self.contraction.k)
         (view,), m = coalesce([view], self.contraction.m)
         forwards = all(view.stride(axis) > 0 for axis in (m[-1], *k[-2:]))
@@ -52,7 +52,7 @@ class GemmOperands:
 
 @dataclass(frozen=True)
 class PackPanels(PackWeights):
-    """Lays the right operand out as panels, each one tile wide and all of K long."""
+    """This lays the right operand out as panels, each one tile wide and all of K long."""
 
     operands: GemmOperands
     width: int
@@ -63,7 +63,7 @@ class PackPanels(PackWeights):
 
     @property
     def block(self) -> tuple[int, int]:
-        """The (N, K) of an item: long in the direction in which the source is contiguous."""
+        """Return the (N, K) of an item: long in the direction in which the source is contiguous."""
         return (self.width, _LONG_K) if self.transposed else (_PANELS * self.width, _SHORT_K)
 
     @property

@@ -38,6 +38,8 @@ _GPU_ONLY = {
 
 @dataclass(frozen=True)
 class CpuPlan:
+    """A plan is the list of steps that compute a problem under a filled blueprint."""
+
     problem: Problem
     blueprint: Blueprint
     target: Target
@@ -45,7 +47,7 @@ class CpuPlan:
 
     @cached_property
     def rounds(self) -> list[list[int]]:
-        """The steps' numbers, grouped. Every item of a round is done before the next one starts."""
+        """Group the steps' numbers into rounds. Each round ends before the next one starts."""
         rounds: list[list[int]] = []
         for number, step in enumerate(self.steps):
             if rounds and step.interleaves and type(step) is type(self.steps[number - 1]):
@@ -55,9 +57,9 @@ class CpuPlan:
         return rounds
 
     def streamed_bytes(self, step: Step) -> int | None:
-        """From what size the result is stored past the cache, so that no line is read first.
+        """Return the size from which the result is stored past the caches, if it ever is.
 
-        That pays once the result is too large to be in cache for its next reader anyway.
+        No line is then read first, which pays once its next reader could not find it in cache.
         """
         least = step.machine.costs.streamed_result_l2s * step.machine.l2
         as_wide = itemsize(self.problem.out_dtype) == step.machine.itemsize
@@ -74,7 +76,7 @@ class CpuPlan:
 
     @property
     def workspaces(self) -> dict[str, int]:
-        """Bytes that the threads share, by name."""
+        """Return the size in bytes of each buffer that the threads share."""
         splits = self.blueprint.split_k or 1
         sizes = {
             "packed": sum(step.size * step.machine.itemsize for step in self.packings),

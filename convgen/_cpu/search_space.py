@@ -42,7 +42,7 @@ class CpuSearchSpace(SearchSpace):
 
 
 def _changes(filled: Blueprint) -> Iterator[Blueprint]:
-    """No run of a sum gets longer: inference keeps them short enough for the error bound."""
+    """Vary a blueprint without making any run of a sum longer, to keep the error bound."""
     tile, partition = filled.tile, filled.partition
     if not (tile and partition and filled.split_k):
         return

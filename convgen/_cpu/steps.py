@@ -17,7 +17,7 @@ from convgen._problem import Problem
 
 
 class Choice(NamedTuple):
-    """The blueprint fields that apply to a CPU method, all filled in."""
+    """A choice fills in the blueprint fields that apply to a CPU method."""
 
     tile: Triple
     partition: Triple
@@ -36,7 +36,7 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """The loops of a step's linalg op, outermost first, by what the script makes of them."""
+    """A tiling groups the loops of a step's linalg op by what the script makes of them."""
 
     tiles: Axes  # parallel loops over register tiles
     registers: Axes  # the accumulators of one tile; the last is the vector lanes
@@ -53,13 +53,15 @@ class Tiling:
 
     @property
     def column(self) -> Affine:
-        """Of a tile whose registers are (row, vector, lane)."""
+        """Return the column within a tile whose registers are (row, vector, lane)."""
         _, vector, lane = self.registers
         return vector.index * lane.extent + lane.index
 
 
 @dataclass(frozen=True)
 class Step(ABC):
+    """A step is a grid of independent items. Its field `packed`, if any, packs its weights."""
+
     machine: Machine
 
     # Whether neighbouring steps of this kind take turns item by item, rather than run one by one.
@@ -69,41 +71,41 @@ class Step(ABC):
     @property
     @abstractmethod
     def grid(self) -> Axes:
-        """The items. A thread takes neighbours along the last axis one after another."""
+        """Return the axes that count items. A thread takes neighbours along the last in turn."""
 
     @property
     @abstractmethod
     def cycles(self) -> float:
-        """The estimated work of all items together."""
+        """Return the estimated work of all items together."""
 
     @property
     def stages(self) -> dict[str, int]:
-        """How many elements of scratch memory an item needs, by name."""
+        """Return how many elements of scratch memory an item needs, by name."""
         return {}
 
     @property
     def tiling(self) -> Tiling | None:
-        """None if the step multiplies nothing."""
+        """Return the loops of the step's multiply, or None if it multiplies nothing."""
         return None
 
     @property
     def name(self) -> str:
-        """`explain` calls the step by the words of its class's name."""
+        """Return what `explain` calls the step: the words of its class's name."""
         return re.sub(r"(?<=.)([A-Z])", r" \1", type(self).__name__.removesuffix("Step")).lower()
 
     @property
     def vector_axis(self) -> tuple[int, int] | None:
-        """A multiply's vectors run along so many elements, in tiles of so many."""
+        """Return the extent that a multiply's vectors run along, and its tile's side there."""
         return None
 
     @property
     def stores_whole_lines(self) -> bool:
-        """Whether the stores to a cache line of the result follow one another at once."""
+        """Say whether the stores to a cache line of the result follow one another at once."""
         return self.machine.lanes == self.machine.line
 
     @property
     def stage_offsets(self) -> dict[str, int]:
-        """In bytes. The entry "end" is the size of them all."""
+        """Return the byte at which each stage starts, and as "end" the size of them all."""
         offsets, end = {}, 0
         for name, size in self.stages.items():
             offsets[name] = end
@@ -113,7 +115,7 @@ class Step(ABC):
 
 @dataclass(frozen=True)
 class PackWeights(Step):
-    """A step that rewrites the weights into the workspace "packed". `bind` runs it ahead."""
+    """This step rewrites the weights into the workspace "packed". `bind` runs it ahead."""
 
     start: int  # of its part of the workspace, in elements
 
@@ -140,12 +142,12 @@ class BlockedStep(Step):
 
     @cached_property
     def interval(self) -> int:
-        """One split covers this much of K."""
+        """Return how much of K one split covers."""
         return int(split_length(self.shape[2], self.choice.split_k))
 
     @cached_property
     def block(self) -> Triple:
-        """The choice's block is cut down to what one split of the product can fill."""
+        """Return the choice's block, cut down to what one split of the product can fill."""
         (m, n, _), (rows, width, _) = self.shape, self.choice.tile
         most = round_up(m, rows), round_up(n, width), max(1, self.interval)
         block_m, block_n, block_k = map(min, self.choice.block, most)
@@ -158,10 +160,7 @@ class BlockedStep(Step):
 
 @dataclass(frozen=True)
 class SplitKReduce(Step):
-    """Adds the partial results of a split reduction in index order, and applies the epilogue.
-
-    Each partial result has the layout of the result.
-    """
+    """This adds the splits' partial results, each laid out as the result, in index order."""
 
     problem: Problem
     splits: int
@@ -177,7 +176,7 @@ class SplitKReduce(Step):
 
     @property
     def axes(self) -> Axes:
-        """Those of the result, in the order of its storage."""
+        """Return the result's axes, in the order of its storage."""
         *outer, row, column = axes = self._logical_axes
         return (*outer, column, row) if self.problem.result.column_major else axes
 
@@ -191,13 +190,13 @@ class SplitKReduce(Step):
 
     @property
     def cycles(self) -> float:
-        """This includes writing the partial results."""
+        """Estimate the step, with the writing of the partial results."""
         moved = self.machine.costs.split_k_transfers * self.splits * self.problem.result.size
         return self.machine.far_cycles(moved) + self.machine.costs.round_cycles
 
 
 def blocks(**sizes: tuple[int, int]) -> Axes:
-    """An axis per name, that counts the blocks of an (extent, block size) pair."""
+    """Return an axis per name, that counts the blocks of an (extent, block size) pair."""
     return tuple(Axis(name, ceil_div(total, size)) for name, (total, size) in sizes.items())
 
 

@@ -45,7 +45,7 @@ def compile_many(
     tuned: bool = True,
     executor: Executor | None = None,
 ) -> list[Artifact]:
-    """The artifact of each problem, in order. They compile on `executor`, or on every core."""
+    """Return each problem's artifact, in order. They compile on `executor`, or on all cores."""
     return compile_each(problems, None, target, tuned, executor)
 
 
@@ -74,7 +74,7 @@ def compile_each(
 
 
 def cached(request: Request, stop: Event | None = None) -> Build:
-    """Of all who ask for a build at once, one compiles it."""
+    """Return a build from the cache, or compile it. Of all who ask at once, one compiles."""
     key = request.key
     if build := _cache.get(key):
         return build
@@ -96,7 +96,7 @@ def checked(problem: object) -> Problem:
 
 
 def listed(problems: Iterable[Problem], executor: object) -> list[Problem]:
-    """Checks the arguments that `compile_many` and `tune_many` share."""
+    """Check the arguments that `compile_many` and `tune_many` share."""
     if not isinstance(problems, Iterable):
         raise ProblemError(f"problems={problems!r} must be a list of problems.")
     if not isinstance(executor, Executor | None):
@@ -110,7 +110,7 @@ def listed(problems: Iterable[Problem], executor: object) -> list[Problem]:
 def resolve(
     problem: Problem, blueprint: Blueprint | None, target: Target, tuned: bool
 ) -> tuple[Request, str]:
-    """What to compile, and the origin of its blueprint."""
+    """Return what to compile, and the origin of its blueprint."""
     checked(problem)
     if not isinstance(blueprint, Blueprint | None):
         raise BlueprintError(f"blueprint={blueprint!r} must be a Blueprint or None.")
@@ -125,7 +125,7 @@ def resolve(
 
 
 def _is_legal(request: Request) -> bool:
-    """A record may be from another release."""
+    """Say whether a tuning record can be used, and warn if not: it may be another release's."""
     from convgen._backends import search_space  # here, as a hit in the cache needs no planner
 
     try:

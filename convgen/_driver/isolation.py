@@ -37,7 +37,7 @@ def build(request: Request, stop: Event | None) -> Build:
 
 
 def dump(made: Build) -> dict[str, str]:
-    """The text of the stages after `scheduled`."""
+    """Return the text of the stages after `scheduled`."""
     vmfb, texts = run("dump", made.header.target, made.texts["scheduled"])
     if vmfb != made.vmfb:
         raise CompileError("Compiling again to dump the later stages gave a different vmfb.")
@@ -47,7 +47,7 @@ def dump(made: Build) -> dict[str, str]:
 def run(
     task: str, *arguments: object, script: str = "", stop: Event | None = None, kernels: int = 1
 ) -> Any:
-    """The result of a function of `tasks`. It leaves a trail in a folder, its first argument."""
+    """Call a function of `tasks` in a worker, with a folder for its trail as first argument."""
     if not importlib.util.find_spec("iree.compiler"):
         raise CompileError("Compiling needs IREE's compiler. Install iree-base-compiler==3.14.0.")
     try:
@@ -69,7 +69,7 @@ def run(
 
 
 def _save(trail: Path, script: str, log: str) -> str:
-    """A sentence that says where the reproducer is."""
+    """Save a reproducer, and return a sentence that says where it is."""
     try:
         try:
             saved = Path(tempfile.mkdtemp(dir=folder.make(folder.root() / "failures")))

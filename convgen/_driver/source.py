@@ -9,7 +9,7 @@ from convgen._workers import pool
 
 @dataclass
 class Source:
-    """The compiler's own stages are dumped only when someone asks."""
+    """This gives an artifact its IR. The compiler's own stages are dumped only on request."""
 
     build: Build
     _dumped: dict[str, str] = field(default_factory=dict)

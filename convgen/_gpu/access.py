@@ -16,7 +16,7 @@ VECTOR_BYTES = 16
 
 @dataclass(frozen=True)
 class VectorAccess:
-    """One access. Its elements are all in bounds if the one at `first` is, and else none is."""
+    """This is one load or store. It is wholly in bounds if `first` is, and else wholly out."""
 
     first: Point
     # The lane that holds each of its elements, by their number in the patch.
@@ -25,7 +25,7 @@ class VectorAccess:
 
 @dataclass(frozen=True)
 class Access:
-    """A patch has `patch[axis]` points along each of some axes, and starts at multiples of that."""
+    """An access moves a patch of `patch[axis]` points, which starts at multiples of that."""
 
     view: View
     spec: TensorSpec
@@ -35,25 +35,25 @@ class Access:
 
     @property
     def reach(self) -> int:
-        """The greatest magnitude in its index arithmetic."""
+        """Return the greatest magnitude in its index arithmetic."""
         indices = (self.view.offset, *(bound.index for bound in self.view.bounds))
         numbers = (n for each in indices for n in (*each.limits, *dict(each.terms).values()))
         return max(self.spec.size, *map(abs, numbers))
 
 
 def points(patch: Point) -> Iterator[Point]:
-    """The points of a patch, in the order in which its elements are numbered."""
+    """Return the points of a patch, in the order in which its elements are numbered."""
     for values in itertools.product(*map(range, patch.values())):
         yield dict(zip(patch, values, strict=True))
 
 
 def lanes_of(dtype: str) -> int:
-    """The elements in the widest vector."""
+    """Return the elements in the widest vector."""
     return 8 * VECTOR_BYTES // dtypes.bits(dtype)
 
 
 def access(view: View, spec: TensorSpec, patch: Point, store: bool = False) -> Access:
-    """A load may fetch lanes that it does not need. A store writes only whole vectors."""
+    """Choose the width that needs the fewest vectors. Only a load may touch unwanted lanes."""
     widest = lanes_of(spec.dtype)
     if packing := dtypes.packing(spec.dtype):
         widest = math.gcd(widest, packing.block, spec.row_length)  # so that it has one scale
@@ -69,7 +69,7 @@ def access(view: View, spec: TensorSpec, patch: Point, store: bool = False) -> A
 
 
 def _aligned(index: Affine, size: int, patch: Point, width: int) -> bool:
-    """Whether `size`, and every move of `index` from one patch to another, are whole vectors."""
+    """Say whether `size`, and every move of `index` between patches, are whole vectors."""
     steps = ((axis, factor, patch.get(axis, 1)) for axis, factor in index.terms)
     moves = (factor * step for axis, factor, step in steps if axis.extent > step)
     return all(number % width == 0 for number in (size, *moves))

@@ -51,7 +51,7 @@ def _refusal(setting: Setting, given: Blueprint, faults: Sequence[Violation]) ->
         )
 
     def mend(names: Sequence[str]) -> str | None:
-        """The values that inference finds for these fields, once they are left to it."""
+        """Return the values that the planner finds for these fields, once they are left to it."""
         outcomes = _outcomes(setting, replace(given, **dict.fromkeys(names)), 1)
         if not (mended := next((each for each in outcomes if isinstance(each, Blueprint)), None)):
             return None

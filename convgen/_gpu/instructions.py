@@ -16,6 +16,8 @@ _K_BYTES = 32
 
 @dataclass(frozen=True)
 class Instruction:
+    """An instruction is what `threads` threads multiply a tile with, at one time."""
+
     kind: str
     # What the stages hold for it. An operand of another dtype is decoded in the fill.
     dtypes: tuple[str, str]
@@ -29,7 +31,7 @@ class Instruction:
 
 
 def instruction(given: Blueprint, problem: Problem, target: Target) -> Instruction:
-    """Of a tile kind for which `obstacle` finds none."""
+    """Choose the instruction of a tile kind in whose way `obstacle` finds nothing."""
     if given.tile_kind == "register":
         return Instruction("register", (problem.accumulator,) * 2, (1, 1, 1), threads=1)
     kind, copied = str(given.tile_kind), copy_of(given.algorithm) != "sync"
@@ -47,7 +49,7 @@ def instruction(given: Blueprint, problem: Problem, target: Target) -> Instructi
 
 
 def obstacle(kind: str, problem: Problem, target: Target) -> str | None:
-    """Why the problem cannot have this tile kind."""
+    """Say why the problem cannot have this tile kind."""
     left, right = (spec.dtype for spec in problem.operands[:2])
     if target.kind == "vulkan":
         if kind != "cmma":
@@ -76,7 +78,7 @@ def _staged(problem: Problem, native_f8: bool) -> tuple[str, str]:
 
 
 def copy_of(algorithm: str | None) -> str:
-    """What fills a slot: "sync" loads and stores, "async" copies, or "tma"."""
+    """Return what fills a slot: "sync" loads and stores, "async" copies, or "tma"."""
     if not algorithm:
         return "sync"
     return "tma" if algorithm.endswith("tma") else algorithm.split("_")[1]

@@ -25,7 +25,7 @@ GRID_LIMITS = {"vulkan": (65535, 65535), "cuda": (2**31 - 1, 65535)}
 
 @dataclass(frozen=True)
 class Setting:
-    """What all kernels of one artifact share."""
+    """The setting is what all kernels of one artifact share: its problem and its target."""
 
     problem: Problem
     target: Target
@@ -39,12 +39,12 @@ class Setting:
         return VECTOR_BYTES // self.itemsize
 
     def shared_memory(self, workgroups: int = 1) -> int:
-        """For each of so many workgroups on a core."""
+        """Return the bytes of shared memory that each of so many workgroups on a core gets."""
         return shared_memory_each(self.target.shared_memory or 0, workgroups)
 
     @cached_property
     def specs(self) -> dict[str, TensorSpec]:
-        """Each tensor that a view can name. "channel" is the widest per-channel operand."""
+        """Describe each tensor that a view can name. "channel" is the widest such operand."""
         problem = self.problem
         specs = {spec.name: spec for spec in (*problem.operands, problem.result)}
         unused = TensorSpec("channel", (problem.result.shape[problem._channel_axis],), "f32")
@@ -64,7 +64,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class EpilogueAccess:
-    """Where sums go: through the epilogue to the result, or as they are to the partials."""
+    """Sums go through these accesses to the result, or unchanged to the partial results."""
 
     out: Access
     # What the epilogue reads.
@@ -74,6 +74,8 @@ class EpilogueAccess:
 
 @dataclass(frozen=True)
 class Launch:
+    """A launch describes one kernel's grid, its threads and all the memory that it touches."""
+
     sources: tuple[Access, ...]
     epilogue: EpilogueAccess
     threads: int
@@ -94,7 +96,7 @@ class Launch:
 
     @property
     def shares(self) -> int:
-        """How many workgroups' worth of items there are."""
+        """Return how many workgroups' worth of items there are."""
         return ceil_div(extent(self.items), self.per_workgroup)
 
     @property
@@ -115,7 +117,7 @@ class Launch:
         return 32 if max(self.extent, self.shares, *reaches) < 2**31 - 2**24 else 64
 
     def grid(self, target: Target) -> tuple[int, int, int]:
-        """At least `workgroups`, folded over y and z where x cannot hold them."""
+        """Return a grid of at least `workgroups`, folded over y and z where x cannot hold them."""
         along_x, along_others = GRID_LIMITS[target.kind]
         rows = ceil_div(self.workgroups, along_x)
         z = ceil_div(rows, along_others)
@@ -124,14 +126,14 @@ class Launch:
 
 
 def partials(contraction: Contraction, order: Order, split: Axis) -> View:
-    """A dense tensor of each split's sums, in the order of the result."""
+    """View a dense tensor of each split's sums, in the order of the result."""
     major, minor = (axes_along(contraction, dim) for dim in order)
     axes = (split, *contraction.batch, *major, *minor)
     return dense(PARTIALS, axes)
 
 
 def dense(workspace: str, axes: Axes) -> View:
-    """A view of a workspace, which keeps its greatest size in every call."""
+    """Return a view of a workspace, which keeps its greatest size in every call."""
     view = View.dense(workspace, list(map(Bound.of, axes)))
     return replace(view, dynamic_offset=Affine())
 
@@ -150,7 +152,7 @@ class KernelPlan:
 
     @property
     def tensor_maps(self) -> list[dict[str, Any]]:
-        """The runtime must encode these for TMA, as docs/cuda.md describes them."""
+        """Describe the tensor maps that the runtime must encode for TMA. See docs/cuda.md."""
         return []
 
     @property

@@ -13,7 +13,7 @@ from convgen._problem import TensorSpec
 
 
 class Dim(IntEnum):
-    """A place in a blueprint's triples."""
+    """A dimension is a place in a blueprint's triples."""
 
     M = 0
     N = 1
@@ -33,7 +33,7 @@ class Orders:
 
 @dataclass(frozen=True)
 class VectorMatrix:
-    """Views that share their axes. A vector of `width` is located in patches of `run` elements."""
+    """These views share their axes. A vector of `width` is found in patches of `run` elements."""
 
     batch: Axes
     major: Axes
@@ -44,7 +44,7 @@ class VectorMatrix:
 
     @property
     def whole(self) -> bool:
-        """Whether each vector is one aligned access, with its elements in order."""
+        """Say whether each vector is one aligned access, with its elements in order."""
         first, in_order = self.accesses[0], {lane: lane for lane in range(self.width)}
         return first.width == self.width and [run.lanes for run in first.runs] == [in_order]
 
@@ -56,7 +56,7 @@ def axes_along(contraction: Contraction, dim: Dim) -> Axes:
 def orders(contraction: Contraction) -> Orders:
     def order(view: View, *dims: Dim) -> Order:
         def sparsity(dim: Dim) -> float:
-            """The innermost axis' stride, held against it if it ends within a memory sector."""
+            """Return the innermost stride, held against an axis that ends within a sector."""
             (merged,), (*_, inner) = coalesce([view], axes_along(contraction, dim))
             return (
                 abs(merged.stride(inner)) / min(inner.extent, 8) if inner.extent > 1 else math.inf
@@ -81,7 +81,7 @@ def matrix(
     width: int,
     store: bool = False,
 ) -> VectorMatrix:
-    """The matrix of `views`, of which the first is written if `store` is set."""
+    """Return the matrix of `views`, of which the first is written if `store` is set."""
     views, batch = coalesce(views, batch)
     views, major = coalesce(views, major)
     views, minor = coalesce(views, minor)

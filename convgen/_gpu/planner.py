@@ -19,6 +19,8 @@ _VULKAN_BUFFER_BYTES = 2**32 - 1
 
 @dataclass(frozen=True)
 class GpuPlan:
+    """A plan is the kernels that compute a problem, by name, in the order in which they run."""
+
     header: Header
     kernels: dict[str, KernelPlan]
 

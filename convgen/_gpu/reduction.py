@@ -38,7 +38,7 @@ def infer_splits(problem: Problem, contraction: Contraction) -> int:
 
 
 def chain_terms(problem: Problem, tensor_cores: Instruction | None = None) -> int | None:
-    """The most terms that are summed before a carry. Integers need none."""
+    """Return the most terms that are summed before a carry. Integers need none."""
     if not tensor_cores or problem.accumulator != "f32":
         return _CHAIN_TERMS.get(problem.accumulator)
     if tensor_cores.itemsize == 1:
@@ -48,6 +48,6 @@ def chain_terms(problem: Problem, tensor_cores: Instruction | None = None) -> in
 
 
 def chain(steps: int, terms: int, most_terms: int | None) -> int:
-    """How many steps of `terms` each are summed before a carry, or 0 if all of them may be."""
+    """Count the steps of `terms` each that are summed before a carry, or 0 if none is needed."""
     most = max(most_terms // terms, 1) if most_terms else steps
     return most if steps > most else 0

@@ -19,12 +19,14 @@ GEOMETRY = ("partition", "stage", "tile")
 
 @dataclass(frozen=True)
 class Violation:
+    """A blueprint breaks this rule, and a change to one of these fields could mend it."""
+
     fields: tuple[str, ...]
     rule: str
 
 
 def unsupported(given: Blueprint, setting: Setting) -> Iterator[Violation]:
-    """What is wrong with the given fields, however the others are filled in."""
+    """Return what is wrong with the given fields, however the others are filled in."""
     if given.method and given.method not in method_modules("_gpu", "method"):
         yield Violation(("method",), "that method is for CPUs only")
     if given.winograd:

@@ -17,7 +17,7 @@ _THREADS = 128
 
 @dataclass(frozen=True)
 class SplitKReduceKernel(KernelPlan):
-    """A thread for each point of `vectors`: a batch, a major index, and a minor vector."""
+    """This kernel has a thread for each batch, major index and minor vector of the result."""
 
     name = "split_k_reduce"
 
@@ -30,7 +30,7 @@ class SplitKReduceKernel(KernelPlan):
 def destination(
     setting: Setting, contraction: Contraction, order: Order, width: int, splits: int = 1
 ) -> tuple[VectorMatrix, EpilogueAccess]:
-    """The result, or with several splits the partials, whose batch then counts splits first."""
+    """Plan the stores to the result, or to the partials, whose batch counts splits first."""
     major, minor = (axes_along(contraction, dim) for dim in order)
     if splits == 1:
         views = contraction.out, contraction.channel

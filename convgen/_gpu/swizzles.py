@@ -20,16 +20,16 @@ class Swizzle:
 
     @property
     def mask(self) -> int:
-        """The bits of an offset that it may change."""
+        """Return the bits of an offset that it may change."""
         return max(self.span - UNIT_BYTES, 0)
 
     @property
     def period(self) -> int:
-        """The bytes after which the pattern repeats."""
+        """Return the bytes after which the pattern repeats."""
         return (16 if self.mixed else 8) * self.span or 1
 
     def __call__(self, offset: Any, itemsize: int = 1) -> Any:
-        """Where an offset, an int or an IR value that counts items of this size, moves to."""
+        """Move an offset, an int or an IR value that counts items of this size."""
         if not self.span:
             return offset
         line, unit = offset >> 3, UNIT_BYTES // itemsize

@@ -13,7 +13,7 @@ _MLIR_NAMES = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2", "u8": "i8"}
 
 @contextmanager
 def context() -> Iterator[None]:
-    """A fresh MLIR context. Its IR has no locations, so no path can reach an artifact."""
+    """Enter a fresh MLIR context. Its IR has no locations, so no path can reach an artifact."""
     with ir.Context() as fresh, ir.Location.unknown():
         fresh.enable_multithreading(False)  # a thread pool would not survive a fork
         yield
@@ -21,7 +21,7 @@ def context() -> Iterator[None]:
 
 @contextmanager
 def new_module() -> Iterator[ir.Module]:
-    """An empty module in a fresh context, as the insertion point."""
+    """Open an empty module in a fresh context, as the insertion point."""
     with context():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
@@ -47,7 +47,7 @@ def create(
 
 
 def attribute(value: Any) -> Any:
-    """Text as a string attribute, an int as an i64, a list as an array and True as a unit."""
+    """Make a string attribute of text, an i64 of an int, an array of a list and a unit of True."""
     if value is True:
         return ir.UnitAttr.get()
     if isinstance(value, int):
@@ -72,7 +72,7 @@ def i64_array(values: Sequence[int]) -> ir.Attribute:
 
 
 def segments(*sizes: int) -> dict[str, Any]:
-    """The attribute that says how many operands each of an op's variadic groups has."""
+    """Return the attribute that says how many operands each of an op's variadic groups has."""
     return {"operandSegmentSizes": ir.DenseI32ArrayAttr.get(list(sizes))}
 
 
@@ -81,7 +81,7 @@ def integer_type(bits: int) -> ir.Type:
 
 
 def element_type(dtype: str) -> ir.Type:
-    """The MLIR type of one of convgen's dtypes. Integers are signless."""
+    """Return the MLIR type of one of convgen's dtypes. Integers are signless."""
     return ir.Type.parse(_MLIR_NAMES.get(dtype, dtype))
 
 
@@ -108,7 +108,7 @@ def run_passes(op: Any, pipeline: str) -> None:
 
 
 def find(root: Any, name: str) -> list[Any]:
-    """Every op called `name` under `root`, inner ones first."""
+    """List every op called `name` under `root`, inner ones first."""
     found = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:

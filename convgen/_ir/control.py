@@ -11,7 +11,7 @@ from convgen._ir.value import Condition, Index, Value, constant, index, unify
 
 
 def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
-    """An `scf.for`, written as a Python `for` whose body runs once, to build it."""
+    """Emit an `scf.for`, written as a Python `for` whose body runs once, to build it."""
     match start, stop, step:
         case int(first), int(end), int(stride) if end - first <= stride:
             yield from range(first, end, stride)
@@ -28,7 +28,7 @@ def fold(
     initial: Sequence[Value],
     body: Callable[..., Sequence[Value]],
 ) -> list[Value]:
-    """A loop that carries values: `body(i, *carried)` returns the next ones."""
+    """Emit a loop that carries values: `body(i, *carried)` returns the next ones."""
     types = [value.type for value in initial]
     op = create("scf.for", index(start), index(stop), index(1), *initial, results=types, regions=1)
     with block(op, ir.IndexType.get(), *types) as arguments:
@@ -39,7 +39,7 @@ def fold(
 def repeat(
     initial: Sequence[Value], body: Callable[..., tuple[Condition, Sequence[Value]]]
 ) -> list[Value]:
-    """A do-while loop: `body(*carried)` returns whether to go again, and the next values."""
+    """Emit a do-while loop: `body(*carried)` returns whether to go again, and the next values."""
     types = [value.type for value in initial]
     op = create("scf.while", *initial, results=types, regions=2)
     with block(op, *types) as arguments:
@@ -65,7 +65,7 @@ def branch(
     then: Callable[[], Sequence[Value] | None],
     otherwise: Callable[[], Sequence[Value] | None],
 ) -> list[Value]:
-    """An if-else, whose results are what the arms return."""
+    """Emit an if-else, whose results are what the arms return."""
     if isinstance(condition, bool):
         return list((then if condition else otherwise)() or ())
     # The result types are known only once an arm is built, so that arm moves in afterwards.
@@ -83,7 +83,7 @@ def branch(
 
 @contextmanager
 def function(name: str, *arguments: ir.Type, **attributes: Any) -> Iterator[list[Value]]:
-    """A `func.func` that returns nothing, as the insertion point. Yields its arguments."""
+    """Open a `func.func` that returns nothing as the insertion point, and yield its arguments."""
     signature = ir.FunctionType.get(list(arguments), [])
     op = create("func.func", regions=1, sym_name=name, function_type=signature, **attributes)
     with block(op, *arguments) as values:

@@ -43,12 +43,12 @@ def view(memory: Value, offset: Index, shape: Sequence[int], element: Any, **tag
 
 
 def as_index(value: Index) -> Index:
-    """A non-negative integer of any width as an `index`."""
+    """Return a non-negative integer of any width as an `index`."""
     return value.convert("index_castui", ir.IndexType.get()) if isinstance(value, Value) else value
 
 
 def unit(element: ir.Type, width: int) -> ir.Type:
-    """What one access moves. Memrefs of vectors keep accesses wide on both SPIR-V and PTX."""
+    """Return the type of one access. Memrefs of vectors keep it wide on both SPIR-V and PTX."""
     return shaped(element, (width,) if width > 1 else ())
 
 
@@ -63,7 +63,7 @@ def lanes(value: Value) -> list[Value]:
 
 
 def joined(elements: Sequence[Value]) -> Value:
-    """The inverse of `lanes`."""
+    """Make one vector of some scalars, as the inverse of `lanes`."""
     if len(elements) == 1:
         return elements[0]
     return emit("vector.from_elements", unit(elements[0].type, len(elements)), *elements)
@@ -78,7 +78,7 @@ def store(value: Value, memref: Value, *indices: Index) -> None:
 
 
 def load_row(memref: Value, *indices: Index) -> list[Value]:
-    """All the elements along the last axis, at these indices of the others."""
+    """Load all the elements along the last axis, at these indices of the others."""
     row = shaped(memref.type.element_type, memref.type.shape[-1:])
     return lanes(emit("vector.load", row, memref, *_indices((*indices, 0))))
 

@@ -21,7 +21,7 @@ _INVALID_ARGUMENT = 3  # IREE's status code
 
 @dataclass(frozen=True)
 class Export:
-    """An entry point of an executable. It binds `inputs` read-only buffers, then `outputs`.
+    """An export is an entry point that binds `inputs` read-only buffers, then `outputs`.
 
     A `dynamic` one is passed the problem's extent, from which `live_grid` may shrink the grid.
     """
@@ -42,13 +42,13 @@ class Export:
         return ir.Attribute.parse(f"#hal.pipeline.layout<{constants}bindings = [{bindings}]>")
 
     def extent(self) -> Value:
-        """Within its function: the extent that it was passed, as an i32."""
+        """Within its function, load the extent that it was passed, as an i32."""
         where = {"layout": self.layout, "ordinal": index_attribute(0)}
         return emit("hal.interface.constant.load", integer_type(32), **where)
 
     @contextmanager
     def define(self, launch: str = "") -> Iterator[None]:
-        """Its function, which IREE must not schedule. A GPU's `launch` gives the workgroup size."""
+        """Open its function, which IREE must not schedule. `launch` sizes a GPU's workgroups."""
         info = f"#iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline {launch}>"
         with function(self.name, translation_info=ir.Attribute.parse(info)):
             yield
@@ -105,7 +105,7 @@ class Export:
 
 @contextmanager
 def executable(*exports: Export) -> Iterator[None]:
-    """The executable that has these exports, with its inner module as the insertion point."""
+    """Open the executable that has these exports, with its module as the insertion point."""
     name = exports[0].executable
     with block(create("hal.executable.source", regions=1, sym_name=name, sym_visibility="private")):
         for ordinal, export in enumerate(exports):
@@ -126,12 +126,12 @@ def executable(*exports: Export) -> Iterator[None]:
 
 
 class HostOperands(dict[str, Value]):
-    """A host function's tensors by name, and the `extent` that they give a dynamic problem."""
+    """These are a host function's tensors by name, and the `extent` of a dynamic problem."""
 
     extent: Value | None = None
 
     def sizes(self, spec: TensorSpec) -> list[Value]:
-        """The dynamic dimensions of `tensor_type(spec)`."""
+        """Return the dynamic dimensions of `tensor_type(spec)`."""
         if spec.dynamic_axis is None or self.extent is None:
             return []
         return [(self.extent * spec.size_per_extent + 1) // 2 if spec.flat else self.extent]
@@ -141,7 +141,7 @@ class HostOperands(dict[str, Value]):
 def host_function(
     name: str, operands: Sequence[TensorSpec], reflection: Mapping[str, str] | None = None
 ) -> Iterator[HostOperands]:
-    """A function of the vmfb, which ends with `give`. It refuses operands of the wrong shape."""
+    """Open a function of the vmfb, to end with `give`. It refuses operands of the wrong shape."""
     buffers = [_buffer_view()] * len(operands)
     attributes: dict[str, Any] = {"iree.reflection": reflection and dict(reflection)}
     signature = ir.FunctionType.get(buffers, [_buffer_view()])

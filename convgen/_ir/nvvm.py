@@ -12,13 +12,13 @@ _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64"
 
 
 def run(name: str, *operands: Index) -> None:
-    """A function of the dialect. A Python int is an i32, and a bool an i1."""
+    """Call a function of the dialect. A Python int is an i32, and a bool an i1."""
     typed = (word(-each, 1) if isinstance(each, bool) else each for each in operands)
     call(name, *(each if isinstance(each, Value) else word(each) for each in typed))
 
 
 def get(name: str, *operands: Value, bits: int = 32) -> Value:
-    """A function of the dialect that gives an integer."""
+    """Call a function of the dialect that gives an integer."""
     return call(name, *operands, results=[integer_type(bits)])[0]
 
 
@@ -28,10 +28,10 @@ def ptx(
     results: Sequence[ir.Type] = (),
     updated: Sequence[Value] = (),
 ) -> list[Value]:
-    """An instruction with a `{}` for each operand, and `{out}` for the vector of its results or
-    updated values, or `{result}` for a scalar.
+    """Emit an instruction, which keeps its place among others that have effects.
 
-    A sequence is a vector operand. The instruction keeps its place among others that have effects.
+    The template has a `{}` for each operand, of which a sequence is a vector. `{out}` stands for
+    the vector of its results or updated values, and `{result}` for a scalar.
     """
     types, inputs = [*results, *(each.type for each in updated)], list[Value]()
 
@@ -68,7 +68,7 @@ def ptx(
 
 
 def word(value: Index, bits: int = 32) -> Value:
-    """A signed integer of any width, in this one."""
+    """Convert a signed integer of any width to one of `bits`."""
     if not isinstance(value, Value):
         return constant(value, integer_type(bits))
     if isinstance(value.type, ir.IndexType):
@@ -81,7 +81,7 @@ def address(memref: Value, bits: int) -> Value:
 
 
 def wait_for_copies(pending: int) -> None:
-    """Until all but the latest `pending` groups of this thread's copies have landed."""
+    """Wait until all but the latest `pending` groups of this thread's copies have landed."""
     create("nvvm.cp.async.wait.group", n=ir.IntegerAttr.get(integer_type(32), pending))
 
 
@@ -90,7 +90,7 @@ def wait_for_wgmmas(pending: int) -> None:
 
 
 def set_registers(action: str, count: int) -> None:
-    """Each thread of the warp group then has `count`, by an "increase" or a "decrease"."""
+    """Give each thread of the warp group `count` registers, by an "increase" or a "decrease"."""
     create(
         "nvvm.setmaxregister",
         action=ir.Attribute.parse(f"#nvvm.action<{action}>"),

@@ -19,7 +19,7 @@ _UNSIGNED_LESS = 6
 
 
 class Value:
-    """A scalar or vector. Integers compare as signed; `//` and `%` need non-negative operands."""
+    """This is a scalar or vector. Integers compare as signed, but `//` and `%` are unsigned."""
 
     __slots__ = ("raw",)
 
@@ -120,11 +120,11 @@ class Value:
         raise TypeError("An IR value has no truth while the IR is built. Use `when` or `select`.")
 
     def shifted_right(self, places: Index) -> Value:
-        """As `>>`, but keeping the sign."""
+        """Shift as `>>` does, but keep the sign."""
         return _binary("shrsi", "", self, places)
 
     def extract(self, *position: int) -> Value:
-        """The element or sub-vector at a static position."""
+        """Return the element or sub-vector at a static position."""
         result = shaped(self.element, self.shape[len(position) :])
         return emit("vector.extract", result, self, static_position=i64_array(position))
 
@@ -171,7 +171,7 @@ def shaped(element: ir.Type, shape: Sequence[int]) -> ir.Type:
 
 
 def constant(number: float | Sequence[float], element: Any, *shape: int) -> Value:
-    """A scalar, a vector of one number, or a vector with a number per lane."""
+    """Return a scalar, a vector of one number, or a vector with a number per lane."""
     make: Any = ir.FloatAttr.get if isinstance(element, ir.FloatType) else ir.IntegerAttr.get
     if isinstance(number, Sequence):
         result = shaped(element, (len(number),))
@@ -188,7 +188,7 @@ def index(value: Index) -> Value:
 
 
 def unify(*operands: Operand) -> list[Value]:
-    """The operands in one type: numbers become constants, and scalars broadcast to vectors."""
+    """Bring operands to one type: numbers become constants, and scalars broadcast to vectors."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     element = values[0].element if values else ir.IndexType.get()
     shape = max((value.shape for value in values), default=())
@@ -206,13 +206,13 @@ def select(condition: Condition, chosen: Any, otherwise: Any) -> Any:
 
 
 def fma(a: Operand, b: Operand, addend: Operand) -> Value:
-    """a · b + addend, rounded once where the hardware can."""
+    """Return a · b + addend, rounded once where the hardware can."""
     operands = unify(a, b, addend)
     return emit("vector.fma" if operands[0].shape else "math.fma", operands[0].type, *operands)
 
 
 def multiply_add(a: Value, b: Value, addend: Value) -> Value:
-    """As `fma`, for integers too."""
+    """Return a · b + addend, of floats or of integers."""
     return fma(a, b, addend) if addend.is_float else addend + a * b
 
 
@@ -225,7 +225,7 @@ def maximum(a: Index, b: Index) -> Index:
 
 
 def within(value: Index, size: Index) -> Condition:
-    """0 <= value < size, in one comparison."""
+    """Test 0 <= value < size, in one comparison."""
     if isinstance(value, int) and isinstance(size, int):
         return 0 <= value < size
     a, b = unify(value, size)

@@ -30,7 +30,7 @@ class Layer:
 def read_layers(
     path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
 ) -> list[Layer]:
-    """Every row of a table. `overrides` are fields that replace those of the rows that take them.
+    """Read every row of a table. `overrides` replace the fields of the rows that take them.
 
     Whatever is wrong or ambiguous is a `ProblemError` that names its row and column.
     """
@@ -62,7 +62,7 @@ def read_layers(
 
 
 def write_layers(path: str | os.PathLike[str], layers: Iterable[Layer]) -> None:
-    """A table that `read_layers` gives back, with the columns that these layers need."""
+    """Write a table that `read_layers` gives back, with the columns that these layers need."""
     rows = [
         {"name": layer.name, "family": layer.family or None} | fields.values_of(layer.problem)
         for layer in layers
@@ -74,7 +74,7 @@ def write_layers(path: str | os.PathLike[str], layers: Iterable[Layer]) -> None:
 def write_table(
     path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]
 ) -> None:
-    """CSV in which a spreadsheet takes no cell for a formula."""
+    """Write CSV in which a spreadsheet takes no cell for a formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
@@ -84,7 +84,7 @@ def write_table(
 
 
 def file_names(names: Iterable[str]) -> list[str]:
-    """For each name a file name that is no path, and differs from the others in any letter case."""
+    """Make each name a file name that is no path, and differs from the rest in any letter case."""
     taken: dict[str, str] = {}
     encoding = sys.getfilesystemencoding()
     for name in names:

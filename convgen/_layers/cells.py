@@ -42,7 +42,7 @@ def per_axis(text: str) -> int | tuple[int, ...]:
 
 
 def padding(text: str) -> Any:
-    """An axis may be "before..after". Spreadsheets would take a colon for a time of day."""
+    """Parse padding. An axis may be "before..after", as a colon would read as a time of day."""
     if text in ("same", "valid"):
         return text
     try:
@@ -82,7 +82,7 @@ def pair(text: str) -> str | tuple[str, ...]:
 
 
 def spell(value: Any) -> str:
-    """What the parser of its field reads back as `value`."""
+    """Return what the parser of its field reads back as `value`."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Dynamic):

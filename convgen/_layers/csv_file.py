@@ -51,7 +51,7 @@ _BY_TITLE = {
 
 
 def records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's number, and its cells that hold something, by column."""
+    """Yield each row's number, and its cells that hold something, by column."""
     titles: list[str] = []
     columns: list[str | None] = []
     for number, row in _rows(path):
@@ -65,7 +65,7 @@ def records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _check_length(row: list[str], titles: list[str], where: str) -> None:
-    """With a cell too few or too many, the others may be in the wrong columns."""
+    """Refuse a row with a cell too few or too many, as others may be in the wrong columns."""
     counts = f"the row has {len(row)} cells and the header {len(titles)}"
     if missing := next(filter(None, titles[len(row) :]), None):
         raise ProblemError(f"{where}, column {missing} is missing: {counts}.")
@@ -92,7 +92,7 @@ def _rows(path: Path) -> list[Row]:
 
 
 def _filled(reader: Iterator[list[str]], path: Path) -> list[Row]:
-    """The limits are checked before any cell is looked at."""
+    """Return the rows that hold something. The limits are checked before any cell is cleaned."""
     rows: list[Row] = []
     for number, cells in enumerate(reader, 1):
         if not "".join(cells).strip():
@@ -117,7 +117,7 @@ def _text(path: Path) -> str:
 
 
 def _cleaned(cell: str) -> str:
-    """Without invisible characters, or the marks that tell a spreadsheet that a cell is text."""
+    """Drop invisible characters, and the marks that tell a spreadsheet that a cell is text."""
     cell = re.sub("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff]", "", cell).strip()
     return re.sub(r'^="(.*)"$|^\'|(?<=;)\'', r"\1", cell)
 

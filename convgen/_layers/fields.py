@@ -71,7 +71,7 @@ def guess_kind(values: Mapping[str, Any]) -> str:
 
 
 def make_problem(kind: str, values: Mapping[str, Any], spell: Callable[[str], str]) -> Problem:
-    """`spell` gives a field's name as the user knows it."""
+    """Make a problem from flat fields. `spell` gives a field's name as the user knows it."""
     if stray := [spell(name) for name in values if name not in fields_of(kind)]:
         raise ProblemError(f"A {kind} takes no {' and no '.join(stray)}.")
     if missing := [spell(name) for name in REQUIRED[kind] if name not in values]:
@@ -83,7 +83,7 @@ def make_problem(kind: str, values: Mapping[str, Any], spell: Callable[[str], st
 
 
 def values_of(problem: Problem) -> dict[str, Any]:
-    """The whole geometry, and those other fields that are not at their defaults."""
+    """Return the whole geometry, and those other fields that are not at their defaults."""
     defaults = problem._numeric_defaults() | {name: getattr(Epilogue(), name) for name in _EPILOGUE}
     values = {
         name: getattr(problem.epilogue if name in _EPILOGUE else problem, name)

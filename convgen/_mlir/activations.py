@@ -40,7 +40,7 @@ def _clamp(x: Value, least: float, greatest: float) -> Value:
 
 
 def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    """The coefficients come lowest degree first."""
+    """Evaluate a polynomial, whose coefficients come lowest degree first."""
     value = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         value = fma(value, x, coefficient)
@@ -48,7 +48,7 @@ def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
 
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
-    """exp(x) as power · (1 + rest). It reaches zero and infinity a little early."""
+    """Return exp(x) as power · (1 + rest). It reaches zero and infinity a little early."""
     form = _FORMATS[x.element.width]
     x = _clamp(x, -form.exponent_bias * math.log(2), (form.exponent_bias + 1) * math.log(2))
     # Adding 1.5 · 2^mantissa rounds to an integer, and leaves that integer in the low bits.
@@ -64,7 +64,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
 
 
 def _logistic(numerator: Value | float, x: Value) -> Value:
-    """numerator / (1 + exp(-x))"""
+    """Return numerator / (1 + exp(-x))."""
     power, rest = _exp_parts(-x)
     return numerator / fma(power, rest + 1.0, 1.0)
 
@@ -81,7 +81,7 @@ def _erfc_argument(x: float) -> float:
 
 @functools.cache
 def _erfc_fit(degree: int) -> list[float]:
-    """erfc(x) · exp(x²) as a polynomial in `_erfc_argument(x)`, through Chebyshev nodes.
+    """Fit erfc(x) · exp(x²) as a polynomial in `_erfc_argument(x)`, through Chebyshev nodes.
 
     The arithmetic is on fractions, so the coefficients do not depend on the machine's BLAS.
     """

@@ -19,7 +19,7 @@ _COMPUTED = ("f32", "f64", "i32")
 
 @dataclass(frozen=True)
 class _Float:
-    """A sign bit, then a magnitude: an exponent and a mantissa."""
+    """A float has a sign bit, then a magnitude that is an exponent and a mantissa."""
 
     exponent: int
     mantissa: int
@@ -36,11 +36,11 @@ class _Float:
 
     @property
     def magnitudes(self) -> int:
-        """The mask of the magnitude. In every format that has a NaN, it is one."""
+        """Return the mask of the magnitude. In every format that has a NaN, it is one."""
         return (1 << (self.width - 1)) - 1
 
     def power(self, exponent: int) -> int:
-        """The bits of 2 ** exponent."""
+        """Return the bits of 2 ** exponent."""
         return (exponent + self.bias) << self.mantissa
 
 
@@ -57,12 +57,12 @@ _F32 = _FLOATS["f32"]
 
 
 def storage_type(dtype: str) -> ir.Type:
-    """The type in which kernels load and store `dtype`. A byte holds two 4-bit elements."""
+    """Return the type in which kernels load and store `dtype`. A byte holds two 4-bit elements."""
     return element_type(dtype) if dtype in _COMPUTED else integer_type(max(8, dtypes.bits(dtype)))
 
 
 def decode(dtype: str, bits: Value, *, native_f16: bool = False) -> Value:
-    """The exact value of each lane. Of a packed dtype it is the field's, unscaled, in f32.
+    """Return the exact value of each lane. Of a packed dtype it is the field's, unscaled, in f32.
 
     A lane may be wider than its element, if the bits above that are zero. `native_f16` says that
     the target converts f16 in hardware, denormals included.
@@ -85,7 +85,7 @@ def decode(dtype: str, bits: Value, *, native_f16: bool = False) -> Value:
 
 
 def encode(dtype: str, value: Value, *, native_f16: bool = False) -> Value:
-    """`value` in the storage type of `dtype`, rounded once, to nearest even.
+    """Convert `value` to the storage type of `dtype`, rounded once, to nearest even.
 
     Integers and f8 saturate, infinities too. A NaN stays one, or becomes the integer 0. `value` is
     f32 or f64, or i32 if `dtype` is an integer.
@@ -140,7 +140,7 @@ def _widen_through_f16(dtype: str, bits: Value) -> Value:
 
 
 def _narrow(form: _Float, value: Value) -> Value:
-    """The bits of `value` in `form`, in lanes of `value`'s width."""
+    """Return the bits of `value` in `form`, in lanes of `value`'s width."""
     source, bits = _format_of(value), _to_bits(value)
     dropped = source.mantissa - form.mantissa
 
@@ -164,7 +164,7 @@ def _narrow(form: _Float, value: Value) -> Value:
 
 
 def _to_integer(dtype: str, value: Value) -> Value:
-    """The nearest value of `dtype`, in the low bits of each lane."""
+    """Return the nearest value of `dtype`, in the low bits of each lane."""
     least, greatest = dtypes.integer_range(dtype)
     if not value.is_float:
         return unify(minimum(maximum(value, least), greatest))[0]
@@ -191,7 +191,7 @@ def _f32_to_i32(value: Value) -> Value:
 
 
 def _look_up(table: Sequence[float], position: Value) -> Value:
-    """A tree of selects, with one level for each bit of `position`."""
+    """Look up a table through a tree of selects, with one level for each bit of `position`."""
     entries = [constant(each, element_type("f32"), *position.shape) for each in table]
     for level in range(len(table).bit_length() - 1):
         is_even = equal(position & (1 << level), 0)
@@ -200,7 +200,7 @@ def _look_up(table: Sequence[float], position: Value) -> Value:
 
 
 def _signed(bits: Value, width: int) -> Value:
-    """Two's complement numbers of `width` bits, as i32."""
+    """Widen two's complement numbers of `width` bits to i32."""
     if bits.element.width == width:
         return bits.convert("extsi", integer_type(32))
     sign = 1 << (width - 1)
@@ -208,7 +208,7 @@ def _signed(bits: Value, width: int) -> Value:
 
 
 def _is_nan(value: Value) -> Value:
-    """On the bits, as a GPU's driver may take `x != x` for false."""
+    """Test the bits for NaN, as a GPU's driver may take `x != x` for false."""
     form = _format_of(value)
     nan: Value = (_to_bits(value) & form.magnitudes) > form.special
     return nan

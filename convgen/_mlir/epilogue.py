@@ -12,7 +12,7 @@ from convgen._problem.dtypes import integer_range, is_integer
 def apply_epilogue(
     epilogue: Epilogue, sums: Value, read: Callable[[str], Value], out_dtype: str = "f32"
 ) -> Value:
-    """The result, ready to be encoded as `out_dtype`.
+    """Return the result, ready to be encoded as `out_dtype`.
 
     `read(operand)` gives the decoded elements of "scale", "bias" or "residual" that go with `sums`.
     Integer sums stay exact under a trivial epilogue with an integer result, and else become f32.
@@ -39,10 +39,7 @@ def _add_saturating(sums: Value, number: int) -> Value:
 
 
 def _on_floats(epilogue: Epilogue, sums: Value, read: Callable[[str], Value]) -> Value:
-    """Every sum is a fused multiply-add or has no product beside it.
-
-    So the compiler has no freedom of rounding, and all paths through a kernel give the same bits.
-    """
+    """Apply the epilogue with every product fused, so that all paths round alike."""
     factor: Value | float = epilogue.alpha
     if epilogue.scale:
         factor = read("scale") * factor

@@ -18,7 +18,7 @@ _CHOSEN = ContextVar[Index]("chosen")
 
 @contextmanager
 def choosing(size: Index) -> Iterator[None]:
-    """Within this, `size` is the convolution's batch or the GEMM's m."""
+    """Make `size` the convolution's batch or the GEMM's m, for what is built within."""
     token = _CHOSEN.set(size)
     try:
         yield
@@ -31,18 +31,18 @@ def chosen() -> Index:
 
 
 def extent_at(axes: Axes, size: Index) -> Index:
-    """How many points the axes span in a call that chooses `size`."""
+    """Return how many points the axes span in a call that chooses `size`."""
     extent: Index = math.prod(axis.live(size) if axis.rate else axis.extent for axis in axes)
     return extent
 
 
 def live_extent(*axes: Axis) -> Index:
-    """The same in this call."""
+    """Return how many points the axes span in this call."""
     return extent_at(axes, chosen())
 
 
 def live_point(axes: Axes, index: Index) -> dict[Axis, Index]:
-    """The point that a flat index names in this call."""
+    """Return the point that a flat index names in this call."""
     return view.unflatten(axes, index, live_extent)
 
 

@@ -9,7 +9,7 @@ from convgen._ir.build import new_module, text
 
 
 def join(scheduled: Mapping[str, str]) -> str:
-    """Names whose modules are equal share their executables. No name may start with "__"."""
+    """Join modules by name, none of which may start with "__". Equal ones share executables."""
     numbers: dict[str, int] = {}
     with new_module() as joined:
         for place, (name, source) in enumerate(scheduled.items()):

@@ -15,18 +15,18 @@ ENTRY_POINT = "__transform_main"
 
 @dataclass(frozen=True)
 class Handle:
-    """Some ops of the payload."""
+    """A handle stands for some ops of the payload."""
 
     raw: Any
 
     def apply(self, op_name: str, /, *others: Handle, results: int, **fields: Any) -> list[Handle]:
-        """Any transform op, by its name after "transform."."""
+        """Apply any transform op, by its name after "transform."."""
         types = [self.raw.type] * results
         op = create(f"transform.{op_name}", self, *others, results=types, **fields)
         return [Handle(result) for result in op.results]
 
     def match(self, op_name: str | None = None, **attributes: Any) -> Handle:
-        """The ops in here that have this name and these attributes."""
+        """Return the ops in here that have this name and these attributes."""
         names = [op_name] if op_name else None
         return self.apply("structured.match", results=1, ops=names, op_attrs=attributes or None)[0]
 
@@ -88,7 +88,7 @@ class Handle:
 
 
 def script(pipeline: str, schedule: Callable[[Handle], None]) -> str:
-    """A script of the sequences in `pipelines/<pipeline>.mlir` and what `schedule` builds."""
+    """Build a script of the sequences in `pipelines/<pipeline>.mlir` and what `schedule` adds."""
     with new_module() as module:
         module.operation.attributes["transform.with_named_sequence"] = ir.UnitAttr.get()
         include(f"pipelines/{pipeline}")

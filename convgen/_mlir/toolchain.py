@@ -21,7 +21,7 @@ LINKER = "iree-lld"
 
 @dataclass(frozen=True)
 class Toolchain:
-    """How to call the compiler for one target."""
+    """A toolchain says how to call IREE's compiler for one target."""
 
     flags: tuple[str, ...]
     # The stages after `scheduled`, each with the pattern of the files that the compiler dumps.
@@ -32,12 +32,12 @@ class Toolchain:
     amend: Callable[[str], str] | None = None
 
     def compile(self, scheduled: str, trail: Path | None = None) -> bytes:
-        """The folder `trail` gets the source and a script that compiles it."""
+        """Compile a module. The folder `trail` gets the source and a script that does the same."""
         with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
             return self._run(scheduled, Path(folder), trail)
 
     def dump(self, scheduled: str, trail: Path | None = None) -> tuple[bytes, dict[str, str]]:
-        """The vmfb and the text of the later stages, which takes the compiler twice as long."""
+        """Return the vmfb and the text of the later stages, which takes twice as long."""
         with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
             kinds = ("intermediates", "binaries")
             flags = (f"--iree-hal-dump-executable-{kind}-to=." for kind in kinds)

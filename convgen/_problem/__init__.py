@@ -26,7 +26,7 @@ _KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
 
 
 def to_record(problem: Problem) -> dict[str, Any]:
-    """The problem as plain JSON values."""
+    """Return the problem as plain JSON values."""
     return {"kind": type(problem).__name__.lower(), **asdict(problem)}
 
 

@@ -38,12 +38,12 @@ class BaseProblem(ABC):
 
     @abstractmethod
     def _factors(self) -> tuple[TensorSpec, TensorSpec]:
-        """The two operands that are multiplied."""
+        """Return the two operands that are multiplied."""
 
     @property
     @abstractmethod
     def _channel_axis(self) -> int:
-        """The axis of the result along which `scale` and `bias` run."""
+        """Return the axis of the result along which `scale` and `bias` run."""
 
     @property
     @abstractmethod
@@ -51,7 +51,7 @@ class BaseProblem(ABC):
 
     @cached_property
     def operands(self) -> tuple[TensorSpec, ...]:
-        """A kernel takes these, in this order."""
+        """Return the tensors that a kernel takes, in order."""
         channel = TensorSpec("channel", (self.result.shape[self._channel_axis],), "f32")
         extras = self.epilogue._bind(result=self.result, channel=channel)
         if "bias" in extras and is_wide_float(self.out_dtype):
@@ -59,7 +59,7 @@ class BaseProblem(ABC):
         return (*self._factors(), *(replace(spec, name=name) for name, spec in extras.items()))
 
     def at(self, extent: int | Dynamic) -> Self:
-        """The same problem with this as a convolution's `batch` or a GEMM's `m`."""
+        """Return the same problem with this as a convolution's `batch` or a GEMM's `m`."""
         return replace(self, **{self._SIZED: extent})  # type: ignore[type-var]
 
     @property
@@ -134,7 +134,7 @@ class BaseProblem(ABC):
 
 
 def extent_of(problem: BaseProblem, given: Mapping[str, Any]) -> int:
-    """That of the first given operand that has the dynamic axis. One of them must."""
+    """Read a dynamic extent from the first given operand that has it. One of them must."""
     spec, axis = next(
         (spec, spec.dynamic_axis)
         for spec in problem.operands

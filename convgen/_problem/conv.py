@@ -32,7 +32,7 @@ _TENSORS = {
 
 @dataclass(frozen=True, init=False, repr=False)
 class Conv(BaseProblem):
-    """One pass of a 1-, 2- or 3-dimensional convolution.
+    """This is one pass of a 1-, 2- or 3-dimensional convolution.
 
     The geometry always describes the forward cross-correlation, whichever `op` is computed.
     """
@@ -128,7 +128,7 @@ class Conv(BaseProblem):
         dilation: PerAxis = 1,
         **options: Any,
     ) -> Self:
-        """PyTorch's transposed convolution of an input of `size`, as the equal data gradient.
+        """Describe PyTorch's transposed convolution of an input of `size`, as a data gradient.
 
         Its input is the operand `grad_output`. `options` are `Conv`'s other arguments, but `op`.
         """
@@ -167,7 +167,7 @@ class Conv(BaseProblem):
 
     @property
     def out_size(self) -> tuple[int, ...]:
-        """The spatial extent of the forward convolution's output."""
+        """Return the spatial extent of the forward convolution's output."""
         return tuple(window.out_size for window in self._windows)
 
     @cached_property
@@ -176,7 +176,7 @@ class Conv(BaseProblem):
 
     @property
     def flops(self) -> int:
-        """Multiplications plus additions of the direct algorithm, the same for every pass."""
+        """Count the direct algorithm's multiplications and additions, the same in every pass."""
         positions = largest(self.batch) * math.prod(self.out_size)
         return 2 * positions * math.prod(self._shape("weight"))
 

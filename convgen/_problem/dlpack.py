@@ -59,7 +59,7 @@ _pointer = python_api("PyCapsule_GetPointer", c_void_p, ctypes.py_object, c_char
 
 
 def opened(capsule: Any) -> tuple[DLTensor, int]:
-    """Its tensor and flags, valid while it lives. It is not consumed, so it frees them itself."""
+    """Return a capsule's tensor and flags, which are valid while it lives. It is not consumed."""
     if not _is_named(capsule, _VERSIONED):
         return DLTensor.from_address(_pointer(capsule, PLAIN)), 0
     managed = _Versioned.from_address(_pointer(capsule, _VERSIONED))

@@ -67,7 +67,7 @@ class Packing:
 
     @property
     def values(self) -> tuple[float, ...] | None:
-        """What each bit pattern of a 4-bit field stands for."""
+        """Return what each bit pattern of a 4-bit field stands for."""
         return FIELDS[self.field]
 
     @property
@@ -84,35 +84,35 @@ def packing(dtype: str) -> Packing | None:
 
 
 def bits(dtype: str) -> int:
-    """The width of an element in an artifact's memory, not counting scales."""
+    """Return the width of an element in an artifact's memory, not counting scales."""
     if packed := packing(dtype):
         return packed.bits
     return 4 if dtype == "f4e2m1" else 8 * NUMPY[dtype].itemsize
 
 
 def itemsize(dtype: str) -> int:
-    """The bytes of an element on the host. A packed dtype has none."""
+    """Return the bytes of an element on the host. A packed dtype has none."""
     return NUMPY[dtype].itemsize
 
 
 def is_integer(dtype: str) -> bool:
-    """Packed dtypes are not: their scales make them floats."""
+    """Say whether a dtype is an integer. A packed one is not, as its scales make it a float."""
     return dtype in ("i32", "i8", "u8")
 
 
 def is_wide_float(dtype: str) -> bool:
-    """Whether it is a float of 16 bits or more."""
+    """Say whether it is a float of 16 bits or more."""
     return dtype in ("f64", "f32", "f16", "bf16")
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
-    """The least and the greatest value."""
+    """Return the least and the greatest value."""
     info = np.iinfo(NUMPY[dtype])
     return int(info.min), int(info.max)
 
 
 def dtype_name(parameter: str, value: Any) -> str:
-    """convgen's name for a dtype given by that name, or as numpy or PyTorch spell it."""
+    """Return convgen's name for a dtype, given by that name or as numpy or PyTorch spell it."""
     spelled = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
     try:
         name = str(packing(spelled) or _BY_SPELLING.get(spelled, spelled))

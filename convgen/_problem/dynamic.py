@@ -11,7 +11,7 @@ _check = Checks(ProblemError)
 
 @dataclass(frozen=True)
 class Dynamic:
-    """As a convolution's `batch` or a GEMM's `m`: one artifact for any extent from 0 to `max`."""
+    """As a convolution's `batch` or a GEMM's `m`, this allows any extent from 0 to `max`."""
 
     max: int
 

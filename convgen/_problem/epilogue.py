@@ -16,7 +16,7 @@ _check = Checks(ProblemError)
 
 @dataclass(frozen=True, repr=False)
 class Epilogue:
-    """result = activation(alpha · scale · product + beta · residual + bias), in the same kernel.
+    """An epilogue computes activation(alpha · scale · product + beta · residual + bias).
 
     `scale=True`, `bias=True` and `beta != 0` add the operands `scale`, `bias` and `residual`.
     `output_zero_point` is added last, before the cast to an integer result.
@@ -43,7 +43,7 @@ class Epilogue:
 
     @property
     def trivial(self) -> bool:
-        """Whether it leaves the sums as they are, but for the zero point."""
+        """Say whether it leaves the sums as they are, but for the zero point."""
         return self == Epilogue(output_zero_point=self.output_zero_point)
 
     @property

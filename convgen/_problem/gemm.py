@@ -16,10 +16,10 @@ _LAYOUTS = ("row", "col")
 
 @dataclass(frozen=True, init=False, repr=False)
 class Gemm(BaseProblem):
-    """`a` of shape (m, k) times `b` of shape (k, n), with a leading axis if `batch` is given.
+    """A GEMM multiplies `a`, (m, k), by `b`, (k, n), with a leading axis if `batch` is given.
 
-    A layout never changes a shape: "col" says that the matrix is stored column by column. A
-    packed `b` always is.
+    A layout never changes a shape: "col" says that the matrix is stored column by column. A packed
+    `b` always is.
     """
 
     m: int | Dynamic
@@ -77,7 +77,7 @@ class Gemm(BaseProblem):
 
     @property
     def flops(self) -> int:
-        """Multiplications plus additions."""
+        """Count the multiplications and additions."""
         return 2 * self.result.size * self.k
 
     @property

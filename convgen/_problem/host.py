@@ -15,7 +15,7 @@ _UNSIGNED = 1  # DLPack's code
 
 
 def as_numpy(name: str, value: Any) -> Array:
-    """A view of `value`. Only a foreign f4 array is copied, to one element a byte."""
+    """Return a view of `value`. Only a foreign f4 array is copied, to one element a byte."""
     if isinstance(value, np.ma.MaskedArray):
         raise OperandError(f"{name} is a masked array, and kernels know no masks. Use .filled().")
     if isinstance(value, np.ndarray):
@@ -31,7 +31,7 @@ def as_numpy(name: str, value: Any) -> Array:
 
 
 def to_nibbles(codes: Array) -> NDArray[np.uint8]:
-    """The low four bits of each byte, in C order, two to a byte with the first in the low half."""
+    """Pack each byte's low four bits in C order, two to a byte with the first in the low half."""
     flat = codes.view(np.uint8).ravel()
     pairs: Array = flat[::2] & np.uint8(15)
     pairs[: flat.size // 2] |= flat[1::2] << 4
@@ -39,7 +39,7 @@ def to_nibbles(codes: Array) -> NDArray[np.uint8]:
 
 
 def from_nibbles(pairs: Array) -> NDArray[np.uint8]:
-    """The reverse of `to_nibbles`, along the last axis."""
+    """Undo `to_nibbles` along the last axis."""
     halves = np.stack([pairs & 15, pairs >> 4], axis=-1)
     return halves.reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
 
@@ -56,7 +56,7 @@ def _import_foreign(name: str, value: Any) -> Array:
 
 
 class _AsUnsigned:
-    """Exports an array of a foreign type as unsigned integers, and notes what it was."""
+    """This exports an array of a foreign type as unsigned integers, and notes what it was."""
 
     def __init__(self, array: Any) -> None:
         self._array = array

@@ -20,7 +20,7 @@ _BESIDE_PACKED = ("f32", "f16", "bf16")
 
 
 def factor_dtypes(value: Any) -> tuple[str, str]:
-    """The dtypes of the two operands that are multiplied."""
+    """Return the dtypes of the two operands that are multiplied."""
     pair = value if is_sequence(value) and len(value) == 2 else (value, value)
     first, second = (dtype_name("dtype", each) for each in pair)
     if packing(first) or packing(second):
@@ -38,7 +38,7 @@ def factor_dtypes(value: Any) -> tuple[str, str]:
 
 
 def accumulator_dtype(value: Any, first: str) -> str:
-    """`first` is the dtype of the first operand, here and below."""
+    """Check or choose the sums' dtype. `first` is the first operand's, here and below."""
     dtype = "i32" if is_integer(first) else "f64" if first == "f64" else "f32"
     if value is not None and dtype_name("accumulator", value) != dtype:
         raise ProblemError(

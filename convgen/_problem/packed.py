@@ -19,7 +19,7 @@ _FLOATS = {dtype for name, dtype in NUMPY.items() if not is_integer(name)}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Packed:
-    """What `pack` returns: a GEMM's `b` or a convolution's weight, to be passed as it is."""
+    """`pack` returns this. Pass it as it is, for a GEMM's `b` or a convolution's weight."""
 
     _packing: Packing
     _spec: TensorSpec
@@ -28,7 +28,7 @@ class Packed:
 
     @property
     def dtype(self) -> str:
-        """The second of the problem's pair of dtypes."""
+        """Return the second of the problem's pair of dtypes."""
         return self._spec.dtype
 
     @property
@@ -36,7 +36,7 @@ class Packed:
         return self._spec.shape
 
     def unpack(self) -> NDArray[np.float32]:
-        """The weights that kernels multiply by."""
+        """Return the weights that kernels multiply by."""
         spec, packing = self._spec, self._packing
         codes = from_nibbles(self.data[: spec.scales_offset]) if packing.bits == 4 else self.data
         fields = _values(packing)[codes[: spec.size]].reshape(spec.rows, spec.row_length)
@@ -74,7 +74,7 @@ def pack(weight: Any, field: str, block: int = 32, *, gemm: bool = False) -> Pac
 
 
 def checked_packed(spec: TensorSpec, value: Any) -> Packed:
-    """`value`, if it was packed for this operand."""
+    """Return `value`, if it was packed for this operand."""
     if not isinstance(value, Packed) or value.dtype != spec.dtype:
         found = getattr(value, "dtype", type(value).__name__)
         field, block = spec.dtype.split("/")
@@ -102,12 +102,12 @@ def _finite_f32(array: Array) -> NDArray[np.float32]:
 
 
 def _values(packing: Packing) -> NDArray[np.float32]:
-    """What each bit pattern of a field stands for."""
+    """Return what each bit pattern of a field stands for."""
     return np.array(packing.values or np.arange(256).astype(np.int8), np.float32)
 
 
 def _scales(rows: Array, packing: Packing) -> Array:
-    """Those that take the largest magnitude of each block to the greatest value of a field."""
+    """Choose scales that take each block's largest magnitude to the greatest value of a field."""
     peaks = np.maximum.reduceat(abs(rows), range(0, rows.shape[1], packing.block), axis=1)
     greatest = _values(packing).max()
     scales = peaks / greatest
@@ -117,7 +117,7 @@ def _scales(rows: Array, packing: Packing) -> Array:
 
 
 def _spread(scales: Array, spec: TensorSpec, packing: Packing) -> Array:
-    """The scale of each element of each row."""
+    """Return the scale of each element of each row."""
     return scales[:, np.arange(spec.row_length) // packing.block]
 
 

@@ -20,7 +20,7 @@ from convgen._problem.window import Window
 
 
 def reference(problem: Conv | Gemm, *operands: Any) -> Array:
-    """What a kernel for `problem` computes from `operands`, before the cast to `out_dtype`.
+    """Return what a kernel for `problem` computes from `operands`, before the cast to `out_dtype`.
 
     It is f64, or int64 for integer sums under a trivial epilogue. Those sums wrap modulo 2³².
     """
@@ -67,7 +67,7 @@ def _as_f64(spec: TensorSpec, operand: Any) -> Array:
 
 
 def _integer_product(problem: Conv | Gemm, first: Array, second: Array) -> Array:
-    """Sums of 8-bit products are exact in f64, and far quicker there. Those of i32 are not."""
+    """Multiply integers. Sums of 8-bit products are exact in f64, and far quicker there."""
     if problem.dtype == "i32":
         first, second = first.astype(np.int64), second.astype(np.int64)
     return _product(problem, first, second).astype(np.int64).astype(np.int32).astype(np.int64)
@@ -78,7 +78,7 @@ def _product(problem: Conv | Gemm, first: Array, second: Array) -> Array:
 
 
 def _convolve(conv: Conv, first: Array, second: Array) -> Array:
-    """One matrix product per tap, over the outputs for which that tap is inside the input."""
+    """Add up one matrix product for each tap, over the outputs at which it meets the input."""
     result = np.zeros(conv.result.shape, first.dtype)
     arrays = (first, second, result)
     roles = {
@@ -107,7 +107,7 @@ def _taps(conv: Conv) -> Iterator[tuple[Any, Any, Any]]:
 
 
 def _overlaps(window: Window) -> Iterator[tuple[int, slice, slice]]:
-    """Each tap, with the inputs that it meets and the outputs that it meets them for."""
+    """Yield each tap, with the inputs that it meets and the outputs that it meets them for."""
     for tap in range(window.kernel):
         met = np.arange(window.out_size) * window.stride + tap * window.dilation - window.before
         inside = np.flatnonzero((met >= 0) & (met < window.size))
@@ -117,14 +117,14 @@ def _overlaps(window: Window) -> Iterator[tuple[int, slice, slice]]:
 
 
 def _split(array: Array, axis: int, groups: int) -> Array:
-    """A view with `axis` split into (group, channel within the group)."""
+    """Return a view with `axis` split into (group, channel within the group)."""
     axis %= array.ndim
     shape = array.shape
     return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
 
 
 def _rows(array: Array) -> Array:
-    """(..., group, channel) as one matrix per group."""
+    """Reshape (..., group, channel) into one matrix for each group."""
     return array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:]).swapaxes(0, 1)
 
 

@@ -11,7 +11,7 @@ SCALE_BYTES = 4
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An operand or result. `column_major` says that its last two axes are stored swapped.
+    """This describes an operand or result. `column_major` swaps its last two axes in storage.
 
     Elements follow each other in storage order with no padding, 4-bit ones low nibble first. A
     packed operand's f32 scales come after its last field, row after row.
@@ -27,7 +27,7 @@ class TensorSpec:
 
     @property
     def storage_shape(self) -> tuple[int, ...]:
-        """The shape of the C-ordered array that holds the elements."""
+        """Return the shape of the C-ordered array that holds the elements."""
         if self.column_major:
             return (*self.shape[:-2], self.shape[-1], self.shape[-2])
         return self.shape
@@ -38,12 +38,12 @@ class TensorSpec:
 
     @property
     def size_per_extent(self) -> int:
-        """The elements that each step along the dynamic axis adds."""
+        """Return the elements that each step along the dynamic axis adds."""
         return math.prod(n for axis, n in enumerate(self.shape) if axis != self.dynamic_axis)
 
     @cached_property
     def flat(self) -> bool:
-        """Whether an artifact takes it as `nbytes` plain bytes, and not in its storage shape."""
+        """Say whether an artifact takes it as `nbytes` plain bytes, not in its storage shape."""
         return bits(self.dtype) < 8 or packing(self.dtype) is not None
 
     @property
@@ -54,12 +54,12 @@ class TensorSpec:
 
     @property
     def rows(self) -> int:
-        """The output channels of a packed operand, over all batches."""
+        """Return the output channels of a packed operand, over all batches."""
         return math.prod(self.storage_shape[: self._reduction_axis])
 
     @property
     def row_length(self) -> int:
-        """The fields of one output channel of a packed operand: the length of its reduction."""
+        """Count the fields of one output channel of a packed operand, which is its K."""
         return math.prod(self.storage_shape[self._reduction_axis :])
 
     @property
@@ -69,7 +69,7 @@ class TensorSpec:
 
     @property
     def scales_offset(self) -> int:
-        """The byte at which a packed operand's scales start."""
+        """Return the byte at which a packed operand's scales start."""
         return -(-self._element_bytes // SCALE_BYTES) * SCALE_BYTES
 
     @property
@@ -78,5 +78,5 @@ class TensorSpec:
 
     @property
     def _reduction_axis(self) -> int:
-        """Of packed operands, a GEMM's is column-major and a convolution's never is."""
+        """Find where K starts. A packed `b` is column-major, and a packed weight never is."""
         return -1 if self.column_major else 1

@@ -57,7 +57,7 @@ class Window:
 
 
 def span(kernel: int, dilation: int) -> int:
-    """How many input elements lie from a window's first tap to its last."""
+    """Return how many input elements lie from a window's first tap to its last."""
     return (kernel - 1) * dilation + 1
 
 
@@ -77,7 +77,7 @@ def per_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...
 def padding_pairs(
     padding: Any, size: Sequence[int], spans: Sequence[int], stride: Sequence[int]
 ) -> tuple[tuple[int, int], ...]:
-    """The (before, after) pair of each axis."""
+    """Return the (before, after) pair of each axis."""
     if isinstance(padding, str):
         if check.choice("padding", padding, ("valid", "same")) == "valid":
             return ((0, 0),) * len(size)

@@ -18,7 +18,7 @@ _ALIGN_FROM_BYTES = 16 * 1024
 
 
 def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
-    """`value`, checked, as a view in the storage shape. It is not copied, and may be strided."""
+    """Check `value`, and view it in the storage shape. It is not copied, and may be strided."""
     name = name or spec.name
     array = value if type(value) is np.ndarray else _imported(name, value)
     check_matches(spec, array, name)
@@ -33,7 +33,7 @@ def _imported(name: str, value: Any) -> Array:
 
 
 def flat_bytes(spec: TensorSpec, value: Any) -> Array:
-    """`value`, checked, as the bytes of a packed or 4-bit operand."""
+    """Check `value`, and return the bytes of that packed or 4-bit operand."""
     if packing(spec.dtype):
         return checked_packed(spec, value).data
     return to_nibbles(stored(spec, value))
@@ -55,13 +55,13 @@ def check_matches(spec: TensorSpec, array: Any, name: str) -> None:
 
 
 def is_dense(array: Array) -> bool:
-    """Whether a kernel can use the array's memory as it lies."""
+    """Say whether a kernel can use the array's memory as it lies."""
     flags = array.flags
     return flags.c_contiguous and flags.aligned
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Like `np.empty`, but on a cache line, so that no vector access straddles two."""
+    """Allocate as `np.empty` does, but on a cache line, so that no vector straddles two."""
     size = dtype.itemsize
     for length in shape:
         size *= length

@@ -16,7 +16,7 @@ from convgen._target import Target
 
 
 class ArtifactSource(Protocol):
-    """What the compiler knows of an artifact."""
+    """An artifact asks this of the compiler that made it."""
 
     @property
     def stages(self) -> tuple[str, ...]: ...
@@ -36,12 +36,12 @@ class _File:
     def load(
         self, *, name: str | None = None, device: str | None = None, threads: int | None = None
     ) -> Kernel:
-        """The kernel, as `convgen.load` would give it from a saved file."""
+        """Return the kernel, as `convgen.load` would give it from a saved file."""
         return load_bytes(self.vmfb, f"The {type(self).__name__.lower()}", name, device, threads)
 
 
 class Artifact(_File):
-    """What `compile` returns: a vmfb, what it was made from, and the IR of every step."""
+    """`compile` returns an artifact: a vmfb, what it was made from, and the IR of every step."""
 
     def __init__(self, header: Header, vmfb: bytes, origin: str, source: ArtifactSource) -> None:
         self.problem: Problem = header.problem
@@ -53,15 +53,15 @@ class Artifact(_File):
 
     @property
     def stages(self) -> tuple[str, ...]:
-        """The names that `ir` takes, in the order of the pipeline."""
+        """Return the names that `ir` takes, in the order of the pipeline."""
         return self._source.stages
 
     def ir(self, stage: str) -> str:
-        """The text that went into the vmfb at `stage`."""
+        """Return the text that went into the vmfb at `stage`."""
         return self._source.text(Checks(ArtifactError).choice("stage", stage, self.stages))
 
     def explain(self) -> str:
-        """What was chosen for the problem, and why."""
+        """Return what was chosen for the problem, and why."""
         return self._source.explain(self.origin)
 
     def __repr__(self) -> str:
@@ -69,7 +69,7 @@ class Artifact(_File):
 
 
 class Bundle(_File):
-    """What `bundle` returns: one vmfb with a function for each of its `artifacts`."""
+    """`bundle` returns one vmfb, which has a function for each of its `artifacts`."""
 
     def __init__(self, artifacts: dict[str, Artifact], vmfb: bytes) -> None:
         self.artifacts = artifacts

@@ -32,7 +32,7 @@ def seal(vmfb: bytes) -> bytes:
 
 
 def unseal(contents: bytes, source: str) -> bytes:
-    """The vmfb within `contents`, once the trailer has vouched for it."""
+    """Return the vmfb within `contents`, once the trailer has vouched for it."""
     _check_magic(contents, source)
     signed = contents.removesuffix(_MAGIC)
     body, digest = signed[:-_DIGEST_BYTES], signed[-_DIGEST_BYTES:]
@@ -64,7 +64,7 @@ def attach(vmfb: bytes, members: Mapping[str, bytes]) -> bytes:
 
 
 class Contents:
-    """The kernels of a file that the trailer has vouched for. A plain artifact has "main"."""
+    """These are the kernels of a file whose checksum is right. A plain artifact has "main"."""
 
     def __init__(self, contents: bytes, source: str) -> None:
         self._body, self._source = unseal(contents, source), source
@@ -84,7 +84,7 @@ class Contents:
         return list(self._places) or ["main"]
 
     def vmfb(self, name: str | None) -> bytes:
-        """`name` may be None where there is one kernel."""
+        """Return a kernel's module. `name` may be None where there is one kernel."""
         names = self.names
         if name is None and len(names) == 1:
             name = names[0]
@@ -101,7 +101,7 @@ class Contents:
 
 
 def read(path: Path) -> bytes:
-    """A foreign file is known by its end, and is not read: it may be of any size."""
+    """Read an artifact file. A foreign one, which may be huge, is refused by its last bytes."""
     with failing_to(f"read {path}", ArtifactError), path.open("rb") as file:
         if file.seekable():
             file.seek(max(0, file.seek(0, os.SEEK_END) - len(_MAGIC)))

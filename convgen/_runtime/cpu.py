@@ -48,7 +48,7 @@ def start(module: Any, header: Header, device: str | None, threads: int | None) 
 
 
 def _address(array: Array) -> int:
-    """`array.ctypes.data`, at a tenth of the cost. numpy's ABI puts it first after the header."""
+    """Return `array.ctypes.data` at a tenth of the cost. numpy puts it first after the header."""
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
@@ -58,7 +58,7 @@ def _aligned_bytes(size: int) -> Array:
 
 
 class _Memory(NamedTuple):
-    """With what a call needs to know of it, as asking numpy costs microseconds in a cold cache."""
+    """A workspace comes with its address, as asking numpy costs microseconds in a cold cache."""
 
     bytes: memoryview
     address: int
@@ -85,7 +85,7 @@ _WORKSPACE = _Workspace()
 
 
 class _Code:
-    """An artifact's native functions, loaded."""
+    """This holds an artifact's native functions, and keeps them loaded."""
 
     def __init__(self, module: Any) -> None:
         self._device = rt.get_device("local-sync")
@@ -99,12 +99,12 @@ class _Code:
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(entry["serve"])
 
     def serve(self, mailbox: int) -> None:
-        """A worker's life. It holds `self`, so the code stays loaded while it runs."""
+        """Run a worker until it is shut down. It holds `self`, so the code stays loaded."""
         self._serve(mailbox)
 
 
 class CpuRunner:
-    """`bound` holds the operands and packed weights that `bind` fixed, by buffer name."""
+    """This runs a CPU kernel. `bound` holds what `bind` fixed or packed, by buffer name."""
 
     def __init__(self, code: _Code, header: Header, threads: int, bound: dict[str, Array]) -> None:
         self._code, self._header, self._threads, self._bound = code, header, threads, bound
@@ -144,7 +144,7 @@ class CpuRunner:
     def ready(
         self, addresses: Sequence[int], extent: int, threads: int, parallel: Parallel | None = None
     ) -> Start:
-        """A call on the addresses of the open operands and the result, which nothing checks.
+        """Prepare a call on the unchecked addresses of the open operands and the result.
 
         With `parallel` it runs on that OpenMP runtime's team of `threads`: on all of it or on the
         caller alone, as asking for a part would make the runtime end its other workers.

@@ -65,7 +65,7 @@ def _check_device(device: Device, header: Header) -> None:
 
 @dataclass(frozen=True)
 class GpuRunner:
-    """Its operands may be on the host or on the device."""
+    """This runs a GPU kernel on operands that may be on the host or on the device."""
 
     device: Device
     header: Header
@@ -88,7 +88,7 @@ class GpuRunner:
             self.device.download(resident, result)
 
     def compute(self, operands: dict[str, Any], result: DeviceArray, extent: int) -> None:
-        """`result` has the storage shape, and overlaps no operand."""
+        """Write `result`, which has the storage shape and overlaps no operand."""
         if 0 in result.shape:
             return
         given = self.bound | {
@@ -102,7 +102,7 @@ class GpuRunner:
 
 
 class GpuKernel(Kernel):
-    """A kernel whose result stays on the device when an operand of the call is there."""
+    """This kernel's result stays on the device when an operand of the call is there."""
 
     _runner: GpuRunner
 
@@ -151,7 +151,7 @@ class GpuKernel(Kernel):
         return array if array._layout.usable else array._dense_copy()
 
     def _stored(self, spec: TensorSpec, array: DeviceArray, name: str) -> DeviceArray:
-        """`array`, checked, as a view in the storage shape."""
+        """Check `array`, and view it in the storage shape."""
         check_matches(spec, array, name)
         if array._device is not self._runner.device:
             raise OperandError(
@@ -162,7 +162,7 @@ class GpuKernel(Kernel):
 
 
 def _clobbers(result: DeviceArray, operands: dict[str, Any]) -> bool:
-    """Kernels take their operands to be constant, so even the residual may not be the result."""
+    """Say whether `result` overlaps an operand. On a GPU even the residual must not."""
     return any(
         isinstance(each, DeviceArray) and each._overlaps(result) for each in operands.values()
     )

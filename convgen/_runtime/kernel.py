@@ -28,20 +28,20 @@ _REMEMBERED_EXTENTS = 256
 
 
 class Runner(Protocol):
-    """Computes one problem. It is given checked, dense arrays in their storage shapes.
+    """A runner computes one problem, from checked, dense arrays in their storage shapes.
 
     Packed and 4-bit operands come as flat arrays of the bytes that the artifact reads.
     """
 
     def bind(self, operands: dict[str, Array]) -> Runner:
-        """A runner that has its own copy of these operands."""
+        """Return a runner that has its own copy of these operands."""
 
     def run(self, operands: dict[str, Array], result: Array, extent: int) -> None:
-        """`result` is the residual or overlaps nothing. `extent` is that of a dynamic problem."""
+        """Write `result`, which is the residual or overlaps nothing, at a dynamic `extent`."""
 
 
 class _Sized(NamedTuple):
-    """The tensors of one call."""
+    """These are the shapes of one call's tensors, at its dynamic extent."""
 
     operands: dict[str, TensorSpec]
     result: TensorSpec
@@ -53,7 +53,7 @@ class _Sized(NamedTuple):
 
 
 class Kernel:
-    """A loaded artifact. It may be called from several threads at once."""
+    """A kernel is a loaded artifact. It may be called from several threads at once."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class Kernel:
         return out
 
     def bind(self, **operands: Any) -> Kernel:
-        """A kernel with these operands fixed at their present values, packed for speed."""
+        """Return a kernel with these operands fixed at their present values, packed for speed."""
         sizes = any(s.dynamic_axis is not None and s.name in operands for s in self.operands)
         sized = self._sized or (self._size(operands) if sizes else None)
         runner = self._runner.bind(self._checked(operands, sized or _Sized.of(self.problem, 0)))
@@ -102,7 +102,7 @@ class Kernel:
         return type(self)(self._header, runner, left, sized)
 
     def to_device(self, array: Any) -> Any:
-        """A copy of `array` where the kernel computes: on a GPU, a `DeviceArray`."""
+        """Return a copy of `array` where the kernel computes: on a GPU, a `DeviceArray`."""
         return np.array(as_numpy("array", array))
 
     def _by_name(self, operands: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -146,7 +146,7 @@ class Kernel:
 
 
 def _clobbers(result: Array, operands: dict[str, Array]) -> bool:
-    """Whether writing `result` could change an element that is yet to be read."""
+    """Say whether writing `result` could change an element that is yet to be read."""
     for name, array in operands.items():
         overlaps = type(array) is np.ndarray and np.may_share_memory(result, array)
         if overlaps and not (name == "residual" and array.ctypes.data == result.ctypes.data):

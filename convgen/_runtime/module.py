@@ -15,7 +15,7 @@ def vm_instance() -> Any:
 
 
 def open_module(vmfb: bytes, source: str) -> tuple[Any, Header]:
-    """The VM module and the header of its kernel. None of its code runs yet."""
+    """Return the VM module and the header of its kernel. None of its code runs yet."""
     try:
         module = rt.VmModule.copy_buffer(vm_instance(), vmfb)
         return module, Header.from_reflection(module.lookup_function("main").reflection)

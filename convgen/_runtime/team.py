@@ -23,7 +23,7 @@ _libc = ctypes.CDLL(None)
 
 
 class Team:
-    """Hold `lock` while hiring or launching."""
+    """The team is the pool of worker threads. Hold `lock` while growing it or launching."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

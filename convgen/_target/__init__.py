@@ -19,9 +19,10 @@ _SUBGROUPS = (4, 8, 16, 32, 64)
 
 @dataclass(frozen=True, init=False, repr=False)
 class Target:
-    """A device. Fields left out take the named device's values; those that do not apply are None.
+    """A target describes a device. Fields that are left out take the named device's values.
 
-    `features` adds to the named device's. `caches` is a CPU core's (L1 data, L2) size in bytes.
+    Those that do not apply are None. `features` adds to the named device's. `caches` is a CPU
+    core's (L1 data, L2) size in bytes.
     """
 
     name: str
@@ -71,12 +72,12 @@ class Target:
 
     @property
     def kind(self) -> str:
-        """The name up to its colon."""
+        """Return the name up to its colon."""
         return self.name.partition(":")[0]
 
     @property
     def model(self) -> str:
-        """The name after its colon."""
+        """Return the name after its colon."""
         return self.name.partition(":")[2]
 
     def __str__(self) -> str:

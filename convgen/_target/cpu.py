@@ -15,7 +15,7 @@ KIB = 1024
 
 @dataclass(frozen=True)
 class InstructionSet:
-    """A baseline that LLVM is held to, so that `features` is all that a kernel can need."""
+    """LLVM is held to such a baseline, so that `features` is all that a kernel can need."""
 
     llvm_name: str
     architecture: str
@@ -100,7 +100,7 @@ _LINUX_NAMES = {
 
 
 def defaults(model: str, extra: frozenset[str]) -> dict[str, Any]:
-    """The `Target` fields of a model. No model means the host, which then takes a model's name."""
+    """Return a model's `Target` fields. No model means the host, which takes a model's name."""
     if model and model not in _MODELS:
         raise TargetError(f"Unknown CPU {model!r}. Known: {', '.join(sorted(_MODELS))}.")
     isa, caches = _MODELS[model] if model else _host()
@@ -119,7 +119,7 @@ def defaults(model: str, extra: frozenset[str]) -> dict[str, Any]:
 
 
 def instruction_set(features: Collection[str]) -> InstructionSet:
-    """The best instruction set within `features`."""
+    """Return the best instruction set within `features`."""
     for isa in _BEST_FIRST:
         if isa.features.issubset(features):
             return isa
@@ -128,7 +128,7 @@ def instruction_set(features: Collection[str]) -> InstructionSet:
 
 @functools.cache
 def host_features() -> frozenset[str]:
-    """Which of the features that convgen knows this machine has."""
+    """Return which of the features that convgen knows this machine has."""
     listed = re.search(r"^(?:flags|Features)\s*:(.*)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
     flags = set(listed[1].split()) if listed else set()
     known = (feature for isa in _BEST_FIRST for feature in isa.features | isa.options)

@@ -50,7 +50,7 @@ def cuda(function: str, *arguments: object) -> None:
 
 
 def cuda_query(function: str, *arguments: object) -> int:
-    """The number or handle that a function writes through its first parameter."""
+    """Return the number or handle that a function writes through its first parameter."""
     answer = ctypes.c_uint64()
     cuda(function, ctypes.byref(answer), *arguments)
     return answer.value
@@ -112,7 +112,7 @@ def vulkan_limits(uuid: bytes) -> Limits:
 def _describe(
     vulkan: ctypes.CDLL, instance: ctypes.c_void_p, device: ctypes.c_void_p
 ) -> tuple[bytes, Limits]:
-    """A physical device's UUID and limits. The offsets are those of Vulkan's 64-bit ABI."""
+    """Return a physical device's UUID and limits. The offsets are those of Vulkan's 64-bit ABI."""
     identity = _structure(50)  # VkPhysicalDeviceVulkan11Properties
     properties = _structure(1000059001)  # VkPhysicalDeviceProperties2
     struct.pack_into("P", properties, 8, ctypes.addressof(identity))
@@ -131,7 +131,7 @@ def _describe(
 def _cooperative_matrices(
     vulkan: ctypes.CDLL, instance: ctypes.c_void_p, device: ctypes.c_void_p
 ) -> tuple[str, ...]:
-    """The shapes in which a subgroup multiplies f16 into f32, as a target names them."""
+    """Return the shapes in which a subgroup multiplies f16 into f32, as a target names them."""
     count = ctypes.c_uint32(1024)
     extensions = ctypes.create_string_buffer(260 * count.value)  # VkExtensionProperties
     vulkan.vkEnumerateDeviceExtensionProperties(device, None, ctypes.byref(count), extensions)
@@ -168,7 +168,7 @@ def _element_bits(vulkan: ctypes.CDLL, device: ctypes.c_void_p) -> tuple[int, ..
 
 
 def _structure(kind: int) -> "ctypes.Array[ctypes.c_char]":
-    """Zeros enough for any of the Vulkan structures here, tagged with their `sType`."""
+    """Return zeros enough for any of the Vulkan structures here, tagged with their `sType`."""
     return ctypes.create_string_buffer(struct.pack("I", kind), 1024)
 
 

@@ -40,7 +40,7 @@ _VULKAN = Architecture((0, 0), 32 * KIB, 0, 128, 512)
 
 
 def model_of(model: str) -> Architecture:
-    """Vulkan, which has no model, counts as a large GPU older than any of CUDA's."""
+    """Look a model up. Vulkan, which has none, counts as a large GPU older than CUDA's."""
     return ARCHITECTURES.get(model, _VULKAN)
 
 
@@ -49,7 +49,7 @@ def has_tma(model: str) -> bool:
 
 
 def shared_memory_each(most: int, workgroups: int) -> int:
-    """For so many workgroups on one core. CUDA keeps a KiB for itself in each."""
+    """Share a core's memory between so many workgroups. CUDA keeps a KiB of each for itself."""
     return ((most + KIB) // workgroups - KIB) // 128 * 128 if workgroups > 1 else most
 
 
@@ -59,12 +59,12 @@ def cooperative_shape(features: Iterable[str]) -> tuple[int, int, int] | None:
 
 
 def registers(threads: int) -> int:
-    """What each thread of a resident workgroup may use. Warps go to four files of 16,384."""
+    """Return what each thread of a resident workgroup may use. Warps go to four files of 16,384."""
     return min(255, 16384 // WARP // -(-threads // (4 * WARP)) // 8 * 8)
 
 
 def runs_on(model: str, capability: tuple[int, int]) -> bool:
-    """Whether a GPU takes this model's PTX. That of a model ending in "a" runs on no later one."""
+    """Say whether a GPU takes this model's PTX. That of a model ending in "a" runs on no other."""
     own = ARCHITECTURES[model].capability
     return capability == own if model.endswith("a") else capability >= own
 
@@ -85,7 +85,7 @@ def vulkan_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
 
 
 def cuda_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
-    """The `Target` fields of an architecture. No model means the first GPU of this machine."""
+    """Return an architecture's `Target` fields. No model means this machine's first GPU."""
     if features:
         raise TargetError(
             f"features={sorted(features)} would go unused: the model says which instructions "

@@ -61,7 +61,7 @@ def tune(
     device: str | None = None,
     threads: int | None = None,
 ) -> Blueprint:
-    """The fastest blueprint found in `budget` seconds, which `compile` uses from then on.
+    """Return the fastest blueprint found in `budget` seconds, which `compile` uses from then on.
 
     `device` and `threads` are those of `load`, for the kernels that are timed.
     """
@@ -78,7 +78,7 @@ def tune_many(
     threads: int | None = None,
     executor: Executor | None = None,
 ) -> list[Blueprint]:
-    """`tune` for each problem, with `budget` for each. A machine tunes one at a time."""
+    """Tune each problem, with `budget` for each. A machine tunes one at a time."""
     options = Options(as_target(target), budget, device, threads)
     return [outcome.blueprint for outcome in tune_each(problems, options, executor)]
 
@@ -117,7 +117,7 @@ def _tune(options: Options, problem: Problem, stop: Event | None, label: str = "
     earlier, kept = records.find(problem, target, name), list[Record]()
 
     def report(search: Search) -> None:
-        """A winner is stored at once. An earlier record stays until it has had its turn."""
+        """Store a winner at once. An earlier record stays until it has been timed again."""
         assert search.leader
         record = Record(problem, target, name, **vars(search.leader))
         waits = any(each not in search.measured | search.rejected for each in first)
@@ -146,7 +146,7 @@ def _tune(options: Options, problem: Problem, stop: Event | None, label: str = "
 
 
 def _device_name(target: Target, device: str | None) -> str:
-    """Raises `TargetError` unless this machine has a device for the target."""
+    """Name the device to tune on, or raise `TargetError` if this machine has none."""
     if target.kind != "cpu":
         return str(gpu_device.open_device(target.kind, device).name)
     if missing := missing_features(target.features):

@@ -32,7 +32,7 @@ def most_promising(
     open_ones: list[Blueprint],
     count: int,
 ) -> list[Blueprint]:
-    """Times are relative to the inferred blueprint's. The picks also differ from each other."""
+    """Pick hopeful blueprints that differ from each other. Times are relative to the inferred."""
     known, everyone = list(measured), [*measured, *open_ones]
     likeness = _Likeness(everyone)
     prior = np.log([estimates[each] for each in everyone])
@@ -47,6 +47,8 @@ def most_promising(
 
 
 class _Likeness:
+    """This is the Gaussian process's covariance between blueprints."""
+
     def __init__(self, blueprints: list[Blueprint]) -> None:
         def numbered(*names: str) -> list[int]:
             numbers: dict[object, int] = {}
@@ -59,7 +61,7 @@ class _Likeness:
         self._sides = np.log2([block(each) for each in blueprints])
 
     def weights(self, seen: list[int]) -> tuple[Matrix, Matrix]:
-        """How much each blueprint's forecast takes from each one seen, and its variance then."""
+        """Return how much each forecast takes from each one seen, and its variance then."""
         shared = np.stack([self._covariance(place) for place in seen], axis=1)
         weights = np.linalg.solve(shared[seen] + _NOISE**2 * np.eye(len(seen)), shared.T).T
         return weights, np.maximum(shared[seen[0], 0] - (weights * shared).sum(axis=1), 0)

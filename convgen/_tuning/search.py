@@ -30,7 +30,7 @@ class Leader:
 
 
 class Search:
-    """`leader` is always one that was confirmed, so the search may be cut off at any moment."""
+    """A search races blueprints. `leader` is always confirmed, so it may be cut off any time."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Search:
         self._trial_seconds = 0.0
 
     def run(self, first: Ranking) -> None:
-        """Until the time or the candidates run out. `first` are tried before any other."""
+        """Search until the time or the candidates run out. `first` are tried before any other."""
         with contextlib.suppress(CancelledError):
             self._offer(first)
             self._start([each for each in self.estimates if each != self.inferred])
@@ -106,7 +106,7 @@ class Search:
             self._report(self)
 
     def _challenge(self, blueprint: Blueprint) -> None:
-        """A lucky screening proves nothing, so the verdict comes from fresh rounds."""
+        """Race the leader. A lucky screening proves nothing, so fresh rounds give the verdict."""
         assert self.leader
         holder = self.leader.blueprint
         held, own = self._trials.race([holder, blueprint], self._rounds(*_SCREENING))
@@ -136,6 +136,6 @@ def _ratio(own: list[float], other: list[float]) -> float:
 
 
 def _beats(own: list[float], other: list[float]) -> bool:
-    """By the margin, and in more rounds than an equal would win by chance."""
+    """Say whether `own` wins by the margin, and in more rounds than an equal would by chance."""
     lost = sum(a >= b for a, b in zip(own, other, strict=True))
     return _ratio(own, other) < _MARGIN and lost < len(own) // 3

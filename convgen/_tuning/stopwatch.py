@@ -29,7 +29,7 @@ def alone() -> AbstractContextManager[None]:
 
 
 def as_applications_call(kernel: Kernel, operands: Sequence[Any]) -> Call:
-    """With its operands where it computes, and with weights bound if it is for inference."""
+    """Return a call with its operands on the device, and its weights bound if for inference."""
     problem = kernel.problem
     given = {spec.name: each for spec, each in zip(problem.operands, operands, strict=True)}
     second = problem.operands[1]
@@ -43,7 +43,7 @@ def as_applications_call(kernel: Kernel, operands: Sequence[Any]) -> Call:
 
 
 def take_turns(calls: Sequence[Call], rounds: int) -> list[list[float]]:
-    """For each call, its seconds in each round. Whatever slows the machine slows them all."""
+    """Time the calls in alternation, so that whatever slows the machine slows them all."""
     seconds: list[list[float]] = [[] for _ in calls]
     for number in range(rounds):
         for place in range(len(calls))[:: -1 if number % 2 else 1]:
@@ -64,7 +64,7 @@ def prepare(problem: Problem) -> None:
 def race(
     vmfbs: list[bytes], rounds: int, device: str | None, threads: int | None
 ) -> list[list[float]]:
-    """The seconds of each kernel in each round, once all of them have given the right answer."""
+    """Check each kernel's answer, then return the seconds that each takes in each round."""
     kernels, bits = zip(*(_checked(vmfb, device, threads) for vmfb in vmfbs), strict=True)
     if len(set(bits)) > 1:
         raise CompileError("It sums in another order, which strict=True rules out.")
@@ -84,7 +84,7 @@ def _checked(vmfb: bytes, device: str | None, threads: int | None) -> tuple[Kern
 
 
 def _turn(call: Call) -> float:
-    """The median of calls back to back. The first counts only if it fills the turn."""
+    """Return the median of calls made back to back. The first counts only if it is alone."""
     stamps = [time.perf_counter()]
     while stamps[-1] - stamps[0] < _TURN_SECONDS:
         call()

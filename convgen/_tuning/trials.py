@@ -35,7 +35,7 @@ class Deadline(Event):
 
 @dataclass
 class Trials:
-    """Nothing compiles while a race runs. Past `end`, its methods raise `CancelledError`."""
+    """This compiles and races candidates, never at once. Past `end` it raises `CancelledError`."""
 
     problem: Problem
     target: Target
@@ -52,7 +52,7 @@ class Trials:
         return self.end - time.monotonic()
 
     def build(self, blueprints: Sequence[Blueprint], seconds: float) -> list[Blueprint]:
-        """Those that compiled, or failed to, within `seconds`."""
+        """Compile blueprints, and return those that finished or failed within `seconds`."""
 
         def work(blueprint: Blueprint | None, stop: Event | None) -> None:
             try:
@@ -75,7 +75,7 @@ class Trials:
         return [each for each in blueprints if each in self._vmfbs or each in self._failures]
 
     def race(self, blueprints: Sequence[Blueprint], rounds: int) -> list[list[float]]:
-        """For each, its seconds in each round."""
+        """Return each blueprint's seconds in each round."""
         for blueprint in blueprints:
             if error := self._failures.get(blueprint):
                 raise RejectedError(str(error)) from error

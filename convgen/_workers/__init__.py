@@ -39,7 +39,7 @@ class WorkerError(Exception):
 
 
 class Worker:
-    """Runs one call at a time. After a `WorkerError` or an interruption it is dead."""
+    """A worker runs one call at a time. After a `WorkerError` or an interruption it is dead."""
 
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
@@ -71,10 +71,10 @@ class Worker:
         stop: Event | None = None,
         folder: Path | None = None,
     ) -> Any:
-        """What "module:function" returns, or the `ConvgenError` that it raises.
+        """Return what "module:function" returns, or the `ConvgenError` that it raises.
 
-        It sees this process's environment, and `folder` as the place for temporary files.
-        Setting `stop` raises `CancelledError`.
+        It sees this process's environment, and `folder` as the place for temporary files. Setting
+        `stop` raises `CancelledError`.
         """
         if not self.alive:
             raise WorkerError("was stopped")
@@ -132,7 +132,7 @@ class Worker:
 
 
 def ending(status: int) -> str:
-    """How a process ended, from its `returncode`."""
+    """Say how a process ended, from its `returncode`."""
     if status < 0:
         return f"died of signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"
@@ -143,7 +143,7 @@ def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
 
 
 def _module_path() -> list[str]:
-    """Where this process finds modules. It may have left the folder that it found convgen in."""
+    """List where this process finds modules. It may have left the folder that has convgen."""
     path, ours = [os.path.abspath(entry) for entry in sys.path], str(Path(__file__).parents[2])
     return path if ours in path else [ours, *path]
 

@@ -51,7 +51,7 @@ def spread(
     done: Callable[[Item, Result], None],
     stop: Event | None = None,
 ) -> None:
-    """`work(item, stop)` on an executor, or else on a thread for each core.
+    """Run `work(item, stop)` on an executor, or else on a thread for each core.
 
     `done` sees each result as it comes. The first error cancels whatever can be cancelled.
     """
@@ -78,7 +78,7 @@ def close_idle() -> None:
 
 
 def _idle_worker() -> Worker | None:
-    """One that still answers, which also puts off its leaving."""
+    """Find a worker that still answers. Asking also puts off its leaving."""
     with contextlib.suppress(IndexError):
         while True:
             worker = _IDLE.pop()

@@ -13,7 +13,7 @@ from convgen.torch._passes import Pass
 
 
 class Norm(NamedTuple):
-    """A batch norm in eval mode."""
+    """These are the tensors of a batch norm in eval mode."""
 
     mean: Tensor
     variance: Tensor
@@ -23,7 +23,7 @@ class Norm(NamedTuple):
 
 
 class BoundLayer:
-    """Serves every batch size. It reads the tensors when it first meets each kernel."""
+    """This serves every batch size. It reads the tensors when it first meets each kernel."""
 
     def __init__(
         self, each: Pass, epilogue: Epilogue, weight: Tensor, bias: Tensor | None, norm: Norm | None

@@ -26,7 +26,7 @@ class Unsupported(Exception):
 
 
 class Call(NamedTuple):
-    """The tensors are as they were given: the pass may see them reshaped, or cast by autocast."""
+    """A call keeps its tensors as given. The pass may see them reshaped, or cast by autocast."""
 
     input: Tensor
     weight: Tensor
@@ -109,7 +109,7 @@ def _call(
     window: Geometry,
     dtype: torch.dtype,
 ) -> Call:
-    """`image` is the result's shape without the batch."""
+    """Describe a convolution whose result, without the batch, has the shape `image`."""
     batched = input if input.dim() > len(image) else input.unsqueeze(0)
     for length in (*batched.shape[1:], *image):
         _require(length > 0, "its images are empty")
@@ -120,7 +120,7 @@ def _call(
 
 
 def _dtype(input: Tensor, weight: Tensor, bias: Tensor | None) -> torch.dtype:
-    """That in which the layer computes."""
+    """Return the dtype in which the layer computes."""
     autocast = torch.is_autocast_enabled("cpu")
     dtypes = []
     for tensor in (input, weight) if bias is None else (input, weight, bias):

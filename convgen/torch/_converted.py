@@ -30,7 +30,7 @@ def swap(module: nn.Module, name: str) -> None:
 
 
 class Converted:
-    """Comes before the layer's own class, which may be any subclass of PyTorch's."""
+    """This comes before the layer's own class, which may be any subclass of PyTorch's."""
 
     # For PyTorch's own convolutions: the function that `forward` calls, to spare entering a mode.
     _convolve: ClassVar[Function | None] = None
@@ -58,5 +58,5 @@ def _converted(kind: type) -> type:
 
 
 def _blank(kind: type) -> object:
-    """Pickles name this function."""
+    """Make an empty converted layer. Pickles name this function, so it must stay here."""
     return object.__new__(_converted(kind))

@@ -19,7 +19,7 @@ def conv1d(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`torch.nn.functional.conv1d` on convgen's kernels."""
+    """Compute `torch.nn.functional.conv1d` on convgen's kernels."""
     return route(F.conv1d, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -32,7 +32,7 @@ def conv2d(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`torch.nn.functional.conv2d` on convgen's kernels."""
+    """Compute `torch.nn.functional.conv2d` on convgen's kernels."""
     return route(F.conv2d, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -45,7 +45,7 @@ def conv3d(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`torch.nn.functional.conv3d` on convgen's kernels."""
+    """Compute `torch.nn.functional.conv3d` on convgen's kernels."""
     return route(F.conv3d, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -59,7 +59,7 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: PerAxis = 1,
 ) -> Tensor:
-    """`torch.nn.functional.conv_transpose1d` on convgen's kernels."""
+    """Compute `torch.nn.functional.conv_transpose1d` on convgen's kernels."""
     window = stride, padding, output_padding, groups, dilation
     return route(F.conv_transpose1d, input, weight, bias, *window)
 
@@ -74,7 +74,7 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: PerAxis = 1,
 ) -> Tensor:
-    """`torch.nn.functional.conv_transpose2d` on convgen's kernels."""
+    """Compute `torch.nn.functional.conv_transpose2d` on convgen's kernels."""
     window = stride, padding, output_padding, groups, dilation
     return route(F.conv_transpose2d, input, weight, bias, *window)
 
@@ -89,11 +89,11 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: PerAxis = 1,
 ) -> Tensor:
-    """`torch.nn.functional.conv_transpose3d` on convgen's kernels."""
+    """Compute `torch.nn.functional.conv_transpose3d` on convgen's kernels."""
     window = stride, padding, output_padding, groups, dilation
     return route(F.conv_transpose3d, input, weight, bias, *window)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear` on convgen's kernels."""
+    """Compute `torch.nn.functional.linear` on convgen's kernels."""
     return route(F.linear, input, weight, bias)

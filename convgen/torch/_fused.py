@@ -35,7 +35,7 @@ _MAX_CHANGING_CALLS = 2
 
 
 class _State:
-    """What holds for as long as the snapshot does."""
+    """This state holds for as long as its snapshot of the module does."""
 
     def __init__(self, module: nn.Module) -> None:
         self.snapshot = Snapshot(module)
@@ -54,7 +54,7 @@ class _State:
 
 
 class Fused:
-    """`inner` is a `forward` that the module had as an attribute of its own."""
+    """This replaces a module's `forward`, or `inner` if it had its own. Pickles name it."""
 
     def __init__(self, module: nn.Module, inner: Callable[..., Any] | None) -> None:
         self.module, self.inner = module, inner
@@ -69,7 +69,7 @@ class Fused:
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
-        """The unfused `forward`, under the name by which `inspect.signature` finds it."""
+        """Return the unfused `forward`, under the name by which `inspect.signature` finds it."""
         return self.inner or types.MethodType(type(self.module).forward, self.module)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
@@ -98,7 +98,7 @@ class Fused:
         return call()
 
     def _ready(self, leaves: list[Any]) -> _State | None:
-        """The state, if this call may be fused."""
+        """Return the state, if this call may be fused."""
         if self.module.training:
             self._state = None  # training moves a batch norm's statistics and not their versions
             return None
@@ -119,7 +119,7 @@ class Fused:
     def _record(
         self, state: _State, call: functools.partial[Any], inputs: list[Tensor]
     ) -> tuple[Recording | None, Any]:
-        """Makes the call for real. Gives a recording that may repeat it, or else its result."""
+        """Make the call for real. Return a recording that may repeat it, or else its result."""
         trace = Trace(inputs, state.snapshot.tensors)
         result = trace.run(call)
         self._changing_calls = 0 if state.snapshot.holds() else self._changing_calls + 1
@@ -151,7 +151,7 @@ class Fused:
 
 
 def _is_intercepted() -> bool:
-    """Whether someone must see every module or op of this call."""
+    """Say whether someone must see every module or op of this call."""
     watcher = observer()
     return bool(
         (watcher and not (isinstance(watcher, Listing) and watcher.active))
@@ -164,7 +164,7 @@ def _is_intercepted() -> bool:
 
 
 def _describe(leaves: list[Any]) -> Iterator[Hashable]:
-    """All that a call may know of its arguments, but for the tensors' elements."""
+    """Return all that a call may know of its arguments, but for the tensors' elements."""
     identities = list(map(id, leaves))
     for leaf in leaves:
         if isinstance(leaf, Tensor):

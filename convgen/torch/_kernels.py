@@ -22,7 +22,7 @@ _OVERSIZED = 4
 
 
 class Family:
-    """One problem's kernels, by the batch that each was planned for."""
+    """A family holds one problem's kernels, by the batch that each was planned for."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -31,7 +31,7 @@ class Family:
         self._refusal: str | None = None
 
     def kernel(self, batch: int) -> Launcher | None:
-        """The kernel to use now. None, with a warning, if there can be none."""
+        """Return the kernel to use now, or None, with a warning, if there can be none."""
         if kernel := self._kernels.get(batch):
             return kernel
         if not self._refusal and (not self._kernels or self._misspent > _COMPILE_COST):
@@ -52,7 +52,7 @@ class Family:
 
     @property
     def is_new(self) -> bool:
-        """Whether its next call must compile."""
+        """Say whether its next call must compile."""
         return not self._kernels and not self._refusal
 
     def add(self, artifact: convgen.Artifact) -> None:

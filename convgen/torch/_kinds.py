@@ -11,7 +11,7 @@ CONVOLUTIONS: tuple[type[nn.Module], ...] = (
 
 
 def is_foreign(module: nn.Module) -> bool:
-    """Whether it is a convolution, if not of `CONVOLUTIONS`: a scripted or a quantised one."""
+    """Say whether it is a convolution, if not of `CONVOLUTIONS`: a scripted or a quantised one."""
     name = getattr(module, "original_name", None)
     if isinstance(name, str):
         return name in {kind.__name__ for kind in CONVOLUTIONS}
@@ -19,7 +19,7 @@ def is_foreign(module: nn.Module) -> bool:
 
 
 def pointwise_linears(model: nn.Module) -> dict[nn.Linear, nn.Module]:
-    """The `nn.Linear`s that stand for 1×1 convolutions, each with its block's depthwise layer.
+    """Find the `nn.Linear`s that stand for 1×1 convolutions, each with its depthwise layer.
 
     ConvNeXt and its kin write an inverted bottleneck so: a block holds a depthwise convolution, and
     a pair of linear layers that widen its channels and narrow them again.

@@ -14,7 +14,7 @@ from convgen.torch import _threads
 
 
 class Launcher:
-    """`limit` is the batch that the kernel was planned for. A larger one runs in slices."""
+    """This launches a kernel planned for a batch of `limit`. A larger one runs in slices."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -27,7 +27,7 @@ class Launcher:
         self._steps = [0 if spec.dynamic_axis is None else sizes[spec.name] for spec in specs]
 
     def __call__(self, tensors: Sequence[Tensor], batch: int) -> None:
-        """`tensors` are the operands and then the result, each as the problem lays it out."""
+        """Run on the operands and then the result, each laid out as the problem says."""
         slices = self.slices(list(map(Tensor.data_ptr, tensors)), batch)
         if len(slices) == 1 or self._steps[-1]:
             for start in slices:
@@ -41,7 +41,7 @@ class Launcher:
         result.copy_(total)
 
     def slices(self, addresses: Sequence[int], batch: int) -> list[Start]:
-        """The calls that cover the batch, ready to start."""
+        """Return the calls that cover the batch, ready to start."""
         team = min(torch.get_num_threads(), MAX_THREADS), _threads.parallel
         if batch <= self.limit:
             return [self._runner.ready(addresses, batch, *team)]

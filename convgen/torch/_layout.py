@@ -10,7 +10,7 @@ Shape = tuple[int, ...]
 
 
 def is_channels_last(input: Tensor, weight: Tensor) -> bool:
-    """The input's memory format. The weight's decides where the input is in both at once."""
+    """Return the input's memory format. The weight's decides where the input is in both at once."""
     if input.dim() < 4:
         return False
     channels_last = torch.channels_last if input.dim() == 4 else torch.channels_last_3d
@@ -34,7 +34,7 @@ def strides(shape: Sequence[int], channels_last: bool) -> Shape:
 
 
 def in_layout(tensor: Tensor, channels_last: bool) -> Tensor:
-    """The tensor itself if it lies so, else a copy."""
+    """Return the tensor itself if it lies so, else a copy."""
     if not channels_last:
         return tensor.contiguous()
     if tensor.dim() == 4:
@@ -43,6 +43,6 @@ def in_layout(tensor: Tensor, channels_last: bool) -> Tensor:
 
 
 def readable(tensor: Tensor, channels_last: bool = False) -> Tensor:
-    """The tensor's values as a kernel reads them: dense, and aligned to an element."""
+    """Return the tensor's values as a kernel reads them: dense, and aligned to an element."""
     tensor = in_layout(tensor, channels_last)
     return tensor.clone() if tensor.data_ptr() % tensor.itemsize or tensor.is_neg() else tensor

@@ -23,7 +23,7 @@ from convgen.torch._routing import Function, Observer, route
 
 
 class Problems(list[Problem]):
-    """A list of distinct problems, in the order in which a model meets them."""
+    """This lists distinct problems, in the order in which a model meets them."""
 
     def compile(self) -> None:
         """Compile them on every core, or take them from the cache, and load them for use."""
@@ -37,7 +37,7 @@ class Problems(list[Problem]):
 
 
 def problems(model: nn.Module, *example_inputs: Any, **named_inputs: Any) -> Problems:
-    """The problems that a call of `model` gives convgen, or would give once it is converted.
+    """Return the problems that a call of `model` gives convgen, or would give once it is converted.
 
     In training mode they include the gradients. PyTorch runs the model once, and the model's
     buffers and the random state are left as they were.
@@ -65,7 +65,7 @@ def check_model(model: object) -> None:
 
 
 class Listing(Observer):
-    """`awaiting` has the ids of the weights of linear layers that `convert` has yet to take.
+    """This observer notes problems. `awaiting` has the weights that `convert` has yet to take.
 
     `outdated` says that the model has learnt to fuse itself in other parts than those listed.
     """

@@ -34,7 +34,7 @@ _PLAIN_KEYS = _plain_keys(inference=False), _plain_keys(inference=True)
 
 
 def is_direct(*tensors: Tensor | None) -> bool:
-    """Whether the dispatcher would do nothing with these but autograd and the CPU kernel."""
+    """Say whether the dispatcher would do nothing with these but autograd and the CPU kernel."""
     if (
         torch.compiler.is_compiling()
         or torch._C._len_torch_function_stack()
@@ -60,7 +60,7 @@ def dispatch(each: Pass, first: Tensor, second: Tensor, bias: Tensor | None = No
 
 
 def direct(ready: Prepared, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
-    """`dispatch`, where `is_direct` holds."""
+    """Do what `dispatch` does without the dispatcher, where `is_direct` allows it."""
     if not torch.is_grad_enabled():
         return ready(first, second, bias)
     result: Tensor = _apply(first, second, bias, ready)
@@ -99,7 +99,7 @@ def _differentiate(
 
 
 class Convgen(torch.autograd.Function):
-    """Its name shows in a result's `grad_fn`."""
+    """This is the autograd function of a direct call. Its name shows in a result's `grad_fn`."""
 
     @staticmethod
     def forward(

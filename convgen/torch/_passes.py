@@ -22,7 +22,7 @@ PASS_GIVING = {roles[2]: op for op, roles in ROLES.items()}
 
 
 class Geometry(NamedTuple):
-    """`padding` goes before each axis. How much follows it is told by the tensors' shapes."""
+    """This is a layer's window. `padding` goes before each axis, and shapes tell what follows."""
 
     stride: Shape
     padding: Shape
@@ -35,7 +35,7 @@ NO_WINDOW = Geometry((), (), (), 1)
 
 
 class Pass(NamedTuple):
-    """`shapes` are those of the two operands and the result."""
+    """A pass computes one tensor of a layer. `shapes` are its two operands' and its result's."""
 
     op: str
     shapes: tuple[Shape, Shape, Shape]
@@ -51,13 +51,13 @@ class Pass(NamedTuple):
         return self.shapes[ROLES[self.op].index(role)]
 
     def giving(self, role: str) -> "Pass":
-        """The pass over the same layer whose result is this tensor, or its gradient."""
+        """Return the pass over the same layer whose result is this tensor, or its gradient."""
         op = PASS_GIVING[role]
         first, second, result = map(self.shape, ROLES[op])
         return self._replace(op=op, shapes=(first, second, result))
 
     def problem(self, epilogue: Epilogue) -> Problem:
-        """A kernel trusts its addresses, so this also checks that the shapes agree."""
+        """Make the problem. A kernel trusts its addresses, so check that the shapes agree."""
         input, weight, output = map(self.shape, ROLES["forward"])
         stride, padding, dilation, groups = self.window
         ranks = {*(len(shape) - 2 for shape in self.shapes), *map(len, (stride, padding, dilation))}
@@ -91,7 +91,7 @@ class Pass(NamedTuple):
         )
 
     def _padding(self) -> list[tuple[int, int]]:
-        """Equal on both sides where that gives the output's size."""
+        """Return padding that is equal on both sides wherever that gives the output's size."""
         sizes = (self.shape(role)[2:] for role in ROLES["forward"])
         pairs = []
         for size, kernel, out, stride, before, dilation in zip(
@@ -102,7 +102,7 @@ class Pass(NamedTuple):
         return pairs
 
     def by_pytorch(self, operands: Sequence[Tensor]) -> Tensor:
-        """The product of the two operands, for when no kernel can be had."""
+        """Return the product of the two operands, for when no kernel can be had."""
         first, second = operands
         if not self.window.stride:
             first = first.T if self.op == "backward_weight" else first

@@ -28,7 +28,7 @@ _DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d)
 
 @dataclass(eq=False)
 class Chain:
-    """A layer and the steps around it, as one kernel. It runs where `place` stood."""
+    """A chain is a layer and the steps around it, as one kernel that runs where `place` stood."""
 
     computes: Pass
     input: TracedTensor
@@ -50,7 +50,7 @@ class Chain:
 
 
 def fuse(steps: Sequence[TracedCall], outputs: Sequence[TracedTensor]) -> list[TracedCall | Chain]:
-    """The steps in an order that computes the same, with each chain as one."""
+    """Return the steps in an order that computes the same, with each chain as one."""
     finder = _Finder(steps, outputs)
     chains = {chain.place: chain for step in steps if (chain := finder.chain(step))}
     return [chains.get(step, step) for step in steps if step in chains or step not in finder.taken]
@@ -88,7 +88,7 @@ class _Finder:
         return chain
 
     def _next(self, chain: Chain) -> TracedCall | None:
-        """The step that alone sees the chain's result."""
+        """Return the step that alone sees the chain's result."""
         after = self._only_reader(chain.results[0])
         fits = after and len(after.results) == 1 and "out" not in after.named
         return after if fits and after not in self.taken else None
@@ -166,5 +166,5 @@ def _are_constant(values: Sequence[TracedTensor | None]) -> bool:
 
 
 def _as_values(tensors: Any) -> Sequence[Any]:
-    """A recorded `Call` has `TracedTensor`s where its type says tensors."""
+    """Retype a recorded `Call`, which has `TracedTensor`s where its type says tensors."""
     return list(tensors)

@@ -24,11 +24,11 @@ class Prepared:
 
     @functools.cached_property
     def gradients(self) -> list["Prepared"]:
-        """The passes that give each operand's gradient."""
+        """Return the passes that give each operand's gradient."""
         return [prepared(self.computes.giving(role), False) for role in ROLES[self.computes.op][:2]]
 
     def __call__(self, first: Tensor, second: Tensor, bias: Tensor | None = None) -> Tensor:
-        """The result for plain CPU tensors. Autograd does not see it."""
+        """Return the result for plain CPU tensors. Autograd does not see it."""
         each = self.computes
         tensors = [first, second] if bias is None else [first, second, bias]
         for number, tensor in enumerate(tensors):

@@ -32,7 +32,7 @@ class Diverged(Exception):
 
 
 class Program:
-    """`layers` has the bound layers of the module's other programs, and gains this one's."""
+    """A program replays a trace. It shares `layers` with the module's other programs."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Program:
 
 
 class Recording(NamedTuple):
-    """A program, and the nest of containers in which the call returned its results."""
+    """A recording is a program, and the containers in which the call returned its results."""
 
     program: Program
     leaves: list[Any]
@@ -112,7 +112,7 @@ class Recording(NamedTuple):
 def _schedule(
     steps: Sequence[FusedLayer | _Replay], outputs: Sequence[TracedTensor]
 ) -> tuple[list[tuple[LayerSequence | _Replay, list[TracedTensor]]], set[TracedTensor]]:
-    """Each action with the values that die in it, and the values that must be there before."""
+    """Pair each action with the values that die in it, and list those that are needed first."""
     actions: list[tuple[LayerSequence | _Replay, list[TracedTensor]]] = []
     live = set(outputs)
     for _, group in groupby(reversed(steps), lambda s: s.form if isinstance(s, FusedLayer) else s):
@@ -130,7 +130,7 @@ def _takes_any_layout(step: TracedCall) -> bool:
 def _pinned(
     steps: Sequence[TracedCall | Chain], outputs: Sequence[TracedTensor]
 ) -> set[TracedTensor]:
-    """The values that must have their recorded strides. The others may be channels-last."""
+    """Return the values that must have their recorded strides. The others may be channels-last."""
     pinned = set(outputs)
     for step in reversed(steps):
         if isinstance(step, Chain):
@@ -143,7 +143,7 @@ def _pinned(
 
 
 class _Replay:
-    """A step that stays a PyTorch call."""
+    """This step stays a PyTorch call."""
 
     def __init__(self, step: TracedCall, restores: bool) -> None:
         self._step, self._restores = step, restores

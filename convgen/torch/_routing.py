@@ -25,7 +25,7 @@ _KNOWN: dict[Hashable, tuple[Prepared, Shape]] = {}
 def route(
     function: Function, input: Tensor, weight: Tensor, bias: Any = None, *rest: Any, **named: Any
 ) -> Tensor:
-    """What `function` would return for these arguments, computed by convgen where it can be."""
+    """Return what `function` would for these arguments, computed by convgen where it can be."""
     plain = is_direct(input, weight, bias) and input is not None and weight is not None
     key = plain and _key(function, input, weight, bias, rest, named)
     if key and (known := _KNOWN.get(key)):
@@ -102,7 +102,7 @@ class Routing(TorchFunctionMode):
 
 
 class Observer(TorchFunctionMode):
-    """Watches a model run. PyTorch computes everything meanwhile, so nothing is compiled.
+    """An observer watches a model run. PyTorch computes everything, so nothing is compiled.
 
     Any convolution is seen as a call to `route`, and so is a `linear` that was meant for convgen.
     """
@@ -122,7 +122,7 @@ class Observer(TorchFunctionMode):
 
 
 def observer() -> Observer | None:
-    """The innermost one on this thread."""
+    """Return the innermost observer on this thread."""
     for depth in reversed(range(torch._C._len_torch_function_stack())):
         if isinstance(mode := torch._C._get_function_stack_at(depth), Observer):
             return mode

@@ -1,7 +1,7 @@
 """Fused layers that follow one another, run back to back.
 
 A kernel pushes the interpreter and PyTorch out of the caches, and both are several times slower
-after it. So a stretch allocates its memory and readies all its calls before it starts the first.
+after it. So a sequence allocates its memory and readies all its calls before it starts the first.
 """
 
 import math
@@ -17,7 +17,7 @@ from convgen.torch._trace import Tensors, TracedTensor
 
 
 class FusedLayer:
-    """A chain as one kernel. If `pinned`, its result must have the recorded strides."""
+    """This runs a chain as one kernel. If `pinned`, its result has the recorded strides."""
 
     def __init__(
         self, chain: Chain, known: MutableMapping[Hashable, BoundLayer], pinned: bool
@@ -39,7 +39,7 @@ class FusedLayer:
 
     @property
     def form(self) -> Hashable:
-        """Layers of one form can read each other's results as they lie."""
+        """Return a key that layers share if they can read each other's results as they lie."""
         return self if self._reshaped else (self._pass.dtype, self._pass.channels_last)
 
     def operand(self, tensor: Tensor, value: TracedTensor) -> Tensor:
@@ -60,7 +60,7 @@ class FusedLayer:
 
 
 class LayerSequence:
-    """Its layers are of one form, and have kernels. Of their results, later steps see `wanted`."""
+    """These layers have one form, and kernels. Later steps see only their results in `wanted`."""
 
     def __init__(self, layers: Sequence[FusedLayer], wanted: Collection[TracedTensor]) -> None:
         made = {layer.result for layer in layers}
@@ -92,7 +92,7 @@ class LayerSequence:
 def _share_memory(
     layers: Sequence[FusedLayer], inner: set[TracedTensor]
 ) -> tuple[dict[TracedTensor, int], list[int]]:
-    """A slot for each inner value, and each slot's size. A value holds it until its last reader."""
+    """Give each inner value a slot until its last reader, and return each slot's size too."""
     last = {value: layer for layer in layers for value in layer.chain.reads}
     slots: dict[TracedTensor, int] = {}
     sizes: list[int] = []

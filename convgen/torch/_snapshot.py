@@ -14,7 +14,7 @@ _COMMON = frozenset(vars(nn.Module()))
 
 
 class Snapshot:
-    """Watches the modules' attributes, what those hold directly, and the tensors' versions."""
+    """This watches the modules' attributes, what those hold, and the tensors' versions."""
 
     def __init__(self, root: nn.Module) -> None:
         modules = list(root.modules())
@@ -46,7 +46,7 @@ class Snapshot:
         )
 
     def _present_marks(self) -> list[int]:
-        """`module.to(...)` and `parameter.data = ...` change only the address."""
+        """Read versions and addresses: `module.to` and `parameter.data = ...` move only those."""
         return [*map(_version, self._counted), *map(Tensor.data_ptr, self._stored)]
 
 

@@ -10,7 +10,7 @@ from convgen._runtime.team import Parallel
 
 
 def _openmp() -> Parallel | None:
-    """`GOMP_parallel` of the runtime that PyTorch is linked to. Intel's and LLVM's have it too."""
+    """Find `GOMP_parallel` in PyTorch's OpenMP runtime. Intel's and LLVM's have it too."""
     if "parallel backend: OpenMP" not in torch.__config__.parallel_info():
         return None
     try:
@@ -22,7 +22,7 @@ def _openmp() -> Parallel | None:
 
 
 def _forget() -> None:
-    """A forked child would wait for ever for its parent's OpenMP workers."""
+    """Stop using OpenMP in a forked child, which would wait for ever for its parent's workers."""
     global parallel
     parallel = None
 

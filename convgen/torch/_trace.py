@@ -40,7 +40,7 @@ SCALARS = (type(None), bool, int, float, str, torch.dtype)
 
 @dataclass(eq=False)
 class TracedTensor:
-    """A tensor between two writes. `constant` is the module's own tensor, if it is one."""
+    """This is a tensor between two writes. `constant` is the module's own, if it is one."""
 
     shape: Shape
     strides: Shape
@@ -49,7 +49,7 @@ class TracedTensor:
     constant: Tensor | None = None
 
     def laid_out(self, tensor: Tensor) -> Tensor:
-        """`tensor` with the recorded strides. It is copied only if its elements must move."""
+        """Give `tensor` the recorded strides. It is copied only if its elements must move."""
         if tensor.stride() == self.strides:
             return tensor
         axes = zip(tensor.stride(), self.strides, self.shape, strict=True)
@@ -84,7 +84,7 @@ class TracedCall:
 
 
 class Trace(Observer):
-    """After `run`, `refusal` says why the steps cannot stand for the call."""
+    """A trace records one call. After `run`, `refusal` says why it cannot stand for that call."""
 
     def __init__(self, inputs: Sequence[Tensor], constants: Iterable[Tensor]) -> None:
         super().__init__()
@@ -134,11 +134,11 @@ class Trace(Observer):
             self.steps.append(step)
 
     def values(self, nested: Any) -> Any:
-        """`nested` with each tensor's present `TracedTensor` in its place."""
+        """Replace each tensor in `nested` by its present `TracedTensor`."""
         return map_aggregate(nested, self._value)
 
     def leaked(self) -> bool:
-        """Whether a tensor that the call made is still held. Drop the call's result first."""
+        """Say whether a tensor that the call made is still held. Drop the call's result first."""
 
         def alive() -> Iterator[bool]:
             return (id(t) not in self._given for made in self._made if (t := made()) is not None)
@@ -169,7 +169,7 @@ class Trace(Observer):
 
 
 def _writes(step: TracedCall) -> list[TracedTensor]:
-    """Version counters would tell, but there are none in inference mode."""
+    """List what a call writes. Version counters would tell, but inference mode has none."""
     name, named = step.name, step.named
     schemas = getattr(step.function, "_schemas", {"": getattr(step.function, "_schema", None)})
     if name.startswith("_foreach") or any(each and each.is_mutable for each in schemas.values()):
@@ -219,7 +219,7 @@ def grad_and_autocast() -> tuple[bool, torch.dtype | None]:
 
 
 def _storage(tensor: Tensor) -> int:
-    """Equal for tensors that share memory, and maybe for two that are never alive at once."""
+    """Return a key that tensors share if they share memory, or perhaps if never alive at once."""
     return tensor.untyped_storage().data_ptr() if is_plain(tensor) else -1
 
 

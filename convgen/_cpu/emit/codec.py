@@ -16,7 +16,7 @@ _NIBBLES_PER_WORD = 8
 
 @dataclass(frozen=True, kw_only=True)
 class CodedBuffer(Buffer):
-    """Holds `spec`. Loads give `decoded`, less `blank`, which for integers is the zero point."""
+    """This buffer stores `spec`'s dtype, and loads `decoded` less the zero point, `blank`."""
 
     spec: TensorSpec
     decoded: str
@@ -40,7 +40,7 @@ class CodedBuffer(Buffer):
         return self._decode(self.raw.load(offset, lanes, mask, stride))
 
     def load_beside(self, offset: Index, distance: Index, lanes: int) -> Value:
-        """One of several loads at constant distances, which share their work on `offset`."""
+        """Load at a constant distance from `offset`, so that such loads share their work."""
         return self.load(offset + distance, lanes)
 
     def store(self, value: Value, offset: Index, mask: Mask = None, stride: Index = 1) -> None:
@@ -66,7 +66,7 @@ class CodedBuffer(Buffer):
 
 @dataclass(frozen=True, kw_only=True)
 class NibbleBuffer(CodedBuffer):
-    """Two elements to a byte. Offsets count elements."""
+    """This buffer holds two elements to a byte. Its offsets count elements."""
 
     def scalar(self, offset: Index) -> Value:
         return self.load(offset, 2, constant([-1, 0], integer_type(1))).extract(0)
@@ -94,7 +94,7 @@ class NibbleBuffer(CodedBuffer):
         return loaded.shuffle(word) >> constant([4 * each for each in place], integer_type(32))
 
     def _from_bytes(self, offset: Index, lanes: int, mask: Mask) -> Value:
-        """Moved up a lane if the first element is a high nibble, each pair of lanes is one byte."""
+        """Load a byte for each pair of lanes, one lane further if it starts on a high nibble."""
         odd, none = equal(offset % 2, 1), constant(0, integer_type(1), lanes)
         mask = all_lanes(lanes) if mask is None else mask
         moved = (mask.shuffle([lanes] * by + list(range(2 * lanes - by)), none) for by in (1, 0))
@@ -121,7 +121,7 @@ class NibbleBuffer(CodedBuffer):
 
 @dataclass(frozen=True, kw_only=True)
 class ScaledBuffer(CodedBuffer):
-    """Packed weights: each field times the scale of its block."""
+    """This buffer holds packed weights, and loads each field times the scale of its block."""
 
     def load(self, offset: Index, lanes: int, mask: Mask = None, stride: Index = 1) -> Value:
         assert isinstance(stride, int)
@@ -179,7 +179,7 @@ class ScaledBuffer(CodedBuffer):
 def coded(
     raw: Buffer, spec: TensorSpec, features: tuple[str, ...], decoded: str | None = None
 ) -> Buffer:
-    """The buffer that decodes `spec`, by default to the widest dtype of its kind."""
+    """Return the buffer that decodes `spec`, by default to the widest dtype of its kind."""
     plain = NibbleBuffer if bits(spec.dtype) == 4 else CodedBuffer
     kind = ScaledBuffer if packing(spec.dtype) else plain
     natural = "i32" if is_integer(spec.dtype) else "f64" if spec.dtype == "f64" else "f32"
@@ -193,7 +193,7 @@ def _positions(offset: Index, lanes: int, stride: Index) -> Value:
 
 
 def _half(offset: Index) -> Index:
-    """Rounded down, also for the negative offset of a vector that starts in the padding."""
+    """Halve an offset, rounding down even the negative one of a vector in the padding."""
     return offset // 2 if isinstance(offset, int) else offset.shifted_right(1)
 
 

@@ -25,13 +25,15 @@ from convgen._target import Target
 
 
 def buffer_names(plan: CpuPlan) -> list[str]:
-    """In the order of their addresses in a job."""
+    """List a kernel's buffers in the order of their addresses in a job."""
     problem = plan.problem
     return [*(spec.name for spec in problem.operands), problem.result.name, *plan.workspaces]
 
 
 @dataclass(frozen=True)
 class Frame:
+    """A frame gives the code of one item its tensors, its workspaces and its stages."""
+
     plan: CpuPlan
     step: Step
     number: Value
@@ -53,11 +55,11 @@ class Frame:
         return self.step.machine.lanes
 
     def item(self) -> Point:
-        """This item's place in the grid."""
+        """Return this item's place in the grid."""
         return live_point(self.step.grid, self.number)
 
     def item_ahead(self, count: Index) -> Point:
-        """That of a later one. It stops at the last: past that, a block's size is negative."""
+        """Return a later item's place, at most the last: past that, sizes are negative."""
         grid = self.step.grid
         return live_point(grid, minimum(self.number + count, live_extent(*grid) - 1))
 
@@ -69,7 +71,7 @@ class Frame:
         return Tensor(buffer, view, self.lanes)
 
     def in_place(self, matrix: Matrix, at: Point) -> Stage:
-        """A plain row-major matrix, as the stage that it already is."""
+        """Return a plain row-major matrix, as the stage that it already is."""
         assert matrix.pitch is not None
         return Stage(self.buffers[matrix.view.tensor], matrix.pitch, live_offset(matrix.view, at))
 
@@ -77,7 +79,7 @@ class Frame:
         return constant(0, element_type(self.step.machine.dtype), self.lanes)
 
     def result(self, out: View, channel: View, split: Index | None = None) -> Result:
-        """The problem's result. If the reduction is split, that split's partial result instead."""
+        """Return where sums go: the problem's result, or with split-K this split's partials."""
         problem = self.plan.problem
         if split is None or "partials" not in self.buffers:
             whole = replace(self.tensor(out), streams=self._streams())
@@ -119,7 +121,7 @@ class GemmBlock:
 def tensor_buffers(
     problem: Problem, target: Target, machine: Machine, addresses: Mapping[str, Value]
 ) -> dict[str, Buffer]:
-    """The two factors load what `machine` multiplies. The others decode and encode their dtype."""
+    """Make each tensor's buffer. The two factors load the dtype that `machine` multiplies."""
     first, second, *others = (*problem.operands, problem.result)
     buffers: dict[str, Buffer] = {}
     for spec in others:

@@ -14,7 +14,7 @@ Row = tuple[Index, dict[Axis, Index]]
 
 
 class HaloBlock:
-    """Stages hold a block row by row, at the full block's shape even where it is ragged."""
+    """This is one block of a `Halo`. Stages hold it at its full shape even if it is ragged."""
 
     def __init__(self, halo: Halo, at: Point) -> None:
         s, (image, *numbers) = halo.sliding, halo.blocks
@@ -40,7 +40,7 @@ class HaloBlock:
         return (self._row(self.covered, self.halo.shape, s) for s in _nest(self.covered[:-1]))
 
     def row(self, steps: Sequence[Index]) -> Row:
-        """The row that is so many steps into the block along each outer axis."""
+        """Return the row that is so many steps into the block along each outer axis."""
         return self._row(self.ranges, self.halo.block, steps)
 
     def _row(

@@ -35,7 +35,7 @@ def address_of(pointer: Value) -> Value:
 
 
 def reinterpret(value: Value, new: ir.Type) -> Value:
-    """A value as another type that lowers to the same LLVM type."""
+    """Return a value as another type that lowers to the same LLVM type."""
     return emit("builtin.unrealized_conversion_cast", new, value)
 
 
@@ -49,7 +49,7 @@ def _as_index(word: Value) -> Value:
 
 @dataclass(frozen=True)
 class Word:
-    """A 64-bit word in memory, read and written as an index. All but `get` and `set` are atomic."""
+    """A 64-bit word in memory is used as an index. All but `get` and `set` are atomic."""
 
     address: Value
 
@@ -89,7 +89,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A flat memref that promises no more than its elements' alignment."""
+    """A buffer is a flat memref that promises no more than its elements' alignment."""
 
     memref: Value
     # What lanes that are masked off load.
@@ -123,7 +123,7 @@ class Buffer:
 
     @property
     def line(self) -> int:
-        """Elements in a cache line."""
+        """Return how many elements a cache line holds."""
         return CACHE_LINE // self.itemsize
 
     @property
@@ -131,7 +131,7 @@ class Buffer:
         return emit("memref.extract_aligned_pointer_as_index", ir.IndexType.get(), self.memref)
 
     def outside(self, lanes: int) -> Value:
-        """What a load gives where it is masked off."""
+        """Return what a load gives where it is masked off."""
         half = 2 ** (8 * self.itemsize - 1)
         return constant((self.blank + half) % (2 * half) - half, self.element, lanes)
 
@@ -139,7 +139,7 @@ class Buffer:
         return emit("memref.load", self.element, self.memref, index(offset))
 
     def load(self, offset: Index, lanes: int, mask: Mask = None, stride: Index = 1) -> Value:
-        """Lanes that are masked off read no memory."""
+        """Load a vector. Lanes that are masked off read no memory."""
         vector, start = shaped(self.element, (lanes,)), (self.memref, index(offset))
         if stride == 1 and mask is None:
             return emit("vector.load", vector, *start)
@@ -187,7 +187,7 @@ def all_lanes(lanes: int) -> Value:
 
 
 def _spread(vector: Value, stride: int) -> Value:
-    """The lanes `stride` apart, with zeros between."""
+    """Return the lanes `stride` apart, with zeros between."""
     (lanes,) = vector.shape
     picks = [i // stride if i % stride == 0 else lanes for i in range(lanes * stride)]
     return vector.shuffle(picks, constant(0, vector.element, lanes))

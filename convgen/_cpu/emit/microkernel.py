@@ -36,7 +36,7 @@ def unroll_into_registers(module: ir.Module) -> None:
 
 
 def _unroll(contract: Any) -> Value:
-    """Both factors span the whole iteration space: the result's axes, then the reduced ones."""
+    """Write out a contraction whose factors span the result's axes, then the reduced ones."""
     result = Value(contract.operands[2])
     lane = len(result.shape) - 1
     annotation = contract.attributes["convgen.registers"]
@@ -56,7 +56,7 @@ def _unroll(contract: Any) -> Value:
 
 
 class _Factor:
-    """A `vector.transfer_read`, in pieces as wide as an `element` of the sums."""
+    """This loads a `vector.transfer_read` in pieces as wide as an `element` of the sums."""
 
     def __init__(self, operand: Any, lane: int, element: Any) -> None:
         read = operand.owner

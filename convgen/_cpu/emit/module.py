@@ -69,7 +69,7 @@ def payload(plan: CpuPlan) -> str:
 
 
 def _define_step(plan: CpuPlan, number: int, step: Step) -> None:
-    """Each step is a function of its own, so that none competes with another for registers."""
+    """Give a step a function of its own, so that no two steps compete for registers."""
     apart = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
     with function(f"step_{number}", *[ir.IndexType.get()] * 3, **apart) as (job, scratch, item):
         frame = Frame.enter(plan, step, Word(job), scratch, item)

@@ -28,7 +28,7 @@ Sums = dict[tuple[int, ...], Value]
 
 @dataclass(frozen=True)
 class Factor:
-    """An operand of the multiply. `offset` is a function of the tiling's axes."""
+    """A factor is an operand of the multiply. `offset` is a function of the tiling's axes."""
 
     buffer: Buffer
     start: Index
@@ -45,7 +45,7 @@ class Factor:
         return replace(self, buffer=as_decoded(self.buffer, lanes))
 
     def in_elements(self, within: Axis) -> "Factor":
-        """A factor of words, as the narrow elements in them."""
+        """Return a factor of words, as the narrow elements in them."""
         group = within.extent
         buffer = Buffer.at(self.buffer.address, integer_type(32 // group))
         strides = {axis: stride * group for axis, stride in self.strides.items()}
@@ -102,7 +102,7 @@ def multiply(
 
 
 def _hidden_zero() -> Value:
-    """MLIR crashes on tiling a loop that it can tell is empty."""
+    """Emit a zero that MLIR cannot see through: it crashes on tiling a loop known to be empty."""
     zero = constant(0, integer_type(64))
     same = emit("llvm.inline_asm", zero.type, zero, asm_string="", constraints="=r,0")
     return same.convert("index_cast", ir.IndexType.get())
@@ -113,7 +113,7 @@ def _widened(element: Value, dtype: str) -> Value:
 
 
 def _strided(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
-    """A dimension per axis. Strides may overlap, which makes a sliding window a plain memref."""
+    """Give a factor a dimension for each axis. Overlapping strides express a sliding window."""
     extents = [axis.extent for axis in sizes]
     strides, varying = mixed([factor.strides.get(axis, factor.offset[axis]) for axis in sizes])
     gap = ir.ShapedType.get_dynamic_stride_or_offset()

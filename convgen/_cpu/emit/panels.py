@@ -14,6 +14,8 @@ from convgen._ir.control import loop
 
 @dataclass(frozen=True)
 class Panels:
+    """These panels of an operand start at `first`, and lie `distance` elements apart."""
+
     first: Stage
     distance: int
 
@@ -21,7 +23,7 @@ class Panels:
     def packed(
         cls, frame: Frame, step: PackPanels, at: Point, ks: IndexRange, columns: IndexRange
     ) -> Self:
-        """A block of the packed operand."""
+        """Return a block of the packed operand."""
         (batch,), (_, n, k) = step.operands.contraction.batch, step.operands.shape
         start = step.start + (at[batch] * round_up(n, step.width) + columns.start) * k
         first = Stage(frame.buffers["packed"], step.width, start).corner(ks.start, 0)

@@ -19,7 +19,7 @@ from convgen._ir.value import Index, minimum, negate
 
 @dataclass(frozen=True)
 class Share:
-    """The `number`th of `total`."""
+    """A tile prefetches the `number`th of `total` equal shares of what is wanted next."""
 
     number: Index
     total: int
@@ -29,7 +29,7 @@ class Share:
         return cls(flatten(at, [axis.extent for axis in axes]), extent(axes))
 
     def within(self, number: Index, total: int) -> "Share":
-        """This share of the `number`th of `total` larger ones."""
+        """Return this share of the `number`th of `total` larger ones."""
         return Share(number * self.total + self.number, total * self.total)
 
     def interval(self, count: int) -> tuple[Index, Index]:
@@ -66,7 +66,7 @@ def prefetch(share: Share, tensor: Tensor, at: Point, *ranges: IndexRange) -> No
 
 
 def prefetch_result(share: Share, result: Result, at: Point, *ranges: IndexRange) -> None:
-    """The same for what storing there will read: the residual, and the lines that are written."""
+    """Prefetch a share of what a store will read: the residual, and the lines it writes."""
     for name, like in result.epilogue._bind(result=result.out, channel=None).items():
         if like:
             prefetch(share, replace(like, buffer=result.buffers[name]), at, *ranges)
@@ -75,7 +75,7 @@ def prefetch_result(share: Share, result: Result, at: Point, *ranges: IndexRange
 
 
 def prefetch_stage(share: Share, stage: Stage, length: int) -> None:
-    """The same for `length` consecutive elements."""
+    """Prefetch a share of `length` consecutive elements."""
     line = stage.buffer.line
     group = 4 * line
     for number in loop(*share.interval(ceil_div(length, group))):

@@ -18,10 +18,9 @@ _UNROLLED_VECTORS = 4
 
 @dataclass(frozen=True)
 class IndexRange:
-    """`count` values from `start` of the flat index over `axes`.
+    """An index range takes `count` values from `start` of the flat index over `axes`.
 
-    What is known while building: `count` is at most `most`, `grain` divides both, and whether
-    `count` may be zero.
+    While building it is known that `count` is at most `most`, and that `grain` divides both.
     """
 
     axes: Axes
@@ -36,7 +35,7 @@ class IndexRange:
         return IndexRange(axes, 0, live_extent(*axes), extent(axes), grain(axes))
 
     def piece(self, number: Index, size: int) -> IndexRange:
-        """One of the consecutive pieces of `size` that there are. The last may be short."""
+        """Return the `number`th of the consecutive pieces of `size`. The last may be short."""
         if self.most <= size:
             return self
         count: Index = size
@@ -46,7 +45,7 @@ class IndexRange:
         return IndexRange(self.axes, start, count, size, common, may_be_empty=False)
 
     def split(self, number: Index, splits: int) -> IndexRange:
-        """One of `splits` intervals of a whole span. The last ones may be short or empty."""
+        """Return one split's part of a whole range. The last parts may be short or empty."""
         size = split_length(self.most, splits)
         if splits > 1 and not isinstance(self.count, int):
             share = split_length(self.count, splits)
@@ -62,7 +61,7 @@ class IndexRange:
         return (self.count + (size - 1)) // size
 
     def blocks(self, size: int) -> Iterator[Piece]:
-        """A loop over the pieces of `size`. An empty span has one, so that its sum is stored."""
+        """Loop over the pieces of `size`. An empty range has one, so that its sum is stored."""
         count = 1 if self.most <= size else maximum(self.pieces(size), 1)
         for number in loop(0, count):
             first, last = equal(number, 0), equal(number, count - 1)
@@ -80,28 +79,28 @@ class IndexRange:
         return IndexRange(self.axes, start, count, most, grain)
 
     def first(self, count: int) -> IndexRange:
-        """The first `count` values, whether or not the span has so many."""
+        """Return the first `count` values, whether or not the range has so many."""
         return IndexRange(self.axes, self.start, count, count, math.gcd(self.grain, count))
 
     def beyond(self, number: Index, size: int) -> IndexRange:
-        """A whole piece of `size`, whether or not the span reaches so far."""
+        """Return a whole piece of `size`, whether or not the range reaches so far."""
         return replace(self, start=self.start + number * size).first(size)
 
     def by(self, inner: Axes) -> IndexRange:
-        """The same interval with further axes inside it."""
+        """Return the same range with further axes inside it."""
         size = extent(inner)
         scaled = self.start * size, self.count * size, self.most * size, self.grain * size
         return IndexRange(self.axes + inner, *scaled)
 
     def over(self, axes: Axes) -> IndexRange:
-        """The same interval, once its axes have been coalesced into `axes`."""
+        """Return the same range, once its axes have been coalesced into `axes`."""
         return replace(self, axes=axes)
 
     def point(self, position: Index) -> dict[Axis, Index]:
         return live_point(self.axes, self.start + position)
 
     def runs(self) -> Iterator[Run]:
-        """A loop over the stretches in which only the last axis moves."""
+        """Loop over the runs, within each of which only the last axis moves."""
         *outer, inner = self.axes
         outer = [axis for axis in outer if axis.extent != 1]
         size, end = live_extent(inner), self.start + self.count
@@ -130,7 +129,7 @@ class Piece(IndexRange):
 
 @dataclass(frozen=True)
 class Run:
-    """`count` steps along `axis` from `first`, which is `position` steps into its span."""
+    """A run takes `count` steps along `axis` from `first`, `position` steps into its range."""
 
     outer: dict[Axis, Index]
     axis: Axis
@@ -143,29 +142,29 @@ class Run:
         return self.outer | {self.axis: self.first + step}
 
     def pieces(self, size: int) -> Iterator[Run]:
-        """A loop over consecutive pieces of at most `size`."""
+        """Emit a loop over consecutive pieces of at most `size`."""
         for step in loop(0, self.count, size):
             count = minimum(self.count - step, size)
             yield Run(self.outer, self.axis, self.first + step, count, self.position + step, 1)
 
     def steps(self, size: int) -> Iterator[Index]:
-        """A loop over every `size`th step."""
+        """Emit a loop over every `size`th step."""
         if isinstance(self.count, int) and self.count <= 4 * _UNROLLED_VECTORS * size:
             return iter(range(0, self.count, size))
         return loop(0, self.count, size)
 
     def masked_vectors(self, lanes: int) -> Iterator[tuple[Index, Index]]:
-        """As `vectors`, for a body too large to repeat: if any vector is short, all are masked."""
+        """Loop as `vectors` does with one copy of the body, which masks all if any is short."""
         for step in loop(0, self.count, lanes):
             yield step, minimum(self.count - step, lanes) if self.grain % lanes else lanes
 
     def vectors(self, lanes: int) -> Iterator[tuple[Index, Index]]:
-        """A loop over (step, lanes in use)."""
+        """Loop over vectors, and yield each one's first step and the lanes that it uses."""
         yield from ((step, lanes) for step in loop(0, self.count // lanes * lanes, lanes))
         yield from self._short_vector(lanes)
 
     def batches(self, lanes: int, size: int) -> Iterator[list[tuple[Index, Index]]]:
-        """The same, up to `size` vectors at a time. The last may overlap the one before it."""
+        """Loop over up to `size` vectors at a time. The last may overlap the one before it."""
         if not isinstance(self.count, int):
             size = 1 if self.grain % lanes else math.gcd(size, self.grain // lanes)
         batched = self.count // (size * lanes) * size * lanes

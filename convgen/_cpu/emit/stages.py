@@ -20,7 +20,7 @@ _BATCH = 4
 
 @dataclass(frozen=True)
 class Stage:
-    """A row-major matrix in a buffer."""
+    """A stage is a row-major matrix in a buffer, laid out as the multiply reads it."""
 
     buffer: Buffer
     pitch: int
@@ -40,7 +40,7 @@ class Stage:
         self.buffer.store(value, self.offset(row, column), mask)
 
     def factor(self, row: Affine, column: Affine) -> Factor:
-        """As an operand of a multiply, given the element that each point of it meets."""
+        """Make it an operand of a multiply, given the element that each point meets."""
         return Factor(self.buffer, self.start, row * self.pitch + column)
 
     def store_tile(self, sums: Sums) -> None:
@@ -49,7 +49,7 @@ class Stage:
             self.store(value, row, vector * value.shape[0])
 
     def accumulate(self, sums: Sums, first: Condition) -> Sums:
-        """A register tile plus the one that is stored here, unless it is the `first`."""
+        """Return a register tile plus the one that is stored here, unless it is the `first`."""
 
         def added() -> list[Value]:
             (lanes,) = sums[0, 0].shape
@@ -66,7 +66,7 @@ def fill(
     columns: IndexRange,
     transposed: bool = False,
 ) -> None:
-    """stage[row, column] = source[at, row, column], or zero outside the source's bounds.
+    """Copy a block of a tensor into a stage, with zeros outside the tensor's bounds.
 
     If `transposed`, the source is read down the columns, and the stage's rows are written up to a
     whole number of vectors.
@@ -95,7 +95,7 @@ def store_stage(
     columns: IndexRange,
     transposed: bool = False,
 ) -> None:
-    """result[at, row, column] = stage[row, column]. It reads up to a vector past the ends."""
+    """Store a stage of sums through the epilogue. It reads up to a vector past the ends."""
     result, rows, columns = _coalesced(result, rows, columns, transposed)
     lanes = result.lanes
     if not transposed:
@@ -130,7 +130,7 @@ def transpose(square: Sequence[Value]) -> list[Value]:
 
 
 def _registers(vectors: Sequence[Value]) -> Stage:
-    """Vectors on the stack, where a loop can index them."""
+    """Put vectors on the stack, where a loop can index them."""
     (lanes,) = vectors[0].shape
     stage = Stage(Buffer.on_stack(len(vectors) * lanes, vectors[0].element), lanes)
     for row, vector in enumerate(vectors):
@@ -141,7 +141,7 @@ def _registers(vectors: Sequence[Value]) -> Stage:
 def _coalesced(
     tensor: Side, rows: IndexRange, columns: IndexRange, transposed: bool
 ) -> tuple[Side, IndexRange, IndexRange]:
-    """The direction that vectors run in is coalesced first, so that it gets the longest runs."""
+    """Coalesce first the direction that vectors run in, so that it gets the longest runs."""
     along, across = (rows, columns) if transposed else (columns, rows)
     tensor, axes = tensor.coalesced(along.axes)
     along = along.over(axes)
@@ -174,7 +174,7 @@ def _copy_run(stage: Stage, source: Tensor, point: Point, run: Run) -> None:
 
 
 def _bands(indices: IndexRange, at: Point, lanes: int) -> Iterator[tuple[Index, list[Point]]]:
-    """A loop over groups of `lanes` positions. A short last group repeats its last position."""
+    """Loop over groups of `lanes` positions. A short last group repeats its last position."""
     for first in loop(0, indices.count, lanes):
         positions = [first + lane for lane in range(lanes)]
         if indices.grain % lanes:

@@ -22,13 +22,13 @@ _UNIT = Axis("alone", 1)
 
 
 def lane_ramp(start: Index, steps: Sequence[int]) -> Value:
-    """`start` plus each of `steps`, as 32-bit lanes."""
+    """Return `start` plus each of `steps`, as 32-bit lanes."""
     first = index(start).convert("index_cast", integer_type(32))
     return first + constant(steps, integer_type(32))
 
 
 def first_lanes(count: Index, lanes: int) -> Value | None:
-    """The mask of the first `count` lanes, or None if that is all of them."""
+    """Return the mask of the first `count` lanes, or None if that is all of them."""
     if isinstance(count, int) and count >= lanes:
         return None
     return lane_ramp(0, range(lanes)) < index(count).convert("index_cast", integer_type(32))
@@ -36,7 +36,7 @@ def first_lanes(count: Index, lanes: int) -> Value | None:
 
 @dataclass(frozen=True)
 class Tensor:
-    """A buffer seen through a view. Accesses take `count` elements from `point` along `axis`."""
+    """A tensor is a buffer seen through a view, `count` elements along an axis at a time."""
 
     buffer: Buffer
     view: View
@@ -52,11 +52,11 @@ class Tensor:
         return replace(self, view=view), axes
 
     def bounded_by(self, bounds: tuple[Bound, ...]) -> Self:
-        """For accesses that are known to be inside the other bounds."""
+        """Keep only these bounds, for accesses that are known to be inside the others."""
         return replace(self, view=replace(self.view, dimensions=bounds))
 
     def in_steps_of(self, axis: Axis, grain: int) -> Self:
-        """For loads that start at multiples of `grain` along `axis`."""
+        """Note whether loads are aligned, if they start at multiples of `grain` along `axis`."""
         offset = self.view.offset.substitute(axis, axis.index * grain)
         steps = offset.constant, *(step for each, step in offset.terms if each.extent > 1)
         aligned = not self.view.dynamic_offset.terms and all(
@@ -65,14 +65,14 @@ class Tensor:
         return replace(self, buffer=replace(self.buffer, aligned=aligned))
 
     def outside(self) -> Value:
-        """What a load gives outside the bounds: zero, as the multiply takes it."""
+        """Return what a load gives outside the bounds: zero, as the multiply takes it."""
         return self.buffer.outside(self.lanes)
 
     def offset(self, point: Point) -> Index:
         return self.start + live_offset(self.view, point)
 
     def holds(self, point: Point, axis: Axis, count: Index) -> Condition:
-        """Whether all the elements are inside."""
+        """Say whether all the elements are inside."""
         inside: Condition = True
         for bound in self.view.bounds:
             first = bound.index.at(point)
@@ -85,7 +85,7 @@ class Tensor:
         return any(bound.index[axis] for bound in self.view.bounds)
 
     def load(self, point: Point, axis: Axis, count: Index) -> Value:
-        """Lanes past `count` or outside the bounds are `outside`."""
+        """Load a vector. Lanes past `count` or outside the bounds hold `outside`."""
         offset, mask = self.offset(point), self.mask(point, axis, count)
         if self.ahead:
             self.buffer.prefetch(offset + self.ahead)
@@ -105,7 +105,7 @@ class Tensor:
         return live_stride(self.view, axis) if self.view.stride(axis) else 1
 
     def mask(self, point: Point, axis: Axis, count: Index, inner: Axis = _UNIT) -> Value | None:
-        """Of the elements that an access takes, with all of `inner` for each step along `axis`."""
+        """Mask the elements of an access, which takes all of `inner` at each step of `axis`."""
         places = [(step, i) for step in range(self.lanes) for i in range(inner.extent)]
         across: Condition = True
         first = first_lanes(count * inner.extent, len(places))
@@ -126,7 +126,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Result:
-    """Where finished sums go: through the epilogue, whose operands are in `buffers`, to `out`."""
+    """A result takes finished sums through the epilogue, whose operands are in `buffers`."""
 
     out: Tensor
     epilogue: Epilogue
@@ -153,7 +153,7 @@ class Result:
 
     @property
     def is_cheap(self) -> bool:
-        """Whether the epilogue is short enough to write out once per register."""
+        """Say whether the epilogue is short enough to write out once per register."""
         return self.epilogue._activation.is_cheap
 
     def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:

@@ -36,10 +36,10 @@ def function_address(name: str, pointers: int) -> Value:
 
 
 def define_work(plan: CpuPlan) -> None:
-    """`work(job)`: each thread starts on its own stretch of a round's items, then helps the others.
+    """Define `work(job)`, in which a thread runs its own range of items, then helps others.
 
-    A thread waits only for items that another has taken, so any number of threads may turn up,
-    at any time. Which thread runs an item does not change its result.
+    A thread waits only for items that another has taken, so any number of threads may turn up, at
+    any time. Which thread runs an item does not change its result.
     """
     with function("work", pointer_type(), sym_visibility="private") as (argument,):
         job = Word(address_of(argument))
@@ -85,7 +85,7 @@ def define_work(plan: CpuPlan) -> None:
 
 
 def _share(item: Value, total: Index, count: Index) -> Iterable[Index]:
-    """Which of a step's `count` items go with one of the round's `total`."""
+    """Return which of a step's `count` items go with one of the round's `total`."""
     if count == total:
         return [item]
     return loop(item * count // total, (item + 1) * count // total)
@@ -117,7 +117,7 @@ def _release(state: Word) -> None:
 
 
 def define_serve() -> None:
-    """`serve(mailbox)`: run the jobs that are offered at a seat, until dismissed."""
+    """Define `serve(mailbox)`, which runs the jobs offered there until it is shut down."""
     with function("serve", pointer_type(), sym_visibility="private") as (argument,):
         mailbox = Word(address_of(argument))
         state = mailbox + Mailbox.STATE

@@ -1,4 +1,4 @@
-"""Operands of a dot instruction: narrow elements, gathered a few to a 32-bit word."""
+"""Loads operands in the VNNI layout, where a 32-bit word holds consecutive elements of K."""
 
 import functools
 import operator
@@ -18,7 +18,7 @@ from convgen._mlir.codec import decode
 
 @dataclass(frozen=True, kw_only=True)
 class VnniBuffer(Buffer):
-    """Holds `stored` elements, and loads the bits of `staged` ones. `blank` is the zero point."""
+    """This buffer holds `stored` elements and loads `staged` ones. `blank` is the zero point."""
 
     stored: str
     staged: str
@@ -37,7 +37,7 @@ class VnniBuffer(Buffer):
 
 @dataclass(frozen=True, kw_only=True)
 class VnniTensor(Tensor):
-    """A view in which `within` runs inside a word. Its lanes are words, held as `element`s."""
+    """This tensor's lanes are words, held as `element`s. The axis `within` runs inside each."""
 
     within: Axis
     element: Any
@@ -73,7 +73,7 @@ def repeated_byte(byte: int) -> int:
 def column_shifts(
     dot: DotInstruction, panel: Stage, depth: Index, width: int, lanes: int
 ) -> list[Value]:
-    """What the left operand's shift adds to each column of its product with a panel."""
+    """Return what the left operand's shift adds to each column of its product with a panel."""
     ones, zeros = (constant(repeated_byte(byte), integer_type(32), lanes) for byte in (1, 0))
 
     def add_row(k: Value, *sums: Value) -> list[Value]:

@@ -22,7 +22,7 @@ WORD_BITS = 32
 
 @dataclass(frozen=True)
 class Loaded:
-    """A vector as it arrived. Nothing has used it, so its load may still be in flight."""
+    """This is a vector as it arrived. Nothing has used it, so its load may be in flight."""
 
     number: Index
     units: list[Value]
@@ -30,7 +30,7 @@ class Loaded:
 
 
 def unit_of(access: Access) -> tuple[ir.Type, int]:
-    """What one load moves, and its bits. Fields share a buffer with scales, so both are words."""
+    """Return the type that one load moves, and its bits. Packed weights move as words."""
     dtype = access.spec.dtype
     bits = WORD_BITS if dtypes.packing(dtype) else max(8, access.width * dtypes.bits(dtype))
     if dtypes.bits(dtype) >= WORD_BITS:
@@ -44,7 +44,7 @@ def memref_of(access: Access) -> ir.Type:
 
 
 def to_words(fields: Sequence[Value], bits: int) -> list[Value]:
-    """Fields of `bits` each, side by side from the low bits up. Wide ones stay as they are."""
+    """Pack fields of `bits` each into words, from the low bits up. Wide ones stay as they are."""
     if bits >= WORD_BITS:
         return list(fields)
     count, words = WORD_BITS // bits, []
@@ -57,7 +57,7 @@ def to_words(fields: Sequence[Value], bits: int) -> list[Value]:
 
 
 class GlobalBuffer:
-    """Out of bounds it holds its zero point, which decodes to zero."""
+    """This is a tensor in global memory. Out of bounds it holds its zero point."""
 
     def __init__(self, memref: Value, access: Access, zero_point: int, cuda: bool) -> None:
         self.memref, self.dtype = memref, access.spec.dtype
@@ -82,7 +82,7 @@ class GlobalBuffer:
         return Loaded(number, units[: self._units], units[-1] if self._packing else None)
 
     def words(self, loaded: Loaded) -> list[Value]:
-        """The vector's bits, in whole words or in wide elements."""
+        """Return the vector's bits, in whole words or in wide elements."""
         lanes = [lane for unit in loaded.units for lane in gpu.lanes(unit)]
         if self._bits >= WORD_BITS:
             return lanes
@@ -94,7 +94,7 @@ class GlobalBuffer:
         return [_widened(lanes[0]) >> shift]
 
     def field(self, words: Sequence[Value], lane: int) -> Value:
-        """The bits of one element."""
+        """Return the bits of one element."""
         if self._bits >= WORD_BITS:
             return words[lane]
         word, shift = divmod(lane * self._bits, WORD_BITS)
@@ -110,7 +110,7 @@ class GlobalBuffer:
         return value
 
     def encode(self, dtype: str, values: Sequence[Value]) -> list[Value]:
-        """In whole words, or in wide elements."""
+        """Encode values as `dtype`, in whole words or in wide elements."""
         in_pairs = dtype in ("f16", "bf16") and len(values) > 1 and values[0].type.width == 32
         if self._cuda and in_pairs:
             pairs = zip(values[::2], values[1::2], strict=True)

@@ -8,7 +8,7 @@ from convgen._ir.value import Value, select
 
 
 def carry(totals: Sequence[Value], parts: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-    """The new totals, and what rounding left of each part, for the next part to start from."""
+    """Add parts to totals, and also return what rounding lost, for the next parts to start from."""
     pairs = [_carry(total, part) for total, part in zip(totals, parts, strict=True)]
     return [total for total, _ in pairs], [rest for _, rest in pairs]
 

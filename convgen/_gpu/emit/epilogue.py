@@ -11,7 +11,7 @@ from convgen._mlir.epilogue import apply_epilogue
 def store_through_epilogue(
     thread: Thread, epilogue: EpilogueAccess, patches: Sequence[tuple[Position, Sequence[Value]]]
 ) -> None:
-    """All of the epilogue's loads come first, so that their latencies overlap."""
+    """Store patches of sums. All the epilogue's loads come first, so that they overlap."""
     loads = [
         {name: thread.load(access, place) for name, access in epilogue.operands.items()}
         for place, _ in patches

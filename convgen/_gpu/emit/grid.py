@@ -19,7 +19,7 @@ def live_workgroups(launch: Launch, size: Index) -> Index:
 
 
 def live_grid(launch: Launch, grid: tuple[int, int, int], size: Value) -> list[Index]:
-    """`grid`, with its slowest side cut to what a call of this size needs."""
+    """Cut the slowest side of `grid` to what a call of this size needs."""
     slowest = max((side for side, count in enumerate(grid) if count > 1), default=0)
     inner = math.prod(grid[:slowest])
     count = maximum((live_workgroups(launch, size) + (inner - 1)) // inner, 1)
@@ -29,7 +29,7 @@ def live_grid(launch: Launch, grid: tuple[int, int, int], size: Value) -> list[I
 
 
 def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
-    """The loop over a workgroup's shares. A persistent grid shrinks to the cores that there are."""
+    """Loop over a workgroup's shares. A persistent grid shrinks to the cores that there are."""
     if not launch.resident:
         yield workgroup
         return
@@ -43,7 +43,7 @@ def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
 
 @contextmanager
 def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tuple[Thread, Index]]:
-    """The body of a kernel, for one thread of the workgroup whose number is yielded with it."""
+    """Open the body of a kernel, and yield its thread and its workgroup's number."""
     shape = f"workgroup_size = [{launch.threads}, 1, 1]"
     if cooperative_shape(setting.target.features):
         shape += f" subgroup_size = {setting.target.subgroup_size}"

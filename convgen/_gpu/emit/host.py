@@ -58,7 +58,7 @@ def _placed(tensor: Value, out: Value, sizes: list[Value]) -> Value:
 
 
 def _never_empty(plan: GpuPlan, given: HostOperands) -> HostOperands:
-    """A weight gradient of no images has a result to write. It binds one image, and reads none."""
+    """Bind one unread image for a weight gradient of no images, which has a result to write."""
     problem, tensors = plan.header.problem, HostOperands(given)
     tensors.extent = given.extent
     if given.extent is not None and problem.result.dynamic_axis is None:

@@ -11,7 +11,7 @@ from convgen._ir.value import Condition, Index, Value
 
 @dataclass(frozen=True)
 class BlockRange:
-    """A block's part of one dimension."""
+    """This is the part of one dimension that a block covers."""
 
     start: Index
     # The length of the block, if it always starts on a multiple of that.
@@ -20,7 +20,7 @@ class BlockRange:
     end: Index | None = None
 
     def lies_within(self, axes: Axes) -> bool:
-        """Whether no block crosses the end of the last axis."""
+        """Say whether no block crosses the end of the last axis."""
         return self.aligned is not None and axes[-1].extent % self.aligned == 0
 
     def holds(self, offset: Index) -> Condition:
@@ -36,7 +36,7 @@ class BlockRange:
 
 
 def ragged(length: Index, block: int) -> bool:
-    """Whether a block may reach past the end."""
+    """Say whether a block may reach past the end."""
     return not isinstance(length, int) or length % block > 0
 
 
@@ -46,7 +46,7 @@ def positions_of(
     major: tuple[BlockRange, Index],
     minor: tuple[BlockRange, Index],
 ) -> Iterator[Position]:
-    """The patches that make up one vector, in order."""
+    """Yield the positions of the patches that make up one vector, in order."""
     (rows, row), (columns, column) = major, minor
     outer = rows.locate(matrix.major, row)
     for lane in range(0, matrix.width, matrix.run):
@@ -58,6 +58,6 @@ def positions_of(
 def in_patches(
     matrix: VectorMatrix, where: Iterable[Position], vector: Sequence[Value]
 ) -> Iterator[tuple[Position, Sequence[Value]]]:
-    """Each of a vector's `positions_of`, with its elements."""
+    """Pair the position of each of a vector's patches with its elements."""
     for lane, place in zip(range(0, matrix.width, matrix.run), where, strict=True):
         yield place, vector[lane : lane + matrix.run]

@@ -19,7 +19,7 @@ _ACCESSES = {
 
 
 def to_vulkan_memory_model(source: str) -> str:
-    """Of a module whose executables IREE has translated."""
+    """Amend a module whose executables IREE has translated to SPIR-V."""
     with context():
         module = ir.Module.parse(source)
         for shader in find(module, "spirv.module"):

@@ -48,7 +48,7 @@ def _register(op: Any) -> Hashable | None:
 
 
 def _loop(op: Any, stored: Sequence[Any], registers: Registers) -> Registers:
-    """A register that is first stored inside a loop does not outlive an iteration."""
+    """Carry registers through a loop. One first stored inside does not outlive an iteration."""
     carried, body = [each for each in stored if each in registers], op.regions[0].blocks[0]
     arguments = {each: body.add_argument(registers[each].type, op.location) for each in carried}
     after = _forward(body, registers | arguments)

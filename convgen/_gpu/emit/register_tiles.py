@@ -37,7 +37,7 @@ def unroll_register_tiles(payload: ir.Module) -> None:
 
 
 def _run_of(op: Any) -> Hashable:
-    """Ops in one block that read the same memory are one partition, with no fill between them."""
+    """Return a key that the tiles of one partition share: one block, and the same memory."""
     return op.block, tuple(origin(each)[0].raw for each in list(op.operands)[:-1])
 
 
@@ -128,7 +128,7 @@ def _positions(results: list[Any], space: list[Position]) -> Iterator[Position]:
 
 
 def origin(memref: Any) -> tuple[Value, tuple[Any, ...]]:
-    """The memory under some subviews, and their offsets. Each axis has at most one dynamic one."""
+    """Find the memory under some subviews, and their offsets, at most one dynamic on each axis."""
     op = memref.owner
     if op.name == "memref.cast":
         return origin(op.operands[0])

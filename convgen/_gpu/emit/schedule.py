@@ -45,7 +45,7 @@ def _schedule(plan: GpuPlan, payload: Handle) -> None:
 
 
 def distribute(ops: Handle, owners: list[int], owner: str = "thread") -> tuple[Handle, Handle]:
-    """One owner for each point of the ops' first axes, the last of which varies fastest."""
+    """Give each point of the ops' first axes an owner. The last axis varies fastest."""
     dimensions = reversed(range(len(owners)))
     mapping = [ir.Attribute.parse(f"#gpu.{owner}<linear_dim_{each}>") for each in dimensions]
     return ops.tile_parallel([], static_num_threads=i64_array(owners), mapping=mapping)

@@ -60,7 +60,7 @@ def _lower(op: Any, view: Any, memory: Value, width: int) -> None:
 
 
 def _address(view: Any, row: list[Any], unit: int, width: int) -> Index:
-    """Where the `unit`-th vector of the row at these indices lies.
+    """Return where the `unit`-th vector of the row at these indices lies.
 
     It is a register plus a constant, with as few different registers as can be had.
     """
@@ -91,7 +91,7 @@ def _address(view: Any, row: list[Any], unit: int, width: int) -> Index:
 
 
 def _parts(index: Any) -> tuple[Index, int]:
-    """An index as a value plus a constant."""
+    """Return an index as a value plus a constant."""
     op = index.owner
     if isinstance(op, ir.Block) or op.name not in ("arith.constant", "arith.addi"):
         return Value(index), 0

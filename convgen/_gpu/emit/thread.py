@@ -20,7 +20,7 @@ from convgen._mlir.extents import extent_at
 
 @dataclass(frozen=True)
 class Position:
-    """Where a patch starts. One that is not `live` reads as zero and takes no stores."""
+    """A patch starts at this point. If it is not `live`, it reads as zero and takes no stores."""
 
     point: Mapping[Axis, Index]
     live: Condition = True
@@ -29,23 +29,23 @@ class Position:
         return Position(self.point, self.live & condition)
 
     def at(self, others: Mapping[Axis, Index]) -> "Position":
-        """With some more axes."""
+        """Return the same position with some more axes."""
         return Position({**self.point, **others}, self.live)
 
 
 @dataclass(frozen=True)
 class Patch:
-    """The vectors that were loaded for a patch."""
+    """A patch holds the vectors that were loaded for one `Access`."""
 
     buffer: GlobalBuffer
     vectors: list[tuple[VectorAccess, Loaded]]
 
     def values(self) -> list[Value]:
-        """Its elements, decoded."""
+        """Return its elements, decoded."""
         return [self.buffer.decode(loaded, field) for loaded, field in self.fields()]
 
     def fields(self) -> list[tuple[Loaded, Value]]:
-        """The bits of its elements, each with the vector that it came in."""
+        """Return the bits of its elements, each with the vector that it came in."""
         found: dict[int, tuple[Loaded, Value]] = {}
         for run, loaded in self.vectors:
             words = self.buffer.words(loaded)
@@ -54,7 +54,7 @@ class Patch:
 
 
 class Thread:
-    """Its indices are as wide as the launch says, which is narrower than CUDA's `index`."""
+    """This is one thread of a kernel. Its indices are as narrow as the launch allows."""
 
     def __init__(self, launch: Launch, export: Export, setting: Setting) -> None:
         problem = setting.problem
@@ -79,7 +79,7 @@ class Thread:
         return extent_at(axes, self.size)
 
     def point(self, axes: Axes, number: Index) -> dict[Axis, Index]:
-        """The point with this number, among those that the call has."""
+        """Return the point with this number, among those that the call has."""
         return unflatten(axes, number, lambda axis: self.extent((axis,)))
 
     def integer(self, index: Index) -> Index:
@@ -99,13 +99,13 @@ class Thread:
     def shared(
         self, name: str, offset: Index, *shape: int, element: ir.Type | None = None, **tags: int
     ) -> Value:
-        """Shared memory from a byte offset on. The script finds it by `name`."""
+        """View shared memory from a byte offset on. The script finds the view by `name`."""
         assert self._shared is not None
         start = self._skew + nvvm.word(offset) if isinstance(self._skew, Value) else offset
         return gpu.view(self._shared, start, shape, element or self.element, stage=name, **tags)
 
     def shared_address(self, offset: Index) -> Value:
-        """As CUDA's instructions take it."""
+        """Return the address of a byte of shared memory, as CUDA's instructions take it."""
         assert self._shared is not None
         return nvvm.address(self._shared, 32) + self._skew + nvvm.word(offset)
 
@@ -126,13 +126,13 @@ class Thread:
     def runs(
         self, access: Access, place: Position
     ) -> Iterator[tuple[VectorAccess, Index, Condition]]:
-        """As `locate`, with the offsets in vectors."""
+        """Yield what `locate` does, with the offsets counted in vectors."""
         return ((run, at // access.width, inside) for run, at, inside in self.locate(access, place))
 
     def locate(
         self, access: Access, place: Position
     ) -> Iterator[tuple[VectorAccess, Index, Condition]]:
-        """Each run with its offset, and whether it is in bounds."""
+        """Yield each vector of an access with its offset, and whether it is in bounds."""
         view = access.view
         start = (view.offset - view.offset.constant).at(place.point)
         indices = [

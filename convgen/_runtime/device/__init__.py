@@ -19,7 +19,7 @@ _OPENING = threading.Lock()
 
 
 def open_device(kind: str, name: str | None) -> Device:
-    """The device called `kind` or `kind:ordinal`. With no ordinal, real GPUs come first."""
+    """Return the device called `kind` or `kind:ordinal`. With no ordinal, real GPUs come first."""
     prefix, colon, ordinal = (kind if name is None else str(name)).partition(":")
     if prefix != kind or (colon and not ordinal.isdecimal()):
         raise TargetError(f"device={name!r} must be {kind!r} or like '{kind}:0' for this artifact.")

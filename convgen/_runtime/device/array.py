@@ -27,7 +27,7 @@ class Owner(Protocol):
 
 @dataclass(eq=False)
 class Memory:
-    """What an array and its views share."""
+    """An array and its views share this."""
 
     # It keeps the bytes alive.
     owner: Any
@@ -36,7 +36,7 @@ class Memory:
 
 
 class DeviceArray:
-    """An array in a GPU's memory. `Kernel.to_device` makes one, as does a call that gets one."""
+    """This array lives on a GPU. `Kernel.to_device` makes one, as does a call that gets one."""
 
     def __init__(self, device: Owner, memory: Memory, layout: Layout) -> None:
         self._device, self._memory, self._layout = device, memory, layout
@@ -51,18 +51,18 @@ class DeviceArray:
 
     @property
     def device(self) -> str:
-        """As `load` takes it."""
+        """Name the array's device as `load` takes it."""
         return f"{self._device.kind}:{self._device.ordinal}"
 
     @property
     def mT(self) -> DeviceArray:
-        """The same memory with the last two axes swapped, as a "col" layout takes it."""
+        """View the same memory with the last two axes swapped, as a "col" layout takes it."""
         if len(self.shape) < 2:
             raise OperandError(f"An array of shape {self.shape} has no two axes to swap.")
         return DeviceArray(self._device, self._memory, self._layout.mT)
 
     def numpy(self) -> Array:
-        """A copy on the host."""
+        """Return a copy on the host."""
         if self._column_major:
             return self.mT.numpy().mT
         array = np.empty(self.shape, self.dtype)
@@ -70,7 +70,7 @@ class DeviceArray:
         return array
 
     def copy(self) -> DeviceArray:
-        """A copy on the same device."""
+        """Return a copy on the same device."""
         return self.mT.copy().mT if self._column_major else self._dense_copy()
 
     def _dense_copy(self) -> DeviceArray:
@@ -85,7 +85,7 @@ class DeviceArray:
             self._device.copy(source, self)
 
     def _overlaps(self, other: DeviceArray) -> bool:
-        """Of two dense ones."""
+        """Say whether two dense arrays share memory."""
         mine, theirs = self._layout, other._layout
         if not mine.address:
             return self._memory is other._memory
@@ -111,7 +111,7 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Every call has finished when it returns, so no `stream` has anything to wait for."""
+        """Export the array. Every call has finished on return, so no `stream` has to wait."""
         if dl_device == dlpack.HOST and copy is not False:
             host = self.numpy()
             return dlpack.export(Layout.of(host), host, dlpack.HOST, max_version)

@@ -30,7 +30,7 @@ _ELEMENTS = {
 
 
 class Device(ABC):
-    """Its work is synchronous, and one thread's at a time: that of the `with` block."""
+    """A device works synchronously, and for one thread at a time: that of the `with` block."""
 
     kind: str
 
@@ -62,7 +62,7 @@ class Device(ABC):
             return self._allocate(shape, dtype)
 
     def upload(self, array: Array) -> DeviceArray:
-        """A copy of a dense host array."""
+        """Return a copy of a dense host array."""
         with self:
             target = self.empty(array.shape, array.dtype)
             if array.size:
@@ -85,12 +85,12 @@ class Device(ABC):
             context.invoke(function, arguments, rt.VmVariantList(1))
 
     def borrow(self, name: str, value: Any) -> Any:
-        """Another library's array on this device as a `DeviceArray`, and anything else as it is."""
+        """Wrap another library's array on this device as a `DeviceArray`. Leave anything else."""
         return value
 
     @abstractmethod
     def copy(self, source: DeviceArray, target: DeviceArray) -> None:
-        """Between arrays of one shape and any strides."""
+        """Copy between arrays of one shape and any strides."""
 
     @abstractmethod
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray: ...
@@ -103,7 +103,7 @@ class Device(ABC):
 
     @abstractmethod
     def _buffer(self, array: DeviceArray) -> Any:
-        """IREE's name for its memory."""
+        """Return IREE's handle on an array's memory."""
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.ordinal} ({self.name})"

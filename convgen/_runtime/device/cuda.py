@@ -48,7 +48,7 @@ class CudaDevice(Device):
         super().__exit__(kind, error, traceback)
 
     def borrow(self, name: str, value: Any) -> Any:
-        """The exporter makes our stream wait for its own current one."""
+        """Import a CUDA array. Its exporter makes our stream wait for its own current one."""
         if isinstance(value, DeviceArray | np.ndarray) or not hasattr(value, "__dlpack_device__"):
             return value
         kind, ordinal = value.__dlpack_device__()
@@ -106,7 +106,7 @@ class CudaDevice(Device):
         cuda("cuStreamSynchronize", self._stream)
 
     def _reclaim(self, *arrays: DeviceArray) -> None:
-        """Whoever was lent an array may be using it on any stream."""
+        """Wait for whoever was lent one of these arrays, and may be using it on any stream."""
         if any(each._memory.lent for each in arrays):
             cuda("cuCtxSynchronize")
 

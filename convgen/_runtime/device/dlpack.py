@@ -25,7 +25,7 @@ _allocate_zeros = python_api("PyMem_RawCalloc", c_void_p, ctypes.c_size_t, ctype
 
 
 def read(capsule: Any) -> tuple[Layout, bool]:
-    """With whether a write would reach the exporter's array."""
+    """Return a capsule's layout, and whether a write would reach the exporter's array."""
     tensor, flags = opened(capsule)
     if tensor.label not in TYPES:
         raise BufferError(f"no kernel takes its dtype, which DLPack calls {tensor.label}")
@@ -38,7 +38,7 @@ def read(capsule: Any) -> tuple[Layout, bool]:
 
 
 def export(layout: Layout, owner: Any, device: tuple[int, int], max_version: Any) -> Any:
-    """numpy makes the capsule, since its deleter is safe on any thread and as Python exits."""
+    """Have numpy make a capsule, since its deleter is safe on any thread and as Python exits."""
     capsule = layout.outline(owner).__dlpack__(
         **{"max_version": max_version} if max_version else {}
     )
@@ -49,7 +49,7 @@ def export(layout: Layout, owner: Any, device: tuple[int, int], max_version: Any
 
 
 class Loans:
-    """Makes capsules of bare bytes, which own nothing. Each must be consumed before the next.
+    """This makes capsules that own nothing. Each must be consumed before the next is made.
 
     IREE looks for a capsule's deleter when it drops the buffer, which may be later and on another
     thread. So there is one structure, with no deleter, and it is never freed.

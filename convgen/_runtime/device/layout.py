@@ -38,14 +38,14 @@ class Layout:
 
     @cached_property
     def dense(self) -> bool:
-        """Whether it is in C order, with no gaps."""
+        """Say whether it is in C order, with no gaps."""
         wanted = Layout.row_major(0, self.shape, self.dtype).strides
         axes = zip(self.shape, self.strides, wanted, strict=True)
         return not self.nbytes or all(length == 1 or a == b for length, a, b in axes)
 
     @property
     def usable(self) -> bool:
-        """Whether a kernel can use it as it lies."""
+        """Say whether a kernel can use it as it lies."""
         return self.dense and self.address % _ALIGNMENT == 0
 
     @property
@@ -54,7 +54,7 @@ class Layout:
         return replace(self, shape=shape, strides=strides)
 
     def outline(self, owner: Any = None) -> Array:
-        """It as numpy would describe it, in unsigned integers. The elements must not be touched."""
+        """Describe it as a numpy array of unsigned integers, which must not be touched."""
         interface = {
             "version": 3,
             "data": (self.address, False),

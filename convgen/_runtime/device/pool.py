@@ -19,7 +19,7 @@ _KEPT = 1 / 32
 
 
 class Pool:
-    """A device's primary context, a stream in it, and memory that is ready when that stream is."""
+    """A pool has a device's primary context, a stream, and memory ordered on that stream."""
 
     def __init__(self, ordinal: int) -> None:
         device, self._process = cuda_query("cuDeviceGet", ordinal), os.getpid()
@@ -41,7 +41,7 @@ class Pool:
             cuda_query("cuCtxPopCurrent")
 
     def allocate(self, size: int) -> tuple[Memory, int]:
-        """With its address. The context is current."""
+        """Allocate memory in the current context, and return it with its address."""
         if self._handle:
             address = cuda_query("cuMemAllocFromPoolAsync", size, self._handle, self.stream)
         else:
@@ -52,7 +52,7 @@ class Pool:
         return memory, address
 
     def _free(self, address: int, memory: dict[str, Any]) -> None:
-        """The collector calls it on any thread, so it takes no lock and raises nothing."""
+        """Free memory. The collector calls this on any thread, so it never locks or raises."""
         if os.getpid() != self._process:
             return
         with contextlib.suppress(TargetError), self.current():

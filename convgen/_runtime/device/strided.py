@@ -67,6 +67,6 @@ def copy(source: Layout, target: Layout, ordinal: int, stream: int) -> None:
 
 @functools.cache
 def _function(ordinal: int, rank: int, itemsize: int) -> int:
-    """`ordinal` is there because each context loads its own."""
+    """Load the kernel for a rank and an element size. Each device's context has its own."""
     module = cuda_query("cuModuleLoadDataEx", ptx(rank, itemsize).encode(), 0, None, None)
     return cuda_query("cuModuleGetFunction", module, b"strided_copy")

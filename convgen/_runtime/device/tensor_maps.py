@@ -21,7 +21,7 @@ Description = Mapping[str, Any]
 
 
 class TensorMaps:
-    """The last operand of one artifact, for each call."""
+    """This makes the last operand of a TMA artifact, for each call."""
 
     def __init__(self, device: Device, descriptions: Sequence[Description]) -> None:
         _bindings()

@@ -26,7 +26,7 @@ class VulkanDevice(Device):
         super().__init__(ordinal, listing, drivers.vulkan_limits(uuid))
 
     def copy(self, source: DeviceArray, target: DeviceArray) -> None:
-        """The target is dense. A change of layout goes through the host."""
+        """Copy to a dense target. A change of layout goes through the host."""
         with self:
             if source._layout.dense:
                 self._transfer(self._buffer(source), self._buffer(target))

@@ -18,7 +18,7 @@ from convgen._cpu.steps import Choice, PackWeights, Step
 
 @dataclass(frozen=True)
 class ChannelVectors:
-    """How a part's channels fill vectors, and how its tensors move to and from stages."""
+    """This says how a part's channels fill vectors, and views its tensors as matrices."""
 
     machine: Machine
     part: Contraction
@@ -29,7 +29,7 @@ class ChannelVectors:
 
     @property
     def groups(self) -> int:
-        """Per vector."""
+        """Return how many groups one vector holds."""
         return self.machine.lanes // self.sliding.plain_channel.extent
 
     @property

@@ -36,6 +36,8 @@ _SHORTLIST = 2  # staged tiles, and as many unstaged ones, that are tried with e
 
 @dataclass(frozen=True)
 class Depthwise(ConvMethod):
+    """This method suits groups no wider than a vector, which implicit GEMM would pad."""
+
     def limitation(self) -> str | None:
         widest = max(self.sliding.data_channel.extent, self.sliding.plain_channel.extent)
         if widest > self.machine.lanes:
@@ -51,7 +53,7 @@ class Depthwise(ConvMethod):
         return self.parts[0].sums_positions
 
     def registers(self, tile: Triple) -> int:
-        """The sums, the part of the other operand that is reused, and data that is on its way."""
+        """Count the sums, the reused part of the other operand, and data on its way."""
         return tile[0] + min(tile[0], tile[2]) + self.machine.registers // 4 - 1
 
     def check_tile(self, tile: Triple) -> None:
@@ -68,7 +70,7 @@ class Depthwise(ConvMethod):
 
     @cached_property
     def _tiles(self) -> dict[Triple, float]:
-        """Every legal tile, with its cost on blocks of one row, so that only the tile differs."""
+        """Estimate every staged tile on blocks of one row, so that only the tile differs."""
         (*outer, row), lanes = self.sliding.taps, self.machine.lanes
         taps, registers = _divisors(row.extent), self.machine.registers
         if self._is_gradient:
@@ -87,7 +89,7 @@ class Depthwise(ConvMethod):
 
     @cached_property
     def _unstaged_tiles(self) -> dict[Triple, float]:
-        """Those of several vectors at one position or tap, which need no stage."""
+        """Rank the tiles of several vectors at one position or tap, which need no stage."""
         lanes, channels = self.machine.lanes, self.sliding.group.extent
         start = self.machine.costs.unstaged_tile_vectors
         widths = range(2 * lanes, self.machine.registers * 3 // 4 * lanes + 1, lanes)

@@ -1,8 +1,4 @@
-"""The steps of depthwise and narrow-group convolutions, whose vectors run across groups.
-
-A vector holds the plain channels of as many whole groups as fit. Where groups are wider than one
-channel, the staged data is spread so that each lane meets its own group's channels in turn.
-"""
+"""The depthwise steps that stage their data, so that a tile reuses its window in registers."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +14,7 @@ from convgen._cpu.steps import Tiling, blocks
 
 @dataclass(frozen=True)
 class PackFilter(PackChannels):
-    """Lays each vector of channels out as a column, with a row per phase, tap and data channel."""
+    """This lays each vector of channels out with a row for each phase, tap and data channel."""
 
     @property
     def grid(self) -> Axes:
@@ -31,7 +27,7 @@ class PackFilter(PackChannels):
 
 @dataclass(frozen=True)
 class StagedStep(DepthwiseStep):
-    """Stages a block's data as [position..., vector, data channel, lane]."""
+    """This step stages a block's data as [position..., vector, data channel, lane]."""
 
     halo: Halo
 
@@ -45,13 +41,13 @@ class StagedStep(DepthwiseStep):
 
     @property
     def pitch(self) -> int:
-        """From one position of the staged data to the next."""
+        """Return the distance from one position of the staged data to the next."""
         per_vector = self.halo.sliding.data_channel.extent * self.machine.lanes
         return self.machine.pitch(self.vectors * per_vector)
 
     @property
     def row_pitch(self) -> int:
-        """The same for the one row that is staged as it lies before it is spread."""
+        """Return that distance in the one row that is staged as it lies, before it is spread."""
         channels = self.vectors * self.lanes.groups * self.halo.sliding.data_channel.extent
         return self.machine.pitch(channels + self.machine.lanes)
 
@@ -68,7 +64,7 @@ class StagedStep(DepthwiseStep):
         return {"data": (math.prod(self.halo.shape) + slack) * self.pitch, "row": row}
 
     def _position_cycles(self, multiply: float) -> float:
-        """For all positions and vectors, given the multiply's cycles for one of each."""
+        """Estimate the step, given the multiply's cycles for one position and one vector."""
         machine, lanes, s = self.machine, self.lanes, self.halo.sliding
         costs, width = machine.costs, s.data_channel.extent
         copied = lanes.groups * width * self.halo.overlap
@@ -98,7 +94,7 @@ class StagedStep(DepthwiseStep):
 
 @dataclass(frozen=True)
 class StagedForward(StagedStep):
-    """Forward or data gradient. A tile is some positions of a row, and reuses its window."""
+    """This computes a forward pass or data gradient. A tile is some positions of a row."""
 
     packed: PackFilter
 
@@ -120,7 +116,7 @@ class StagedForward(StagedStep):
 
     @cached_property
     def cut(self) -> tuple[Axis, Axis]:
-        """A long sum is cut along its first long axis: that axis within a piece, and whole."""
+        """Return the axis along which a long sum is cut: as one piece of it, and whole."""
         loops, window = self._reductions
         whole = next((axis for axis in loops if axis.extent > 1), loops[0])
         most = MAX_RUN * whole.extent // extent((*loops, window))
@@ -171,7 +167,7 @@ class StagedForward(StagedStep):
 
 @dataclass(frozen=True)
 class StagedWeightGradient(StagedStep):
-    """Weight gradient. A tile is some taps, summed over block after block of positions."""
+    """This computes a weight gradient. A tile is some taps, summed over many positions."""
 
     @property
     def grid(self) -> Axes:

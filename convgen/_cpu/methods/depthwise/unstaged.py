@@ -1,7 +1,7 @@
-"""Depthwise convolution with no stage: windows are clipped at the edges instead of padded.
+"""The depthwise steps that read their tensors in place, and skip the taps that meet padding.
 
 A tile is some vectors of channels at one position, or at one tap. Nothing is reused in registers,
-so this suits small or strided windows, where staging the data would cost more than the multiply.
+so this suits small or strided windows, where staging would cost more than the multiply.
 """
 
 import math
@@ -16,7 +16,7 @@ from convgen._cpu.steps import Tiling, blocks, register_axes
 
 
 def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
-    """Whether both tensors have a whole tile of channels side by side."""
+    """Say whether both tensors have a whole tile of channels side by side."""
     s = lanes.sliding
     beside = all(side.view.stride(s.group) == 1 for side in (lanes.data, lanes.plain))
     return beside and not lanes.spreads and width <= s.group.extent and extent(s.taps) <= MAX_RUN
@@ -24,7 +24,7 @@ def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
 
 @dataclass(frozen=True)
 class PackFilterRows(PackChannels):
-    """Lays the filter out with a row of all channels per phase and tap."""
+    """This lays the filter out with a row of all channels for each phase and tap."""
 
     CHUNK = 256  # channels in an item
 
@@ -43,7 +43,7 @@ class PackFilterRows(PackChannels):
 
 @dataclass(frozen=True)
 class UnstagedStep(DepthwiseStep):
-    """If the tiles do not divide the channels, the last one starts early."""
+    """This step has no stage. If its tiles do not divide the channels, the last starts early."""
 
     @property
     def channels(self) -> int:
@@ -58,7 +58,7 @@ class UnstagedStep(DepthwiseStep):
         return Tiling((Axis("tile", 1),), registers, reductions, unroll=self.choice.tile[2])
 
     def _position_cycles(self, per_tile: float, lines: float) -> float:
-        """Given the overhead of a tile at one position, and the vectors that it reads from L2."""
+        """Estimate the step, given a tile's overhead and the vectors that it reads from L2."""
         machine, s, width = self.machine, self.lanes.sliding, self.choice.tile[1]
         vectors, taps = width // machine.lanes, extent(s.taps) * extent(s.phases)
         read = self.lanes.part.data, *[self.lanes.part.lhs] * self.lanes.part.sums_positions
@@ -79,7 +79,7 @@ class UnstagedStep(DepthwiseStep):
 
 @dataclass(frozen=True)
 class UnstagedForward(UnstagedStep):
-    """Forward or data gradient. An item is some consecutive positions."""
+    """This computes a forward pass or data gradient. An item is some consecutive positions."""
 
     packed: PackFilterRows
 
@@ -113,7 +113,7 @@ class UnstagedForward(UnstagedStep):
 
 @dataclass(frozen=True)
 class UnstagedWeightGradient(UnstagedStep):
-    """Weight gradient. An item sums one split of the rows, a piece of a row at a time."""
+    """This computes a weight gradient. An item sums one split of the rows, piece by piece."""
 
     @property
     def grid(self) -> Axes:

@@ -23,7 +23,7 @@ _MAX_WINDOW = 5
 
 @dataclass(frozen=True)
 class DirectOperands:
-    """How a part's tensors move to and from stages that have a row per channel."""
+    """This views a part's tensors as matrices that have a row for each channel."""
 
     machine: Machine
     part: Contraction
@@ -60,7 +60,7 @@ class DirectStep(Step):
 
     @property
     def channels(self) -> int:
-        """Of the result, in a block."""
+        """Return how many of the result's channels a block has."""
         return min(self.choice.block[0], round_up(extent(self.rows.part.n), self.choice.tile[0]))
 
     @property
@@ -69,7 +69,7 @@ class DirectStep(Step):
 
     @property
     def depth(self) -> int:
-        """Data channels in a block."""
+        """Return how many data channels a block has."""
         return min(self.choice.block[2], self.interval)
 
     @property

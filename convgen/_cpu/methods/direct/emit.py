@@ -1,4 +1,4 @@
-"""The loop nest of the direct method."""
+"""Emits the loops of direct convolution and of GEMV."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""A matrix times one or a few vectors: lanes run along K, and nothing is staged."""
+"""GEMV, a matrix times one or a few vectors. Lanes run along K, and nothing is staged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class GemvStep(Step):
 
     @property
     def rows(self) -> int:
-        """In a block. If the last block is ragged it starts early, so a block must fit."""
+        """Count a block's rows. A ragged last block starts early, so a whole one must fit."""
         height = self.choice.tile[0]
         return min(self.choice.block[0], extent(self.contraction.m) // height * height)
 
@@ -80,6 +80,8 @@ class GemvStep(Step):
 
 @dataclass(frozen=True)
 class Gemv(Method):
+    """This is the direct method on a GEMM, which reads its matrix once, where it lies."""
+
     @cached_property
     def _swapped(self) -> Contraction:
         m, n, _ = self.parts[0].shape

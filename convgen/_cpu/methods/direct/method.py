@@ -1,7 +1,4 @@
-"""Convolutions with few channels in the result: vectors run along a row of positions.
-
-The data is staged channel by channel, so that a tap is only a shift along the row.
-"""
+"""The direct method: what it can compute, and the blocks that are worth weighing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

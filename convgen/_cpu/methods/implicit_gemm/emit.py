@@ -31,6 +31,8 @@ def gemm(step: GemmStep, frame: Frame, item: Point) -> None:
 
 
 class _GemmItem(GemmBlock):
+    """This emits one item: its fills, its multiply, its prefetches and its stores."""
+
     def __init__(self, frame: Frame, step: GemmStep, item: Point) -> None:
         super().__init__(step, item)
         self.frame, self.step, self.operands, c = frame, step, step.operands, step.contraction
@@ -44,7 +46,7 @@ class _GemmItem(GemmBlock):
             self.early = self.rows.pieces(self.height) * self.height - self.rows.count
 
     def multiply(self, tiling: Tiling) -> None:
-        """For each block of K, the right operand is staged whole and the left one band by band."""
+        """For each block of K, stage the right operand whole and the left one band by band."""
         tile_m, tile_n = tiling.tiles
         row, _, _ = tiling.registers
         run, step = tiling.reductions
@@ -74,7 +76,7 @@ class _GemmItem(GemmBlock):
             self._store(self.sums.corner(self.early, 0))
 
     def store_zeros(self) -> None:
-        """An empty reduction: every row of the block is the same row of zeros."""
+        """Store an empty reduction, in which every row of the block is the same row of zeros."""
         for column in loop(0, self.sums.pitch, self.frame.lanes):
             self.sums.store(self.frame.zeros(), 0, column)
         self._store(replace(self.sums, pitch=0))
@@ -98,7 +100,7 @@ class _GemmItem(GemmBlock):
         return stage
 
     def _window_or_stage(self, band: IndexRange, ks: IndexRange, tiling: Tiling) -> Factor:
-        """A tile's windows are read where they lie, if they are in one row and meet no padding."""
+        """Read a tile's windows where they lie, if they are in one row and meet no padding."""
         row, run = tiling.registers[0], tiling.reductions[0]
         source, k_axes = self.frame.tensor(self.operands.lhs.view).coalesced(ks.axes)
         source, m_axes = source.coalesced(band.axes)
@@ -127,7 +129,7 @@ class _GemmItem(GemmBlock):
         ks: IndexRange,
         tiling: Tiling,
     ) -> Factor:
-        """A band where it lies, from `first` and with these strides, or else a stage of it."""
+        """Read a band in place from `first` with these strides if `inside`, or else stage it."""
         row, (run, step) = tiling.registers[0], tiling.reductions
         with when(negate(inside)):
             self._lhs(band, ks)

@@ -1,4 +1,4 @@
-"""Implicit GEMM: any contraction, in cache blocks whose operands are gathered through views."""
+"""Implicit GEMM: which side runs along the lanes, and the blocks that are worth weighing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class ImplicitGemm(Method):
 
     @classmethod
     def variants(cls, problem: Problem, asked: Blueprint, target: Target) -> Iterator[Method]:
-        """A given tile asks for the dot instruction exactly if its K is whole words."""
+        """Offer the dot instruction too. A given tile asks for it if its K is whole words."""
         dot = dot_for(problem, target)
         if dot and not (asked.tile and asked.tile[2] % dot.group):
             yield VnniGemm(problem, contractions(problem), Machine.of(target, problem, dot))
@@ -45,7 +45,7 @@ class ImplicitGemm(Method):
 
     @cached_property
     def multiplied(self) -> list[Contraction]:
-        """The parts as they are multiplied."""
+        """Return the parts in the form in which they are multiplied."""
         return list(self.parts)
 
     @cached_property
@@ -58,7 +58,7 @@ class ImplicitGemm(Method):
 
     @cached_property
     def _swaps_operands(self) -> bool:
-        """Whether M is the better side to run along the vector lanes."""
+        """Say whether M is the better side to run along the vector lanes."""
 
         def estimate(operands: GemmOperands) -> float:
             (m, n, k), side = operands.shape, self.machine.costs.swap_block_elements
@@ -89,7 +89,7 @@ class ImplicitGemm(Method):
                 yield from self.with_splits(asked, Choice(tile, partition, 1), shape, batch)
 
     def _depths(self, k: int) -> set[int]:
-        """Blocks of K. Whole runs of the innermost axes make the fills' loops static."""
+        """Choose blocks of K. Whole runs of the innermost axes make the fills' loops static."""
         c = self._operands[0].contraction
         _, (*outer, inner) = coalesce([c.lhs], c.k)
         depths = _DEPTHS if self._operands[0].lhs_by_rows else _DEPTHS + _SHALLOW_DEPTHS
@@ -111,6 +111,8 @@ class ImplicitGemm(Method):
 
 @dataclass(frozen=True)
 class VnniGemm(ImplicitGemm):
+    """This is implicit GEMM with a dot instruction, on a contraction whose K counts words."""
+
     @cached_property
     def multiplied(self) -> list[Contraction]:
         return [

@@ -29,20 +29,20 @@ class GemmStep(BlockedStep):
 
     @cached_property
     def lhs_in_place(self) -> bool:
-        """Whether the left operand is read where it lies."""
+        """Say whether the left operand is read where it lies."""
         lhs, m = self.operands.lhs, self.contraction.m
         fits = grain(m) >= self.block[0] or grain(m) % self.choice.tile[0] == 0
         return fits and (lhs.pitch is not None if self.operands.lhs_by_rows else lhs.is_narrow)
 
     @property
     def stages_ragged_band(self) -> bool:
-        """Whether only whole tiles are read in place, as a call may have too few rows for one."""
+        """Say whether only whole tiles are read in place, as a call may have too few rows."""
         plain = self.operands.lhs_by_rows and self.operands.lhs.pitch is not None
         return plain and not self.lhs_in_place and is_dynamic(self.contraction.m)
 
     @cached_property
     def window_run(self) -> int:
-        """If a block of K is evenly spaced runs of memory, their length, and otherwise 0.
+        """Return the length of the evenly spaced runs that make up a block of K, or else 0.
 
         Tiles can then read their windows in place, and only those at an edge are staged.
         """
@@ -59,7 +59,7 @@ class GemmStep(BlockedStep):
 
     @property
     def _staged_share(self) -> float:
-        """Of the left operand."""
+        """Return the share of the left operand that goes through a stage."""
         if not self.window_run or not self.operands.window_axes:
             return 0 if self.lhs_in_place else 1
         row, height = self.operands.window_axes[0].extent, self.choice.tile[0]
@@ -68,19 +68,19 @@ class GemmStep(BlockedStep):
 
     @property
     def starts_early(self) -> bool:
-        """Whether the last block starts some rows early, so that its last tile is whole."""
+        """Say whether the last block starts some rows early, so that its last tile is whole."""
         return self.lhs_in_place and grain(self.contraction.m) % self.choice.tile[0] != 0
 
     @cached_property
     def rhs_in_place(self) -> bool:
-        """Whether the right operand is read where it lies, as a copy would not pay."""
+        """Say whether the right operand is read where it lies, as a copy would not pay."""
         c, (rows, width, _) = self.contraction, self.choice.tile
         plain = self.operands.rhs.pitch is not None and grain(c.n) % width == 0
         return not self.packed and plain and (extent(c.m) <= rows or self.operands.rhs.is_narrow)
 
     @property
     def band(self) -> int:
-        """The rows of the left operand that are staged at once: a tile's, so they stay in L1."""
+        """Count the left operand's rows that are staged at once: a tile's, to stay in L1."""
         return self.choice.tile[0] if self.operands.lhs_by_rows else self.block[0]
 
     @cached_property
@@ -89,7 +89,7 @@ class GemmStep(BlockedStep):
 
     @property
     def keeps_block(self) -> bool:
-        """Whether sums wait in a stage until the block is done, rather than leave tile by tile."""
+        """Say whether sums wait in a stage for the block's end, or leave tile by tile."""
         return self.interval > self.block[2] or self.operands.out.transposed
 
     @property
@@ -149,7 +149,7 @@ class GemmStep(BlockedStep):
 
     @property
     def _waiting_cycles(self) -> float:
-        """Per block of K. Where K runs across memory, each tile prefetches a share of the next."""
+        """Estimate how long a block of K waits for the prefetches that its tiles cannot hide."""
         if self.operands.lhs_by_rows:
             return 0
         (m, n, k), (rows, width, _), line = self.block, self.choice.tile, self.machine.line

@@ -1,7 +1,4 @@
-"""Implicit GEMM with a dot instruction: the same method, on a contraction whose K counts words.
-
-A tile's K tells the two apart: it is a whole number of words exactly where this one is meant.
-"""
+"""Rewrites a contraction in the VNNI layout, where a word holds consecutive elements of K."""
 
 from dataclasses import replace
 
@@ -36,7 +33,7 @@ def in_vnni_layout(c: Contraction, machine: Machine) -> Contraction:
 
 
 def _by_whole_words(view: View, machine: Machine) -> View | None:
-    """The view of an array of words, if the tensor already holds just those that are wanted."""
+    """View a tensor as an array of words, if it already holds just those that are wanted."""
     name, within, group = vnni_name(view.tensor), machine.within, machine.group
     rest = view.offset - within.index
     aligned = all(factor % group == 0 for factor in (rest.constant, *dict(rest.terms).values()))

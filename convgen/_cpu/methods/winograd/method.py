@@ -1,4 +1,4 @@
-"""Fused Winograd: the transforms run in cache, around one matrix product per point."""
+"""The Winograd method: its legal forms F(m, r), and the blocks that keep the error bound."""
 
 import itertools
 import math
@@ -33,6 +33,8 @@ _USUAL_K = 64
 
 @dataclass(frozen=True)
 class Winograd(ConvMethod):
+    """This method trades multiplications for additions, where taps slide over the same data."""
+
     def limitation(self) -> str | None:
         if self.problem.strict:
             return "is ruled out by strict=True"

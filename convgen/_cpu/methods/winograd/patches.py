@@ -16,7 +16,7 @@ STRIP_TILES = 15
 
 @dataclass(frozen=True)
 class Patches:
-    """A tensor as a matrix whose elements are patches over `local`. Vectors run along a row."""
+    """This is a tensor as a matrix of patches over `local`. Vectors run along its rows."""
 
     view: View
     rows: Axes
@@ -42,12 +42,12 @@ class Patches:
         return math.prod(len(matrix[0]) for matrix in self.matrices)
 
     def strip_length(self, rows: int) -> int:
-        """Of the part of the tensor that so many neighbouring patches cover."""
+        """Return how many positions so many neighbouring patches cover."""
         return (min(rows, self.rows[-1].extent) - 1) * self.fresh[-1] + len(self.matrices[-1][0])
 
     @cached_property
     def strip(self) -> tuple[View, Axis]:
-        """The view with a row of tiles joined into one axis."""
+        """Return the view with a row of tiles joined into one axis."""
         tile = self.rows[-1]
         along = Axis("strip", self.strip_length(tile.extent))
         return self.view.substitute(tile, Affine()).substitute(self.local[-1], along.index), along
@@ -69,13 +69,13 @@ class Patches:
         return cycles
 
     def count(self, lanes: int) -> int:
-        """Vectors of patches in the whole matrix."""
+        """Count the vectors of patches in the whole matrix."""
         return extent(self.rows + self.columns[:-1]) * ceil_div(self.columns[-1].extent, lanes)
 
 
 @dataclass(frozen=True)
 class TiledContraction:
-    """A contraction as one matrix product per point of the transforms."""
+    """This is a contraction as one matrix product for each point of the transforms."""
 
     contraction: Contraction  # over tiles; its sums also run over `summed`
     summed: Axes
@@ -98,7 +98,7 @@ class TiledContraction:
 
 
 def sliding_taps(part: Contraction) -> list[int]:
-    """Along each axis, how many taps slide over the same inputs. Many are taken in chunks."""
+    """Count, along each axis, the taps that slide over the same inputs, in chunks if many."""
     s = part.window
     lattices = (ceil_div(tap.extent, _interleave(s, axis)) for axis, tap in enumerate(s.taps))
     return [
@@ -107,17 +107,20 @@ def sliding_taps(part: Contraction) -> list[int]:
 
 
 def _interleave(s: SlidingWindow, axis: int) -> int:
-    """How many lattices the taps fall on. One that is a tap short gets a tap of zero."""
+    """Return how many lattices the taps fall on. One that is a tap short gets a tap of zero."""
     return s.strides[axis] // math.gcd(s.strides[axis], s.dilations[axis])
 
 
 def output_counts(taps: int) -> range:
-    """The outputs per tile that an axis with so many sliding taps can have. 1 is no transform."""
+    """Return the legal outputs of a tile, for so many sliding taps. 1 means no transform."""
     return range(1, 2 if taps < 2 else max(2, MAX_PRODUCTS + 2 - taps))
 
 
 def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
-    """position = (tile · m + i) · spacing + lattice, and tap = (chunk · r + j) · gap + offset."""
+    """Cut a convolution into Winograd tiles with so many outputs along each axis.
+
+    A position is (tile · m + i) · spacing + lattice, and a tap is (chunk · r + j) · gap + offset.
+    """
     s, c = part.window, part
     tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
     for axis, (m, r) in enumerate(zip(outputs, sliding_taps(part), strict=True)):

@@ -21,7 +21,7 @@ _ROUNDINGS_PER_ADDITION, _TRANSFORM_ADDITIONS = 0.3, 24
 
 @dataclass(frozen=True)
 class TransformFilter(PackWeights):
-    """Stores the transformed weights in the order in which the products read them."""
+    """This stores the transformed weights in the order in which the products read them."""
 
     tiled: TiledContraction
     width: int
@@ -34,7 +34,7 @@ class TransformFilter(PackWeights):
 
     @property
     def plane(self) -> int:
-        """From one point's panel to the next point's."""
+        """Return the distance from one point's panel to the next point's."""
         return self.machine.pitch(self.depth * self.width + self.machine.lanes)
 
     @property
@@ -68,7 +68,7 @@ class WinogradStep(BlockedStep):
 
     @property
     def keeps_block(self) -> bool:
-        """Whether every panel's sums must wait for later blocks of K."""
+        """Say whether every panel's sums must wait for later blocks of K."""
         return self.interval > self.block[2]
 
     @cached_property
@@ -77,7 +77,7 @@ class WinogradStep(BlockedStep):
 
     @cached_property
     def planes(self) -> dict[str, int]:
-        """From one point's matrix to the next point's, in each stage."""
+        """Return, for each stage, the distance from one point's matrix to the next point's."""
         (m, _, k), width, lanes = self.block, self.choice.tile[1], self.machine.lanes
         sizes = {
             "lhs": (m if self.tiled.lhs_by_rows else k) * self.lhs_pitch,
@@ -111,16 +111,13 @@ class WinogradStep(BlockedStep):
 
     @property
     def streams_weights(self) -> bool:
-        """Whether the packed weights of an item are too many to stay in L2 for the next."""
+        """Say whether the packed weights of an item are too many to stay in L2 for the next."""
         weights = self.tiled.points * self.block[1] * self.interval
         held = sum(self.stages.values()) + weights
         return self.machine.crowding(held, self.machine.costs.winograd_l2_share) > 0
 
     def error(self, growth: float) -> float:
-        """The relative error to expect on independent data, with K so many times as long.
-
-        The constants are fitted to measurements.
-        """
+        """Estimate the relative error on independent data, with K `growth` times as long."""
         rounding = float(np.finfo(NUMPY[self.machine.dtype]).eps) / 2
         additions = self.block[2] + growth * ceil_div(self.interval, self.block[2])
         roundings = _ROUNDINGS_PER_ADDITION * math.sqrt(additions + _TRANSFORM_ADDITIONS)

@@ -27,7 +27,7 @@ MAX_PRODUCTS = max(_POINTS)
 
 @dataclass(frozen=True)
 class Transforms:
-    """Each matrix has a row per product."""
+    """These are the three matrices of F(m, r). Each has a row for each product."""
 
     data: Rows
     filter: Rows
@@ -35,7 +35,7 @@ class Transforms:
 
     @functools.cached_property
     def amplification(self) -> float:
-        """By how much rounding errors in the products grow, relative to a direct sum's."""
+        """Return how much rounding errors in the products grow, relative to a direct sum's."""
         norms = (
             math.prod(sum(x * x for x in row) for row in rows)
             for rows in zip(self.data, self.filter, self.plain, strict=True)
@@ -58,7 +58,7 @@ def transforms(outputs: int, taps: int) -> Transforms:
 
 
 def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
-    """The coefficients, lowest degree first, of the monic polynomial that has these roots."""
+    """Expand the monic polynomial with these roots into coefficients, lowest degree first."""
     coefficients, zero = [Fraction(1)], Fraction(0)
     for root in roots:
         coefficients = [
@@ -68,6 +68,6 @@ def _with_roots(roots: list[Fraction]) -> tuple[Fraction, ...]:
 
 
 def _powers(points: list[Fraction], count: int, scales: list[Fraction]) -> Rows:
-    """Evaluates a polynomial of `count` coefficients at each point. At infinity, takes the last."""
+    """Return the matrix that evaluates a polynomial at each point, and then at infinity."""
     finite = (tuple(s * p**n for n in range(count)) for p, s in zip(points, scales, strict=True))
     return (*finite, tuple(Fraction(n == count - 1) for n in range(count)))

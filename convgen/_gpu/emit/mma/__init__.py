@@ -45,7 +45,7 @@ def lower_to_fragments(payload: ir.Module) -> None:
 
 
 def _lower(atom: MmaAtom, owners: tuple[Index, Index], ops: list[Any]) -> None:
-    """The ops are a partition's tiles, or else one that clears, adds or stores sums."""
+    """Lower a partition's tiles, or else one op that clears, adds or stores sums."""
     *inputs, (target, _) = map(origin, ops[0].operands)
     if len(inputs) == 2:
         sums = AccumulatorFragments(atom, target)
@@ -71,7 +71,7 @@ def _lower(atom: MmaAtom, owners: tuple[Index, Index], ops: list[Any]) -> None:
 
 
 def _products(atom: MmaAtom, op: Any) -> Iterator[MmaCall]:
-    """A tile, as instructions. Its axes are the two owners, K, M and N."""
+    """Cut a tile, whose axes are the two owners, K, M and N, into instructions."""
     side = [each.position for each in op.attributes["indexing_maps"][0].value.results].index(2)
     first_k, depth = origin(op.operands[0])[1][side], op.operands[0].type.shape[side]
     (*_, top, left), (*_, rows, columns) = origin(op.operands[2])[1], op.operands[2].type.shape

@@ -23,7 +23,7 @@ _PTX_SUMS = {"f64": "f64", "i8": "s32", "u8": "s32"}
 
 @dataclass(frozen=True)
 class MmaCall:
-    """One instruction: where its M, N and K start in the owner's part, and its N."""
+    """One instruction starts at this M, N and K of its owner's part, and is `width` wide."""
 
     m: int
     n: int
@@ -33,7 +33,7 @@ class MmaCall:
 
 @dataclass(frozen=True)
 class MmaAtom(ABC):
-    """Sums are held in pieces of the instruction's least M and N."""
+    """An atom is one tensor-core instruction. It holds sums in pieces of its least M and N."""
 
     shape: Triple
     dtypes: tuple[str, str]
@@ -63,7 +63,7 @@ class MmaAtom(ABC):
         return nvvm.get("uniform", self.thread // self.threads)
 
     def shape_for(self, columns: int) -> Triple:
-        """Of the instructions of a tile that has this N."""
+        """Return the shape of the instructions of a tile that has this N."""
         return self.shape
 
     @property
@@ -80,7 +80,7 @@ class MmaAtom(ABC):
         return [a + b for a, b in zip(left, right, strict=True)]
 
     def settled(self, piece: Registers) -> Registers:
-        """The piece, for instructions that must not move ahead of a wait."""
+        """Return the piece, for instructions that must not move ahead of a wait."""
         return piece
 
     @property
@@ -94,7 +94,7 @@ class MmaAtom(ABC):
 
     @property
     def ptx_types(self) -> tuple[str, str, str]:
-        """Of the sums and the two operands."""
+        """Return PTX's names for the types of the sums and of the two operands."""
         lhs, rhs = (_PTX_TYPES.get(each, each) for each in self.dtypes)
         return _PTX_SUMS.get(self.dtypes[0], "f32"), lhs, rhs
 
@@ -104,7 +104,7 @@ class MmaAtom(ABC):
 
 
 class AccumulatorFragments:
-    """The pieces of a buffer of sums, by where they start. `promote` makes registers of it."""
+    """These are the pieces of a buffer of sums, which `promote` turns into registers."""
 
     def __init__(self, atom: MmaAtom, memory: Value) -> None:
         self._memory, self._types = memory, atom.register_types(memory)
@@ -125,7 +125,7 @@ class AccumulatorFragments:
                 gpu.store(value, self._memory, *indices)
 
     def _indices(self, at: tuple[int, int]) -> list[list[Value]]:
-        """Each register stands in the place of one element of its piece."""
+        """Give each register of a piece the place of one of its elements."""
         owner, places = index(0), (divmod(n, self._columns) for n in range(len(self._types)))
         return [[owner, owner, index(at[0] + row), index(at[1] + column)] for row, column in places]
 
@@ -138,11 +138,11 @@ class WarpMmaAtom(MmaAtom):
     def load(
         self, side: int, source: SharedMatrix, starts: Sequence[int], k: int
     ) -> list[Registers]:
-        """Fragments of the left or right operand: that at `starts[0]`, and perhaps the next."""
+        """Load the left or right operand's fragment at `starts[0]`, and perhaps the next."""
 
     @abstractmethod
     def product(self, a: Registers, b: Registers, c: Registers, flips: Sequence[bool]) -> Registers:
-        """`flips` says which operands lie with K as their rows."""
+        """Return a · b + c. `flips` says which operands lie with K as their rows."""
 
     def multiply(
         self,

@@ -54,7 +54,7 @@ def _matrix(rows: int, columns: int, element: str, role: str) -> ir.Type:
 def _place(
     stored: SharedMatrix, at: tuple[int, int], by_columns: bool
 ) -> tuple[list[Value], dict[str, Any]]:
-    """The operands and attributes of a load or store, in the vectors that `shared` will make."""
+    """Return the operands and attributes of a load or store, counted in 16-byte vectors."""
     (memory, start), (near, far) = map(Value, stored.view.operands), stored.offset(at)
     offset = (start + gpu.as_index(near) + far) // UNIT_BYTES
     stride = index_attribute(stored.row_bytes // UNIT_BYTES)

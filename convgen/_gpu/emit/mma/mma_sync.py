@@ -21,7 +21,7 @@ class MmaSync(WarpMmaAtom):
     def load(
         self, side: int, source: SharedMatrix, starts: Sequence[int], k: int
     ) -> list[Registers]:
-        """The left fragment's squares go down first. Two right ones share an `ldmatrix`."""
+        """Load fragments. A left one's squares go down first, and two right ones share a load."""
         down = min(len(starts), 2) if side else self.shape[0] // _ROWS
         along = 1 if self.itemsize == 8 else 2
         if self.itemsize == 8 or (source.flipped and self.itemsize != 2):
@@ -43,7 +43,7 @@ class MmaSync(WarpMmaAtom):
     def _load_squares(
         self, source: SharedMatrix, at: tuple[int, int], down: int, down_first: bool
     ) -> Registers:
-        """Lanes 8q to 8q + 7 give the addresses of the rows of square q."""
+        """Emit an `ldmatrix`, in which lanes 8q to 8q + 7 address the rows of square q."""
         square, row = divmod(self.lane, _ROWS)
         first, second = square % 2, square // 2 % down
         i, j = (first, second) if down_first else (second, first)
@@ -54,7 +54,7 @@ class MmaSync(WarpMmaAtom):
         return nvvm.ptx(name + " {out}, [{}+{}];", *source.address(at, lane), results=words)
 
     def _gather(self, source: SharedMatrix, start: int, k: int, square: int) -> Value:
-        """A register, element by element: `ldmatrix` has no f64, and transposes only halves."""
+        """Load a register by elements, as `ldmatrix` has no f64 and transposes only halves."""
         count, (group, member) = max(4 // self.itemsize, 1), divmod(self.lane, 4)
         first, lane = k + square * 4 * count, (group, member * count)
         kind = {1: "u8", 4: "b32", 8: "f64"}[self.itemsize]
@@ -73,7 +73,7 @@ class MmaSync(WarpMmaAtom):
 def store_pairs(
     atom: MmaAtom, piece: Registers, target: SharedMatrix, at: tuple[int, int], top: Index = 0
 ) -> None:
-    """A warp's piece of sums, whose rows start `top` below `at`."""
+    """Store a warp's piece of sums, whose rows start `top` below `at`."""
     group, member = divmod(atom.lane, 4)
     lane, kind = (top + group, 2 * member), atom.ptx_types[0]
     for number in range(0, len(piece), 2):

@@ -21,7 +21,7 @@ Pair = tuple[Index, Index]
 
 @dataclass(frozen=True)
 class SharedMatrix:
-    """Elements are named by (M or N, K) in an operand, and by (M, N) in a slice of the sums."""
+    """An operand's elements are named by (M or N, K) here, and those of the sums by (M, N)."""
 
     view: Any
     # Whether the second of the two counts rows.
@@ -33,7 +33,7 @@ class SharedMatrix:
 
     @classmethod
     def of(cls, op: Any, operand: int, owners: Pair, second: int) -> Self:
-        """Of a linalg op, whose first axes are the owners and whose axis `second` is K, or N."""
+        """Describe an operand of a linalg op that has the owners first, and K or N at `second`."""
         view, results = origin(op.operands[operand])[0], op.attributes["indexing_maps"][operand]
         axes, shape = [each.position for each in results.value.results], view.type.shape
         at = [owners[axis] if axis < len(owners) else 0 for axis in axes]
@@ -66,12 +66,12 @@ class SharedMatrix:
         return nvvm.address(memory, 32) + nvvm.word(offset)
 
     def address(self, at: tuple[int, int], lane: Pair = (0, 0)) -> tuple[Value, int]:
-        """That of `at + lane`, as a register and an immediate."""
+        """Return the address of `at + lane`, as a register and an immediate."""
         register, immediate = self.offset(at, lane)
         return self.base + self.swizzle(register), immediate
 
     def offset(self, at: tuple[int, int], lane: Pair = (0, 0)) -> tuple[Index, int]:
-        """Before the swizzle. Whole periods of that go into the int, so that few values differ."""
+        """Return the unswizzled offset, with whole periods in the int so that few values differ."""
         (row, column), own = (at[::-1], lane[::-1]) if self.flipped else (at, lane)
         period, panel_bytes = self.swizzle.period, self.rows * self.row_bytes
         far_rows = row - row % (period // math.gcd(period, self.row_bytes))

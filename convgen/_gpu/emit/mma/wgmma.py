@@ -60,7 +60,7 @@ class Wgmma(MmaAtom):
 
 
 def _descriptor(source: SharedMatrix, start: int, k: int) -> Value:
-    """Its two strides are those between groups of 8 rows, and between panels."""
+    """Encode a matrix descriptor. Its strides lie between groups of 8 rows, and between panels."""
     span, (near, far) = source.swizzle.span, source.offset((start, k))
     groups, panels = 8 * source.row_bytes, source.rows * source.row_bytes
     leading, stride = (groups, panels) if source.flipped and not span else (panels, groups)

@@ -43,5 +43,5 @@ class Wmma(WarpMmaAtom):
 
 
 def _order(side: int, flipped: bool) -> str:
-    """To wmma the right operand is K × N."""
+    """Name an operand's layout for wmma, to which the right operand is K × N."""
     return "row" if flipped == bool(side) else "col"

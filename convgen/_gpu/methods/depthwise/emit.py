@@ -68,7 +68,7 @@ def depthwise(kernel: DepthwiseKernel, thread: Thread, workgroup: Index) -> None
 
 
 class _Patch:
-    """A thread's registers, and the linalg op on them. Its axes are those of the patch."""
+    """This holds a thread's registers, and emits the linalg op over the patch's axes."""
 
     def __init__(self, kernel: DepthwiseKernel, thread: Thread) -> None:
         self._thread, self._sources = thread, kernel.launch.sources
@@ -95,7 +95,7 @@ class _Patch:
         return [gpu.load(self._sums[0], *at) for at in self._own]
 
     def _load(self, source: Access, place: Position) -> Indexed:
-        """Registers with the tensor's dimensions. Where windows overlap, they share one."""
+        """Load registers that have the tensor's dimensions. Overlapping windows share them."""
         met = (each.index.terms for each in source.view.dimensions)
         moving = [tuple((self._local[a], f) for a, f in each if a in source.patch) for each in met]
         indices = [Affine(terms) if terms[1:] else terms[0][0].index for terms in moving if terms]
@@ -117,7 +117,7 @@ class _Patch:
 def _add_lanes(
     kernel: DepthwiseKernel, thread: Thread, sums: list[Value], leads: Condition
 ) -> list[Value]:
-    """In the first lane, the sums of all lanes, added in order, a vector at a time."""
+    """Add the sums of all lanes in order, a vector at a time, into the first lane."""
     threads, width = kernel.launch.threads, kernel.launch.shared_width
     apart = 1 if kernel.lanes_adjacent else threads // kernel.lanes
     exchange = thread.shared("lanes", 0, threads, width)

@@ -47,7 +47,7 @@ class DepthwiseKernel(KernelPlan):
 
 
 class _Patches:
-    """A contraction cut into patches. Its axes are padded to whole ones."""
+    """This cuts a contraction into patches, and pads its axes to whole ones."""
 
     def __init__(self, wanted: Point) -> None:
         self._padded = {
@@ -69,7 +69,7 @@ class _Patches:
         return {axis: count for axis, count in self.patch.items() if axis in chosen}
 
     def counter(self, axis: Axis) -> Axis:
-        """A new axis that counts the patches along `axis`."""
+        """Return a new axis that counts the patches along `axis`."""
         size = self.patch.get(axis, 1)
         counter = Axis(f"{axis.name}_patch", axis.extent // size, axis.rate)
         self.origin[axis] = counter.index * size
@@ -130,7 +130,7 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
 
 
 def steps_per_split(steps: Any, terms: int, split_k: int) -> Any:
-    """Of `steps`, an int or an IR value, that have `terms` each."""
+    """Return a split's share of `steps`, an int or an IR value, that have `terms` each."""
     return (split_length(steps * terms, split_k, reduction.GRAIN) + (terms - 1)) // terms
 
 

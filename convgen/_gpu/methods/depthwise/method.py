@@ -65,7 +65,7 @@ class GpuDepthwise(GpuMethod):
 
 
 def _staged_fields(given: Blueprint) -> tuple[str, ...]:
-    """The given fields that only an implicit GEMM has."""
+    """Return the given fields that only an implicit GEMM has."""
     fields = tuple(name for name in _STAGED_FIELDS + _PIPELINE_FIELDS if name in given._given())
     others = {
         "tile": given.tile and given.tile[2] > 1,
@@ -76,7 +76,7 @@ def _staged_fields(given: Blueprint) -> tuple[str, ...]:
 
 
 def _default_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
-    """Positions along the last axis, and channels. A long window repays more positions."""
+    """Choose positions along the last axis, and channels. A long window repays more positions."""
     gradient, row = conv._is_weight_gradient, max(conv.out_size[-1], 1)
     long = conv.kernel[-1] > 3 and conv.stride[-1] == conv.dilation[-1] == 1 and not gradient
     most = {"min": 1, None: 8 if long else 4, "max": 8}[lean]

@@ -34,7 +34,7 @@ def staging_of(setting: Setting, given: Blueprint, layout: Orders) -> Staging:
 
 
 def oriented(setting: Setting, part: Contraction, given: Blueprint) -> tuple[Contraction, Orders]:
-    """What the tile kind and the algorithm alone make of a contraction."""
+    """Return what the tile kind and the algorithm alone make of a contraction."""
     kind, copy = given.tile_kind, copy_of(given.algorithm)
     itemsize = instruction(given, setting.problem, setting.target).itemsize
     part, layout = _padded(part, 0 if copy == "tma" else VECTOR_BYTES // itemsize)

@@ -28,7 +28,7 @@ _LEAST_K_BYTES, _GREATEST_K = 64, 64
 
 @dataclass(frozen=True)
 class Shape:
-    """What inference knows of a contraction."""
+    """This is all that the ranking of blocks knows of a contraction."""
 
     batch: int
     extents: Triple
@@ -41,7 +41,7 @@ class Shape:
 
 
 def overlay(guess: Blueprint, given: Blueprint, target: Target) -> Blueprint:
-    """`guess` with the given fields on top, and the fields that are never in doubt."""
+    """Put the given fields on top of `guess`, and add the fields that are never in doubt."""
     usual = Blueprint(partition_buffering="single", persistent=has_tma(target.model))
     spent = {"tile_size": None, "preset_name": None, "method": "implicit_gemm"}
     return Blueprint._from_fields(usual._given() | guess._given() | given._given() | spent)
@@ -60,7 +60,7 @@ def squarest(threads: int) -> Triple:
 
 
 def candidates(given: Blueprint, shape: Shape, target: Target) -> Iterator[Iterator[Blueprint]]:
-    """For each block its rings."""
+    """Yield, for each block from the best down, the pipelines that it could have."""
     tile = given.tile or _tile(shape, given.tile_size)
 
     def rank(block: tuple[tuple[int, int], Triple]) -> tuple[float, ...]:
@@ -77,7 +77,7 @@ def candidates(given: Blueprint, shape: Shape, target: Target) -> Iterator[Itera
 
 
 def _tile(shape: Shape, lean: str | None) -> Triple:
-    """A vector along every side that some matrix is dense on. The other side is free to lean."""
+    """Choose a tile with a vector along each side that some matrix is dense on."""
     width, orders = VECTOR_BYTES // shape.itemsize, shape.orders
     tile, free = [width] * 3, orders.out[0]
     least = width if free in (orders.lhs[1], orders.rhs[1]) else 1
@@ -89,7 +89,7 @@ def _tile(shape: Shape, lean: str | None) -> Triple:
 def _blocks(
     given: Blueprint, shape: Shape, tile: Triple, target: Target
 ) -> Iterator[tuple[tuple[int, int], Triple]]:
-    """Each choice of a partition's M and N, with a stage."""
+    """List each choice of a partition's M and N, with a stage."""
     most = power_below(min(target.max_threads or 1, _MAX_THREADS))
     powers = [1 << power for power in range(most.bit_length())]
     stages = [(m, n, 1) for m, n in itertools.product(powers, powers) if m * n <= most]
@@ -107,7 +107,7 @@ def _blocks(
 def _hopeless(
     given: Blueprint, shape: Shape, tile: Triple, sides: list[int], threads: int, target: Target
 ) -> bool:
-    """Whether a block of these M and N is sure to break a rule. Inference tries only a few."""
+    """Say whether a block of these M and N is sure to break a rule. Inference tries only a few."""
     k = tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
     ring, least_slice = (given.depth or 1) * sum(sides) * k, threads * tile[shape.orders.out[1]]
     settled = with_algorithm(given, "simple_sync_cyclic", _fillers(threads))
@@ -126,7 +126,7 @@ def _fillers(threads: int) -> int:
 def _cost(
     shape: Shape, tile: Triple, partition: tuple[int, int], stage: Triple, lean: str | None
 ) -> float:
-    """The time that the busiest core takes for one step along K."""
+    """Estimate the time that the busiest core takes for one step along K."""
     own_m, own_n = tile[0] * partition[0], tile[1] * partition[1]
     m, n, threads = own_m * stage[0], own_n * stage[1], stage[0] * stage[1]
     if any(
@@ -151,7 +151,7 @@ def _pipelines(
     stage: Triple,
     target: Target,
 ) -> Iterator[Blueprint]:
-    """For one block of M and N: its depths along K and its rings, each smaller than the last."""
+    """Yield one block's depths along K and its rings, each smaller than the last."""
     m, n = (tile[dim] * partition[dim] * stage[dim] for dim in (Dim.M, Dim.N))
     threads, k = stage[0] * stage[1], shape.extents[Dim.K]
     # Rows along K must be regrouped into tiles and swizzled. Rows along M or N are ideal as is.

@@ -1,4 +1,4 @@
-"""The tile kinds and algorithms that inference tries, the fastest first."""
+"""The tile kinds and algorithms that the planner tries, the fastest first."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ _FEW_ROWS, _SECTOR_BYTES = 32, 32
 def families(
     setting: Setting, parts: Sequence[Contraction], given: Blueprint
 ) -> Iterator[Blueprint]:
-    """`given` with each tile kind. Those of tensor cores have their algorithm too."""
+    """Yield `given` with each tile kind, and for tensor cores with each algorithm too."""
     # Copies would leave f8 as it is. That takes a caller who names the kind or the algorithm.
     exact = setting.problem.operands[0].dtype in F8 and not (given.tile_kind or given.algorithm)
     for kind in [given.tile_kind] if given.tile_kind else _kinds(setting, parts, given):
@@ -73,7 +73,7 @@ def shape_of(setting: Setting, parts: Sequence[Contraction], family: Blueprint) 
 
 
 def _kinds(setting: Setting, parts: Sequence[Contraction], given: Blueprint) -> list[str]:
-    """A strict problem's kind cannot depend on its batch."""
+    """List the tile kinds to try. A strict problem's cannot depend on its batch."""
     problem, target = setting.problem, setting.target
     slow_f64 = problem.accumulator == "f64" and not model_of(target.model).fast_f64
     if given.preset_name or not parts or slow_f64:
@@ -95,7 +95,7 @@ def _algorithms(kind: str, given: Blueprint) -> tuple[str, ...]:
 
 
 def _suits_tma(setting: Setting, parts: Sequence[Contraction]) -> bool:
-    """Its padding of channels would change a strict problem's order of summation."""
+    """Say whether TMA's padding of channels is cheap, and spares a strict order of summation."""
     sector = 8 * _SECTOR_BYTES // bits(setting.problem.operands[0].dtype)
     axes = (stepped_axis(part, dim) for part in parts[:1] for dim in Dim)
     padded = any(axis and round_up(axis.extent, sector) >= 2 * axis.extent for axis in axes)

@@ -31,7 +31,7 @@ _BAND_COLUMNS = 2048
 
 @dataclass(frozen=True)
 class OperandRing:
-    """One operand's slots in shared memory."""
+    """These are one operand's slots in shared memory."""
 
     name: str
     source: VectorMatrix
@@ -45,7 +45,7 @@ class OperandRing:
 
 @dataclass(frozen=True)
 class OutputStaging:
-    """The way out for the sums: slices in shared memory, from which `out` is stored."""
+    """The sums leave in slices through shared memory, from which `out` is stored."""
 
     out: VectorMatrix
     slice: StageLayout
@@ -90,7 +90,7 @@ class GemmKernel(KernelPlan):
 def plan_gemm(
     setting: Setting, contraction: Contraction, staging: Staging, split_k: int, number: int
 ) -> GemmKernel:
-    """The `number`-th of an artifact."""
+    """Plan the `number`-th kernel of implicit GEMM in an artifact."""
     (m, n, k), (block_m, block_n, block_k) = contraction.shape, map(staging.block, Dim)
     # A box cannot stop short at the end of an interval.
     grain = math.lcm(reduction.GRAIN, block_k if staging.copy == "tma" else 1)
@@ -152,7 +152,7 @@ def rings(
     slots: tuple[int, int] = (1, 1),
     number: int = 0,
 ) -> tuple[OperandRing, OperandRing]:
-    """Raises `Unmappable` if TMA cannot fill them."""
+    """Lay out both operands' slots, or raise `Unmappable` if TMA cannot fill them."""
     offsets = 0, _ends(staging, *slots)[0]
 
     def ring(side: int, name: str, view: View) -> OperandRing:
@@ -176,7 +176,7 @@ def _tensor_maps(last: OperandRing) -> tuple[Access, ...]:
 
 
 def _totals(setting: Setting, staging: Staging, total_axes: Axes) -> Access | None:
-    """Where totals lie that would crowd the registers. Each thread has its own vectors there."""
+    """Put totals in global memory, in each thread's own vectors, if they would crowd registers."""
     if 2 * staging.sum_registers <= ceil_div(registers(staging.threads), 2):
         return None
     lane = Axis("lane", math.gcd(staging.accumulators, setting.widest))
@@ -187,7 +187,7 @@ def _totals(setting: Setting, staging: Staging, total_axes: Axes) -> Access | No
 
 
 def _ends(staging: Staging, left_slots: int, right_slots: int) -> tuple[int, int]:
-    """Where each operand's slots end, in bytes."""
+    """Return where each operand's slots end, in bytes."""
     left, right = map(staging.pitch, staging.stages)
     return left * left_slots, left * left_slots + right * right_slots
 

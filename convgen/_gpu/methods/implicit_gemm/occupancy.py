@@ -8,7 +8,7 @@ _MOST = 4
 
 
 def working_registers(kind: str, copy: str, itemsize: int) -> int:
-    """What a computer needs beside its sums, for fragments, addresses and the epilogue."""
+    """Count the registers that a consumer needs beside its sums, for fragments and addresses."""
     if copy == "sync" or kind == "register":
         return 184
     if kind == "wgmma":
@@ -17,7 +17,7 @@ def working_registers(kind: str, copy: str, itemsize: int) -> int:
 
 
 def resident(staging: Staging, chained: bool) -> int:
-    """The workgroups a core that a persistent kernel launches, and so must leave room for."""
+    """Count the workgroups that a persistent kernel launches on each core, and leaves room for."""
     if not staging.persistent or staging.register_split or staging.target.kind != "cuda":
         return 1
     working = working_registers(staging.kind, staging.copy, staging.stages[0].dtype_bytes)

@@ -14,7 +14,7 @@ _SWIZZLE_FROM_K = 32
 
 
 def fit(setting: Setting, given: Blueprint, orders: Orders) -> Blueprint:
-    """The preset's fields, shrunk until the device holds them. Those given beside it stay."""
+    """Shrink a preset's fields until the device holds them. Those given beside it stay."""
     target = setting.target
     max_threads, shared_memory = target.max_threads or 0, target.shared_memory or 0
     given = with_algorithm(given, "simple_sync_cyclic", fillers=1)

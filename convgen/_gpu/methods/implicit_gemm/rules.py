@@ -27,7 +27,7 @@ _BESIDE_WGMMA = 32
 
 
 def violations(staging: Staging) -> Iterator[Violation]:
-    """Later rules assume the earlier ones: take only the first."""
+    """Yield the rules that a staging breaks. Later ones assume the earlier: take the first."""
     target, tilewise = staging.target, staging.loader == "tilewise"
     if staging.threads > (target.max_threads or 0):
         rule = f"that is {staging.threads:,} threads and {target} has {target.max_threads:,}"
@@ -54,7 +54,7 @@ def violations(staging: Staging) -> Iterator[Violation]:
 
 
 def unreachable(setting: Setting, part: Contraction, staging: Staging) -> Iterator[Violation]:
-    """Why the algorithm cannot fetch this contraction's operands."""
+    """Say why the algorithm cannot fetch this contraction's operands."""
     if staging.copy == "sync":
         return
     for spec, dtype in zip(setting.problem.operands, staging.instruction.dtypes, strict=False):

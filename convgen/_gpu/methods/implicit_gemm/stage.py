@@ -31,7 +31,7 @@ _ISSUER_REGISTERS = 40
 
 @dataclass(frozen=True)
 class StageLayout:
-    """A block of one matrix, and its vectors shared out in turns.
+    """This lays out a block of one matrix, and shares its vectors out between threads.
 
     Each team of threads has `share` consecutive vectors, and its thread u takes u, u + team, ...
     """
@@ -67,7 +67,7 @@ class StageLayout:
 
     @property
     def regular(self) -> bool:
-        """Whether a turn moves every thread alike, because no index carries into the next axis."""
+        """Say whether an iteration moves every thread alike, with no carry between axes."""
         return all(self._fits(count * self.width) for count in (self.team, self.share)) and (
             self.share % self.team == 0
         )
@@ -82,7 +82,7 @@ class StageLayout:
 
 @dataclass(frozen=True)
 class Staging(ABC):
-    """What a complete blueprint makes of a workgroup, whatever the problem's size."""
+    """A staging is what a complete blueprint makes of a workgroup, whatever the problem."""
 
     tile: Triple
     partition: Triple
@@ -110,27 +110,27 @@ class Staging(ABC):
     @property
     @abstractmethod
     def sum_axes(self) -> Axes:
-        """The two axes of the owners, then those of what each holds."""
+        """Return the two axes of the owners, then those of what each holds."""
 
     @property
     @abstractmethod
     def product_axes(self) -> Axes:
-        """The loops of the multiply, which start with the owners."""
+        """Return the loops of the multiply, which start with the owners."""
 
     @abstractmethod
     def read_axes(self, stage: StageLayout) -> Axes:
-        """The shape in which the multiply sees an operand's slot."""
+        """Return the shape in which the multiply sees an operand's slot."""
 
     @abstractmethod
     def slicings(self, width: int) -> Iterator[StageLayout]:
-        """Slices of the sums, the largest first. Their axes are shortened `sum_axes`."""
+        """Yield slices of the sums, the largest first. Their axes are shortened `sum_axes`."""
 
     @abstractmethod
     def _operand(self, order: Order, swizzle: Swizzle) -> StageLayout: ...
 
     @property
     def itemsize(self) -> int:
-        """Of a sum."""
+        """Return the bytes of one sum."""
         return itemsize(self.accumulator)
 
     @property
@@ -143,14 +143,14 @@ class Staging(ABC):
 
     @property
     def warp_specialized(self) -> bool:
-        """Whether fillers run apart, and meet the others only at mbarriers. Vulkan has none."""
+        """Say whether fillers run apart, and meet the others only at mbarriers. Vulkan has none."""
         return bool(self.fillers) and self.target.kind == "cuda"
 
     def block(self, dim: Dim) -> int:
         return extent(self.axes[dim])
 
     def coordinate(self, dim: Dim) -> Affine:
-        """The index within the block, from the axes of `dim`."""
+        """Return the index within the block, from the axes of `dim`."""
         return index_of(self.axes[dim])
 
     @property
@@ -159,7 +159,7 @@ class Staging(ABC):
 
     @property
     def consumers(self) -> int:
-        """The threads that own tiles. They come first."""
+        """Return the threads that own tiles. They come first."""
         return math.prod(self.owners) * self.instruction.threads
 
     @property
@@ -168,12 +168,12 @@ class Staging(ABC):
 
     @property
     def producers(self) -> int:
-        """The threads that fill stages. They come last."""
+        """Return the threads that fill stages. They come last."""
         return self.fillers * WARP or self.consumers
 
     @property
     def storers(self) -> int:
-        """The threads that store the result. They come first."""
+        """Return the threads that store the result. They come first."""
         return self.consumers if self.warp_specialized else self.threads
 
     @property
@@ -186,7 +186,7 @@ class Staging(ABC):
 
     @property
     def register_split(self) -> tuple[int, int] | None:
-        """The registers of a filler and of a computer, if these take what fillers can spare."""
+        """Return a producer's and a consumer's registers, if `setmaxnreg` moves some over."""
         even, fillers = registers(self.threads), self.threads - self.consumers
         whole = not fillers % WARP_GROUP and not self.consumers % WARP_GROUP
         if not (
@@ -198,7 +198,7 @@ class Staging(ABC):
 
     @property
     def registers(self) -> int:
-        """What a computer may use."""
+        """Return how many registers a consumer may use."""
         return self.register_split[1] if self.register_split else registers(self.threads)
 
     @cached_property
@@ -208,23 +208,23 @@ class Staging(ABC):
 
     @property
     def fetched(self) -> int:
-        """How many scalars a thread loads for one slot."""
+        """Return how many scalars a thread loads for one slot."""
         return sum(stage.iterations * stage.width for stage in self.stages)
 
     @property
     def hardware_layout(self) -> bool:
-        """Whether TMA or wgmma must know the stages' layout."""
+        """Say whether TMA or wgmma must know the stages' layout."""
         return self.copy == "tma" or self.kind == "wgmma"
 
     @property
     def alignment(self) -> int:
-        """Of each slot, where vectors alone ask for too little."""
+        """Return the alignment of each slot in bytes, where vectors alone ask for too little."""
         if self.hardware_layout:
             return _SWIZZLE_PERIOD
         return _WMMA_BYTES if (self.kind, self.target.kind) == ("cmma", "cuda") else 1
 
     def pitch(self, stage: StageLayout) -> int:
-        """The bytes from one of an operand's slots to the next."""
+        """Return the bytes from one of an operand's slots to the next."""
         return round_up(stage.nbytes, self.alignment)
 
     @property
@@ -233,29 +233,29 @@ class Staging(ABC):
 
     @property
     def mbarriers(self) -> int:
-        """A full one for each slot that needs it, then an empty one."""
+        """Count the mbarriers: a full one for each slot that needs it, then an empty one."""
         return self.depth * (2 if self.warp_specialized else self.copy == "tma")
 
     @property
     def spare_bytes(self) -> int:
-        """Shared memory for mbarriers, and to align a buffer that starts on any vector."""
+        """Return the shared memory for mbarriers, and for aligning the start of the ring."""
         slack = max(self.alignment - VECTOR_BYTES, 0)
         return slack + round_up(self.mbarriers * MBARRIER_BYTES, VECTOR_BYTES)
 
     @property
     def stores_apart(self) -> bool:
-        """Whether the next block's fills may start while the sums leave."""
+        """Say whether the next block's fills may start while the sums leave."""
         return self.persistent and (self.warp_specialized or self.copy == "tma")
 
     def slice(self, budget: int, width: int = 1) -> StageLayout:
-        """The largest slice of the sums within `budget` bytes, or else the least."""
+        """Return the largest slice of the sums within `budget` bytes, or else the least."""
         for piece in self.slicings(width):
             if piece.nbytes <= budget:
                 break
         return piece
 
     def origins(self, piece: StageLayout) -> list[Point]:
-        """Where each such slice starts."""
+        """Return where each such slice starts."""
         whole = {axis.name: axis for axis in self.sum_axes}
         axes = [whole[axis.name] for axis in piece.axes]
         starts = (range(0, whole[axis.name].extent, axis.extent) for axis in piece.axes)
@@ -263,17 +263,17 @@ class Staging(ABC):
 
     @property
     def shared_bytes(self) -> int:
-        """The least that it needs."""
+        """Return the least shared memory that the workgroup needs."""
         ring, least = self.depth * self.slot_bytes, self.slice(0).nbytes
         return (ring + least if self.stores_apart else max(ring, least)) + self.spare_bytes
 
     def _thread_map(self, vectors: int) -> tuple[int, int]:
-        """The team and the share of an operand that has so many vectors."""
+        """Return the team and the share of an operand that has so many vectors."""
         team = min(WARP, self.producers) if self.loader == "tilewise" else self.producers
         return team, vectors // (self.producers // team)
 
 
 def index_of(axes: Axes) -> Affine:
-    """The flat index over `axes`."""
+    """Return the flat index over `axes`."""
     index: Affine = flatten([axis.index for axis in axes], [axis.extent for axis in axes])
     return index

@@ -36,13 +36,13 @@ class ThreadTiles(Staging):
 
     @property
     def sum_axes(self) -> Axes:
-        """Neighbouring threads lie along the result's rows."""
+        """Order the axes so that neighbouring threads lie along the result's rows."""
         major, minor = (self.axes[dim] for dim in self.orders.out)
         return major[1], minor[1], major[0], major[2], minor[0], minor[2]
 
     @property
     def product_axes(self) -> Axes:
-        """The owners, the loops over a partition from the outermost in, and a tile's K, M and N."""
+        """Return the owners, a partition's loops from the outside in, and a tile's K, M and N."""
         m, n, k = (self.axes[dim] for dim in Dim)
         # The inner loop's fragments all stay in registers, so it is the shorter if it may be.
         swap = self.buffering == "single" and m[0].extent * m[2].extent > n[0].extent * n[2].extent
@@ -53,7 +53,7 @@ class ThreadTiles(Staging):
         return stage.axes
 
     def slicings(self, width: int) -> Iterator[StageLayout]:
-        """Slices cut across registers only, so that every thread has a part in each."""
+        """Cut across registers only, so that every thread has a part in each slice."""
         order = self.orders.out
         major, minor = (self.axes[dim] for dim in order)
         cuts, width = (major[0], major[2], minor[0]), math.gcd(self.widest, extent(minor[1:]))

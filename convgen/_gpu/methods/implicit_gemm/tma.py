@@ -26,12 +26,12 @@ _VIEWS = {Dim.M: ("lhs", "out", "channel"), Dim.N: ("rhs", "out", "channel"), Di
 
 
 class Unmappable(Exception):
-    """Says which of TMA's rules a view breaks."""
+    """A view breaks one of TMA's rules, which the message names."""
 
 
 @dataclass(frozen=True)
 class TmaCopy:
-    """A map as docs/cuda.md describes it, and the box that starts at a point of the axes."""
+    """This describes a tensor map, as in docs/cuda.md, and the box that starts at each point."""
 
     description: dict[str, Any]
     batch: Axes
@@ -47,13 +47,13 @@ class TmaCopy:
 
     @property
     def beyond(self) -> int:
-        """A first coordinate at which there is nothing but zeros."""
+        """Return a first coordinate at which there is nothing but zeros."""
         return round_up(self.description["dims"][0], UNIT_BYTES)
 
 
 @functools.lru_cache(maxsize=64)
 def pixel_dim(part: Contraction) -> Dim | None:
-    """The dimension along which a window slides, unless the data is a plain matrix."""
+    """Return the dimension along which a window slides, unless the data is a plain matrix."""
     if not (sliding := part.sliding) or part.data.stride(sliding.data_channel) != 1:
         return None
     dim = Dim.K if part.sums_positions else Dim.M
@@ -64,7 +64,7 @@ def pixel_dim(part: Contraction) -> Dim | None:
 
 
 def stepped_axis(part: Contraction, dim: Dim) -> Axis | None:
-    """The last axis of `dim`, if it has others. No box may then cross its end."""
+    """Return the last axis of `dim`, if it has others. No box may then cross its end."""
     part = _flattened(part)
     long = [axis for axis in axes_along(part, dim) if axis.extent > 1]
     return long[-1] if len(long) > 1 and dim != pixel_dim(part) else None
@@ -81,7 +81,7 @@ def pad_to_boxes(part: Contraction, staging: Staging) -> Contraction:
 
 
 def boxes(part: Contraction, view: View, source: VectorMatrix, stage: StageLayout) -> TmaCopy:
-    """`source` is the matrix of `view`."""
+    """Plan the TMA copies of `view`, whose matrix is `source`, into a stage."""
     common = {"operand": view.tensor, "element_bytes": stage.dtype_bytes}
     slides = view == part.data and pixel_dim(part) is not None
     made = _im2col(part, stage) if slides else _tiled(source, stage)
@@ -167,7 +167,7 @@ def _dynamic(leading: Axes, rank: int) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def _flattened(part: Contraction) -> Contraction:
-    """With the fewest axes, unless im2col needs those of the window."""
+    """Coalesce a contraction into the fewest axes, unless im2col needs those of the window."""
     if pixel_dim(part) is not None:
         return part
     for dim, names in _VIEWS.items():

@@ -54,14 +54,14 @@ class _BlockShape:
 
 @dataclass(frozen=True)
 class WarpCandidates:
-    """`given` has its tile kind and its algorithm."""
+    """This ranks the blocks of `given`, whose tile kind and algorithm are chosen."""
 
     setting: Setting
     given: Blueprint
     shape: Shape
 
     def __iter__(self) -> Iterator[list[Blueprint]]:
-        """For each block its rings. Those with too few slots come after all others."""
+        """Yield each block's pipelines. Those with too few slots come after all others."""
         blocks = sorted(self._blocks(), key=self._rank)
         blocks = list(filter(self._possible, blocks)) or blocks[:1]
         if not self._possible(blocks[0]):  # one ring is enough to say why
@@ -116,20 +116,20 @@ class WarpCandidates:
         return self.shape.batch * ceil_div(rows, m) * ceil_div(columns, n)
 
     def _possible(self, block: _BlockShape) -> bool:
-        """Whether its threads and their sums are within the limits."""
+        """Say whether its threads and their sums are within the limits."""
         threads = math.prod(block.stage) * self._unit.threads + self._extra(block)
         sums = math.prod(block.own) // self._unit.threads
         return threads <= (self.setting.target.max_threads or 0) and sums <= MAX_ACCUMULATORS
 
     def _too_large(self, block: _BlockShape) -> bool:
-        """Whether shared memory is sure not to hold its ring."""
+        """Say whether shared memory is sure not to hold its ring."""
         given = self.given
         k = block.tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
         ring = (given.depth or _LEAST_DEPTH) * sum(block.sides) * k * self._unit.itemsize
         return ring >= self.setting.shared_memory()
 
     def _crowded(self, block: _BlockShape) -> bool:
-        """Whether it might spill."""
+        """Say whether it might spill."""
         unit, threads = self._unit, math.prod(block.stage) * self._unit.threads
         sums = math.prod(block.own) * self.setting.itemsize // 4 // unit.threads
         need = sums * (1 + self._chained) + working_registers(unit.kind, self._copy, unit.itemsize)
@@ -138,19 +138,19 @@ class WarpCandidates:
         )
 
     def _splits_registers(self, block: _BlockShape) -> bool:
-        """Whether fillers should be a warp group, which can give its registers to the others."""
+        """Say whether fillers should be a warp group, which can give its registers away."""
         threads = math.prod(block.stage) * self._unit.threads
         able = self.given.algorithm == "specialized_tma" and self.setting.target.model == "sm_90a"
         return able and threads == 2 * WARP_GROUP and self.given.fillers in (None, 4)
 
     def _extra(self, block: _BlockShape) -> int:
-        """The threads that only fill."""
+        """Return the threads that only fill."""
         if self.given.fillers is not None or str(self.given.algorithm).startswith("simple"):
             return (self.given.fillers or 0) * WARP
         return WARP if self._copy == "tma" and not self._splits_registers(block) else WARP_GROUP
 
     def _cycles(self, block: _BlockShape, cores: int = 1) -> float:
-        """Of the busiest core. The model only ranks blocks, and has met no hardware."""
+        """Estimate the busiest core's time. The model only ranks, and has met no hardware."""
         unit, (m, n), owners = self._unit, block.sides, math.prod(block.stage)
         rounds, model = ceil_div(self._count(m, n), cores), model_of(self.setting.target.model)
         rate = model.products * (1.6 if unit.kind == "wgmma" else 1) * 2 / unit.itemsize
@@ -202,7 +202,7 @@ class WarpCandidates:
         return staging_of(self.setting, complete, self.shape.orders)
 
     def _tiles_along_k(self, block: _BlockShape) -> list[int]:
-        """A line a row where that is not mostly padding, and else less. Loads take half a line."""
+        """Rank the depths along K: a line for each row, or half for loads, unless it is padding."""
         tile_k, itemsize = block.tile[Dim.K], self._unit.itemsize
         deepest = LINE_BYTES // itemsize // (2 if self._copy == "sync" else 1)
         if self.given.preset_name:
@@ -215,7 +215,7 @@ class WarpCandidates:
         )
 
     def _swizzles(self, plain: Staging) -> list[str | tuple[str, str]]:
-        """The widest that each operand's rows allow, then narrower ones."""
+        """List the widest swizzles that each operand's rows allow, then narrower ones."""
 
         def spans(order: Order) -> list[int]:
             minor, itemsize = order[1], self._unit.itemsize
@@ -235,7 +235,7 @@ class WarpCandidates:
         return list(dict.fromkeys(a if a == b else (a, b) for a, b in pairs))
 
     def _depth(self, guess: Blueprint, block: _BlockShape) -> int:
-        """What fits, beside a second workgroup if there is one to run."""
+        """Count the slots that fit, beside a second workgroup if there is one to run."""
         staging, setting = self._staging(guess), self.setting
         slicings = staging.slicings(1)
         wide = [s for s in slicings if s.axes[-1].extent * s.dtype_bytes >= _SLICE_ROW_BYTES]
@@ -255,5 +255,5 @@ def _powers(most: int) -> list[int]:
 
 
 def _padded_cost(length: int, box_bytes: int, itemsize: int) -> float:
-    """Of fetching rows in whole boxes. Each box's row costs as much as 16 more bytes."""
+    """Estimate fetching a row in whole boxes. Each box's row costs as much as 16 more bytes."""
     return ceil_div(length * itemsize, box_bytes) * (box_bytes + VECTOR_BYTES)

@@ -44,7 +44,7 @@ class WarpTiles(Staging):
 
     @property
     def instructions(self) -> int:
-        """How many an owner issues in a step."""
+        """Count the instructions that an owner issues in a step."""
         m, n, k = self.instruction.shape
         n = self.tile[Dim.N] if self.kind == "wgmma" else n
         return extent(self.product_axes[2:]) // (m * n * k)
@@ -53,7 +53,7 @@ class WarpTiles(Staging):
         return self.axes[stage.order[0]] + self.axes[stage.order[1]]
 
     def slicings(self, width: int) -> Iterator[StageLayout]:
-        """Each owner regroups its own sums, and waits for no other."""
+        """Slice within each owner, which then regroups its own sums and waits for no other."""
         order, threads = self.orders.out, self.instruction.threads
         (outer, major), (inner, minor) = (self.axes[dim] for dim in order)
         least_rows, least_columns = (self.instruction.shape[dim] for dim in order)

@@ -16,7 +16,7 @@ from convgen._ir.value import Index
 
 
 class Channels:
-    """`count` vectors from the `first`."""
+    """An item has `count` vectors of channels from the `first`, and stages their tensors."""
 
     def __init__(self, frame: Frame, step: StagedStep, item: Point) -> None:
         self.frame, self.step, self.lanes = frame, step, step.lanes
@@ -59,13 +59,13 @@ class Channels:
         return stage
 
     def _source(self, view: View, ranges: Sequence[IndexRange]) -> Tensor:
-        """These kernels wait on memory, so each row that is staged prefetches the next."""
+        """Make each row that is staged prefetch the next, as these kernels wait on memory."""
         *outer, row = ranges
         ahead = view.stride(outer[-1].axes[0]) if outer else view.stride(row.axes[0]) * row.most
         return replace(self.frame.tensor(view), ahead=ahead)
 
     def _spread(self, source: Stage, target: Stage, positions: Index) -> None:
-        """For each data channel of a group, a vector that gives it to all the group's lanes."""
+        """Give each data channel of a group a vector that has it in all the group's lanes."""
         s, lanes, groups = self.lanes.sliding, self.frame.lanes, self.lanes.groups
         width = s.data_channel.extent
         group_of = [min(lane // s.plain_channel.extent, groups - 1) for lane in range(lanes)]

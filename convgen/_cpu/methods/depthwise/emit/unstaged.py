@@ -98,7 +98,7 @@ def unstaged_weight_gradient(step: UnstagedWeightGradient, frame: Frame, item: P
 
 
 def _below(s: SlidingWindow, at: Point) -> Point:
-    """Where to prefetch: a row further down, or if there is only one row, further along it."""
+    """Choose where to prefetch: a row further down, or further along the only row."""
     axis, distance = (s.positions[-2], 1) if len(s.positions) > 1 else (s.positions[0], _AHEAD)
     return {**at, axis: at[axis] + distance}
 
@@ -121,7 +121,7 @@ def _channels(step: UnstagedStep, item: Point) -> IndexRange:
 
 
 def _tiles(step: UnstagedStep, item: Point) -> Iterator[tuple[Index, IndexRange]]:
-    """A loop over an item's tiles: the channel at which each starts, and those that it stores."""
+    """Loop over an item's tiles, and yield each one's first channel and those that it stores."""
     width = step.choice.tile[1]
     for own in _channels(step, item).blocks(width):
         start = minimum(own.start, step.channels - width) if step.channels % width else own.start
@@ -129,7 +129,7 @@ def _tiles(step: UnstagedStep, item: Point) -> Iterator[tuple[Index, IndexRange]
 
 
 def _clip(tensor: Tensor, at: Point, indices: IndexRange) -> IndexRange:
-    """The part of a span along one axis that is inside the tensor."""
+    """Return the part of a range along one axis that is inside the tensor."""
     (axis,), first, end = indices.axes, indices.start, indices.start + indices.count
     for bound in tensor.view.bounds:
         if step := bound.index[axis]:
@@ -140,7 +140,7 @@ def _clip(tensor: Tensor, at: Point, indices: IndexRange) -> IndexRange:
 
 
 def _in_place(tensor: Tensor, at: Point, tiling: Tiling, summed: tuple[Axis, ...]) -> Factor:
-    """The tensor from `at`, as the tiling's reductions step along the axes in `summed`."""
+    """Return the tensor from `at`, as the tiling's reductions step along the axes in `summed`."""
     steps = zip(tiling.reductions, summed, strict=True)
     offset = sum((own.index * tensor.view.stride(axis) for own, axis in steps), Affine())
     return Factor(tensor.buffer, tensor.offset(at), offset + tiling.column)

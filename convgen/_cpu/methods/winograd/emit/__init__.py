@@ -90,7 +90,7 @@ def _packed(
 def _direct_sum(
     frame: Frame, t: TiledContraction, interval: IndexRange, where: Point, axis: Axis, count: Index
 ) -> Value:
-    """One vector of the result with no transform, so that a NaN reaches only its own windows."""
+    """Sum one vector of the result with no transform, so that a NaN stays in its windows."""
     c = t.contraction
     lhs, rhs = frame.tensor(c.lhs), frame.tensor(c.rhs)
     terms = interval.by(t.summed)

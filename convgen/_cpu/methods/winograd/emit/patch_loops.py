@@ -20,7 +20,7 @@ from convgen._ir.value import Index, Value
 
 @dataclass(frozen=True)
 class PatchVector:
-    """The patches at `row` and `column` of a block: `count` of them along `axis` from `point`."""
+    """A vector holds `count` patches along `axis` from `point`, at a block's row and column."""
 
     local_axes: Axes
     row: Index
@@ -68,7 +68,7 @@ def patches_to_read(
 def patches_to_write(
     frame: Frame, patches: Patches, result: Result, at: Point, rows: IndexRange, columns: IndexRange
 ) -> Iterator[PatchVector]:
-    """A long epilogue goes through strips too, so that its code is not repeated per output."""
+    """Loop over patches to store. A long epilogue goes through strips, to be emitted once."""
     if not (patches.slides and (patches.is_strided or not result.is_cheap)):
         yield from _in_place(frame, patches, at, rows, columns)
         return
@@ -94,7 +94,7 @@ def _in_place(
 
 @dataclass(frozen=True)
 class _Strip:
-    """One vector of channels of some neighbouring tiles, staged as [line, position, lane]."""
+    """A strip stages one vector of channels of neighbouring tiles as [line, position, lane]."""
 
     patches: Patches
     stage: Stage
@@ -105,7 +105,7 @@ class _Strip:
 
     @property
     def along(self) -> IndexRange:
-        """The positions of a line."""
+        """Return the positions of a line."""
         slide, reach = self.patches.fresh[-1], self.patches.local[-1].extent
         count, most = (self.tiles.count - 1) * slide + reach, self.patches.strip_length(STRIP_TILES)
         return IndexRange((self.patches.strip[1],), self.tiles.first * slide, count, most)

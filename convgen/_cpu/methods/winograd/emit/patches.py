@@ -1,4 +1,4 @@
-"""Winograd's transforms as fills and drains: a patch of a tensor against a vector per point."""
+"""Emits Winograd's transforms, between a tensor's patches and a matrix for each point."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ Redo = Callable[[Point, Axis, Index], Value]
 
 @dataclass(frozen=True)
 class Planes:
-    """A matrix per point of the transforms, `distance` apart."""
+    """There is one matrix for each point of the transforms, and they lie `distance` apart."""
 
     first: Stage
     distance: int
@@ -43,7 +43,7 @@ class Planes:
 def transform_in(
     frame: Frame, patches: Patches, planes: Planes, at: Point, rows: IndexRange, columns: IndexRange
 ) -> None:
-    """planes[point][row, column] = the transform of the patch at (row, column)."""
+    """Transform the patch at each row and column, and store each point in its own plane."""
     source = frame.tensor(patches.view)
     for patch in patches_to_read(frame, patches, at, rows, columns):
         # In place, columns are written in order, so lanes past the end do no harm.
@@ -62,7 +62,7 @@ def transform_out(
     columns: IndexRange,
     redo: Redo,
 ) -> None:
-    """The inverse, into the result. Patches that hold a NaN or an infinity are redone first."""
+    """Transform sums back and store them. A patch with a NaN or an infinity is summed anew."""
 
     def store(patch: PatchVector) -> None:
         def read(point: Sequence[int]) -> Value:
@@ -96,7 +96,7 @@ def prefetch_patches(
 
 
 def _any_not_finite(vectors: list[Value], count: Index) -> Value:
-    """A NaN or an infinity survives any sum. A sum that only overflows costs a needless redo."""
+    """Test the vectors' sum, which a NaN or infinity survives. An overflow only costs a redo."""
     while len(vectors) > 1:
         vectors = [*vectors[2:], vectors[0] + vectors[1]]
     spoiled = (abs(vectors[0]) < math.inf) ^ -1

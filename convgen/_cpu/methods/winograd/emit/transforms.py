@@ -37,7 +37,7 @@ def transposed(matrix: Rows) -> Rows:
 
 
 def _multiply_line(matrix: Rows, line: Sequence[Value]) -> list[Value]:
-    """matrix · line. Opposite points give rows, or columns, that differ only in some signs."""
+    """Multiply a line by a matrix, sharing the work of rows or columns that differ in signs."""
     rows, values = [list(row) for row in matrix], list(line)
     for a, b in _mirrored(transposed(matrix)):
         # Each row wants the sum or the difference of the two values.
@@ -56,7 +56,7 @@ def _multiply_line(matrix: Rows, line: Sequence[Value]) -> list[Value]:
 
 
 def _mirrored(rows: Sequence[Sequence[Fraction]]) -> list[tuple[int, int]]:
-    """Pairs of rows that agree in some nonzero entries, and are opposite in all the others."""
+    """Pair the rows that agree in some nonzero entries, and are opposite in all the others."""
     pairs: list[tuple[int, int]] = []
     for a, b in itertools.combinations(range(len(rows)), 2):
         if {a, b}.isdisjoint(itertools.chain(*pairs)):
@@ -67,7 +67,7 @@ def _mirrored(rows: Sequence[Sequence[Fraction]]) -> list[tuple[int, int]]:
 
 
 def _combine(coefficients: Sequence[Fraction], values: Sequence[Value]) -> Value:
-    """Starts from a term whose coefficient is 1, which saves a multiplication."""
+    """Add up weighted values, from one whose weight is 1, which saves a multiplication."""
     terms = [(c, value) for c, value in zip(coefficients, values, strict=True) if c]
     (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = total if first == 1 else total * float(first)

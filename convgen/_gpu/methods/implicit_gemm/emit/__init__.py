@@ -1,4 +1,4 @@
-"""The implicit GEMM kernel: fills, a linalg contraction of two stages, and the way out."""
+"""Emits the main loop of implicit GEMM: the fills, the multiply of two stages, and the store."""
 
 from collections.abc import Callable, Iterator
 
@@ -62,7 +62,7 @@ def _warp_specialized(
 
 
 class _WorkgroupBlock:
-    """One share of the grid: a block of the result, or a sweep of them, over one split."""
+    """This is one share of the grid: a block of the result, or a sweep of them, in one split."""
 
     def __init__(self, kernel: GemmKernel, thread: Thread, number: Index) -> None:
         self.kernel, self.thread, self.staging, self.number = kernel, thread, kernel.staging, number
@@ -99,7 +99,7 @@ class _WorkgroupBlock:
         return self._fills(lambda step: self._ranges(self.row, step))
 
     def sums(self) -> Accumulators:
-        """Of zero."""
+        """Return this block's accumulators, set to zero."""
         kind = ThreadAccumulators if self.staging.kind == "register" else WarpAccumulators
         return kind(self.kernel, self.thread, self.number)
 
@@ -122,7 +122,7 @@ class _WorkgroupBlock:
         store_block(self.kernel, self.thread, sums.finished, batch, self._ranges(row, 0))
 
     def _in_bands(self, row: Index, column: Index) -> tuple[Index, Index]:
-        """The same blocks, walked down one band of columns after another. The last is narrower."""
+        """Renumber the blocks to walk down one band of columns after another, for L2's sake."""
         width, (*_, down, across) = self.kernel.band, self.kernel.grid
         if across.extent <= width:
             return row, column

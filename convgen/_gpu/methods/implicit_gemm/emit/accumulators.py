@@ -17,7 +17,7 @@ from convgen._ir.value import Condition, Index, Value, minimum
 
 
 class Accumulators(ABC):
-    """They start at zero."""
+    """These hold a workgroup's sums, which start at zero."""
 
     def __init__(self, kernel: GemmKernel, thread: Thread, workgroup: Index) -> None:
         self._kernel, self._thread, self._workgroup = kernel, thread, workgroup
@@ -27,7 +27,7 @@ class Accumulators(ABC):
 
     @abstractmethod
     def over(self, steps: Index) -> Iterator[Index]:
-        """The loop along K. Once it has ended, `finished` holds the whole sums."""
+        """Emit the loop along K. Once it has ended, `finished` holds the whole sums."""
 
     @property
     def finished(self) -> Value:
@@ -44,7 +44,7 @@ class Accumulators(ABC):
 
 
 class WarpAccumulators(Accumulators):
-    """Tensor cores round too coarsely to gain from what a carry leaves over."""
+    """These add a tensor core's sums to plain totals: it rounds too coarsely to compensate."""
 
     def over(self, steps: Index) -> Iterator[Index]:
         thread, chain = self._thread, self._kernel.chain
@@ -64,6 +64,8 @@ class WarpAccumulators(Accumulators):
 
 
 class ThreadAccumulators(Accumulators):
+    """These carry a thread's sums into totals with compensation, as Kahan's summation does."""
+
     def over(self, steps: Index) -> Iterator[Index]:
         thread, chain = self._thread, self._kernel.chain
         if not chain:
@@ -91,7 +93,7 @@ class ThreadAccumulators(Accumulators):
         return self._read(self._totals)
 
     def _place(self) -> Position:
-        """Where this thread's totals are in global memory."""
+        """Return where this thread's totals are in global memory."""
         staging, thread = self._kernel.staging, self._thread
         point = dict(zip(self._kernel.total_axes, (self._workgroup, thread.id), strict=True))
         return Position(point, not staging.fillers or thread.id < staging.consumers)

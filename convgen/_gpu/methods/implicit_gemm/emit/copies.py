@@ -19,7 +19,7 @@ from convgen._target.gpu import model_of
 
 
 class _Corners:
-    """Some points of a block, given by row and column, as the block moves along K."""
+    """This follows some points of a block, given by row and column, as it moves along K."""
 
     def __init__(
         self, fill: Fill, matrix: VectorMatrix | TmaCopy, corners: Sequence[tuple[Index, Index]]
@@ -70,7 +70,7 @@ class AsyncFill(Fill):
 
 @dataclass
 class TmaFill(Fill):
-    """One warp runs it, so that its arithmetic is uniform, and one lane starts the copies."""
+    """One warp runs this fill, so that its arithmetic is uniform, and one lane starts it."""
 
     def __post_init__(self) -> None:
         assert self.ring.boxes
@@ -95,7 +95,7 @@ class TmaFill(Fill):
                 nvvm.ptx(template, target, tensor_map, coordinates, slot.full, offsets)
 
     def _start(self, place: Position) -> tuple[list[Value], list[Value]]:
-        """A box's coordinates and im2col offsets. One that is not live starts past the tensor."""
+        """Return a box's coordinates and im2col offsets. A dead box starts past the tensor."""
         boxes, point = self._boxes, place.point
         live: Condition = place.live
         for bound in boxes.bounds:

@@ -27,6 +27,8 @@ _IN_FLIGHT = 8
 
 @dataclass(frozen=True)
 class Slot:
+    """A slot is one buffer of the ring. `lap` counts the turns of the ring, for its mbarriers."""
+
     number: Index
     lap: Index = 0
     # The addresses of its mbarriers, where it has them.
@@ -34,11 +36,11 @@ class Slot:
     empty: Index = 0
 
     def offset(self, staging: Staging, ring: OperandRing) -> Index:
-        """Where an operand's part of it starts in shared memory."""
+        """Return where an operand's part of it starts in shared memory."""
         return ring.offset + (self.number if ring.slots > 1 else 0) * staging.pitch(ring.stage)
 
     def view(self, thread: Thread, staging: Staging, ring: OperandRing, element: ir.Type) -> Value:
-        """An operand's part of it, as the multiply sees it."""
+        """Return an operand's part of it, as the multiply sees it."""
         shape = [axis.extent for axis in staging.read_axes(ring.stage)]
         offset = self.offset(staging, ring)
         return thread.shared(ring.name, offset, *shape, element=element, panel=ring.stage.panel)
@@ -46,6 +48,8 @@ class Slot:
 
 @dataclass
 class Fill(ABC):
+    """A fill brings one operand's block from global memory into a slot."""
+
     thread: Thread
     staging: Staging
     ring: OperandRing
@@ -54,10 +58,10 @@ class Fill(ABC):
 
     @abstractmethod
     def __call__(self, step: Index, slot: Slot) -> None:
-        """Each step is filled once, in order."""
+        """Fill a slot for one step of the walk. Each step is filled once, in order."""
 
     def iterations(self, numbers: Iterable[Index] = ()) -> list[Iteration]:
-        """These turns of this thread, or all of them."""
+        """Return these iterations of this thread, or all of them."""
         loader = self.thread.id - (self.staging.threads - self.staging.producers)
         return list(
             iterations(self.ring.stage, loader, numbers or range(self.ring.stage.iterations))
@@ -66,7 +70,7 @@ class Fill(ABC):
 
 class SyncFill(Fill):
     def fetch(self, step: Index, live: Condition, numbers: Iterable[Index] = ()) -> Fetched:
-        """Load these turns, or all of them, into registers."""
+        """Load these iterations, or all of them, into registers."""
         source, fetched = self.ring.source, []
         rows, columns = (self.block(step)[dim] for dim in self.ring.stage.order)
         for iteration in self.iterations(numbers):
@@ -97,7 +101,7 @@ class SyncFill(Fill):
             self.commit(slot, self.fetch(step, True, [first + each for each in range(group)]))
 
     def _staged(self, patches: list[Patch]) -> list[Value]:
-        """A vector of the stage. Shared memory has the sums' type, whatever its bits mean."""
+        """Convert a vector to the stage's dtype, in lanes of the sums' type as memory has them."""
         dtype, buffer = self.ring.dtype, patches[0].buffer
         if dtype == self.staging.accumulator:
             return [each for patch in patches for each in patch.values()]

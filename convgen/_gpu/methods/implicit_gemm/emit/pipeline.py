@@ -27,7 +27,7 @@ def wait_for_mma(staging: Staging, pending: int = 0) -> None:
 
 
 class _Pipeline:
-    """It turns on from one block into the next."""
+    """A pipeline cycles through the ring's slots, and goes on from one block into the next."""
 
     def __init__(self, kernel: GemmKernel, thread: Thread) -> None:
         self._kernel, self._thread, self._staging = kernel, thread, kernel.staging
@@ -41,7 +41,7 @@ class _Pipeline:
             self._make_mbarriers()
 
     def _make_mbarriers(self) -> None:
-        """A slot is full once each operand's boxes or each filler has arrived."""
+        """Set the mbarriers up. A slot is full once each operand or filler has arrived."""
         staging, tma = self._staging, self._staging.copy == "tma"
         with when(equal(self._thread.id, 0)):
             for slot in map(self._slot, range(staging.depth)):
@@ -68,7 +68,7 @@ class _Pipeline:
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
-        """What the threads that fill do."""
+        """Open a region that only the producers run."""
         staging = self._staging
         loads: Condition = True
         if staging.copy == "tma":
@@ -83,13 +83,13 @@ class _Pipeline:
         nvvm.run("wait" if sleeps else "spin", mbarrier, nvvm.word(lap & 1))
 
     def _finish_reads(self, pending: int = 0) -> None:
-        """Those of all but the latest `pending` slots, which may then be filled again."""
+        """Finish reading all but the latest `pending` slots, so that they may be refilled."""
         wait_for_mma(self._staging, pending)
         if self._staging.kind != "wgmma" and self._staging.copy == "tma":
             nvvm.run("fence_async")
 
     def _landed(self) -> Slot:
-        """The next slot to read, once it may be."""
+        """Wait until the next slot may be read, and return it."""
         slot = self._next(self._reading)
         if self._staging.mbarriers:
             self._wait(slot.full, slot.lap)
@@ -99,10 +99,10 @@ class _Pipeline:
 
 
 class MultistagePipeline(_Pipeline):
-    """All threads meet at a barrier in every step.
+    """In a multistage pipeline all threads meet at a barrier in every step.
 
-    With two slots or more, one barrier a step is enough. It ends both the fill of the slot about
-    to be read, and the reads of the slot about to be filled.
+    With two slots or more, one barrier a step is enough. It ends both the fill of the slot about to
+    be read, and the reads of the slot about to be filled.
     """
 
     def walk(
@@ -113,7 +113,7 @@ class MultistagePipeline(_Pipeline):
         consume: Consume,
         over: Iterable[Index],
     ) -> None:
-        """`over` is the loop of the steps."""
+        """Fill ahead and consume each step of the loop `over`. `constant` is filled only once."""
         staging = self._staging
         ahead, grouped = max(staging.depth - 1, int(staging.prefetch)), staging.copy == "async"
         with self._loading():
@@ -165,7 +165,7 @@ class MultistagePipeline(_Pipeline):
 
 
 class WarpSpecializedPipeline(_Pipeline):
-    """Fillers and computers go their own ways, and meet at a full and an empty mbarrier a slot."""
+    """Producers and consumers are different warps, which meet at two mbarriers for each slot."""
 
     def split(self, filler: Callable[[], None], consumer: Callable[[], None]) -> None:
         register_split = self._staging.register_split
@@ -198,7 +198,7 @@ class WarpSpecializedPipeline(_Pipeline):
                 nvvm.run("arrive_if", slot.full, True)
 
     def consume(self, steps: Index, consume: Consume, over: Iterable[Index]) -> None:
-        """A wgmma runs on while the next is started, so its slot is released a step late."""
+        """Multiply each slot. A wgmma overlaps the next, so its slot is released a step late."""
         late = self._staging.kind == "wgmma" and self._staging.depth > 1
         for step in over:
             consume(step, self._landed())
@@ -208,7 +208,7 @@ class WarpSpecializedPipeline(_Pipeline):
             self._release(steps > 0)
 
     def _release(self, due: Condition) -> None:
-        """Each warp arrives once at the empty mbarrier of the oldest slot that it holds."""
+        """Make each warp arrive at the empty mbarrier of the oldest slot that it holds."""
         slot = self._next(self._releasing, due)
         if self._staging.kind != "wgmma":
             nvvm.run("warp_barrier")

@@ -68,7 +68,7 @@ def _unroll(loops: Sequence[Handle], counts: Sequence[int]) -> None:
 
 
 def _rolled_loops(staging: Staging) -> int:
-    """How many of a partition's two loops along K stay loops."""
+    """Return how many of a partition's two loops along K stay loops."""
     per_panel = staging.axes[Dim.K][1]
     wanted = int(staging.accumulators * staging.block(Dim.K) > _UNROLLED)
     if staging.accumulators * staging.itemsize >= _CROWDED_BYTES:

@@ -58,7 +58,7 @@ def _stage_slice(kernel: GemmKernel, thread: Thread, sums: Value, origin: Point)
 
 
 def _meet(staging: Staging, thread: Thread, team: int) -> None:
-    """A barrier for each run of `team` threads. Vulkan has only that of the workgroup."""
+    """Emit a barrier for each run of `team` threads. Vulkan has only that of the workgroup."""
     if team == staging.threads or staging.target.kind != "cuda":
         gpu.barrier()
     elif team == WARP:

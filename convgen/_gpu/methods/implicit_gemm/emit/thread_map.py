@@ -1,4 +1,4 @@
-"""A thread's turns at the vectors of a stage."""
+"""Says which vectors of a stage a thread moves, and advances its coordinates along K."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +14,8 @@ from convgen._ir.value import Condition, Index, select
 
 @dataclass(frozen=True)
 class Iteration:
+    """In one iteration a thread moves the vector at this row and column of the block."""
+
     # The position in the stage of the thread's first vector, and how far ahead this one is.
     first: Index
     ahead: Index
@@ -29,9 +31,9 @@ class Iteration:
 def iterations(
     stage: StageLayout, thread: Index, numbers: Iterable[Index], start: Sequence[int] = (0, 0)
 ) -> Iterator[Iteration]:
-    """These turns of the `thread`-th thread that works on `stage`, which lies at `start`.
+    """Yield these iterations of the `thread`-th thread on `stage`, which lies at `start`.
 
-    Turns that share a row or a column have the very same value for it.
+    Iterations that share a row or a column have the very same value for it.
     """
     alone = stage.share * stage.width == stage.size
     team, member = (0, thread) if alone else divmod(thread, stage.team)
@@ -53,7 +55,7 @@ def iterations(
 
 
 class CoordinateIterator:
-    """Its digits are registers. The first long axis has no end."""
+    """This point advances by a fixed stride, with carries and no division, in registers."""
 
     def __init__(self, thread: Thread, axes: Axes, start: Index = 0, stride: int = 1) -> None:
         self._axes, self._stride = axes, unflatten(axes, stride)
@@ -64,7 +66,7 @@ class CoordinateIterator:
             gpu.store(thread.value(first[axis]), self._digits, place)
 
     def advance(self, moves: Condition = True) -> dict[Axis, Index]:
-        """Where it is. It then moves on."""
+        """Return the present point, and if `moves`, step on. The first long axis has no end."""
         point: dict[Axis, Index] = dict.fromkeys(self._axes, 0)
         carry: Index = 0
         for place, axis in reversed(list(enumerate(self._long))):
