@@ -13,8 +13,8 @@ from convgen._errors import CompileError
 from convgen._gpu import emit as gpu
 from convgen._header import Header
 from convgen._ir.build import context, run_passes, text
+from convgen._mlir.flags import toolchain
 from convgen._mlir.script import ENTRY_POINT
-from convgen._mlir.toolchain import Toolchain
 from convgen._problem import Problem
 from convgen._target import Target
 
@@ -29,10 +29,6 @@ class Compiled:
     # The names of all stages, and the text of those up to `scheduled`.
     stages: tuple[str, ...]
     texts: dict[str, str]
-
-
-def toolchain(target: Target) -> Toolchain:
-    return cpu.toolchain(target) if target.kind == "cpu" else gpu.toolchain(target)
 
 
 def compile(

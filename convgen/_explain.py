@@ -23,14 +23,6 @@ _CHOSEN = {
 
 
 @dataclass(frozen=True)
-class GemmShape:
-    batch: int
-    m: int
-    n: int
-    k: int
-
-
-@dataclass(frozen=True)
 class Explanation:
     """An explanation holds what `explain` prints, as text or as JSON."""
 
@@ -38,7 +30,7 @@ class Explanation:
     blueprint: Blueprint
     target: Target
     origin: str
-    contractions: list[GemmShape]
+    contractions: list[dict[str, int]]
     facts: PlanFacts
     # For each method, why it was or was not taken.
     methods: dict[str, str]
@@ -78,8 +70,8 @@ class Explanation:
             "target": [str(self.target)],
             "blueprint": [f"{self.blueprint!r}, {self.origin}"],
             "contraction": [
-                f"M={each.m:,} N={each.n:,} K={each.k:,}"
-                + f", in a batch of {each.batch:,}" * (each.batch > 1)
+                "M={m:,} N={n:,} K={k:,}".format(**each)
+                + f", in a batch of {each['batch']:,}" * (each["batch"] > 1)
                 for each in self.contractions
             ],
             "block": [f"{' × '.join(map(str, self.block))} for {holder}"] * bool(facts.grids),
@@ -104,7 +96,8 @@ class Explanation:
 def explain(problem: Problem, asked: Blueprint, target: Target, origin: str) -> Explanation:
     space = search_space(problem, target)
     filled, cost = space.best(asked)
-    products = [GemmShape(extent(part.batch), *part.shape) for part in contractions(problem)]
+    shapes = ((extent(part.batch), *part.shape) for part in contractions(problem))
+    products = [dict(zip(("batch", "m", "n", "k"), each, strict=True)) for each in shapes]
     methods = {
         name: _CHOSEN[origin] if name == filled.method else _verdict(space, name, cost)
         for name in (METHODS if products else ())

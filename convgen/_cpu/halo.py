@@ -14,15 +14,21 @@ from convgen._problem.window import span
 
 
 @dataclass(frozen=True)
-class Halo:
-    """A halo is the data under a block of `block` output positions along each spatial axis."""
+class ConvPart:
+    """This describes one contraction of a convolution."""
 
     part: Contraction
-    block: tuple[int, ...]
 
     @property
     def sliding(self) -> SlidingWindow:
         return self.part.window
+
+
+@dataclass(frozen=True)
+class Halo(ConvPart):
+    """A halo is the data under a block of `block` output positions along each spatial axis."""
+
+    block: tuple[int, ...]
 
     @cached_property
     def blocks(self) -> Axes:

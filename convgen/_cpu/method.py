@@ -180,7 +180,6 @@ class Method(ABC):
         return sorted({min(most, max(least, count)) for count in wanted})
 
 
-@dataclass(frozen=True)
 class ConvMethod(Method):
     """A method of this kind exploits the sliding window, and so computes no GEMM."""
 

@@ -8,6 +8,7 @@ from convgen import _compile
 from convgen._cache.build import Build
 from convgen._cache.key import Request
 from convgen._mlir import joining
+from convgen._mlir.flags import toolchain
 from convgen._target import Target
 
 
@@ -19,11 +20,11 @@ def build(trail: Path | None, request: Request) -> Build:
 
 
 def dump(trail: Path, target: Target, scheduled: str) -> tuple[bytes, dict[str, str]]:
-    return _compile.toolchain(target).dump(scheduled, trail)
+    return toolchain(target).dump(scheduled, trail)
 
 
 def join(trail: Path, target: Target, scheduled: dict[str, str]) -> bytes:
-    tools = _compile.toolchain(target)
+    tools = toolchain(target)
     for number, text in enumerate(dict.fromkeys(scheduled.values())):
         (trail / f"member{number}.mlir").write_text(text, encoding="utf-8")
     # Unlinked, each executable is the very code of its own artifact.

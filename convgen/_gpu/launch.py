@@ -12,15 +12,12 @@ from convgen._gpu.matrix import Order, axes_along
 from convgen._problem import Epilogue, Problem, TensorSpec
 from convgen._problem.dtypes import itemsize
 from convgen._target import Target
-from convgen._target.gpu import shared_memory_each
+from convgen._target.gpu import GRID_LIMITS, shared_memory_each
 
 # What kernels pass on or keep for themselves, beside the operands and the result.
 PARTIALS, TOTALS = "partials", "totals"
 # The argument that follows the operands of a TMA artifact.
 TENSOR_MAPS = "tensor_maps"
-
-# The workgroups that a grid may have along x, and along each of y and z.
-GRID_LIMITS = {"vulkan": (65535, 65535), "cuda": (2**31 - 1, 65535)}
 
 
 @dataclass(frozen=True)

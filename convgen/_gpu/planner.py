@@ -6,12 +6,13 @@ from convgen._blueprint import Blueprint
 from convgen._core.lowering import contractions
 from convgen._errors import TargetError
 from convgen._gpu.completion import method_for, ranked
-from convgen._gpu.launch import GRID_LIMITS, TENSOR_MAPS, KernelPlan, Launch, Setting
+from convgen._gpu.launch import TENSOR_MAPS, KernelPlan, Launch, Setting
 from convgen._gpu.matrix import orders
 from convgen._gpu.split_k_reduce import plan_split_k_reduce
 from convgen._header import Header
 from convgen._problem import Problem
 from convgen._target import Target
+from convgen._target.gpu import GRID_LIMITS
 
 # Vulkan counts a buffer's bytes in 32 bits.
 _VULKAN_BUFFER_BYTES = 2**32 - 1

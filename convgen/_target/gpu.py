@@ -12,6 +12,8 @@ from convgen._target.cpu import KIB
 # Consecutive threads that load whole tiles or only fill. On Vulkan they need not be a subgroup.
 WARP = 32
 WARP_GROUP = 4 * WARP
+# The workgroups that a grid may have along x, and along each of y and z.
+GRID_LIMITS = {"vulkan": (65535, 65535), "cuda": (2**31 - 1, 65535)}
 # A Vulkan feature: cooperative matrices of this M, N and K that multiply f16 into f32.
 _COOPERATIVE = re.compile(r"cooperative_matrix_(8|16|32)x(8|16|32)x(8|16|32)")
 

@@ -7,12 +7,12 @@ import pytest
 from iree.compiler import ir
 
 from convgen import Target, TensorSpec
-from convgen._cpu.emit.flags import toolchain
 from convgen._ir import host
 from convgen._ir.build import create, element_type, new_module, text
 from convgen._ir.control import loop
 from convgen._ir.value import emit, shaped
 from convgen._mlir.codec import decode, encode
+from convgen._mlir.flags import toolchain
 from convgen._problem.dtypes import FIELDS
 from tests.support.numbers import NARROW_FLOATS, NUMPY, cast
 

@@ -8,7 +8,7 @@ from unittest import mock
 
 from iree.compiler import ir
 
-from convgen import Blueprint, Target, _compile
+from convgen import Blueprint, Target
 from convgen._compile import schedule
 from convgen._cpu.emit import module as linalg
 from convgen._cpu.emit.schedule import script
@@ -16,6 +16,7 @@ from convgen._cpu.planner import plan
 from convgen._ir.build import block, create, element_type, include, integer_type
 from convgen._ir.value import Value, shaped
 from convgen._mlir.codec import decode
+from convgen._mlir.flags import toolchain
 from convgen._runtime import cpu
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.module import open_module
@@ -36,7 +37,7 @@ def emulated(problem, target, blueprint=None):
 
     with mock.patch.object(linalg, "include", include_or_emulate):
         scheduled = schedule(linalg.payload(planned), script(planned))
-    module, header = open_module(_compile.toolchain(host).compile(scheduled), target)
+    module, header = open_module(toolchain(host).compile(scheduled), target)
     return Kernel(header, cpu.start(module, header, None, None)), machine.dot.function
 
 

@@ -64,7 +64,6 @@ class CodedBuffer(Buffer):
         return encode(self.spec.dtype, value, native_f16=self._converts_f16)
 
 
-@dataclass(frozen=True, kw_only=True)
 class NibbleBuffer(CodedBuffer):
     """This buffer holds two elements to a byte. Its offsets count elements."""
 
@@ -119,7 +118,6 @@ class NibbleBuffer(CodedBuffer):
         return call("look_up", entries, fields, results=[result])[0]
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScaledBuffer(CodedBuffer):
     """This buffer holds packed weights, and loads each field times the scale of its block."""
 

@@ -1,7 +1,6 @@
 """The MLIR that all GPU methods share, and the steps of a compile for a GPU."""
 
 from convgen._gpu.emit import split_k_reduce  # noqa: F401 (it registers its kernel)
-from convgen._gpu.emit.flags import toolchain
 from convgen._gpu.emit.mma import lower_to_fragments
 from convgen._gpu.emit.module import payload
 from convgen._gpu.emit.promote import promote_to_registers
@@ -10,6 +9,6 @@ from convgen._gpu.emit.schedule import script
 from convgen._gpu.emit.shared_memory import flatten_shared_memory
 from convgen._gpu.planner import plan
 
-__all__ = ["REWRITES", "payload", "plan", "script", "toolchain"]
+__all__ = ["REWRITES", "payload", "plan", "script"]
 
 REWRITES = unroll_register_tiles, lower_to_fragments, promote_to_registers, flatten_shared_memory

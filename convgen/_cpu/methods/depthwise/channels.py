@@ -7,25 +7,19 @@ channel, the staged data is spread so that each lane meets its own group's chann
 from dataclasses import dataclass
 from functools import cached_property
 
-from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.view import Axes, extent
-from convgen._cpu.halo import Halo
+from convgen._cpu.halo import ConvPart, Halo
 from convgen._cpu.machine import Machine
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.steps import Choice, PackWeights, Step
 
 
 @dataclass(frozen=True)
-class ChannelVectors:
+class ChannelVectors(ConvPart):
     """This says how a part's channels fill vectors, and views its tensors as matrices."""
 
     machine: Machine
-    part: Contraction
-
-    @property
-    def sliding(self) -> SlidingWindow:
-        return self.part.window
 
     @property
     def groups(self) -> int:

@@ -5,7 +5,6 @@ they change places. N is always the channels of all groups.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
@@ -34,7 +33,6 @@ _MOST_CHANNELS = 2048  # in a block
 _SHORTLIST = 2  # staged tiles, and as many unstaged ones, that are tried with every block
 
 
-@dataclass(frozen=True)
 class Depthwise(ConvMethod):
     """This method suits groups no wider than a vector, which implicit GEMM would pad."""
 
@@ -46,7 +44,7 @@ class Depthwise(ConvMethod):
 
     @cached_property
     def _lanes(self) -> list[ChannelVectors]:
-        return [ChannelVectors(self.machine, part) for part in self.live_parts]
+        return [ChannelVectors(part, self.machine) for part in self.live_parts]
 
     @property
     def _is_gradient(self) -> bool:

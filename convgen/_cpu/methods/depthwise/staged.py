@@ -12,7 +12,6 @@ from convgen._cpu.methods.depthwise.channels import DepthwiseStep, PackChannels
 from convgen._cpu.steps import Tiling, blocks
 
 
-@dataclass(frozen=True)
 class PackFilter(PackChannels):
     """This lays each vector of channels out with a row for each phase, tap and data channel."""
 
@@ -165,7 +164,6 @@ class StagedForward(StagedStep):
         return self._position_cycles(per_tile * extent(s.phases) * ceil_div(row, width) / row)
 
 
-@dataclass(frozen=True)
 class StagedWeightGradient(StagedStep):
     """This computes a weight gradient. A tile is some taps, summed over many positions."""
 

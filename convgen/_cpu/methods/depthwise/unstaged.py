@@ -22,7 +22,6 @@ def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
     return beside and not lanes.spreads and width <= s.group.extent and extent(s.taps) <= MAX_RUN
 
 
-@dataclass(frozen=True)
 class PackFilterRows(PackChannels):
     """This lays the filter out with a row of all channels for each phase and tap."""
 
@@ -41,7 +40,6 @@ class PackFilterRows(PackChannels):
         return extent(self.lanes.filter.rows) * self.width
 
 
-@dataclass(frozen=True)
 class UnstagedStep(DepthwiseStep):
     """This step has no stage. If its tiles do not divide the channels, the last starts early."""
 
@@ -111,7 +109,6 @@ class UnstagedForward(UnstagedStep):
         return self._position_cycles(machine.costs.unstaged_tile_cycles, lines)
 
 
-@dataclass(frozen=True)
 class UnstagedWeightGradient(UnstagedStep):
     """This computes a weight gradient. An item sums one split of the rows, piece by piece."""
 

@@ -7,11 +7,10 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.split_k import split_length
 from convgen._core.view import Axes, Axis, extent
-from convgen._cpu.halo import Halo
+from convgen._cpu.halo import ConvPart, Halo
 from convgen._cpu.machine import Machine
 from convgen._cpu.matrix import Matrix
 from convgen._cpu.panels import GemmOperands, PackPanels
@@ -22,15 +21,10 @@ _MAX_WINDOW = 5
 
 
 @dataclass(frozen=True)
-class DirectOperands:
+class DirectOperands(ConvPart):
     """This views a part's tensors as matrices that have a row for each channel."""
 
     machine: Machine
-    part: Contraction
-
-    @property
-    def sliding(self) -> SlidingWindow:
-        return self.part.window
 
     @cached_property
     def data(self) -> Matrix:

@@ -78,7 +78,6 @@ class GemvStep(Step):
         return extent(self.contraction.batch) * cycles + starts
 
 
-@dataclass(frozen=True)
 class Gemv(Method):
     """This is the direct method on a GEMM, which reads its matrix once, where it lies."""
 

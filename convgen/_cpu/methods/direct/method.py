@@ -1,7 +1,6 @@
 """The direct method: what it can compute, and the blocks that are worth weighing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._blueprint import Blueprint
@@ -18,7 +17,6 @@ from convgen._target import Target
 _RESULT_CHANNELS, _LEAST_CHANNELS, _POSITIONS = (128, 32), 16, (256, 512, 1024, 2048, 4096)
 
 
-@dataclass(frozen=True)
 class Direct(ConvMethod):
     """This method suits a convolution whose result has too few channels to fill a vector."""
 
@@ -39,7 +37,7 @@ class Direct(ConvMethod):
 
     @cached_property
     def _rows(self) -> list[DirectOperands]:
-        return [DirectOperands(self.machine, part) for part in self.live_parts]
+        return [DirectOperands(part, self.machine) for part in self.live_parts]
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         part, s = self.parts[0], self.sliding

@@ -1,7 +1,6 @@
 """Implicit GEMM: which side runs along the lanes, and the blocks that are worth weighing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
@@ -29,7 +28,6 @@ _DEPTHS = (MAX_RUN, MAX_RUN // 2, MAX_RUN // 4)
 _SHALLOW_DEPTHS = (MAX_RUN // 6, MAX_RUN // 12)
 
 
-@dataclass(frozen=True)
 class ImplicitGemm(Method):
     """This method computes any problem, so every other method's refusal recommends it."""
 
@@ -109,7 +107,6 @@ class ImplicitGemm(Method):
         return GemmStep(operands.lhs.machine, choice, operands, packed)
 
 
-@dataclass(frozen=True)
 class VnniGemm(ImplicitGemm):
     """This is implicit GEMM with a dot instruction, on a contraction whose K counts words."""
 

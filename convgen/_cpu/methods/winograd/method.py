@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 
 from convgen._blueprint import Blueprint
@@ -31,7 +31,6 @@ _BLOCK, _GRADIENT_BLOCK = ((72, 12), (1024, 32), (256, 32)), ((256, 32), (256, 3
 _USUAL_K = 64
 
 
-@dataclass(frozen=True)
 class Winograd(ConvMethod):
     """This method trades multiplications for additions, where taps slide over the same data."""
 

@@ -130,7 +130,6 @@ class AccumulatorFragments:
         return [[owner, owner, index(at[0] + row), index(at[1] + column)] for row, column in places]
 
 
-@dataclass(frozen=True)
 class WarpMmaAtom(MmaAtom):
     """A warp loads fragments of both operands into registers, and multiplies those."""
 

@@ -1,7 +1,6 @@
 """Vulkan's cooperative matrices. A fragment is one opaque value, which a subgroup shares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
@@ -14,7 +13,6 @@ from convgen._ir.build import create, index_attribute
 from convgen._ir.value import Index, Value, emit, index
 
 
-@dataclass(frozen=True)
 class Cooperative(WarpMmaAtom):
     def owner(self) -> Index:
         return self.thread // self.threads

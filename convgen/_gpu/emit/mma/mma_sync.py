@@ -5,7 +5,6 @@ word t of row g. Of the sums it holds columns 2t and 2t + 1 of row g, and of eve
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from convgen._gpu.emit.mma.atom import MmaAtom, Registers, WarpMmaAtom
 from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
@@ -16,7 +15,6 @@ from convgen._ir.value import Index, Value
 _ROWS, _SQUARE_BYTES = 8, 16
 
 
-@dataclass(frozen=True)
 class MmaSync(WarpMmaAtom):
     def load(
         self, side: int, source: SharedMatrix, starts: Sequence[int], k: int

@@ -4,7 +4,6 @@ Each of its warps holds 16 rows of the sums, laid out as for `mma.sync`.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from convgen._blueprint import Triple
 from convgen._gpu.emit.mma.atom import AccumulatorFragments, MmaAtom, MmaCall, Registers
@@ -20,7 +19,6 @@ _MODES = {0: 0, 128: 1, 64: 2, 32: 3}
 _ADDRESS_BITS = 18
 
 
-@dataclass(frozen=True)
 class Wgmma(MmaAtom):
     def shape_for(self, columns: int) -> Triple:
         return self.shape[0], columns, self.shape[2]

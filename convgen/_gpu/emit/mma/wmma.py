@@ -1,7 +1,6 @@
 """CUDA's `wmma`, whose fragments have a layout that only the hardware knows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from convgen._gpu.emit.mma.atom import Registers, WarpMmaAtom
 from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
@@ -12,7 +11,6 @@ from convgen._ir.build import element_type, integer_type
 _REGISTERS = {"f16": 8, "bf16": 4, "f32": 4, "i8": 2, "u8": 2, "f64": 1}
 
 
-@dataclass(frozen=True)
 class Wmma(WarpMmaAtom):
     def load(
         self, side: int, source: SharedMatrix, starts: Sequence[int], k: int

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.contraction import Contraction
@@ -22,7 +21,6 @@ _STAGED_FIELDS = ("preset_name", "algorithm", "partition", "stage", "swizzle", "
 _PIPELINE_FIELDS = ("prefetch", "fillers", "partition_buffering")
 
 
-@dataclass(frozen=True)
 class GpuDepthwise(GpuMethod):
     """This method computes a convolution that has a group for each input channel."""
 

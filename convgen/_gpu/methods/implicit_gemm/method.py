@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from convgen._blueprint import Blueprint
 from convgen._core.contraction import Contraction
@@ -25,7 +25,6 @@ _FAMILY = {"algorithm", "tile_kind"}
 _PATIENCE = 12
 
 
-@dataclass(frozen=True)
 class GpuImplicitGemm(GpuMethod):
     """This method computes any problem."""
 

@@ -6,7 +6,7 @@ Each dimension of the block is three axes: (partition, owner, tile) for M and N,
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from convgen._core.view import Affine, Axes, Axis, extent
@@ -19,7 +19,6 @@ from convgen._gpu.swizzles import Swizzle
 _SECTOR_BYTES = 32
 
 
-@dataclass(frozen=True)
 class ThreadTiles(Staging):
     @cached_property
     def axes(self) -> dict[Dim, Axes]:

@@ -6,7 +6,7 @@ after panel: the layout that TMA writes and wgmma reads.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from convgen._core.view import Axes, Axis, extent
@@ -21,7 +21,6 @@ _SLICE_ROW_BYTES = 256
 _SLICE_SUMS = 32
 
 
-@dataclass(frozen=True)
 class WarpTiles(Staging):
     @cached_property
     def axes(self) -> dict[Dim, Axes]:

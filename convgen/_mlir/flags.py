@@ -1,17 +1,33 @@
-"""The compiler's flags for a GPU.
+"""The flags that make IREE's compiler build for a target."""
 
-The device is spelled out, because IREE's own names carry other limits than a `Target` may have,
-and stop before sm_90.
-"""
-
-from convgen._gpu.emit.memory_model import to_vulkan_memory_model
-from convgen._gpu.launch import GRID_LIMITS
-from convgen._mlir.toolchain import Toolchain
+from convgen._mlir.memory_model import to_vulkan_memory_model
+from convgen._mlir.toolchain import LINKER, Toolchain
 from convgen._target import Target
-from convgen._target.gpu import ARCHITECTURES, cooperative_shape
+from convgen._target.cpu import instruction_set
+from convgen._target.gpu import ARCHITECTURES, GRID_LIMITS, cooperative_shape
 
 
 def toolchain(target: Target) -> Toolchain:
+    return _cpu(target) if target.kind == "cpu" else _gpu(target)
+
+
+def _cpu(target: Target) -> Toolchain:
+    isa = instruction_set(target.features)
+    flags = (
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        f"--iree-llvmcpu-target-triple={isa.architecture}-unknown-linux-gnu",
+        f"--iree-llvmcpu-target-cpu={isa.llvm_name}",
+        f"--iree-llvmcpu-target-cpu-features={','.join(f'+{f}' for f in target.features)}",
+        f"--iree-llvmcpu-embedded-linker-path=./{LINKER}",
+        "--iree-llvmcpu-debug-symbols=false",
+        "--iree-llvmcpu-link-ukernel-bitcode=false",
+    )
+    return Toolchain(flags, {"llvm": "*.optimized.ll", "asm": "*.s"})
+
+
+def _gpu(target: Target) -> Toolchain:
+    """Spell the device out, as IREE's own names carry other limits and stop before sm_90."""
     if target.kind == "cuda":
         backend, arch = '"cuda", "cuda-nvptx-fb"', target.model
         features = f"+ptx{ARCHITECTURES[arch].ptx_version}"
