@@ -12,7 +12,7 @@ from convgen._target.cpu import instruction_set
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """These numbers steer the planner. One thread's timings cannot tell them, so none is fitted."""
+    """These numbers steer the planner. Timing one kernel cannot tell them, so none is fitted."""
 
     # The ranking is a mean over machines with so many cores, as (weight, cores).
     core_mix: tuple[tuple[float, int], ...] = ((0.94, 2), (0.05, 8), (0.01, 64))
@@ -28,6 +28,10 @@ class Policy:
     uncached_weights_l2s: int = 24  # L2s of weights, from which every block reads them from memory
     window_l1_share: float = 0.6  # for an unstaged depthwise window with its filter
     row_l1_share: float = 0.5  # for the rows that an unstaged weight gradient reads for every tap
+
+    # In a network, Winograd's transformed weights come from memory on every call.
+    memory_slowdown: float = 3  # times as long from there as from the last cache
+    cold_work_share: float = 0.5  # of the other work that does not hide behind them
 
     swap_time_ratio: float = 0.97  # below which implicit GEMM exchanges M and N
     swap_block_elements: int = 256  # along a side of the block that this comparison assumes
@@ -55,7 +59,6 @@ class Costs(Policy):
     # Memory.
     l2_bytes_per_cycle: float = 32
     far_bytes_per_cycle: float = 12  # from the last cache
-    memory_slowdown: float = 3  # times as long from memory as from the last cache
     lines_in_flight: float = 48  # prefetched cache lines that may be on their way at once
     crowded_l2_share: float = 0.7  # from which an item's working set starts to miss
     crowding_slowdown: float = 0.3  # share of extra time for each further L2 of working set
@@ -116,7 +119,6 @@ class Costs(Policy):
     strided_lane_cycles: float = 2  # for each lane of a patch that is gathered
     plane_cycles: float = 10  # to start one point's product with one panel
     winograd_exposed: float = 1 / 3  # of weights and stages that do not stay in L2
-    cold_work_share: float = 0.5  # of the other work that does not hide behind cold weights
     winograd_time_ratio: float = 1.1  # measured over estimated time, beside implicit GEMM's
 
 

@@ -6,6 +6,7 @@ In bf16 and int8 the one peer is PyTorch, with oneDNN held below AMX.
 """
 
 import argparse
+import importlib
 import sys
 from pathlib import Path
 
@@ -36,6 +37,7 @@ def parser() -> argparse.ArgumentParser:
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
     tuning = modes.add_parser("tuning", help="time what tuning gains over inference")
     dynamic = modes.add_parser("dynamic", help="time a dynamic batch beside a fixed one")
+    costs = modes.add_parser("costs", help="refit the CPU cost model to this machine")
     declare_models(modes.add_parser("models", help="time PyTorch models, converted"), positive)
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
@@ -68,6 +70,13 @@ def parser() -> argparse.ArgumentParser:
     add("--candidates", action="store_true", help="list each one's measured and estimated time")
     add("--target", default="cpu", help="any CPU target that runs here")
     tuning.set_defaults(threads=[usable_cores()])
+
+    add = costs.add_argument
+    add("--count", type=positive, default=90, help="of layers to draw (default: %(default)s)")
+    add("--candidates", type=positive, default=8, help="for each layer (default: %(default)s)")
+    add("--rounds", type=positive, default=7, help="turns that each takes (default: %(default)s)")
+    add("--seed", type=int, default=0)
+    add("--target", default="cpu", help="any CPU target that runs here")
 
     _add_cases(dynamic)
     add = dynamic.add_argument
@@ -146,21 +155,9 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import network
 
         network.run(options.threads, options.rounds)
-    elif options.mode == "packed":
+    elif options.mode in ("packed", "tuning", "dynamic", "costs"):
         environment.enter(Target("cpu"))
-        from scripts.bench import packed
-
-        packed.run(options)
-    elif options.mode == "tuning":
-        environment.enter(Target("cpu"))
-        from scripts.bench import tuning
-
-        tuning.run(options)
-    elif options.mode == "dynamic":
-        environment.enter(Target("cpu"))
-        from scripts.bench import dynamic
-
-        dynamic.run(options)
+        importlib.import_module(f"scripts.bench.{options.mode}").run(options)
     elif options.mode == "models":
         environment.enter(Target("cpu"))
         from scripts.bench.models import compare
