@@ -38,6 +38,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--refresh-golden", action="store_true", help="rewrite tests/golden/*.mlir")
+
+
 def pytest_configure(config):
     """All of a run's processes share one cache. CONVGEN_TEST_CACHE_DIR keeps it between runs."""
     if not hasattr(config, "workerinput"):

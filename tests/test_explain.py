@@ -29,14 +29,14 @@ def test_an_artifact_explains_its_own_blueprint():
 )
 def test_the_contraction_of_each_pass(op, shape):
     (product,) = explained(replace(LAYER, op=op)).contractions
-    assert (product.m, product.n, product.k) == shape
+    assert (product["m"], product["n"], product["k"]) == shape
 
 
 def test_the_figures_of_a_cpu_blueprint():
     given = Blueprint(method="implicit_gemm", tile=(4, 16, 1), partition=(5, 1, 8), split_k=2)
     record = explained(Gemm(100, 24, 64), given).to_record()
     assert (record["block"], record["split_k"], record["wasted_lanes"]) == ((20, 16, 8), 2, 0.25)
-    assert ("block products", 5 * 2 * 2) in record["grids"]
+    assert ("gemm", 5 * 2 * 2) in record["grids"]
     assert record["workspace_bytes"]["partials"] == 2 * 100 * 24 * 4
     assert record["arithmetic_intensity"] == 2 * 100 * 24 * 64 / (4 * (6400 + 1536 + 2400))
 

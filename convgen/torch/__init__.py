@@ -3,7 +3,7 @@
 try:
     import torch as _torch  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("convgen.torch needs PyTorch. Install convgen[torch].") from error
+    raise ModuleNotFoundError("convgen.torch needs PyTorch. Run `pip install torch`.") from error
 
 from convgen.torch._functional import (
     conv1d,

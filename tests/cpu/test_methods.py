@@ -20,6 +20,7 @@ from tests.support.cpu import (
     compiled,
     convs_for,
     each_sample,
+    layer_for,
     runs_here,
 )
 from tests.support.known_cases import KNOWN_CASES
@@ -50,7 +51,7 @@ def test_gemms(problem, data):
 
 @examples(6)
 @given(gemms(m=st.integers(1, 4), a_layout="row", b_layout="col"), st.data())
-def test_gemms_by_dot_products(problem, data):
+def test_gemms_as_gemv(problem, data):
     check_thoroughly(problem, data.draw(blueprints("direct", problem)))
 
 
@@ -81,7 +82,7 @@ def test_agrees_with_pytorch(problem, blueprint):
 @pytest.mark.parametrize(("method", "op"), PASSES)
 def test_channels_first_across_many_blocks(method, op):
     epilogue = Epilogue(alpha=0.5, beta=2.0, bias=op != "backward_weight")
-    problem = replace(LAYERS[method], op=op, layout="channels_first", epilogue=epilogue)
+    problem = replace(layer_for(method, op), layout="channels_first", epilogue=epilogue)
     check_thoroughly(problem, Blueprint(method=method))
 
 
@@ -150,12 +151,12 @@ def test_known_cases_by_every_method_that_takes_them(case):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_depthwise_windows_clipped_in_place(op):
+def test_unstaged_depthwise_windows(op):
     problem = replace(LAYERS["depthwise"], op=op, stride=2, dilation=(2, 1), padding=(3, 1))
     check_thoroughly(problem, Blueprint(method="depthwise", tile=(1, 48, 1)))
 
 
-def test_a_clipped_window_that_is_all_padding():
+def test_an_unstaged_window_that_is_all_padding():
     channels = {"in_channels": 32, "out_channels": 32, "groups": 32}
     problem = Conv(batch=1, **channels, size=1, kernel=1, stride=9, padding=3)
     check_thoroughly(problem, Blueprint(method="depthwise", tile=(1, 32, 1)))

@@ -8,7 +8,7 @@ import pytest
 from convgen import Blueprint, BlueprintError, Conv, Dynamic, Gemm, Target
 from convgen._core.view import extent
 from convgen._cpu import planner
-from tests.support.cpu import GEMM, LAYERS, following_advice
+from tests.support.cpu import GEMM, following_advice
 from tests.support.strategies import OPS
 
 MIB = 2**20
@@ -152,9 +152,19 @@ def test_winograd_is_inferred_unless_strict(op):
     assert plan(replace(BIG, op=op, strict=True)).blueprint.method != "winograd"
 
 
-def test_inference_ignores_the_core_count(monkeypatch):
-    problem = replace(LAYERS["implicit_gemm"], op="backward_weight")
-    before = plan(problem, "cpu").header
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(96)))
-    monkeypatch.setattr("os.cpu_count", lambda: 96)
-    assert plan(problem, "cpu").header == before
+def with_cores(monkeypatch, cores):
+    costs = replace(planner.FAMILIES["x86-64-v4"], core_mix=((1.0, cores),))
+    monkeypatch.setitem(planner.FAMILIES, "x86-64-v4", costs)
+
+
+def items(problem):
+    return max(extent(step.grid) for step in plan(problem).steps if step.tiling)
+
+
+def test_the_ranking_is_for_the_cores_of_the_record(monkeypatch):
+    """A small result with a long sum is cut up only for the cores that would share it."""
+    problem, counts = Gemm(24, 32, 20_000), []
+    for cores in 1, 8:
+        with_cores(monkeypatch, cores)
+        counts.append(items(problem))
+    assert counts[0] < 8 <= counts[1]

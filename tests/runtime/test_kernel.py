@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from convgen import Blueprint, Epilogue, Gemm, OperandError
-from tests.support.cpu import LAYERS, METHODS, compiled
+from tests.support.cpu import METHODS, compiled, layer_for
 from tests.support.numbers import assert_matches_reference, random_operands, run
 
 # Square, so that any of its matrices can stand in for the result.
@@ -121,7 +121,7 @@ def test_out_may_overlap_an_operand_in_part(kernel, operands, expected, shared, 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_may_write_over_its_residual(method):
     """The infinity makes Winograd compute a tile twice."""
-    problem = replace(LAYERS[method], epilogue=Epilogue(beta=1.0, activation="relu"))
+    problem = replace(layer_for(method), epilogue=Epilogue(beta=1.0, activation="relu"))
     kernel = compiled(problem, Blueprint(method=method)).load()
     image, weight, residual = random_operands(problem)
     image[0, 5, 5, 0] = np.inf

@@ -12,16 +12,15 @@ from hypothesis import strategies as st
 
 import convgen
 from convgen import Blueprint, Conv, Epilogue, Gemm, Target
-from convgen._cpu.planner import plan
+from convgen._core.methods import method_modules
+from convgen._cpu.planner import eligible, plan
 from convgen._target import as_target
 from convgen._target.cpu import instruction_set
 from tests.support.guards import guarded
 from tests.support.numbers import NUMPY, assert_matches_reference, full, random_operands
 from tests.support.strategies import OPS, convs
 
-METHODS = ("implicit_gemm", "depthwise", "winograd", "direct")
-# Each method with each pass that it computes.
-PASSES = [(method, op) for method in METHODS for op in OPS if (method, op) != ("direct", OPS[2])]
+METHODS = tuple(method_modules("_cpu", "method"))
 
 compiled = functools.cache(convgen.compile)
 
@@ -30,7 +29,12 @@ def runs_here(target):
     return set(Target(target).features) <= set(Target("cpu").features)
 
 
+def takes(method, problem, target="cpu"):
+    return method in dict(eligible(problem, Blueprint(), as_target(target)))
+
+
 def convs_for(method, **fixed):
+    """Convolutions that the method is likely to take. A method with no line here gets any."""
     if method == "depthwise":
         narrow = st.sampled_from([2, 4]).flatmap(
             lambda width: convs(groups=12, in_channels=12 * width, out_channels=12 * width, **fixed)
@@ -129,9 +133,18 @@ LAYERS = {
 }
 GEMM = Gemm(133, 150, 700, epilogue=Epilogue(bias=True))
 
+
+def layer_for(method, op="forward"):
+    """The method's own layer, or else the first that it takes. None if it takes none."""
+    layers = [LAYERS[method]] if method in LAYERS else [*LAYERS.values(), _layer(40, 72, kernel=1)]
+    return next((each for one in layers if takes(method, each := replace(one, op=op))), None)
+
+
+# Each method with each pass that it computes.
+PASSES = [(method, op) for method in METHODS for op in OPS if layer_for(method, op)]
 SAMPLES = [
     *(
-        pytest.param(replace(LAYERS[method], op=op), Blueprint(method=method), id=f"{method}-{op}")
+        pytest.param(layer_for(method, op), Blueprint(method=method), id=f"{method}-{op}")
         for method, op in PASSES
     ),
     pytest.param(GEMM, Blueprint(split_k=3), id="split-gemm"),

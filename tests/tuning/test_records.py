@@ -30,6 +30,10 @@ def exported(path, *kept):
     return path.read_text()
 
 
+def _no_device(kind):
+    raise convgen.TargetError(f"There is no {kind} device.")
+
+
 def test_compile_takes_the_record_unless_told_otherwise():
     records.keep(record(blueprint=filled(SPLIT)))
     assert convgen.compile(TINY, filled(SPLIT)).origin == "given"
@@ -39,7 +43,8 @@ def test_compile_takes_the_record_unless_told_otherwise():
         assert (artifact.origin, artifact.blueprint.split_k) == ("inferred", 1)
 
 
-def test_only_cross_compiling_takes_the_record_of_another_device():
+def test_only_cross_compiling_takes_the_record_of_another_device(monkeypatch):
+    monkeypatch.setattr("convgen._devices._listed", _no_device)  # not even an emulated one
     here, there = record(device="another CPU"), record(target="cuda:sm_80", device="A100")
     for each in here, there:
         records.keep(each)

@@ -88,6 +88,6 @@ def _bindings() -> Any:
     except ImportError:
         raise TargetError(
             "The artifact uses TMA, whose tensor maps need cuda-bindings. "
-            "Install convgen[cuda], or compile with an algorithm that uses no TMA."
+            "Run `pip install cuda-bindings`, or compile with an algorithm that uses no TMA."
         ) from None
     return driver

@@ -8,7 +8,7 @@ import pytest
 
 import convgen
 from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm
-from tests.support.cpu import LAYERS, PASSES, check_thoroughly, compiled
+from tests.support.cpu import PASSES, check_thoroughly, compiled, layer_for
 from tests.support.numbers import assert_matches_reference, random_operands
 
 FUSED = Epilogue(beta=0.5, bias=True)
@@ -18,7 +18,7 @@ SMALL = Gemm(Dynamic(max=9), 5, 7, batch=2, a_layout="col", c_layout="col", epil
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize(("method", "op"), PASSES)
 def test_every_method_takes_any_batch(method, op):
-    problem = replace(LAYERS[method], op=op, batch=Dynamic(max=11))
+    problem = replace(layer_for(method, op), batch=Dynamic(max=11))
     check_thoroughly(problem, Blueprint(method=method), extents=(0, 1, 3, 11))
 
 

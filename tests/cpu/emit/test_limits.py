@@ -9,7 +9,7 @@ import pytest
 import convgen
 from convgen import Blueprint, BlueprintError, Conv, Gemm, ProblemError, Target
 from convgen._cpu.planner import plan
-from tests.support.cpu import LAYERS, METHODS, check_thoroughly
+from tests.support.cpu import METHODS, check_thoroughly, layer_for
 from tests.support.guards import untouched
 from tests.support.numbers import assert_matches_reference, random_operands
 
@@ -20,7 +20,7 @@ from tests.support.numbers import assert_matches_reference, random_operands
 )
 def test_inputs_past_32_bits_of_elements(method, op):
     """Negative padding crops each huge image to its last rows."""
-    small = replace(LAYERS[method], op=op)
+    small = layer_for(method, op)
     (rows, columns), (top, bottom) = small.size, small.padding[0]
     cropped = 2**31 // (columns * small.in_channels)
     small = replace(small, padding=((0, bottom), top))

@@ -1,16 +1,18 @@
 import pytest
 
-from convgen import Blueprint, CompileError
+from convgen import Blueprint, CompileError, Gemm
 from convgen._compile import schedule
-from tests.support.cpu import GEMM, compiled, each_sample
+from tests.support.cpu import GEMM, compiled
 
 
-@pytest.mark.sampled(4)
-@each_sample
-def test_the_dumped_payload_and_script_give_the_scheduled_stage(problem, blueprint):
-    artifact = compiled(problem, blueprint)
-    assert "linalg.generic" in artifact.ir("linalg")
-    assert schedule(artifact.ir("linalg"), artifact.ir("transform")) == artifact.ir("scheduled")
+@pytest.mark.parametrize("tile", [(3, 8, 1), (4, 16, 1), (2, 32, 4)])
+def test_the_script_leaves_one_fma_for_each_register_and_step(tile):
+    rows, width, unroll = tile
+    blueprint = Blueprint(tile=tile, partition=(2, 2, 64 // unroll), split_k=1)
+    artifact = compiled(Gemm(24, 64, 64), blueprint, target="cpu:x86-64-v3")
+    assert "vector.fma" not in artifact.ir("linalg")
+    assert "linalg." not in artifact.ir("scheduled")
+    assert artifact.ir("scheduled").count("vector.fma") == rows * width // 8 * unroll
 
 
 def test_the_script_is_what_unrolls_the_tile():

@@ -53,5 +53,5 @@ def test_a_refusal_by_the_driver_is_reported(device):
 
 def test_a_missing_extra_is_named(device, monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(TargetError, match=r"convgen\[cuda\]"):
+    with pytest.raises(TargetError, match="pip install cuda-bindings"):
         TensorMaps(device, [TILED])
