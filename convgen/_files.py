@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import functools
 import json
 import os
@@ -17,7 +18,6 @@ from convgen._errors import ConvgenError
 
 # A draft is left behind only by a process that is killed while it writes.
 DRAFT_PREFIX = ".convgen-"
-_EVERYONES = Path("/tmp")
 _LOCK_POLL_SECONDS = 0.05
 
 
@@ -80,7 +80,7 @@ def locked(path: Path, stop: Event | None = None) -> Iterator[None]:
         with contextlib.suppress(OSError, ModuleNotFoundError):
             import filelock  # an install that only runs artifacts does not have it
 
-            lock = filelock.FileLock(path, mode=0o666 if path.parent == _EVERYONES else 0o600)
+            lock = filelock.FileLock(path, mode=0o600)
             while not lock.is_locked:
                 if stop and stop.is_set():
                     raise CancelledError
@@ -89,6 +89,13 @@ def locked(path: Path, stop: Event | None = None) -> Iterator[None]:
         yield
 
 
-def machine_lock(name: str) -> contextlib.AbstractContextManager[None]:
-    """Return a lock that all of this machine's users share, whatever their cache or TMPDIR."""
-    return locked(_EVERYONES / f"convgen-{name}.lock")
+@contextlib.contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Wait for any user who has asked for `folder`. filelock cannot share a lock between users."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # not every file system can lock a folder
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # A forked child may have the descriptor too, so closing it is not enough.
+            held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield

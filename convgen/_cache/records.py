@@ -16,7 +16,7 @@ from convgen._cache import folder
 from convgen._cache.key import digest
 from convgen._checks import Checks
 from convgen._errors import ArtifactError, ConvgenError
-from convgen._files import failing_to, machine_lock, parse_json, read_file, replace_file
+from convgen._files import failing_to, locked_folder, parse_json, read_file, replace_file
 from convgen._header import to_plain
 from convgen._problem import Problem, from_record, to_record
 from convgen._target import Target
@@ -88,7 +88,7 @@ def clear() -> None:
 def export_tuning(path: str | os.PathLike[str]) -> int:
     """Add this machine's tuning records to a JSON file. Returns how many the file then has."""
     path = Path(path)
-    with machine_lock("export"):
+    with locked_folder(path.resolve().parent):
         kept = _read(path) if path.is_file() and path.stat().st_size else []
         merged = {record.path: record for record in (*kept, *everything())}.values()
         with failing_to(f"write {path}", ArtifactError):

@@ -5,12 +5,13 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from convgen._errors import CompileError
-from convgen._files import machine_lock
+from convgen._files import locked_folder
 from convgen._problem import Conv, Problem
 from convgen._problem.dtypes import is_integer, packing
 from convgen._runtime.artifact import load_bytes
@@ -25,7 +26,8 @@ _TURN_SECONDS = 0.012
 
 def alone() -> AbstractContextManager[None]:
     """Wait until no other timing runs on this machine, whichever user or cache it has."""
-    return machine_lock("timing")
+    cores = Path("/sys/devices/system/cpu")
+    return locked_folder(cores if cores.is_dir() else Path("/"))
 
 
 def as_applications_call(kernel: Kernel, operands: Sequence[Any]) -> Call:
