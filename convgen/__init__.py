@@ -8,6 +8,7 @@ from convgen._blueprint import Blueprint
 from convgen._cache.records import export_tuning, import_tuning
 from convgen._driver import compile, compile_many
 from convgen._driver.bundling import bundle
+from convgen._driver.mlir import compile_mlir
 from convgen._errors import (
     ArtifactError,
     BlueprintError,
@@ -49,6 +50,7 @@ __all__ = [
     "bundle",
     "compile",
     "compile_many",
+    "compile_mlir",
     "export_tuning",
     "import_tuning",
     "load",

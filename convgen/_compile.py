@@ -1,25 +1,35 @@
 """The pipeline from a problem to a vmfb, in this process. It imports IREE's compiler."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.dialects.transform import interpreter
 
+from convgen._backends import search_space
 from convgen._blueprint import Blueprint
 from convgen._cpu import emit as cpu
-from convgen._errors import CompileError
+from convgen._errors import BlueprintError, CompileError, ProblemError
 from convgen._gpu import emit as gpu
 from convgen._header import Header
-from convgen._ir.build import context, run_passes, text
+from convgen._ir.build import context, find, run_passes, text
+from convgen._ir.functions import LIBRARIES, link, shipped
 from convgen._mlir.flags import toolchain
-from convgen._mlir.script import ENTRY_POINT
+from convgen._mlir.reading import read_payload
+from convgen._mlir.reading.source import Refusal, parse
+from convgen._mlir.schedule import ENTRY_POINT, SCHEDULE
+from convgen._mlir.script import blueprint_on, run_script, take_attributes, write_script
+from convgen._mlir.writing import write_payload
 from convgen._problem import Problem
 from convgen._target import Target
 
-# Each acts only on the ops that the script annotated for it.
+# Each acts only on the ops that are marked for it: before the schedule, and after it.
+_PREPARATIONS = (*cpu.PREPARATIONS, *gpu.PREPARATIONS)
 _REWRITES = (*cpu.REWRITES, *gpu.REWRITES)
+
+# A user's text, and what errors call it.
+Named = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -32,31 +42,81 @@ class Compiled:
 
 
 def compile(
-    problem: Problem, blueprint: Blueprint, target: Target, trail: Path | None = None
+    problem: Problem,
+    blueprint: Blueprint,
+    target: Target,
+    trail: Path | None = None,
+    payload: str | None = None,
 ) -> Compiled:
-    """Run every step. Each one's input is left in the folder `trail`, in case it never returns."""
+    """Run every step. Each one's input is left in the folder `trail`, in case it never returns.
+
+    `payload` is a user's linalg for the problem. Without it convgen writes its own.
+    """
     backend: Any = cpu if target.kind == "cpu" else gpu
-    plan = backend.plan(problem, blueprint, target)
-    texts = {"linalg": backend.payload(plan), "transform": backend.script(plan)}
-    if trail:
-        for stage, source in texts.items():
-            (trail / f"{stage}.mlir").write_text(source, encoding="utf-8")
-    texts["scheduled"] = schedule(texts["linalg"], texts["transform"])
-    tools = toolchain(target)
-    vmfb = tools.compile(texts["scheduled"], trail)
-    return Compiled(plan.header, vmfb, (*texts, *tools.dumps), texts)
+    texts: dict[str, str] = {}
 
+    def keep(stage: str, text: str) -> str:
+        if trail:
+            (trail / f"{stage}.mlir").write_text(text, encoding="utf-8")
+        return texts.setdefault(stage, text)
 
-def schedule(linalg: str, transform: str) -> str:
-    """Return the `scheduled` stage, from nothing but the text of the two stages before it."""
     with context():
-        payload, script = ir.Module.parse(linalg), ir.Module.parse(transform)
-        entry = ir.SymbolTable(script.operation)[ENTRY_POINT]
+        module = parse(keep("linalg", payload or write_payload(problem)), "linalg", CompileError)
+        read = read_payload(module, "linalg")
+        if read.problem != problem:
+            raise CompileError(f"The linalg of {problem} reads as {read.problem}.")
+        filled, _ = search_space(problem, target).best(blueprint)
+        left = run_script(keep("transform", write_script(filled, read.op)), "transform", module)
+        plan = backend.plan(read.problem, blueprint_on(read.op, left, "transform"), target)
+    is_own = read.signature == plan.header.interface
+    header = replace(plan.header, signature=None if is_own else read.signature)
+    texts["scheduled"] = schedule(keep("staged", backend.staged(plan, header)))
+    tools = toolchain(target)
+    return Compiled(header, tools.compile(texts["scheduled"], trail), (*texts, *tools.dumps), texts)
+
+
+def understand(payload: Named, script: Named | None) -> tuple[Problem, Blueprint]:
+    """Return what a user's payload computes, and the blueprint that a script leaves on it."""
+    with context():
+        module = parse(*payload, ProblemError)
+        before = read_payload(module, payload[1])
+        for op, _ in take_attributes(module):
+            reason = "has a blueprint's attributes. Set them in a script"
+            raise ProblemError(Refusal(op, reason).message(payload[1]))
+        if not script:
+            return before.problem, Blueprint()
+        left = run_script(*script, module)
         try:
-            interpreter.apply_named_sequence(payload, entry, script)
+            after = read_payload(module, "the payload")
+        except ProblemError as error:
+            raise BlueprintError(
+                f"{script[1]} leaves what convgen cannot read. In {error}"
+            ) from None
+        if (after.problem, after.signature) != (before.problem, before.signature):
+            raise BlueprintError(f"{script[1]} changes what is computed, to {after.problem}.")
+        return after.problem, blueprint_on(after.op, left, script[1])
+
+
+def schedule(staged: str) -> str:
+    """Return the `scheduled` stage, from nothing but the text of the one before it."""
+    with context():
+        payload = ir.Module.parse(staged)
+        script = ir.SymbolTable(payload.operation)[SCHEDULE].operation.detach_from_parent()
+        for prepare in _PREPARATIONS:
+            prepare(payload)
+        kernels = [each for each in find(payload, "builtin.module") if LIBRARIES in each.attributes]
+        for module in kernels:
+            run_passes(module, "lower-affine, inline{default-pipeline=}, cse")
+        try:
+            interpreter.apply_named_sequence(payload, ir.SymbolTable(script)[ENTRY_POINT], script)
         except ValueError as error:
-            raise CompileError(f"The transform script failed: {error}") from None
+            raise CompileError(f"The schedule failed: {error}") from None
         for rewrite in _REWRITES:
             rewrite(payload)
+        for module in kernels:
+            for library in module.attributes[LIBRARIES]:
+                link(module, shipped(library.value))
+            del module.attributes[LIBRARIES]
+            run_passes(module, "symbol-dce")
         run_passes(payload, "canonicalize, cse")
         return text(payload)

@@ -31,6 +31,13 @@ def read_file(path: Path, limit: int) -> bytes:
     raise OSError(errno.EFBIG, f"It has over {limit:,} bytes")
 
 
+def as_text(contents: bytes) -> str:
+    """Decode a file as an editor or a spreadsheet saved it."""
+    from bs4.dammit import UnicodeDammit  # here, as it is slow to import
+
+    return UnicodeDammit(contents, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
 def parse_json(text: str | bytes) -> Any:
     """Parse JSON as an editor may have saved it. A key that is given twice is a `ValueError`."""
 

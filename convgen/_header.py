@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from convgen._blueprint import Blueprint
-from convgen._problem import Problem, from_record, to_record
+from convgen._problem import Problem, format_version, from_record, to_record
+from convgen._problem.signature import Signature
 from convgen._target import Target
 
 # The header is this reflection string of the function that computes the problem.
@@ -24,16 +25,29 @@ class Header:
     target: Target
     # What the target's runtime must know to launch the kernel, as JSON values.
     launch: dict[str, Any]
+    # How `main` takes the operands, if it comes from a payload that has its own way.
+    signature: Signature | None = None
+
+    @property
+    def interface(self) -> Signature:
+        """Return what `main` and a loaded kernel take and return."""
+        return self.signature or Signature.plain(self.problem.operands, self.problem.result)
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.signature else format_version(self.problem)
 
     def to_reflection(self) -> dict[str, str]:
-        return {REFLECTION_KEY: json.dumps(to_plain(vars(self)))}
+        present = {name: value for name, value in vars(self).items() if value is not None}
+        return {REFLECTION_KEY: json.dumps(to_plain(present))}
 
     @classmethod
     def from_reflection(cls, reflection: dict[str, str]) -> Self:
         record = json.loads(reflection[REFLECTION_KEY])
         blueprint = Blueprint.from_json(json.dumps(record["blueprint"]))
         problem, target = from_record(record["problem"]), Target(**record["target"])
-        return cls(problem, blueprint, target, record["launch"])
+        signature = Signature.from_record(record["signature"]) if "signature" in record else None
+        return cls(problem, blueprint, target, record["launch"], signature)
 
 
 def to_plain(value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -13,7 +12,7 @@ from convgen._problem.base import extent_of
 from convgen._problem.dtypes import NUMPY, integer_range, is_integer, packing
 from convgen._problem.host import Array
 from convgen._problem.packed import Packed, pack
-from convgen._problem.reference import reference
+from convgen._problem.reference import before_and_after
 
 # With fewer results than this, all of them may cancel by chance and leave no norm to divide by.
 _FEW_RESULTS = 64
@@ -23,7 +22,7 @@ _REQUANTISED_SPREAD = 50
 _finfo: Any = ml_dtypes.finfo
 
 
-def random_operands(problem: Problem, seed: int = 0) -> list[Any]:
+def random_operands(problem: Problem, seed: int = 0, specs: Sequence[TensorSpec] = ()) -> list[Any]:
     """Draw standard normal floats and integers of up to 8 bits, each dense in its layout."""
     rng = np.random.default_rng(seed)
 
@@ -40,10 +39,20 @@ def random_operands(problem: Problem, seed: int = 0) -> list[Any]:
         if packed := packing(spec.dtype):
             return pack(numbers, packed.field, packed.block, gemm=spec.column_major)
         if spec.dtype == "f64":  # all of its bits, or narrower sums would pass
-            return numbers.astype(np.float64) * math.sqrt(1.01)
+            return np.asarray(numbers.astype(np.float64) * math.sqrt(1.01))
         return numbers.astype(NUMPY[spec.dtype], copy=False)
 
-    return [draw(spec) for spec in problem.operands]
+    return [draw(spec) for spec in specs or problem.operands]
+
+
+def reshaped(array: Any, spec: TensorSpec, like: TensorSpec) -> Any:
+    """View an array that fits `spec` as one that fits `like`, which holds the same bytes."""
+    if packing(spec.dtype):
+        return array
+    stored = (array.mT if spec.column_major else array).view(NUMPY[like.dtype])
+    open_extent = like if like.dynamic_axis is None else like.at(-1)
+    stored = stored.reshape(open_extent.storage_shape)
+    return stored.mT if like.column_major else stored
 
 
 class Expected:
@@ -54,10 +63,7 @@ class Expected:
             names = (spec.name for spec in problem.operands)
             problem = problem.at(extent_of(problem, dict(zip(names, operands, strict=True))))
         epilogue, self._dtype = problem.epilogue, problem.out_dtype
-        linear = replace(epilogue, activation=None, output_zero_point=0)
-        sums = reference(replace(problem, epilogue=linear), *operands)
-        with np.errstate(all="ignore"):
-            self._values = epilogue._activation.reference(sums) + epilogue.output_zero_point
+        sums, self._values = before_and_after(problem, operands)
         self._norm = max(_norm(sums), _norm(self._values))
         if sums.size < _FEW_RESULTS:
             typical = math.prod(_norm(_numbers(each)) / _root(each) for each in operands[:2])

@@ -24,8 +24,9 @@ GIVEN = Blueprint(tile=(4, 16, 1), partition=(4, 2, 64), split_k=1)
 def test_every_stage_has_its_text():
     artifact = compiled(GEMM)
     marks = {
-        "linalg": "linalg.generic",
-        "transform": "transform.structured.vectorize",
+        "linalg": "linalg.matmul",
+        "transform": "convgen.tile",
+        "staged": "transform.structured.vectorize",
         "scheduled": "vector.fma",
         "llvm": "define ",
         "asm": ".text",
@@ -39,9 +40,9 @@ def test_every_stage_has_its_text():
         artifact.ir("ptx")
 
 
-def test_the_script_includes_the_sequences_of_the_pipeline_file():
+def test_the_schedule_includes_the_sequences_of_the_pipeline_file():
     defined = re.findall(r"named_sequence (@\w+)", (ROOT / "pipelines/cpu.mlir").read_text())
-    included = re.findall(r"include (@\w+)", compiled(GEMM).ir("transform"))
+    included = re.findall(r"include (@\w+)", compiled(GEMM).ir("staged"))
     assert included
     assert set(included) <= set(defined)
 

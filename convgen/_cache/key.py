@@ -32,11 +32,13 @@ class Request:
     problem: Problem
     blueprint: Blueprint
     target: Target
+    # A user's linalg for the problem.
+    payload: str | None = None
 
     @property
     def key(self) -> str:
         asked = to_record(self.problem), self.blueprint.to_json(), asdict(self.target)
-        return digest(generator(), *asked)
+        return digest(generator(), *asked, self.payload)
 
 
 def digest(*values: object) -> str:

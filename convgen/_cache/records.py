@@ -5,7 +5,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -18,10 +18,11 @@ from convgen._checks import Checks
 from convgen._errors import ArtifactError, ConvgenError
 from convgen._files import failing_to, locked_folder, parse_json, read_file, replace_file
 from convgen._header import to_plain
-from convgen._problem import Problem, from_record, to_record
+from convgen._problem import Problem, format_version, from_record, to_record
 from convgen._target import Target
 
-FORMAT_VERSION = 1
+# The latest that this release reads. A file has the earliest that can describe its problems.
+FORMAT_VERSION = 2
 # Of an exported file: about 60,000 records.
 MAX_BYTES = 64 * 2**20
 
@@ -131,9 +132,10 @@ def _stored(parent: Path, pattern: str) -> list[Record]:
     return found
 
 
-def _text(records: Iterable[Record]) -> bytes:
+def _text(records: Collection[Record]) -> bytes:
+    version = max((format_version(record.problem) for record in records), default=1)
     body = ",\n".join(sorted(record.to_json() for record in records))
-    return f'{{"version": {FORMAT_VERSION}, "records": [\n{body}\n]}}\n'.encode()
+    return f'{{"version": {version}, "records": [\n{body}\n]}}\n'.encode()
 
 
 def _parse(contents: bytes, path: Path) -> list[Record]:

@@ -10,15 +10,15 @@ import numpy as np
 from convgen._cli.command import UsageError
 from convgen._errors import OperandError
 from convgen._files import failing_to, replace_file
-from convgen._problem import Problem, TensorSpec
+from convgen._problem import TensorSpec
 from convgen._problem.dtypes import NUMPY, packing
 from convgen._problem.host import Array
 from convgen._problem.packed import pack
 
 
-def read_operands(problem: Problem, arguments: Sequence[str]) -> list[Any]:
+def read_operands(operands: Sequence[TensorSpec], arguments: Sequence[str]) -> list[Any]:
     """Read a file for each operand. An argument is "NAME=FILE", or the next operand's file."""
-    specs = {spec.name: spec for spec in problem.operands}
+    specs = {spec.name: spec for spec in operands}
     files, unnamed = {}, []
     for argument in arguments:
         name, _, file = argument.partition("=")

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convgen import _driver
+from convgen._blueprint import Blueprint
 from convgen._cli import flags
 from convgen._cli.command import Command, UsageError, show, show_rows
 from convgen._driver.bundling import bundle
+from convgen._driver.mlir import compile_mlir
 from convgen._files import replace_file
 from convgen._layers import Layer, file_names
 from convgen._runtime.artifact import Artifact
@@ -25,6 +27,30 @@ def compiled(options: Namespace, layers: Sequence[Layer]) -> list[Artifact]:
     return _driver.compile_each([layer.problem for layer in layers], blueprint, target, tuned)
 
 
+def _from_mlir(options: Namespace) -> Artifact | None:
+    """Compile the subject, if it is a file of MLIR."""
+    if not (options.subject or "").lower().endswith(".mlir"):
+        if options.script:
+            raise UsageError("--script goes with a .mlir file, and none is given.")
+        return None
+    flags.refuse_problem(options)
+    blueprint = flags.blueprint(options)
+    return compile_mlir(
+        Path(options.subject),
+        options.script,
+        blueprint=None if blueprint == Blueprint() else blueprint,
+        target=flags.target(options),
+        tuned=flags.tuned(options),
+    )
+
+
+def _add_subject(parser: ArgumentParser, *, tables: bool = False) -> None:
+    parser.add_argument(
+        "--script", type=Path, metavar="FILE", help="a transform script for the .mlir file"
+    )
+    flags.add_problem(parser, tables=tables, files=".mlir")
+
+
 def _configure_compile(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o",
@@ -34,14 +60,17 @@ def _configure_compile(parser: ArgumentParser) -> None:
         help="the file to write. With --layers, a folder for a file each, or a .vmfb file for "
         "one bundle. Without it, only the cache is filled",
     )
-    flags.add_problem(parser, tables=True)
+    _add_subject(parser, tables=True)
     flags.add_blueprint(parser)
 
 
 def _compile(options: Namespace) -> None:
-    layers, output = flags.layers(options), options.output
-    artifacts, names = compiled(options, layers), [layer.name for layer in layers]
-    files = [output] * len(layers)
+    if artifact := _from_mlir(options):
+        artifacts, names = [artifact], [Path(options.subject).stem]
+    else:
+        layers = flags.layers(options)
+        artifacts, names = compiled(options, layers), [layer.name for layer in layers]
+    files = [output := options.output] * len(names)
     if output and options.layers and output.suffix == ".vmfb":
         bundle(dict(zip(names, artifacts, strict=True))).save(output)
     elif output:
@@ -64,17 +93,17 @@ def _configure_ir(parser: ArgumentParser) -> None:
         "--stage",
         dest="shown",
         metavar="STAGE",
-        help="linalg, transform, scheduled (the default), then llvm, asm, ptx or spirv",
+        help="linalg, transform, staged, scheduled (the default), then llvm, asm, ptx or spirv",
     )
     which.add_argument("--all", type=Path, metavar="DIR", help="write every stage to this folder")
-    flags.add_problem(parser)
+    _add_subject(parser)
     flags.add_blueprint(parser, stage_flag="--blueprint-stage")
 
 
 def _ir(options: Namespace) -> None:
     if options.shown and options.shown[0].isdecimal():
         raise UsageError("Here --stage picks the IR. The blueprint's field is --blueprint-stage.")
-    (artifact,) = compiled(options, flags.layers(options))
+    artifact = _from_mlir(options) or compiled(options, flags.layers(options))[0]
     if not options.all:
         text = artifact.ir(stage := options.shown or "scheduled")
         show(options, {stage: text}, text.removesuffix("\n"))
@@ -89,24 +118,27 @@ def _ir(options: Namespace) -> None:
 
 
 def _configure_explain(parser: ArgumentParser) -> None:
-    flags.add_problem(parser)
+    _add_subject(parser)
     flags.add_blueprint(parser)
 
 
 def _explain(options: Namespace) -> None:
     from convgen._explain import explain  # here, as no other command needs the planner
 
-    (layer,) = flags.layers(options)
-    asked = flags.blueprint(options), flags.target(options), flags.tuned(options)
-    request, origin = _driver.resolve(layer.problem, *asked)
-    explanation = explain(request.problem, request.blueprint, request.target, origin)
+    if made := _from_mlir(options):
+        explanation = explain(made.problem, made.blueprint, made.target, made.origin)
+    else:
+        (layer,) = flags.layers(options)
+        asked = flags.blueprint(options), flags.target(options), flags.tuned(options)
+        request, origin = _driver.resolve(layer.problem, *asked)
+        explanation = explain(request.problem, request.blueprint, request.target, origin)
     show(options, explanation.to_record(), str(explanation))
 
 
 COMPILE = Command(
     "compile",
-    "compile a problem, or a table of layers, to a vmfb",
-    "(KIND | --layers FILE) [-o PATH] [FLAG...]",
+    "compile a problem, a function of linalg or a table of layers to a vmfb",
+    "(KIND | FILE.mlir | --layers FILE) [-o PATH] [FLAG...]",
     (f"convgen compile {CONV} -o conv.vmfb", "convgen compile --layers layers.csv -o network.vmfb"),
     _configure_compile,
     _compile,
@@ -114,7 +146,7 @@ COMPILE = Command(
 IR = Command(
     "ir",
     "print the IR of one stage, or write that of all",
-    "KIND [--stage STAGE | --all DIR] [FLAG...]",
+    "(KIND | FILE.mlir) [--stage STAGE | --all DIR] [FLAG...]",
     (f"convgen ir {GEMM} --stage transform", f"convgen ir {GEMM} --target cuda:sm_80 --all ir"),
     _configure_ir,
     _ir,
@@ -122,7 +154,7 @@ IR = Command(
 EXPLAIN = Command(
     "explain",
     "say what is chosen for a problem, and why",
-    "KIND [FLAG...]",
+    "(KIND | FILE.mlir) [FLAG...]",
     (f"convgen explain {CONV}",),
     _configure_explain,
     _explain,

@@ -49,8 +49,8 @@ _TARGET = {
 }
 
 
-def add_problem(parser: ArgumentParser, *, tables: bool = False, files: bool = False) -> None:
-    kinds = "conv, gemm or a .vmfb file" if files else "conv or gemm"
+def add_problem(parser: ArgumentParser, *, tables: bool = False, files: str = "") -> None:
+    kinds = f"conv, gemm or a {files} file" if files else "conv or gemm"
     parser.add_argument("subject", nargs="?", metavar="KIND", help=kinds)
     parser.set_defaults(layers=None)
     if tables:
@@ -127,6 +127,12 @@ def refuse_description(options: Namespace) -> None:
     names = [*_given(options, (*FIELDS, *_BLUEPRINT, *_TARGET, "blueprint", "tuned"))]
     if names := names + ["layers"] * bool(options.layers):
         raise UsageError(f"{options.subject} is compiled already. Drop {_flag(names[0])}.")
+
+
+def refuse_problem(options: Namespace) -> None:
+    """Refuse the flags that describe a problem, for a subject that is one."""
+    if names := [*_given(options, FIELDS)] + ["layers"] * bool(options.layers):
+        raise UsageError(f"{options.subject} says what to compute. Drop {_flag(names[0])}.")
 
 
 def typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:

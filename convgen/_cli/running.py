@@ -21,7 +21,7 @@ from convgen._runtime import container
 from convgen._runtime.artifact import load_bytes
 from convgen._runtime.kernel import Kernel
 from convgen._tuning import stopwatch
-from convgen._verify import Expected, random_operands
+from convgen._verify import Expected, random_operands, reshaped
 
 _ROUNDS = 15
 _UNCHECKED = {"error": None, "error_bound": None, "ok": None}
@@ -48,7 +48,7 @@ def _add_kernels(parser: ArgumentParser, *, tables: bool) -> None:
     parser.add_argument("--name", help="which kernel of a bundle")
     parser.add_argument("--no-check", action="store_true", help="skip the reference")
     flags.add_loading(parser)
-    flags.add_problem(parser, tables=tables, files=True)
+    flags.add_problem(parser, tables=tables, files=".vmfb")
     flags.add_blueprint(parser)
 
 
@@ -63,7 +63,12 @@ def _described(name: str, kernel: Kernel) -> dict[str, Any]:
 
 
 def _checked(kernel: Kernel, operands: list[Any], result: Any) -> Row:
-    expected = Expected(kernel.problem, operands)
+    problem, signature = kernel.problem, kernel._header.signature
+    if signature:
+        fed = zip(signature.sources, problem.operands, strict=True)
+        operands = [reshaped(operands[at], signature.arguments[at], spec) for at, spec in fed]
+        result = reshaped(result, signature.result, problem.result)
+    expected = Expected(problem, operands)
     error = expected.error(result)
     return {"error": error, "error_bound": expected.bound, "ok": error <= expected.bound}
 
@@ -90,9 +95,9 @@ def _configure_run(parser: ArgumentParser) -> None:
 def _run(options: Namespace) -> None:
     ((name, kernel),) = _kernels(options, several=False).items()
     if options.input:
-        operands = arrays.read_operands(kernel.problem, options.input)
+        operands = arrays.read_operands(kernel.operands, options.input)
     else:
-        operands = random_operands(kernel.problem, (options.seed or 0) % 2**64)
+        operands = random_operands(kernel.problem, (options.seed or 0) % 2**64, kernel.operands)
     result = kernel(*operands)
     if options.output:
         arrays.write_result(options.output, result)
@@ -126,13 +131,15 @@ def _timed(kernels: dict[str, Kernel], *, check: bool) -> Iterator[Row]:
     with progress("Timing", len(kernels) * (1 + check)) as bar:
         with stopwatch.alone():
             for name, kernel in kernels.items():
-                call = stopwatch.as_applications_call(kernel, random_operands(kernel.problem))
+                call = stopwatch.as_applications_call(
+                    kernel, random_operands(kernel.problem, specs=kernel.operands)
+                )
                 seconds[name] = statistics.median(*stopwatch.take_turns([call], _ROUNDS))
                 bar.advance()
         for name, kernel in kernels.items():
             row = _described(name, kernel) | _UNCHECKED
             if check:
-                operands = random_operands(kernel.problem)
+                operands = random_operands(kernel.problem, specs=kernel.operands)
                 result = np.asarray(stopwatch.as_applications_call(kernel, operands)())
                 row |= _checked(kernel, operands, result)
                 bar.advance()

@@ -25,13 +25,15 @@ def _inspect(options: Namespace) -> None:
     lines = [f"{source}: {len(data):,} bytes, intact, format version {contents.version}"]
     for name in contents.names:
         _, header = open_module(contents.vmfb(name), source)
-        problem = header.problem
-        made_of = {"problem": problem, "blueprint": header.blueprint, "target": header.target}
-        kernels.append(
-            {"name": name, **made_of, "operands": problem.operands, "result": problem.result}
+        problem, operands, result = (
+            header.problem,
+            header.interface.arguments,
+            header.interface.result,
         )
-        lines += ["", f"{name}({', '.join(map(_typed, problem.operands))})"]
-        lines += [f"  {'result':11}{_typed(problem.result)}"]
+        made_of = {"problem": problem, "blueprint": header.blueprint, "target": header.target}
+        kernels.append({"name": name, **made_of, "operands": operands, "result": result})
+        lines += ["", f"{name}({', '.join(map(_typed, operands))})"]
+        lines += [f"  {'result':11}{_typed(result)}"]
         lines += [f"  {label:11}{value!r}" for label, value in made_of.items()]
     summary = {"file": source, "bytes": len(data), "version": contents.version, "kernels": kernels}
     show(options, summary, "\n".join(lines))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from convgen._core.view import Affine, Axes, Axis, View, extent
@@ -32,13 +33,13 @@ class SlidingWindow:
 class Contraction:
     """A contraction computes out[batch, m, n] = Σ lhs[batch, m, k] · rhs[batch, k, n].
 
-    Each index is a tuple of axes. `channel` views a vector along the result's channels.
+    Each index is a tuple of axes. `broadcasts` view the epilogue's smaller operands, by kind.
     """
 
     lhs: View
     rhs: View
     out: View
-    channel: View
+    broadcasts: tuple[View, ...]
     batch: Axes
     m: Axes
     n: Axes
@@ -82,7 +83,23 @@ class Contraction:
             new = tuple(term for term, _ in value.terms)
             return tuple(each for old in axes for each in (new if old == axis else (old,)))
 
-        views = (self.lhs, self.rhs, self.out, self.channel)
-        lhs, rhs, out, channel = (view.substitute(axis, value) for view in views)
+        views = (self.lhs, self.rhs, self.out, *self.broadcasts)
+        lhs, rhs, out, *broadcasts = (view.substitute(axis, value) for view in views)
         batch, m, n, k = map(within, (self.batch, self.m, self.n, self.k))
-        return Contraction(lhs, rhs, out, channel, batch, m, n, k)
+        return Contraction(lhs, rhs, out, tuple(broadcasts), batch, m, n, k)
+
+    def views_along(self, dim: str) -> list[View]:
+        """List the views that the axes of "m", "n" or "k" may move."""
+        if dim == "k":
+            return [self.lhs, self.rhs]
+        return [self.lhs if dim == "m" else self.rhs, self.out, *self.broadcasts]
+
+    def rewritten(self, dim: str, views: Sequence[View], axes: Axes) -> Contraction:
+        """Give "m", "n" or "k" new axes, and replace `views_along(dim)` to match."""
+        first, second, *others = views
+        if dim == "k":
+            return replace(self, lhs=first, rhs=second, k=axes)
+        whole = replace(self, out=second, broadcasts=tuple(others))
+        return (
+            replace(whole, lhs=first, m=axes) if dim == "m" else replace(whole, rhs=first, n=axes)
+        )

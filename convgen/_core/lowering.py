@@ -29,6 +29,16 @@ def sized_axis(name: str, size: int | Dynamic) -> Axis:
     return Axis(name, largest(size), rate=int(isinstance(size, Dynamic)))
 
 
+def broadcast_views(problem: Problem, image: Axis, channels: Axes) -> tuple[View, ...]:
+    """View a vector along the channels, and each other kind that the epilogue repeats."""
+    kinds = {"channel": channels, "image_channel": (image, *channels), "scalar": ()}
+    return tuple(
+        View.dense(kind, list(map(Bound.of, axes))) if axes else View(kind, Affine(), ())
+        for kind, axes in kinds.items()
+        if kind == "channel" or problem.epilogue._of_kind(kind)
+    )
+
+
 def _gemm(gemm: Gemm) -> Contraction:
     batch = Axis("batch", 1 if gemm.batch is None else gemm.batch)
     m, n, k = sized_axis("m", gemm.m), Axis("n", gemm.n), Axis("k", gemm.k)
@@ -39,7 +49,7 @@ def _gemm(gemm: Gemm) -> Contraction:
 
     a, b = gemm.operands[:2]
     views = matrix(a, m, k), matrix(b, k, n), matrix(gemm.result, m, n)
-    return Contraction(*views, View.dense("channel", [Bound.of(n)]), (batch,), (m,), (n,), (k,))
+    return Contraction(*views, broadcast_views(gemm, batch, (n,)), (batch,), (m,), (n,), (k,))
 
 
 class _ConvViews:
@@ -93,24 +103,26 @@ class _ConvViews:
         self, inputs: Sequence[Affine], taps: Sequence[Affine], outputs: Sequence[Affine]
     ) -> tuple[View, View, View]:
         """View the input, weight and output, or their gradients, at these spatial indices."""
-        conv, image, group = self.conv, self.image, self.group
+        conv = self.conv
+        letters = dict(zip(conv._tap_letters, map(Bound, taps, conv.kernel), strict=True))
+        letters |= {"g": Bound.of(self.group), "f": Bound.of(self.k), "c": Bound.of(self.c)}
         return (
-            self._tensor("input", (image,), inputs, conv.size, (group, self.c)),
-            self._tensor("weight", (group, self.k), taps, conv.kernel, (self.c,)),
-            self._tensor("output", (image,), outputs, conv.out_size, (group, self.k)),
+            self._images("input", inputs, conv.size, self.c),
+            self._tensor("weight", [letters[each] for each in conv._grouped_weight_order]),
+            self._images("output", outputs, conv.out_size, self.k),
         )
 
-    def _tensor(
-        self, role: str, leading: Axes, at: Sequence[Affine], size: Sequence[int], channels: Axes
-    ) -> View:
-        specs = (*self.conv.operands, self.conv.result)
-        name = next(spec.name for spec in specs if spec.name.endswith(role))
-        spatial, across = list(map(Bound, at, size)), list(map(Bound.of, channels))
+    def _images(self, role: str, at: Sequence[Affine], size: Sequence[int], channel: Axis) -> View:
+        spatial, across = list(map(Bound, at, size)), [Bound.of(self.group), Bound.of(channel)]
         inner = spatial + across if self.conv.layout == "channels_last" else across + spatial
-        return View.dense(name, [*map(Bound.of, leading), *inner])
+        return self._tensor(role, [Bound.of(self.image), *inner])
 
-    def _per(self, channel: Axis) -> View:
-        return View.dense("channel", [Bound.of(self.group), Bound.of(channel)])
+    def _tensor(self, role: str, dimensions: Sequence[Bound]) -> View:
+        specs = (*self.conv.operands[:2], self.conv.result)
+        return View.dense(next(s.name for s in specs if s.name.endswith(role)), dimensions)
+
+    def _per(self, channel: Axis) -> tuple[View, ...]:
+        return broadcast_views(self.conv, self.image, (self.group, channel))
 
     def _in_memory_order(self, spatial: Axes, channel: Axis) -> Axes:
         return (*spatial, channel) if self.conv.layout == "channels_last" else (channel, *spatial)

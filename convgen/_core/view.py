@@ -101,6 +101,8 @@ class Affine:
         kept = tuple((axis, factor) for axis, factor in terms.items() if factor)
         return Affine(kept, self.constant + other.constant)
 
+    __radd__ = __add__
+
     def __mul__(self, scale: int) -> Affine:
         terms = tuple((axis, factor * scale) for axis, factor in self.terms if scale)
         return Affine(terms, self.constant * scale)

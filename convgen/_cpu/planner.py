@@ -56,6 +56,11 @@ class CpuPlan:
                 rounds.append([number])
         return rounds
 
+    @property
+    def symbols(self) -> list[str]:
+        """Return the name of each step's function."""
+        return [f"{step.name.replace(' ', '_')}_{n}" for n, step in enumerate(self.steps)]
+
     def streamed_bytes(self, step: Step) -> int | None:
         """Return the size from which the result is stored past the caches, if it ever is.
 
@@ -63,7 +68,7 @@ class CpuPlan:
         """
         least = step.machine.costs.streamed_result_l2s * step.machine.l2
         as_wide = itemsize(self.problem.out_dtype) == step.machine.itemsize
-        can = as_wide and step.stores_whole_lines and not self.problem.epilogue.beta
+        can = as_wide and step.stores_whole_lines and not self.problem.epilogue._of_kind("result")
         return least if can and self.problem.result.nbytes >= least else None
 
     @property

@@ -33,6 +33,9 @@ def bundle(artifacts: Mapping[str, Artifact]) -> Bundle:
             )
     scheduled = {name: artifact.ir("scheduled") for name, artifact in artifacts.items()}
     with pool.interruptible():
-        vmfb = isolation.run("join", artifacts[first].target, scheduled, kernels=len(scheduled))
+        vmfb = isolation.run(
+            "join", artifacts[first].target, scheduled, compiles=1 + (len(scheduled) - 1) / 20
+        )
     members = {name: artifact.vmfb for name, artifact in artifacts.items()}
-    return Bundle(dict(artifacts), container.seal(container.attach(vmfb, members)))
+    version = max(container.Contents(each, name).version for name, each in members.items())
+    return Bundle(dict(artifacts), container.seal(container.attach(vmfb, members), version))

@@ -27,6 +27,7 @@ _compile.compile(
     {0.problem!r},
     {0.blueprint!r},
     {0.target!r},
+    payload={0.payload!r},
 )
 '''
 
@@ -45,16 +46,19 @@ def dump(made: Build) -> dict[str, str]:
 
 
 def run(
-    task: str, *arguments: object, script: str = "", stop: Event | None = None, kernels: int = 1
+    task: str, *arguments: object, script: str = "", stop: Event | None = None, compiles: float = 1
 ) -> Any:
-    """Call a function of `tasks` in a worker, with a folder for its trail as first argument."""
+    """Call a function of `tasks` in a worker, with a folder for its trail as first argument.
+
+    It may take as long as so many `compiles`.
+    """
     if not importlib.util.find_spec("iree.compiler"):
         raise CompileError("Compiling needs IREE's compiler. Install iree-base-compiler==3.14.0.")
     try:
         with scratch_folder() as name, pool.borrowed() as worker:
             scratch, function = Path(name), f"convgen._driver.tasks:{task}"
             (trail := scratch / "trail").mkdir()
-            seconds = TIME_LIMIT_SECONDS * (1 + (kernels - 1) / 20)
+            seconds = TIME_LIMIT_SECONDS * compiles
             try:
                 return worker.call(
                     function, trail, *arguments, seconds=seconds, stop=stop, folder=scratch

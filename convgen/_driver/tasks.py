@@ -5,18 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from convgen import _compile
+from convgen._blueprint import Blueprint
 from convgen._cache.build import Build
 from convgen._cache.key import Request
 from convgen._mlir import joining
 from convgen._mlir.flags import toolchain
+from convgen._problem import Problem
 from convgen._target import Target
 
 
 def build(trail: Path | None, request: Request) -> Build:
     key, start = request.key, time.perf_counter()
-    made = _compile.compile(request.problem, request.blueprint, request.target, trail)
+    made = _compile.compile(
+        request.problem, request.blueprint, request.target, trail, request.payload
+    )
     seconds = time.perf_counter() - start
     return Build(key, made.header, made.vmfb, made.stages, Build.compress(made.texts), seconds)
+
+
+def understand(
+    _: Path, payload: _compile.Named, script: _compile.Named | None
+) -> tuple[Problem, Blueprint]:
+    return _compile.understand(payload, script)
 
 
 def dump(trail: Path, target: Target, scheduled: str) -> tuple[bytes, dict[str, str]]:

@@ -11,6 +11,7 @@ from convgen._gpu.access import VECTOR_BYTES, Access
 from convgen._gpu.matrix import Order, axes_along
 from convgen._problem import Epilogue, Problem, TensorSpec
 from convgen._problem.dtypes import itemsize
+from convgen._problem.epilogue import KINDS
 from convgen._target import Target
 from convgen._target.gpu import GRID_LIMITS, shared_memory_each
 
@@ -41,21 +42,22 @@ class Setting:
 
     @cached_property
     def specs(self) -> dict[str, TensorSpec]:
-        """Describe each tensor that a view can name. "channel" is the widest such operand."""
+        """Describe each tensor that a view can name. A kind stands for its widest operand."""
         problem = self.problem
         specs = {spec.name: spec for spec in (*problem.operands, problem.result)}
-        unused = TensorSpec("channel", (problem.result.shape[problem._channel_axis],), "f32")
-        present = (specs[name] for name in problem.epilogue._per_channel)
-        widest = max(present, key=lambda spec: itemsize(spec.dtype), default=unused)
-        return specs | {"channel": widest}
+        for kind in KINDS:
+            present = [specs[name] for name in problem.epilogue._of_kind(kind)]
+            specs[kind] = max(present or [problem._like(kind)], key=lambda s: itemsize(s.dtype))
+        return specs
 
     def workspace(self, name: str, size: int) -> TensorSpec:
         return TensorSpec(name, (size,), self.problem.accumulator)
 
-    def epilogue(self, out: Access, channel: Access) -> "EpilogueAccess":
+    def epilogue(self, out: Access, *broadcasts: Access) -> "EpilogueAccess":
         """Plan the accesses through which sums reach the result."""
-        bound = self.problem.epilogue._bind(result=out, channel=channel)
-        operands = {name: replace(like, spec=self.specs[name]) for name, like in bound.items()}
+        like = {each.view.tensor: each for each in broadcasts} | {"result": out}
+        kinds = self.problem.epilogue._operands
+        operands = {name: replace(like[kinds[name]], spec=self.specs[name]) for name in kinds}
         return EpilogueAccess(out, operands, self.problem.epilogue)
 
 

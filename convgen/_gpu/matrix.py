@@ -101,13 +101,11 @@ def pad_channels(contraction: Contraction, width: int) -> Contraction:
     Taps that continue the channels in memory count with them, so 7 taps of 3 pad from 21 to 24.
     """
     channel = contraction.sliding and contraction.sliding.data_channel
-    for dim, names in ("k", ("lhs", "rhs")), ("n", ("rhs", "out", "channel")):
+    for dim in "kn":
         long = [axis for axis in getattr(contraction, dim) if axis.extent > 1]
-        views, axes = coalesce([getattr(contraction, name) for name in names], tuple(long))
+        views, axes = coalesce(contraction.views_along(dim), tuple(long))
         if len(axes) > 1 and long[-1] == channel:
-            views, axes = _padded(views, axes, width)
-            fields = {dim: axes, "sliding": None, **dict(zip(names, views, strict=True))}
-            return replace(contraction, **fields)  # type: ignore[arg-type]
+            return replace(contraction.rewritten(dim, *_padded(views, axes, width)), sliding=None)
     return contraction
 
 

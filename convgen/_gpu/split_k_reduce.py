@@ -33,7 +33,7 @@ def destination(
     """Plan the stores to the result, or to the partials, whose batch counts splits first."""
     major, minor = (axes_along(contraction, dim) for dim in order)
     if splits == 1:
-        views = contraction.out, contraction.channel
+        views = contraction.out, *contraction.broadcasts
         out = matrix(views, setting.specs, contraction.batch, major, minor, width, store=True)
         return out, setting.epilogue(*out.accesses)
     split = Axis("split", splits)

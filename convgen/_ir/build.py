@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
@@ -93,16 +92,6 @@ def block(op: Any, *arguments: ir.Type, region: int = 0) -> Iterator[list[Any]]:
         yield list(body.arguments)
 
 
-def include(source: str) -> None:
-    """Copy the symbols of a shipped MLIR file, such as "dialects/x86", to the insertion point."""
-    package = Path(__file__).parents[1]
-    # A wheel has these folders inside the package, and a checkout beside it.
-    root = package if (package / "dialects").is_dir() else package.parent
-    library = ir.Module.parse((root / f"{source}.mlir").read_text(encoding="utf-8"))
-    for symbol in list(library.body.operations):
-        symbol.operation.clone()
-
-
 def run_passes(op: Any, pipeline: str) -> None:
     PassManager.parse(f"any({pipeline})").run(op.operation)
 
@@ -120,6 +109,8 @@ def find(root: Any, name: str) -> list[Any]:
     return found
 
 
-def text(module: ir.Module) -> str:
+def text(module: ir.Module, to_read: bool = False) -> str:
+    """Verify and print a module. To be read, its values have names and its maps are inline."""
     module.operation.verify()
-    return str(module.operation.get_asm(assume_verified=True))
+    how = {"use_name_loc_as_prefix": to_read, "use_local_scope": to_read}
+    return str(module.operation.get_asm(assume_verified=True, **how))

@@ -1,4 +1,4 @@
-"""Loops, branches and functions. What is known while building is decided while building."""
+"""Loops and branches. What is known while building is decided while building."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,16 +10,21 @@ from convgen._ir.build import block, create, integer_type
 from convgen._ir.value import Condition, Index, Value, constant, index, unify
 
 
-def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+def loop(start: Index, stop: Index, step: Index = 1, **tags: Any) -> Iterator[Index]:
     """Emit an `scf.for`, written as a Python `for` whose body runs once, to build it."""
     match start, stop, step:
         case int(first), int(end), int(stride) if end - first <= stride:
             yield from range(first, end, stride)
             return
     bounds = unify(start, stop, step)
-    with block(create("scf.for", *bounds, regions=1), bounds[0].type) as (variable,):
+    with block(create("scf.for", *bounds, regions=1, **tags), bounds[0].type) as (variable,):
         yield Value(variable)
         create("scf.yield")
+
+
+def unrolled(count: int) -> Iterator[Index]:
+    """Emit a loop that is marked with its count, for the schedule to unroll it whole."""
+    return loop(0, count, unroll=count)
 
 
 def fold(
@@ -78,21 +83,6 @@ def branch(
     draft.erase()
     with block(op, region=1):
         create("scf.yield", *(otherwise() or ()))
-    return [Value(result) for result in op.results]
-
-
-@contextmanager
-def function(name: str, *arguments: ir.Type, **attributes: Any) -> Iterator[list[Value]]:
-    """Open a `func.func` that returns nothing as the insertion point, and yield its arguments."""
-    signature = ir.FunctionType.get(list(arguments), [])
-    op = create("func.func", regions=1, sym_name=name, function_type=signature, **attributes)
-    with block(op, *arguments) as values:
-        yield [Value(value) for value in values]
-        create("func.return")
-
-
-def call(name: str, *operands: Value, results: Sequence[ir.Type] = ()) -> list[Value]:
-    op = create("func.call", *operands, results=results, callee=ir.FlatSymbolRefAttr.get(name))
     return [Value(result) for result in op.results]
 
 

@@ -12,9 +12,10 @@ from typing import Any
 from iree.compiler import ir
 
 from convgen._ir.build import block, create, element_type, index_attribute, integer_type, segments
-from convgen._ir.control import function
+from convgen._ir.functions import function
 from convgen._ir.value import Index, Value, constant, emit, index, select
 from convgen._problem import TensorSpec
+from convgen._problem.signature import Signature
 
 _INVALID_ARGUMENT = 3  # IREE's status code
 
@@ -47,10 +48,10 @@ class Export:
         return emit("hal.interface.constant.load", integer_type(32), **where)
 
     @contextmanager
-    def define(self, launch: str = "") -> Iterator[None]:
+    def define(self, launch: str = "", routines: dict[str, Any] | None = None) -> Iterator[None]:
         """Open its function, which IREE must not schedule. `launch` sizes a GPU's workgroups."""
         info = f"#iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline {launch}>"
-        with function(self.name, translation_info=ir.Attribute.parse(info)):
+        with function(self.name, routines=routines, translation_info=ir.Attribute.parse(info)):
             yield
 
     def binding(self, ordinal: int, memref: ir.Type, alignment: int) -> Value:
@@ -139,26 +140,31 @@ class HostOperands(dict[str, Value]):
 
 @contextmanager
 def host_function(
-    name: str, operands: Sequence[TensorSpec], reflection: Mapping[str, str] | None = None
+    name: str,
+    operands: Sequence[TensorSpec] = (),
+    interface: Signature | None = None,
+    reflection: Mapping[str, str] | None = None,
 ) -> Iterator[HostOperands]:
-    """Open a function of the vmfb, to end with `give`. It refuses operands of the wrong shape."""
-    buffers = [_buffer_view()] * len(operands)
+    """Open a function of the vmfb, to end with `give`. It refuses arguments of the wrong shape."""
+    arguments = interface.arguments if interface else operands
+    sources = interface.sources if interface else range(len(operands))
+    buffers = [_buffer_view()] * len(arguments)
     attributes: dict[str, Any] = {"iree.reflection": reflection and dict(reflection)}
     signature = ir.FunctionType.get(buffers, [_buffer_view()])
     op = create("util.func", regions=1, sym_name=name, function_type=signature, **attributes)
-    with block(op, *buffers) as arguments:
+    with block(op, *buffers) as views:
         tensors = HostOperands()
-        for spec, argument in zip(operands, arguments, strict=True):
+        for spec, place in zip(operands, sources, strict=True):
             if spec.dynamic_axis is not None and tensors.extent is None:
-                tensors.extent = _checked_extent(spec, argument)
+                tensors.extent = _checked_extent(arguments[place], views[place])
             sizes = tensors.sizes(spec)
             tensors[spec.name] = emit(
                 "hal.tensor.import",
                 tensor_type(spec),
-                argument,
+                views[place],
                 *sizes,
                 name=spec.name,
-                target_encoding=tensor_type(spec),
+                target_encoding=tensor_type(arguments[place]),
                 **segments(1, len(sizes), 0, 0),
             )
         yield tensors
@@ -176,10 +182,13 @@ def _checked_extent(spec: TensorSpec, view: Any) -> Value:
     return extent
 
 
-def give(result: Value, *sizes: Value) -> None:
-    """Return a tensor, which has these dynamic dimensions, from a host function."""
-    view = emit("hal.tensor.export", _buffer_view(), result, *sizes, source_encoding=result.type)
-    create("util.return", view)
+def give(result: Value, *sizes: Value, like: TensorSpec | None = None) -> None:
+    """Return a tensor that has these dynamic dimensions, in its own shape or in that of `like`."""
+    shown = tensor_type(like) if like else result.type
+    create(
+        "util.return",
+        emit("hal.tensor.export", _buffer_view(), result, *sizes, source_encoding=shown),
+    )
 
 
 def tensor_type(spec: TensorSpec) -> Any:

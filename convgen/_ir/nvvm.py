@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from iree.compiler import ir
 
 from convgen._ir.build import create, integer_type
-from convgen._ir.control import call
+from convgen._ir.functions import call
 from convgen._ir.value import Index, Value, constant, emit
 
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "f32": "f", "f64": "d"}

@@ -9,7 +9,7 @@ from iree.compiler.dialects import scf
 
 from convgen._core.view import Affine, Axes, Axis
 from convgen._ir.build import attribute, block, create, i64_array, segments
-from convgen._ir.value import Index, Value, emit
+from convgen._ir.value import Index, Value, emit, index
 
 # A memref, and how an op's axes index each of its dimensions.
 Indexed = tuple[Value, Sequence[Axis | Affine]]
@@ -83,3 +83,31 @@ def mixed(sizes: Sequence[Index]) -> tuple[list[int], list[Value]]:
     gap = ir.ShapedType.get_dynamic_size()
     static = [size if isinstance(size, int) else gap for size in sizes]
     return static, [size for size in sizes if isinstance(size, Value)]
+
+
+def strided(
+    flat: Value,
+    start: Index,
+    extents: Sequence[int],
+    strides: Sequence[Index],
+    counts: Sequence[Index],
+) -> Value:
+    """View a flat memref from `start` on, with so many of at most `extents` steps of `strides`."""
+    (static, varying), gap = mixed(strides), ir.ShapedType.get_dynamic_stride_or_offset()
+    whole = emit(
+        "memref.reinterpret_cast",
+        ir.MemRefType.get(
+            list(extents),
+            flat.type.element_type,
+            ir.StridedLayoutAttr.get(gap, static),
+            flat.type.memory_space,
+        ),
+        flat,
+        index(start),
+        *varying,
+        static_offsets=i64_array([gap]),
+        static_sizes=i64_array(extents),
+        static_strides=i64_array(static),
+        **segments(1, 1, 0, len(varying)),
+    )
+    return whole if mixed(counts)[0] == list(extents) else subview(whole, [0] * len(counts), counts)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from iree.compiler import ir
 
 from convgen._ir.build import create, i64_array, integer_type
+from convgen._ir.scope import SCOPE, Scope
 
 # The `arith.cmpi` and `arith.cmpf` predicates. Float comparisons are false on NaN, except `!=`.
 _PREDICATES = {"==": (0, 1), "!=": (1, 13), "<": (2, 4), "<=": (3, 5), ">": (4, 2), ">=": (5, 3)}
@@ -21,14 +22,33 @@ _UNSIGNED_LESS = 6
 class Value:
     """This is a scalar or vector. Integers compare as signed, but `//` and `%` are unsigned."""
 
-    __slots__ = ("raw",)
+    __slots__ = ("_raw", "_scope", "name", "type")
 
     def __init__(self, raw: Any) -> None:
-        self.raw = raw
+        self._raw, self._scope = raw, SCOPE.get()
+        self.type: Any = raw.type
+        self.name = ""
 
     @property
-    def type(self) -> Any:
-        return self.raw.type
+    def raw(self) -> Any:
+        """Return MLIR's value, as the function that is being built can use it."""
+        scope = SCOPE.get()
+        return self._own() if scope is self._scope or not scope else scope.parameter_for(self)
+
+    def _own(self) -> Any:
+        return self._raw
+
+    def is_of(self, scope: Scope) -> bool:
+        return self._scope is scope
+
+    def named(self, name: str) -> Value:
+        """Give it a name for the text, in place of a number."""
+        self.name = name
+        if isinstance(self._raw, ir.BlockArgument):
+            self._raw.set_location(ir.Location.name(name))
+        elif self._raw is not None:
+            self._raw.owner.operation.location = ir.Location.name(name)
+        return self
 
     @property
     def element(self) -> Any:
@@ -43,18 +63,25 @@ class Value:
         return isinstance(self.element, ir.FloatType)
 
     def __add__(self, other: Operand) -> Value:
-        return self if self._meets(other, 0) else _binary("addi", "addf", self, other)
+        if self._meets(other, 0):
+            return self
+        return _Sum(self, other, 1) if self._is_index() else _binary("addi", "addf", self, other)
 
     def __sub__(self, other: Operand) -> Value:
-        return self if self._meets(other, 0) else _binary("subi", "subf", self, other)
+        if self._meets(other, 0):
+            return self
+        return _Sum(self, other, -1) if self._is_index() else _binary("subi", "subf", self, other)
 
     def __rsub__(self, other: Operand) -> Value:
-        return _binary("subi", "subf", other, self)
+        return _Sum(other, self, -1) if self._is_index() else _binary("subi", "subf", other, self)
 
     def __mul__(self, other: Operand) -> Any:
         if self._meets(other, 0):
             return 0
-        return self if self._meets(other, 1) else _binary("muli", "mulf", self, other)
+        if self._meets(other, 1):
+            return self
+        is_affine = isinstance(other, int) and self._is_index()
+        return _Sum(0, self, other) if is_affine else _binary("muli", "mulf", self, other)
 
     def __truediv__(self, other: Operand) -> Value:
         return _binary("", "divf", self, other)
@@ -155,6 +182,34 @@ class Value:
     def _meets(self, other: Operand, number: int) -> bool:
         return isinstance(other, int) and other == number and not self.is_float
 
+    def _is_index(self) -> bool:
+        return isinstance(self.type, ir.IndexType) and SCOPE.get() is not None
+
+
+class _Sum(Value):
+    """This index is left + factor · right. A whole tree of them is one `affine.apply`, if used."""
+
+    __slots__ = ("_terms",)
+
+    def __init__(self, left: Any, right: Any, factor: Any) -> None:
+        self._raw, self._scope, self._terms = None, SCOPE.get(), (left, right, factor)
+        self.type, self.name = (left if isinstance(left, Value) else right).type, ""
+
+    def _own(self) -> Any:
+        operands: dict[Value, Any] = {}
+
+        def expression(each: Value | int) -> Any:
+            if not isinstance(each, Value):
+                return ir.AffineConstantExpr.get(int(each))
+            if isinstance(each, _Sum) and each._scope is self._scope:
+                left, right, factor = each._terms
+                return expression(left) + expression(right) * int(factor)
+            return operands.setdefault(each, ir.AffineDimExpr.get(len(operands)))
+
+        whole = expression(self)
+        applied = ir.AffineMapAttr.get(ir.AffineMap.get(len(operands), 0, [whole]))
+        return create("affine.apply", *operands, results=[self.type], map=applied).result
+
 
 Index: TypeAlias = Value | int
 Condition: TypeAlias = Value | bool
@@ -172,6 +227,16 @@ def shaped(element: ir.Type, shape: Sequence[int]) -> ir.Type:
 
 def constant(number: float | Sequence[float], element: Any, *shape: int) -> Value:
     """Return a scalar, a vector of one number, or a vector with a number per lane."""
+    if not (scope := SCOPE.get()):
+        return _constant(number, element, shape)
+    if (key := (repr(number), element, shape)) not in scope.constants:
+        with ir.InsertionPoint.at_block_begin(scope.block):
+            scope.constants[key] = _constant(number, element, shape)
+    known: Value = scope.constants[key]
+    return known
+
+
+def _constant(number: float | Sequence[float], element: Any, shape: Sequence[int]) -> Value:
     make: Any = ir.FloatAttr.get if isinstance(element, ir.FloatType) else ir.IntegerAttr.get
     if isinstance(number, Sequence):
         result = shaped(element, (len(number),))

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from convgen._problem import Dynamic
+from convgen._problem.expression.operations import ACTIVATIONS
 
 _TIMES = r"\s*[x×*✕]\s*"
 _DYNAMIC = re.compile(r"(?:<=|≤|up to|dynamic[:=(]?(?:max=)?)\s*([^()]+)\)?")
@@ -72,8 +73,18 @@ def word(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text)
 
 
-def optional_word(text: str) -> str | None:
-    return None if text == "none" else word(text)
+def activation(text: str) -> str | None:
+    """Parse a name, however it is capitalised or hyphenated, and leave an expression as it is."""
+    names = {name.replace("_", ""): name for name in ACTIVATIONS} | {"none": None}
+    return names.get(word(text).lower().replace("_", ""), text)
+
+
+def extra(text: str) -> dict[str, str]:
+    entries = re.split(r"\s*[,;+]\s*|\s+", re.sub(r"\s*[=:]\s*", "=", text))
+    kinds = {name: word(kind).lower() for name, _, kind in (e.partition("=") for e in entries)}
+    if len(kinds) < len(entries) or not all(kinds.values()):
+        raise ValueError("must give each name once with its kind, as in slope=channel")
+    return kinds
 
 
 def pair(text: str) -> str | tuple[str, ...]:
@@ -87,6 +98,8 @@ def spell(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, Dynamic):
         return f"<={value.max}"
+    if isinstance(value, dict):
+        return " ".join(f"{name}={kind}" for name, kind in value.items())
     if not isinstance(value, tuple):
         return "" if value is None else str(value)
     if isinstance(value[0], str):

@@ -10,7 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from convgen._errors import ProblemError
-from convgen._files import failing_to, read_file
+from convgen._files import as_text, failing_to, read_file
 from convgen._layers.fields import FIELDS
 
 MAX_BYTES = 4 * 2**20
@@ -111,9 +111,7 @@ def _text(path: Path) -> str:
         contents = read_file(path, MAX_BYTES)
     if contents.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise ProblemError(f"{path} is a workbook. Save its sheet as CSV.")
-    from bs4.dammit import UnicodeDammit  # here, as it is slow to import
-
-    return UnicodeDammit(contents, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return as_text(contents)
 
 
 def _cleaned(cell: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from convgen._errors import ProblemError
 from convgen._layers import cells
 from convgen._problem import Conv, Epilogue, Gemm, Problem
-from convgen._problem.activations import ACTIVATIONS
+from convgen._problem.expression.operations import ACTIVATIONS
 
 KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
 REQUIRED = {"conv": ("in_channels", "out_channels", "size", "kernel"), "gemm": ("m", "n", "k")}
@@ -19,9 +19,10 @@ _EPILOGUE = [field.name for field in fields(Epilogue)]
 class Field:
     parse: Callable[[str], Any]
     help: str
+    keeps_case: bool = False
 
     def read(self, text: str) -> Any:
-        return self.parse(" ".join(text.lower().split()))
+        return self.parse(" ".join((text if self.keeps_case else text.lower()).split()))
 
 
 FIELDS = {
@@ -36,6 +37,7 @@ FIELDS = {
     "groups": Field(cells.integer, "divides both channel counts"),
     "op": Field(cells.word, "forward, backward_data or backward_weight"),
     "layout": Field(cells.word, "channels_last or channels_first"),
+    "weight_layout": Field(cells.word, "the order of the weight's axes, such as hwcf"),
     "m": Field(cells.extent, "rows of a, or '<=512' for any count up to 512"),
     "n": Field(cells.integer, "columns of b"),
     "k": Field(cells.integer, "length of the sums"),
@@ -52,7 +54,8 @@ FIELDS = {
     "beta": Field(cells.number, "multiplies a residual operand"),
     "scale": Field(cells.flag, "take a factor for each channel"),
     "bias": Field(cells.flag, "take a bias for each channel"),
-    "activation": Field(cells.optional_word, ", ".join(ACTIVATIONS)),
+    "activation": Field(cells.activation, f"{', '.join(ACTIVATIONS)}, or an expression of y", True),
+    "extra": Field(cells.extra, "the expression's operands: 'slope=channel gain=scalar'", True),
     "output_zero_point": Field(cells.integer, "is added to an integer result"),
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from convgen._ir.build import element_type
 from convgen._ir.value import Value, fma, maximum, minimum
-from convgen._mlir.activations import ACTIVATIONS
+from convgen._mlir.expression import emit_expression
 from convgen._problem import Epilogue
 from convgen._problem.dtypes import integer_range, is_integer
 
@@ -14,7 +14,7 @@ def apply_epilogue(
 ) -> Value:
     """Return the result, ready to be encoded as `out_dtype`.
 
-    `read(operand)` gives the decoded elements of "scale", "bias" or "residual" that go with `sums`.
+    `read(operand)` gives the decoded elements of an operand that go with `sums`.
     Integer sums stay exact under a trivial epilogue with an integer result, and else become f32.
     """
     zero_point = epilogue.output_zero_point
@@ -50,4 +50,4 @@ def _on_floats(epilogue: Epilogue, sums: Value, read: Callable[[str], Value]) ->
         sums = fma(sums, factor, -0.0 if addend is None else addend)
     elif addend is not None:
         sums += addend
-    return ACTIVATIONS[epilogue.activation](sums) if epilogue.activation else sums
+    return emit_expression(epilogue._expression, sums, read)

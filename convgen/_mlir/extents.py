@@ -11,7 +11,7 @@ from contextvars import ContextVar
 
 from convgen._core import view
 from convgen._core.view import Axes, Axis, View
-from convgen._ir.value import Index
+from convgen._ir.value import Index, Value
 
 _CHOSEN = ContextVar[Index]("chosen")
 
@@ -43,7 +43,15 @@ def live_extent(*axes: Axis) -> Index:
 
 def live_point(axes: Axes, index: Index) -> dict[Axis, Index]:
     """Return the point that a flat index names in this call."""
-    return view.unflatten(axes, index, live_extent)
+    return named(view.unflatten(axes, index, live_extent))
+
+
+def named(point: dict[Axis, Index]) -> dict[Axis, Index]:
+    """Name a point's values after their axes, where they have no name yet."""
+    for axis, value in point.items():
+        if isinstance(value, Value) and not value.name:
+            value.named(axis.name.replace("·", "."))
+    return point
 
 
 def live_offset(view: View, point: Mapping[Axis, Index]) -> Index:

@@ -1,106 +1,138 @@
-"""Transform ops as methods on handles, so that a schedule reads as the blueprint does."""
+"""The transform script of a blueprint, and the blueprint that a script leaves on a payload's op.
 
-from __future__ import annotations
+Upstream's tiling ops cut one loop at a time. A blueprint cuts M, N and K, each of which runs over
+several of a convolution's loops, so the script puts each field on the op as an attribute.
+"""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import itertools
+from dataclasses import fields
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.dialects.transform import interpreter
 
-from convgen._ir.build import block, create, i64_array, include, new_module, segments, text
+from convgen._blueprint import Blueprint
+from convgen._errors import BlueprintError
+from convgen._ir.build import create, find
+from convgen._mlir.reading.source import FUNCTIONS, all_ops, line_of, marks_of, parse
+from convgen._mlir.schedule import ENTRY_POINT
+from convgen._mlir.writing.function import PREFIX, listed, literal
 
-ENTRY_POINT = "__transform_main"
+# The fields, in the order in which they take effect.
+_STEPS = {
+    "Turn the op into matrix products, of M × K by K × N.": ("method", "winograd"),
+    "Cut K into intervals, whose partial sums a last step adds up.": ("split_k",),
+    "Cut the products into blocks. A block is tile × partition elements for each of its owners.": (
+        *("preset_name", "stage", "partition", "persistent"),
+    ),
+    "Bring each block's operands through a ring of slots in shared memory.": (
+        *("depth", "algorithm", "fillers", "prefetch", "swizzle"),
+    ),
+    "Multiply them tile by tile, with the sums in registers.": (
+        *("tile_kind", "tile_size", "tile", "partition_buffering"),
+    ),
+}
+# Ops, each with convgen's attributes on it.
+Marked = list[tuple[Any, dict[str, Any]]]
+
+_FIELDS = [field.name for field in fields(Blueprint)]
+_ATTRIBUTES = [PREFIX + name for name in _FIELDS]
+_AT_LEAST = 5  # `transform.match.param.cmpi`'s predicate
+
+_TEMPLATE = """\
+// Change a value to change the kernel, or delete its two lines to have it inferred.
+!op = !transform.any_op
+!value = !transform.any_param
+{aliases}module attributes {{transform.with_named_sequence}} {{
+  transform.named_sequence @{entry}(%payload: !op {{transform.readonly}}) {{
+    %op = transform.structured.match {pattern} in %payload : (!op) -> !op
+{steps}
+    transform.yield
+  }}
+}}
+"""
 
 
-@dataclass(frozen=True)
-class Handle:
-    """A handle stands for some ops of the payload."""
+def write_script(blueprint: Blueprint, op: Any) -> str:
+    """Return the script that finds `op` in its payload, and leaves the blueprint on it."""
+    given, lines = blueprint._given(), []
+    for comment, names in _STEPS.items():
+        lines += ["", f"// {comment}"] * any(name in given for name in names)
+        for name in filter(given.__contains__, names):
+            lines.append(f"%{name} = transform.param.constant {literal(given[name])} -> !value")
+            lines.append(f'transform.annotate %op "{PREFIX}{name}" = %{name} : !op, !value')
+    pattern, aliases = f'ops{{["{op.name}"]}}', ""
+    if op.name == "linalg.generic":  # as are the elementwise ops around it
+        kinds = [
+            str(each).removesuffix(">").partition("<")[2]
+            for each in op.attributes["iterator_types"]
+        ]
+        aliases = "".join(f"#{k} = #linalg.iterator_type<{k}>\n" for k in dict.fromkeys(kinds))
+        pattern += f"\n        attributes {{iterator_types = [{listed(f'#{k}' for k in kinds)}]}}"
+    steps = "".join(f"    {line}\n" if line else "\n" for line in lines)
+    return _TEMPLATE.format(aliases=aliases, entry=ENTRY_POINT, pattern=pattern, steps=steps)
 
-    raw: Any
 
-    def apply(self, op_name: str, /, *others: Handle, results: int, **fields: Any) -> list[Handle]:
-        """Apply any transform op, by its name after "transform."."""
-        types = [self.raw.type] * results
-        op = create(f"transform.{op_name}", self, *others, results=types, **fields)
-        return [Handle(result) for result in op.results]
+def run_script(text: str, name: str, payload: ir.Module) -> Marked:
+    """Have MLIR's interpreter run a script, and take the attributes that it leaves, by op."""
+    script = parse(text, name, BlueprintError)
+    names = {line_of(op.location): op.name for op in reversed(all_ops(script))}
 
-    def match(self, op_name: str | None = None, **attributes: Any) -> Handle:
-        """Return the ops in here that have this name and these attributes."""
-        names = [op_name] if op_name else None
-        return self.apply("structured.match", results=1, ops=names, op_attrs=attributes or None)[0]
+    def error(location: Any, what: str) -> BlueprintError:
+        where = line_of(location)
+        return BlueprintError(f"{name}, {where}: {names.get(where, 'the script')} {what}.")
 
-    def tile_parallel(self, sizes: Sequence[int], **fields: Any) -> tuple[Handle, Handle]:
-        """Tile into an `scf.forall`. Returns the tile and the loop. A size of 0 leaves an axis."""
-        tile, forall = self.apply(
-            "structured.tile_using_forall",
-            results=2,
-            static_tile_sizes=i64_array(sizes),
-            **segments(1, 0, 0, 0, 0),
-            **fields,
+    entries = [each for each in find(script, "transform.named_sequence") if _is_entry(each)]
+    if len(entries) != 1:
+        raise error(script.operation.location, f"needs one transform.named_sequence @{ENTRY_POINT}")
+    for op in (annotations := find(script, "transform.annotate")):
+        if (attribute := op.attributes["name"].value) not in _ATTRIBUTES:
+            raise error(op.location, f"sets {attribute!r}, and convgen reads {listed(_ATTRIBUTES)}")
+    for op, after in itertools.pairwise(list(entries[0].regions[0].blocks[0].operations)):
+        if op.operation.name == "transform.structured.match":
+            _demand_a_match(op, after)
+    try:
+        interpreter.apply_named_sequence(payload, entries[0], entries[0].parent)
+    except ValueError as failure:
+        reason = str(failure).splitlines()[:2][-1]
+        if "expected parameter to be" in reason:
+            raise error(reason, "matches nothing in the payload") from None
+        raise error(reason, f"failed: {reason.partition('): ')[2][:300] or reason}") from None
+    if any(marks_of(op.attributes).keys() & _FIELDS for op in find(payload, "func.func")):
+        raise error(annotations[0].location, "must annotate the product's op, and not a function")
+    if not (left := take_attributes(payload)) and annotations:
+        raise error(annotations[0].location, "reaches no op of the payload")
+    return left
+
+
+def take_attributes(payload: ir.Module) -> Marked:
+    """Take convgen's attributes off a payload's ops, and return them by op."""
+    inner = (op for op in all_ops(payload) if op.name not in FUNCTIONS)
+    found = [(op, marks) for op in inner if (marks := marks_of(op.attributes))]
+    for op, marks in found:
+        for name in marks:
+            del op.attributes[PREFIX + name]
+    return found
+
+
+def blueprint_on(op: Any, left: Marked, name: str) -> Blueprint:
+    """Make a blueprint of the attributes that a script has left, which must all be on `op`."""
+    for other in (each for each, _ in left if each != op):
+        raise BlueprintError(
+            f"{name} leaves attributes on the {other.name} at {line_of(other.location)} of the "
+            f"payload. They belong on the {op.name} at {line_of(op.location)}."
         )
-        return tile, forall
-
-    def tile_serial(self, sizes: Sequence[int]) -> tuple[Handle, list[Handle]]:
-        """Tile into nested `scf.for` loops. Returns the tile and the loops, outermost first."""
-        tile, *loops = self.apply(
-            "structured.tile_using_for",
-            results=1 + sum(size != 0 for size in sizes),
-            static_sizes=i64_array(sizes),
-            scalable_sizes=ir.DenseBoolArrayAttr.get([False] * len(sizes)),
-            **segments(1, 0, 0, 0, 0),
-        )
-        return tile, loops
-
-    def vectorize(self, sizes: Sequence[int] | None = None) -> None:
-        """Vectorise a linalg op, whose shape must be `sizes` if they are given."""
-        self.apply(
-            "structured.vectorize",
-            results=0,
-            static_vector_sizes=sizes and i64_array(sizes),
-            scalable_sizes=sizes and ir.DenseBoolArrayAttr.get([False] * len(sizes)),
-        )
-
-    def fuse_sibling(self, into: Handle) -> Handle:
-        """Merge this loop with one of the same bounds, its body first."""
-        return self.apply("loop.fuse_sibling", into, results=1)[0]
-
-    def unroll(self, factor: int) -> None:
-        self.apply("loop.unroll", results=0, factor=factor)
-
-    def annotate(self, name: str, value: Any = None) -> None:
-        """Leave an attribute for a rewrite to read."""
-        if value is None:
-            self.apply("annotate", results=0, name=name)
-            return
-        parameter = ir.Type.parse("!transform.any_param")
-        constant = create("transform.param.constant", results=[parameter], value=value)
-        self.apply("annotate", Handle(constant.result), results=0, name=name)
-
-    def include(self, sequence: str) -> None:
-        """Run a named sequence of the script's pipeline file on these ops."""
-        self.apply(
-            "include",
-            results=0,
-            target=ir.FlatSymbolRefAttr.get(sequence),
-            failure_propagation_mode=ir.Attribute.parse("1 : i32"),
-        )
+    return Blueprint._from_fields(left[0][1] if left else {})
 
 
-def script(pipeline: str, schedule: Callable[[Handle], None]) -> str:
-    """Build a script of the sequences in `pipelines/<pipeline>.mlir` and what `schedule` adds."""
-    with new_module() as module:
-        module.operation.attributes["transform.with_named_sequence"] = ir.UnitAttr.get()
-        include(f"pipelines/{pipeline}")
-        any_op = ir.Type.parse("!transform.any_op")
-        entry = create(
-            "transform.named_sequence",
-            regions=1,
-            sym_name=ENTRY_POINT,
-            function_type=ir.FunctionType.get([any_op], []),
-            arg_attrs=[{"transform.readonly": True}],
-        )
-        with block(entry, any_op) as (payload,):
-            schedule(Handle(payload))
-            create("transform.yield")
-        return text(module)
+def _is_entry(sequence: Any) -> bool:
+    return bool(sequence.attributes["sym_name"].value == ENTRY_POINT and sequence.regions[0].blocks)
+
+
+def _demand_a_match(match: Any, after: Any) -> None:
+    count = ir.Type.parse("!transform.param<i64>")
+    with ir.InsertionPoint(after), match.location:
+        found = create("transform.num_associations", match.result, results=[count])
+        one = create("transform.param.constant", results=[count], value=1)
+        predicate = ir.Attribute.parse(f"{_AT_LEAST} : i32")
+        create("transform.match.param.cmpi", found.result, one.result, predicate=predicate)

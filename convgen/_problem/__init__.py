@@ -16,6 +16,7 @@ __all__ = [
     "Gemm",
     "Problem",
     "TensorSpec",
+    "format_version",
     "from_record",
     "to_record",
 ]
@@ -23,15 +24,32 @@ __all__ = [
 Problem = Conv | Gemm
 
 _KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
+# What version 1 of the formats knows: these activations, and none of these fields.
+_FIRST_ACTIVATIONS = (None, "relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+_ADDED_FIELDS = {"weight_layout": None}
 
 
 def to_record(problem: Problem) -> dict[str, Any]:
-    """Return the problem as plain JSON values."""
-    return {"kind": type(problem).__name__.lower(), **asdict(problem)}
+    """Return the problem as plain JSON values. Fields that version 1 lacks are there if used."""
+    record = {"kind": type(problem).__name__.lower(), **asdict(problem)}
+    if extra := record["epilogue"].pop("extra"):
+        record["epilogue"]["extra"] = [[name, kind] for name, kind in extra.items()]
+    for name, unused in _ADDED_FIELDS.items():
+        if record.get(name, unused) == unused:
+            record.pop(name, None)
+    return record
+
+
+def format_version(problem: Problem) -> int:
+    """Return the first version of the file formats that can describe the problem."""
+    is_new = to_record(problem).keys() & _ADDED_FIELDS
+    return 2 if is_new or problem.epilogue.activation not in _FIRST_ACTIVATIONS else 1
 
 
 def from_record(record: dict[str, Any]) -> Problem:
-    arguments: dict[str, Any] = record | {"epilogue": Epilogue(**record["epilogue"])}
+    epilogue = dict(record["epilogue"])
+    epilogue["extra"] = dict(epilogue.get("extra", ()))
+    arguments: dict[str, Any] = record | {"epilogue": Epilogue(**epilogue)}
     kind = _KINDS[arguments.pop("kind")]
     if isinstance(extent := arguments[kind._SIZED], dict):
         arguments[kind._SIZED] = Dynamic(**extent)

@@ -1,7 +1,7 @@
 """What convolutions and GEMMs have in common: dtypes, the epilogue and the list of operands."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -52,11 +52,19 @@ class BaseProblem(ABC):
     @cached_property
     def operands(self) -> tuple[TensorSpec, ...]:
         """Return the tensors that a kernel takes, in order."""
-        channel = TensorSpec("channel", (self.result.shape[self._channel_axis],), "f32")
-        extras = self.epilogue._bind(result=self.result, channel=channel)
-        if "bias" in extras and is_wide_float(self.out_dtype):
-            extras["bias"] = replace(channel, dtype=self.out_dtype)
-        return (*self._factors(), *(replace(spec, name=name) for name, spec in extras.items()))
+        added = {name: self._like(kind) for name, kind in self.epilogue._operands.items()}
+        if self.epilogue.bias and is_wide_float(self.out_dtype):
+            added["bias"] = replace(added["bias"], dtype=self.out_dtype)
+        return (*self._factors(), *(replace(spec, name=name) for name, spec in added.items()))
+
+    def _like(self, kind: str) -> TensorSpec:
+        """Describe an epilogue's operand of this kind."""
+        result = self.result
+        if kind == "image_channel":
+            both = result.shape[0], result.shape[self._channel_axis]
+            return TensorSpec(kind, both, "f32", False, 0 if result.dynamic_axis == 0 else None)
+        shape = (result.shape[self._channel_axis],) * (kind == "channel")
+        return result if kind == "result" else TensorSpec(kind, shape, "f32")
 
     def at(self, extent: int | Dynamic) -> Self:
         """Return the same problem with this as a convolution's `batch` or a GEMM's `m`."""
@@ -108,8 +116,12 @@ class BaseProblem(ABC):
             precision=precision,
             strict=check.flag("strict", strict),
         )
+        if taken := epilogue.extra.keys() & {spec.name for spec in (*self._factors(), self.result)}:
+            raise ProblemError(f"extra={min(taken)!r} names another tensor. Choose another name.")
+        if epilogue._of_kind("image_channel") and len(self.result.shape) < 3:
+            raise ProblemError("extra: a GEMM has images only with a `batch`. Use 'result'.")
         for spec in (*self.operands, self.result):
-            if max(spec.shape) > MAX_EXTENT or spec.nbytes > MAX_TENSOR_BYTES:
+            if max(spec.shape, default=0) > MAX_EXTENT or spec.nbytes > MAX_TENSOR_BYTES:
                 raise ProblemError(
                     f"{spec.name} would have shape {spec.shape}. An axis may hold {MAX_EXTENT:,} "
                     f"elements and a tensor {MAX_TENSOR_BYTES:,} bytes."
@@ -133,11 +145,13 @@ class BaseProblem(ABC):
         }
 
 
-def extent_of(problem: BaseProblem, given: Mapping[str, Any]) -> int:
+def extent_of(
+    problem: BaseProblem, given: Mapping[str, Any], specs: Sequence[TensorSpec] = ()
+) -> int:
     """Read a dynamic extent from the first given operand that has it. One of them must."""
     spec, axis = next(
         (spec, spec.dynamic_axis)
-        for spec in problem.operands
+        for spec in specs or problem.operands
         if spec.dynamic_axis is not None and spec.name in given
     )
     value = given[spec.name]

@@ -55,6 +55,7 @@ class Conv(BaseProblem):
     input_zero_point: int
     precision: str
     strict: bool
+    weight_layout: str | None = None
 
     _SIZED = "batch"
 
@@ -72,6 +73,7 @@ class Conv(BaseProblem):
         groups: int = 1,
         op: str = "forward",
         layout: str = "channels_last",
+        weight_layout: str | None = None,
         dtype: Any = "f32",
         accumulator: Any = None,
         out_dtype: Any = None,
@@ -98,6 +100,7 @@ class Conv(BaseProblem):
             op=check.choice("op", op, _TENSORS),
             layout=check.choice("layout", layout, ("channels_last", "channels_first")),
         )
+        assign(self, weight_layout=self._checked_weight_layout(weight_layout))
         for name, channels in ("in_channels", in_channels), ("out_channels", out_channels):
             if channels % groups:
                 raise ProblemError(f"{name}={channels} must be a multiple of groups={groups}.")
@@ -112,6 +115,8 @@ class Conv(BaseProblem):
             raise ProblemError(f"input_zero_point={input_zero_point} must be 0 for op={op!r}.")
         if op != "forward" and packing(self._factor_dtypes[1]):
             raise ProblemError(f"dtype={dtype!r}: packed weights need op='forward', not {op!r}.")
+        if self.weight_layout and packing(self._factor_dtypes[1]):
+            raise ProblemError(f"weight_layout={weight_layout!r}: packed weights have their own.")
 
     @classmethod
     def transposed(
@@ -198,14 +203,45 @@ class Conv(BaseProblem):
         return TensorSpec(name, self._shape(name), dtype, dynamic_axis=0 if dynamic else None)
 
     def _shape(self, name: str) -> tuple[int, ...]:
-        leading, channels, extent = {
-            "input": (largest(self.batch), self.in_channels, self.size),
-            "weight": (self.out_channels, self.in_channels // self.groups, self.kernel),
-            "output": (largest(self.batch), self.out_channels, self.out_size),
-        }[name.removeprefix("grad_")]
-        if self.layout == "channels_last":
-            return (leading, *extent, channels)
-        return (leading, channels, *extent)
+        if name.endswith("weight"):
+            order = self._weight_order
+            filters = self.out_channels // (self.groups if "g" in order else 1)
+            sizes = {"g": self.groups, "f": filters, "c": self.in_channels // self.groups}
+            sizes |= dict(zip(self._tap_letters, self.kernel, strict=True))
+            return tuple(sizes[letter] for letter in order)
+        is_input = name.endswith("input")
+        channels = self.in_channels if is_input else self.out_channels
+        extent = self.size if is_input else self.out_size
+        inner = (*extent, channels) if self.layout == "channels_last" else (channels, *extent)
+        return largest(self.batch), *inner
+
+    @property
+    def _tap_letters(self) -> str:
+        return "dhw"[-len(self.size) :]
+
+    @property
+    def _weight_order(self) -> str:
+        """Return a letter for each axis of the weight. With no g, the groups are part of f."""
+        taps = self._tap_letters
+        return self.weight_layout or (
+            f"f{taps}c" if self.layout == "channels_last" else f"fc{taps}"
+        )
+
+    @property
+    def _grouped_weight_order(self) -> str:
+        """Return the same with the groups as an axis of their own."""
+        order = self._weight_order
+        return order if "g" in order else order.replace("f", "gf")
+
+    def _checked_weight_layout(self, order: object) -> str | None:
+        if order is None or order == self._weight_order:
+            return None
+        letters = f"{self._tap_letters}cf"
+        if not isinstance(order, str) or sorted(order.replace("g", "", 1)) != sorted(letters):
+            raise ProblemError(
+                f"weight_layout={order!r} must have each of {letters!r} once, and may have g."
+            )
+        return str(order)
 
     def __repr__(self) -> str:
         rank = len(self.size)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,11 @@ def reference(problem: Conv | Gemm, *operands: Any) -> Array:
 
     It is f64, or int64 for integer sums under a trivial epilogue. Those sums wrap modulo 2³².
     """
+    return before_and_after(problem, operands)[1]
+
+
+def before_and_after(problem: Conv | Gemm, operands: Sequence[Any]) -> tuple[Array, Array]:
+    """Return what goes into the activation, and the answer."""
     if len(operands) != len(problem.operands):
         names = ", ".join(spec.name for spec in problem.operands)
         raise OperandError(f"Got {len(operands)} operands, and the problem takes {names}.")
@@ -31,26 +36,36 @@ def reference(problem: Conv | Gemm, *operands: Any) -> Array:
     if problem._dynamic:
         problem = problem.at(extent_of(problem, given))
     arrays = {spec.name: _as_f64(spec, given[spec.name]) for spec in problem.operands}
-    first, second, *_ = arrays.values()
+    (first, second, *_), epilogue = arrays.values(), problem.epilogue
     with np.errstate(all="ignore"):
         if is_integer(problem.accumulator):
-            value = _integer_product(problem, first - problem.input_zero_point, second)
-            if problem.epilogue.trivial:
-                return value + problem.epilogue.output_zero_point
+            y = _integer_product(problem, first - problem.input_zero_point, second)
         else:
-            value = _product(problem, first, second)
-        per_channel = [1] * value.ndim
-        per_channel[problem._channel_axis] = value.shape[problem._channel_axis]
-        value = problem.epilogue.alpha * value
-        if "scale" in arrays:
-            value *= arrays["scale"].reshape(per_channel)
-        if "residual" in arrays:
-            value += problem.epilogue.beta * arrays["residual"]
-        if "bias" in arrays:
-            value += arrays["bias"].reshape(per_channel)
-        value = problem.epilogue._activation.reference(value)
-        zero_point = problem.epilogue.output_zero_point
-        return value + zero_point if zero_point else value
+            y = _product(problem, first, second)
+        added = {
+            name: _broadcast(problem, kind, arrays[name])
+            for name, kind in epilogue._operands.items()
+        }
+        if not epilogue.trivial:
+            y = epilogue.alpha * y
+        if epilogue.scale:
+            y *= added["scale"]
+        if epilogue.beta:
+            y += epilogue.beta * added["residual"]
+        if epilogue.bias:
+            y += added["bias"]
+        value, zero_point = epilogue._activate(y, added), epilogue.output_zero_point
+        return y, value + zero_point if zero_point else value
+
+
+def _broadcast(problem: Conv | Gemm, kind: str, operand: Array) -> Array:
+    """Give an epilogue's operand the rank of the result."""
+    if kind in ("scalar", "result"):
+        return operand
+    shape = [1] * len(problem.result.shape)
+    shape[0] = len(operand) if kind == "image_channel" else 1
+    shape[problem._channel_axis] = operand.shape[-1]
+    return operand.reshape(shape)
 
 
 def _as_f64(spec: TensorSpec, operand: Any) -> Array:
@@ -80,14 +95,15 @@ def _product(problem: Conv | Gemm, first: Array, second: Array) -> Array:
 def _convolve(conv: Conv, first: Array, second: Array) -> Array:
     """Add up one matrix product for each tap, over the outputs at which it meets the input."""
     result = np.zeros(conv.result.shape, first.dtype)
-    arrays = (first, second, result)
-    roles = {
-        spec.name.removeprefix("grad_"): np.moveaxis(array, conv._channel_axis, -1)
-        for spec, array in zip((*conv.operands[:2], conv.result), arrays, strict=True)
-    }
-    x = _split(roles["input"], -1, conv.groups)  # image, *position, group, c
-    y = _split(roles["output"], -1, conv.groups)  # image, *position, group, k
-    w = _split(roles["weight"], 0, conv.groups)  # group, k, *tap, c
+    names = (spec.name.removeprefix("grad_") for spec in (*conv.operands[:2], conv.result))
+    roles = dict(zip(names, (first, second, result), strict=True))
+    x, y = (  # image, *position, group, channel
+        _split(np.moveaxis(roles[name], conv._channel_axis, -1), -1, conv.groups)
+        for name in ("input", "output")
+    )
+    w, order = roles["weight"], conv._weight_order
+    w = w if "g" in order else _split(w, order.index("f"), conv.groups)
+    w = w.transpose(list(map(conv._grouped_weight_order.index, f"gf{conv._tap_letters}c")))
     for tap, inputs, outputs in _taps(conv):
         x_tap, y_tap, w_tap = x[:, *inputs], y[:, *outputs], w[:, :, *tap]
         if conv.op == "forward":

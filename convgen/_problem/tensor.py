@@ -1,7 +1,7 @@
 """An operand or result, and how it lies in memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convgen._problem.dtypes import bits, packing
@@ -24,6 +24,11 @@ class TensorSpec:
     dtype: str
     column_major: bool = False
     dynamic_axis: int | None = None
+
+    def at(self, extent: int) -> "TensorSpec":
+        """Return the tensor of a call that has this dynamic extent."""
+        shape = tuple(extent if i == self.dynamic_axis else n for i, n in enumerate(self.shape))
+        return replace(self, shape=shape, dynamic_axis=None)
 
     @property
     def storage_shape(self) -> tuple[int, ...]:

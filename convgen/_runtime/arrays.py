@@ -20,12 +20,16 @@ _ALIGN_FROM_BYTES = 16 * 1024
 def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
     """Check `value`, and view it in the storage shape. It is not copied, and may be strided."""
     name = name or spec.name
-    array = value if type(value) is np.ndarray else _imported(name, value)
+    array = value if type(value) is np.ndarray else _imported(name, value, spec)
     check_matches(spec, array, name)
     return array.mT if spec.column_major else array
 
 
-def _imported(name: str, value: Any) -> Array:
+def _imported(name: str, value: Any, spec: TensorSpec) -> Array:
+    if not spec.shape and (type(value) in (int, float) or isinstance(value, np.generic)):
+        return np.asarray(
+            value, value.dtype if isinstance(value, np.generic) else NUMPY[spec.dtype]
+        )
     # PyTorch negates lazily, as in `z.conj().imag`, and its DLPack export drops the sign.
     if hasattr(value, "is_neg") and value.is_neg():
         raise OperandError(f"{name} is a lazily negated tensor. Pass {name}.resolve_neg().")

@@ -17,7 +17,8 @@ from pathlib import Path
 from convgen._errors import ArtifactError
 from convgen._files import failing_to, replace_file
 
-FORMAT_VERSION = 1
+# The latest that this release reads. A file has the earliest that can describe its kernels.
+FORMAT_VERSION = 2
 
 _MAGIC = b"convgen\0"
 _VERSION_BYTES = 4
@@ -26,8 +27,8 @@ _BUNDLE_MAGIC = b"cgbundle"
 _LENGTH_BYTES = 8
 
 
-def seal(vmfb: bytes) -> bytes:
-    body = vmfb + FORMAT_VERSION.to_bytes(_VERSION_BYTES, "little")
+def seal(vmfb: bytes, version: int = 1) -> bytes:
+    body = vmfb + version.to_bytes(_VERSION_BYTES, "little")
     return body + hashlib.sha256(body).digest() + _MAGIC
 
 

@@ -12,6 +12,7 @@ from convgen._header import Header
 from convgen._problem import Problem, TensorSpec
 from convgen._problem.base import extent_of
 from convgen._problem.dtypes import NUMPY
+from convgen._problem.signature import Signature
 from convgen._runtime.arrays import (
     Array,
     as_numpy,
@@ -48,8 +49,8 @@ class _Sized(NamedTuple):
     extent: int
 
     @classmethod
-    def of(cls, problem: Problem, extent: int) -> _Sized:
-        return cls({spec.name: spec for spec in problem.operands}, problem.result, extent)
+    def of(cls, interface: Signature, extent: int) -> _Sized:
+        return cls({spec.name: spec for spec in interface.arguments}, interface.result, extent)
 
 
 class Kernel:
@@ -66,12 +67,12 @@ class Kernel:
         self.blueprint: Blueprint = header.blueprint
         self.target: Target = header.target
         #: The operands that a call takes: those of the problem that are not bound.
-        self.operands = header.problem.operands if operands is None else operands
+        self.operands = header.interface.arguments if operands is None else operands
         self._header = header
         self._runner = runner
         self._specs = {spec.name: spec for spec in self.operands}
         # None while each call chooses a dynamic extent. Binding an operand that has it fixes it.
-        self._sized = sized or (None if self.problem._dynamic else _Sized.of(self.problem, 0))
+        self._sized = sized or (None if self.problem._dynamic else _Sized.of(header.interface, 0))
         self._sizes: dict[int, _Sized] = {}
 
     def __call__(self, *operands: Any, out: Any = None, **named: Any) -> Any:
@@ -97,7 +98,9 @@ class Kernel:
         """Return a kernel with these operands fixed at their present values, packed for speed."""
         sizes = any(s.dynamic_axis is not None and s.name in operands for s in self.operands)
         sized = self._sized or (self._size(operands) if sizes else None)
-        runner = self._runner.bind(self._checked(operands, sized or _Sized.of(self.problem, 0)))
+        runner = self._runner.bind(
+            self._checked(operands, sized or _Sized.of(self._header.interface, 0))
+        )
         left = tuple(spec for spec in self.operands if spec.name not in operands)
         return type(self)(self._header, runner, left, sized)
 
@@ -119,11 +122,11 @@ class Kernel:
         return given
 
     def _size(self, given: dict[str, Any]) -> _Sized:
-        extent = extent_of(self.problem, given)
+        extent = extent_of(self.problem, given, self.operands)
         if not (sized := self._sizes.get(extent)):
             if len(self._sizes) >= _REMEMBERED_EXTENTS:
                 self._sizes.clear()
-            sized = self._sizes[extent] = _Sized.of(self.problem.at(extent), extent)
+            sized = self._sizes[extent] = _Sized.of(self._header.interface.at(extent), extent)
         return sized
 
     def _checked(self, given: dict[str, Any], sized: _Sized) -> dict[str, Array]:
@@ -132,6 +135,10 @@ class Kernel:
             if name not in self._specs:
                 raise OperandError(f"{name} is not an open operand. {self._signature()}")
             arrays[name] = self._operand(sized.operands[name], value)
+        if signature := self._header.signature:  # an argument may feed several operands, or none
+            names = (signature.arguments[place].name for place in signature.sources)
+            fed = zip(self.problem.operands, names, strict=True)
+            return {operand.name: arrays[name] for operand, name in fed if name in arrays}
         return arrays
 
     def _operand(self, spec: TensorSpec, value: Any) -> Any:

@@ -33,9 +33,10 @@ def alone() -> AbstractContextManager[None]:
 def as_applications_call(kernel: Kernel, operands: Sequence[Any]) -> Call:
     """Return a call with its operands on the device, and its weights bound if for inference."""
     problem = kernel.problem
-    given = {spec.name: each for spec, each in zip(problem.operands, operands, strict=True)}
+    given = {spec.name: each for spec, each in zip(kernel.operands, operands, strict=True)}
     second = problem.operands[1]
-    if packing(second.dtype) or (isinstance(problem, Conv) and problem.op == "forward"):
+    is_weight = packing(second.dtype) or (isinstance(problem, Conv) and problem.op == "forward")
+    if is_weight and second.name in given:
         kernel = kernel.bind(**{second.name: given.pop(second.name)})
     if kernel.target.kind != "cpu":
         return functools.partial(kernel, *map(kernel.to_device, given.values()))

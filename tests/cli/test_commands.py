@@ -9,6 +9,7 @@ from convgen import _cache
 from convgen._cache import records
 from convgen._cli import running
 from convgen._problem import from_record
+from tests.mlir.payloads import SHUFFLED
 from tests.support.compilers import TINY, count_compiles, tiny_build
 from tests.support.numbers import assert_matches_reference, random_operands, retyped
 from tests.support.tuning import AMPLE, offer_only
@@ -133,3 +134,16 @@ def test_devices_lists_each_kind(cli):
     rows = cli.json("devices")
     assert {row["device"].partition(":")[0] for row in rows} == {"cpu", "vulkan", "cuda"}
     assert convgen.Target(**rows[0]["target"]) == convgen.Target("cpu")
+
+
+def test_a_file_of_linalg_compiles_and_runs_with_its_own_arguments(cli):
+    Path("layer.mlir").write_text(SHUFFLED)
+    script = cli("ir layer.mlir --stage transform --method implicit_gemm --split-k 2")
+    Path("script.mlir").write_text(script.replace("constant 2 ", "constant 3 "))
+    made = cli.json("compile layer.mlir --script script.mlir -o layer.vmfb")
+    assert (made["name"], made["blueprint"]["split_k"]) == ("layer", 3)
+    assert "bias: f32[1, 4], input: f32[2, 5, 6, 4]" in cli("inspect layer.vmfb")
+    assert cli.json("run layer.vmfb")["ok"]
+    assert cli.json("bench layer.vmfb")["ok"]
+    assert "Drop --kernel" in cli.outcome("compile layer.mlir --kernel 3")[2]
+    assert "not both" in cli.outcome("explain layer.mlir --script script.mlir --split-k 2")[2]

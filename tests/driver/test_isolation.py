@@ -64,7 +64,7 @@ def test_a_fault_in_the_mlir_steps_names_a_reproducer(fault, message):
     with pytest.raises(CompileError, match=f"The compiler {message}") as error:
         convgen.compile(TINY)
     saved = reproducer(error)
-    assert "linalg.generic" in (saved / "linalg.mlir").read_text()
+    assert "linalg.generic" in (saved / "staged.mlir").read_text()
     assert "_compile.py" in (saved / "log.txt").read_text()
     assert not worker.alive
 

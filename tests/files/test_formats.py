@@ -1,12 +1,14 @@
 """Files that releases wrote, which every later release must open.
 
-Release 863dc28 wrote the folder version1. Never write its files again. For a new format version,
-`python -m tests.files.test_formats FOLDER` writes a new set.
+Release 863dc28 wrote the folder version1. Never write a released folder's files again.
+`python -m tests.files.test_formats FOLDER` writes those that need the latest format version.
 """
 
+import json
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,7 @@ from convgen import (
 from convgen._cache import records
 from convgen._cache.records import Record
 from convgen._runtime import container
+from tests.mlir.payloads import SHUFFLED, assert_computes_shuffled
 from tests.ptx import device_for, emulated
 from tests.support import cpu
 from tests.support.numbers import assert_matches_reference, check_kernel, random_operands
@@ -62,6 +65,17 @@ BLUEPRINT = Blueprint(
 )
 RECORD = Record(DYNAMIC, Target("cuda:sm_80"), "An example GPU", BLUEPRINT, 1e-5, 2e-5)
 
+# What version 1 cannot describe.
+NEWER = Conv(
+    batch=1,
+    in_channels=4,
+    out_channels=6,
+    size=(5, 7),
+    kernel=3,
+    weight_layout="hwcf",
+    epilogue=Epilogue(activation="where(y > 0, y, slope * y)", extra={"slope": "channel"}),
+)
+
 on_x86 = pytest.mark.skipif(not cpu.runs_here("cpu:x86-64"), reason="the file holds x86-64 code")
 
 
@@ -71,9 +85,9 @@ def model():
         return nn.Sequential(conv(), norm(), nn.ReLU()).eval()
 
 
-@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
-def folder(request):
-    return request.param
+@pytest.fixture
+def folder():
+    return FOLDERS[0]
 
 
 def test_the_current_versions_have_their_files():
@@ -145,22 +159,31 @@ def test_the_tuning_file_is_imported_and_used(folder, monkeypatch):
     assert (origin, request.blueprint) == ("tuned", BLUEPRINT)
 
 
+@on_x86
+@pytest.mark.usefixtures("own_cache")
+def test_the_files_of_version_2_open():
+    kernel = convgen.load(FOLDERS[1] / "layer.vmfb")
+    assert kernel.problem == NEWER
+    check_kernel(kernel)
+    assert_computes_shuffled(convgen.load(FOLDERS[1] / "from_linalg.vmfb"))
+    assert convgen.import_tuning(FOLDERS[1] / "tuning.json") == 1
+    assert records.everything() == [replace(RECORD, problem=NEWER)]
+
+
+@pytest.mark.usefixtures("own_cache")
+@pytest.mark.parametrize(("problem", "version"), [(GEMM, 1), (NEWER, 2)])
+def test_a_file_has_the_earliest_version_that_can_describe_it(problem, version, tmp_path):
+    assert container.Contents(cpu.compiled(problem).vmfb, "it").version == version
+    records.keep(replace(RECORD, problem=problem))
+    convgen.export_tuning(tmp_path / "tuning.json")
+    assert json.loads((tmp_path / "tuning.json").read_text())["version"] == version
+
+
 def write(folder):
     folder.mkdir()
-    artifacts = {
-        "cpu": convgen.compile(CONV, Blueprint(winograd=(2, 2)), target="cpu:x86-64"),
-        "dynamic": convgen.compile(DYNAMIC, target="cpu:x86-64"),
-        "vulkan": convgen.compile(GEMM, BLUEPRINT, target="vulkan"),
-        "cuda": convgen.compile(HALVES, target="cuda:sm_90a"),
-    }
-    members = convgen.compile_many([CONV, GEMM], target="cpu:x86-64")
-    artifacts["bundle"] = convgen.bundle(dict(zip(("conv", "gemm"), members, strict=True)))
-    for name, artifact in artifacts.items():
-        artifact.save(folder / f"{name}.vmfb")
-    torch.save(convgen.torch.convert(model()), folder / "converted.pt")
-    torch.save(convgen.torch.convert(model(), fuse=True), folder / "fused.pt")
-    (folder / "blueprint.json").write_text(BLUEPRINT.to_json() + "\n")
-    records.keep(RECORD)
+    convgen.compile(NEWER, target="cpu:x86-64").save(folder / "layer.vmfb")
+    convgen.compile_mlir(SHUFFLED, target="cpu:x86-64").save(folder / "from_linalg.vmfb")
+    records.keep(replace(RECORD, problem=NEWER))
     convgen.export_tuning(folder / "tuning.json")
 
 

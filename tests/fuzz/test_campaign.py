@@ -1,6 +1,7 @@
 import os
 import signal
 
+from convgen import Epilogue
 from tests.fuzz import campaign
 
 
@@ -22,12 +23,12 @@ def test_a_crash_is_survived_and_reported():
     assert "died of signal 9" in report
 
 
-def fails_past_a_size(case):
-    return "too large" if case.problem.result.size > 1 else None
+def fails_on_a_bias(case):
+    return "has a bias" if case.problem.epilogue.bias else None
 
 
 def test_a_failure_is_shrunk():
-    check = f"{__name__}:fails_past_a_size"
+    check = f"{__name__}:fails_on_a_bias"
     drawn, shrunk = (campaign.run("cpu", 1, shrink=it, check=check).failure for it in (False, True))
-    assert shrunk[1] == "too large"
-    assert shrunk[0].problem.result.size < drawn[0].problem.result.size
+    assert shrunk[1] == "has a bias"
+    assert shrunk[0].problem.epilogue == Epilogue(bias=True) != drawn[0].problem.epilogue

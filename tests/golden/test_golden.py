@@ -7,16 +7,25 @@ from pathlib import Path
 
 import pytest
 
-from convgen import Blueprint, Gemm
+from convgen import Blueprint, Conv, Epilogue
 from tests.support.cpu import compiled
 
+LAYER = {"batch": 4, "in_channels": 32, "out_channels": 32, "size": (16, 16), "kernel": 3}
 KERNELS = {
-    "gemm_avx2": (Gemm(4, 8, 16), Blueprint(tile=(4, 8, 1), partition=(1, 1, 16)), "cpu:x86-64-v3"),
-    "gemm_vulkan": (Gemm(16, 16, 16), None, "vulkan"),
+    "winograd_avx2": (
+        Conv(**LAYER, padding=1, epilogue=Epilogue(bias=True, activation="relu")),
+        Blueprint(winograd=(2, 2), tile=(4, 16, 1), partition=(4, 2, 32)),
+        "cpu:x86-64-v3",
+    ),
+    "weight_gradient_sm_80": (
+        Conv(**LAYER, padding=1, op="backward_weight", dtype="f16"),
+        Blueprint(split_k=4),
+        "cuda:sm_80",
+    ),
 }
 
 
-@pytest.mark.parametrize("stage", ["linalg", "transform"])
+@pytest.mark.parametrize("stage", ["linalg", "transform", "staged"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_ir_is_that_of_the_file(name, stage, pytestconfig):
     problem, blueprint, target = KERNELS[name]

@@ -22,14 +22,14 @@ PROBLEM = Conv(batch=2, in_channels=8, out_channels=16, size=(9, 9), kernel=3)
 )
 def test_the_stages_are_what_went_into_the_vmfb(target, later, word):
     artifact = convgen.compile(PROBLEM, Blueprint(tile_size="min"), target=target)
-    linalg, transform, scheduled = map(artifact.ir, artifact.stages[:3])
-    assert artifact.stages == ("linalg", "transform", "scheduled", *later)
-    assert "linalg.generic" in linalg
+    linalg, transform, staged, scheduled = map(artifact.ir, artifact.stages[:4])
+    assert artifact.stages == ("linalg", "transform", "staged", "scheduled", *later)
+    assert "linalg.generic" in staged
     assert "linalg." not in scheduled
-    assert schedule(linalg, transform) == scheduled
+    assert schedule(staged) == scheduled
     assert word in artifact.ir(later[-1])
     assert target == "vulkan" or artifact.ir("ptx").encode() in artifact.vmfb
-    assert convgen.compile(PROBLEM, artifact.blueprint, target=target).vmfb == artifact.vmfb
+    assert convgen.compile_mlir(linalg, transform, target=target).vmfb == artifact.vmfb
 
 
 @pytest.mark.parametrize(("batch", "splits"), [(2, 1), (Dynamic(4), 1), (2, 2)], ids=str)

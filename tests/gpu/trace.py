@@ -11,8 +11,7 @@ import numpy as np
 from iree.compiler import ir
 
 from convgen._compile import schedule
-from convgen._gpu.emit.module import payload
-from convgen._gpu.emit.schedule import script
+from convgen._gpu.emit import staged
 from convgen._ir.build import context, find
 from tests.gpu.tools import planned
 
@@ -60,7 +59,7 @@ class Trace:
         self.threads = next(iter(plan.kernels.values())).launch.threads
         self.events, self.shared_bytes, self._workgroup, self._values = [], 0, workgroup, {}
         self._extent = extent
-        text = edit(schedule(payload(plan), script(plan)))
+        text = edit(schedule(staged(plan, plan.header)))
         with context():
             module = ir.Module.parse(text)
             self._run(

@@ -35,4 +35,6 @@ def test_is_within_a_few_roundings(activation, dtype):
 def test_passes_nan_and_saturates_at_infinity(activation, dtype):
     result, _ = activated(activation, dtype, [np.nan, np.inf])
     assert np.isnan(result[0])
-    assert result[1] == {"relu6": 6, "sigmoid": 1, "tanh": 1}.get(activation, np.inf)
+    assert result[1] == {"relu6": 6, "sigmoid": 1, "tanh": 1, "hardsigmoid": 1}.get(
+        activation, np.inf
+    )

@@ -8,12 +8,10 @@ from unittest import mock
 
 from iree.compiler import ir
 
-from convgen import Blueprint, Target
-from convgen._compile import schedule
-from convgen._cpu.emit import module as linalg
-from convgen._cpu.emit.schedule import script
+from convgen import Blueprint, Target, _compile
+from convgen._cpu.emit import staged
 from convgen._cpu.planner import plan
-from convgen._ir.build import block, create, element_type, include, integer_type
+from convgen._ir.build import block, create, element_type, integer_type, new_module, text
 from convgen._ir.value import Value, shaped
 from convgen._mlir.codec import decode
 from convgen._mlir.flags import toolchain
@@ -27,16 +25,19 @@ def emulated(problem, target, blueprint=None):
     """The kernel, and the name of the function that it would call on `target`."""
     host = Target(Target("cpu").name)  # with no options, whose instructions are not defined here
     planned = replace(plan(problem, blueprint or Blueprint(), Target(target)), target=host)
-    machine = planned.steps[0].machine
+    machine, real = planned.steps[0].machine, _compile.shipped
+    with new_module() as library:
+        _define(machine)
+        emulation = text(library)
 
-    def include_or_emulate(source):
-        if source.endswith(instruction_set(host.features).dialect):
-            _define(machine)
-        else:
-            include(source)
+    def shipped(name):
+        return emulation if name.endswith(instruction_set(host.features).dialect) else real(name)
 
-    with mock.patch.object(linalg, "include", include_or_emulate):
-        scheduled = schedule(linalg.payload(planned), script(planned))
+    with (
+        mock.patch.object(_compile, "shipped", shipped),
+        mock.patch("convgen._ir.functions.shipped", shipped),
+    ):
+        scheduled = _compile.schedule(staged(planned, planned.header))
     module, header = open_module(toolchain(host).compile(scheduled), target)
     return Kernel(header, cpu.start(module, header, None, None)), machine.dot.function
 

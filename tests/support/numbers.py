@@ -68,7 +68,7 @@ def random_operands(problem, seed=0):
         if spec.name == "scale" and problem.accumulator == "i32":
             sums = 2**30 if problem.dtype == "i32" else 2**13 * math.sqrt(max(_terms(problem), 1))
             return numbers * (_REQUANTISED_SPREAD / sums)
-        return numbers
+        return np.asarray(numbers)
 
     return [as_operand(spec, draw(spec)) for spec in problem.operands]
 
@@ -160,8 +160,8 @@ def _magnitude(problem, operands, expected):
     norms = [np.linalg.norm(expected)]
     sums = expected
     if problem.epilogue.activation:
-        linear = replace(problem, epilogue=replace(problem.epilogue, activation=None))
-        sums = convgen.reference(linear, *operands)
+        linear = replace(problem, epilogue=replace(problem.epilogue, activation=None, extra=None))
+        sums = convgen.reference(linear, *operands[: len(linear.operands)])
         norms.append(np.linalg.norm(sums))
     if np.count_nonzero(sums) < _FEW_SUMS and problem.accumulator != "i32":
         plain = retyped(problem, "f64", epilogue=convgen.Epilogue(), precision="full")

@@ -15,6 +15,10 @@ ACTIVATIONS = {
     "silu": F.silu,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
+    **{
+        name: getattr(F, name)
+        for name in ("leaky_relu", "elu", "hardsigmoid", "hardswish", "softplus", "mish")
+    },
 }
 
 
@@ -27,13 +31,42 @@ def answer(problem, *operands):
         axis, value = -1, tensors["a"] @ tensors["b"]
     else:
         axis = -1 if problem.layout == "channels_last" else 1
-        first, second = (tensors[spec.name].movedim(axis, 1) for spec in problem.operands[:2])
-        value = _one_pass(problem, first, second).movedim(1, axis)
+        first, second = (
+            _as_oihw(problem, tensors[s.name])
+            if s.name == "weight"
+            else tensors[s.name].movedim(axis, 1)
+            for s in problem.operands[:2]
+        )
+        value = _one_pass(problem, first, second)
+        if problem.op == "backward_weight":
+            places = _as_oihw(problem, torch.arange(value.numel()).reshape(problem.result.shape))
+            value = value.flatten()[places.flatten().argsort()].reshape(problem.result.shape)
+        else:
+            value = value.movedim(1, axis)
     epilogue = problem.epilogue
     value = epilogue.alpha * tensors.get("scale", 1) * value.movedim(axis, -1)
     value = (value + tensors.get("bias", 0)).movedim(-1, axis)
     value = value + epilogue.beta * tensors.get("residual", 0)
-    return ACTIVATIONS[epilogue.activation](value).numpy()
+    if epilogue.activation in ACTIVATIONS:
+        return ACTIVATIONS[epilogue.activation](value).numpy()
+    names = {"y": value} | {
+        name: _broadcast(tensors[name], kind, value.ndim, axis)
+        for name, kind in epilogue.extra.items()
+    }
+    return eval(epilogue.activation, vars(torch) | names).numpy()
+
+
+def _broadcast(tensor, kind, rank, axis):
+    if kind in ("scalar", "result"):
+        return tensor
+    return torch.atleast_2d(tensor)[:, *[None] * (rank - 2)].movedim(-1, axis)
+
+
+def _as_oihw(conv, weight):
+    taps = "dhw"[-len(conv.size) :]
+    order = conv.weight_layout or (f"f{taps}c" if conv.layout == "channels_last" else f"fc{taps}")
+    grouped = "g" in order
+    return torch.einsum(f"{order}->{'g' * grouped}fc{taps}", weight).flatten(0, int(grouped))
 
 
 def _one_pass(conv, first, second):

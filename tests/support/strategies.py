@@ -4,6 +4,7 @@ Any argument of the problem may be fixed by keyword, to a value or to a strategy
 `convs(op="forward", stride=1, kernel=st.sampled_from([1, 3]))`.
 """
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +12,24 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from convgen import Conv, Epilogue, Gemm
-from convgen._problem import activations
+from convgen._problem.expression import operations
 from tests.support.numbers import INTEGERS, NARROW_FLOATS, retyped
 
 OPS = ("forward", "backward_data", "backward_weight")
 LAYOUTS = ("channels_last", "channels_first")
-ACTIVATIONS = tuple(activations.ACTIVATIONS)
+ACTIVATIONS = tuple(operations.ACTIVATIONS)
+# None magnifies an error in y, so each keeps the bound that holds before the activation.
+EXPRESSIONS = [
+    Epilogue(activation="where(y > 0, y, tanh(slope) * y)", extra={"slope": "channel"}),
+    Epilogue(
+        activation="y * sigmoid(gate) + shift", extra={"gate": "image_channel", "shift": "scalar"}
+    ),
+    Epilogue(
+        activation="y * 0.2 + maximum(skip, floor)", extra={"floor": "scalar", "skip": "result"}
+    ),
+    Epilogue(activation="y * clip(gate, -1, 1)", extra={"gate": "image_channel"}),
+    Epilogue(activation="(y + sin(y / 4) ** 2) / 2"),
+]
 FIELDS = ("i4", "i8", "f4e2m1", "nf4")
 # What `dtype` takes beside f32, f64 and packed weights.
 OTHER_DTYPES = (*NARROW_FLOATS, *INTEGERS, ("u8", "i8"))
@@ -35,18 +48,22 @@ def examples(count):
     return settings(max_examples=count * settings().max_examples // 100)
 
 
-def epilogues(op="forward"):
+def epilogues(op="forward", has_images=True):
     scalars = {
         "alpha": st.sampled_from([1.0, -0.75, 2.0]),
         "beta": st.sampled_from([0.0, 1.0, -0.5]),
     }
     if op == "backward_weight":
         return st.builds(Epilogue, **scalars)
-    activation = st.none() | st.sampled_from(ACTIVATIONS)
-    fused = st.builds(
-        Epilogue, **scalars, scale=st.booleans(), bias=st.booleans(), activation=activation
+    flags = {"scale": st.booleans(), "bias": st.booleans()}
+    named = st.builds(
+        Epilogue, **scalars, **flags, activation=st.none() | st.sampled_from(ACTIVATIONS)
     )
-    return fused | st.just(Epilogue())
+    written = st.sampled_from(EXPRESSIONS).flatmap(
+        lambda each: st.builds(functools.partial(replace, each), **scalars, **flags)
+    )
+    written = written.filter(lambda each: has_images or "gate" not in each.extra)
+    return st.one_of(named, st.just(Epilogue()), written, named)
 
 
 @st.composite
@@ -85,6 +102,7 @@ def convs(draw, *, multiplier=None, **fixed):
         groups=groups,
         op=op,
         layout=pick("layout", st.sampled_from(LAYOUTS)),
+        weight_layout=pick("weight_layout", _weight_layouts("dhw"[-len(axes) :])),
         dtype=pick("dtype", _DTYPES),
         epilogue=pick("epilogue", epilogues(op)),
         strict=pick("strict", False),
@@ -94,17 +112,20 @@ def convs(draw, *, multiplier=None, **fixed):
 @st.composite
 def gemms(draw, **fixed):
     pick = _picker(draw, fixed)
-    layouts = st.sampled_from(["row", "col"])
+    layouts, batch = (
+        st.sampled_from(["row", "col"]),
+        pick("batch", st.sampled_from([None, None, 1, 3])),
+    )
     return Gemm(
         pick("m", _LENGTHS),
         pick("n", _LENGTHS),
         pick("k", _LENGTHS | st.integers(132, 1200)),
-        batch=pick("batch", st.sampled_from([None, None, 1, 3])),
+        batch=batch,
         a_layout=pick("a_layout", layouts),
         b_layout=pick("b_layout", layouts),
         c_layout=pick("c_layout", layouts),
         dtype=pick("dtype", _DTYPES),
-        epilogue=pick("epilogue", epilogues()),
+        epilogue=pick("epilogue", epilogues(has_images=batch is not None)),
         strict=pick("strict", False),
     )
 
@@ -126,6 +147,8 @@ def in_any_dtype(draw, problems, **fixed):
     op, dtypes = getattr(problem, "op", "forward"), st.sampled_from([*OTHER_DTYPES, "f32", "f64"])
     dtype = pick("dtype", dtypes | packed_dtypes() if op == "forward" else dtypes)
     out_dtype = pick("out_dtype", st.none() | st.sampled_from(OUT_DTYPES))
+    if "/" in dtype[-1] and isinstance(problem, Conv):
+        problem = replace(problem, weight_layout=None)
     problem = retyped(problem, dtype, out_dtype=out_dtype)
     if op == "backward_weight":
         return problem
@@ -133,6 +156,11 @@ def in_any_dtype(draw, problems, **fixed):
     epilogue = replace(problem.epilogue, output_zero_point=draw(_zero_points(last)))
     zero_point = 0 if first == "i32" else draw(_zero_points(first))
     return replace(problem, epilogue=epilogue, input_zero_point=zero_point)
+
+
+def _weight_layouts(taps):
+    any_order = st.sampled_from([f"{taps}cf", f"{taps}cfg"]).flatmap(st.permutations).map("".join)
+    return st.one_of(st.none(), st.none(), st.just(f"{taps}cf"), st.none(), any_order)
 
 
 def _zero_points(dtype):

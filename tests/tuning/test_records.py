@@ -100,7 +100,7 @@ def test_a_file_may_have_been_through_an_editor(path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('{"version": 1, "records"', '{"version": 2, "records"', "version 2. Upgrade convgen"),
+        ('{"version": 1, "records"', '{"version": 3, "records"', "version 3. Upgrade convgen"),
         ('"m": 5', '"m": -5', "record 2, cannot be read as tuning: m=-5"),
         ('"device"', '"devise"', "record 1, cannot be read as tuning: it lacks 'device'"),
         ('"device"', '"target"', "'target' is given twice"),

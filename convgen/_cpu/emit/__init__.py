@@ -1,11 +1,13 @@
 """The MLIR that all CPU methods share, and the steps of a compile for a CPU."""
 
 from convgen._cpu.emit import panels, split_k_reduce  # noqa: F401 (they register their steps)
+from convgen._cpu.emit.fused_decode import fuse_decoding
 from convgen._cpu.emit.microkernel import unroll_into_registers
-from convgen._cpu.emit.module import payload
-from convgen._cpu.emit.schedule import script
+from convgen._cpu.emit.module import staged
+from convgen._cpu.emit.threads import link_pool
 from convgen._cpu.planner import plan
 
-__all__ = ["REWRITES", "payload", "plan", "script"]
+__all__ = ["PREPARATIONS", "REWRITES", "plan", "staged"]
 
+PREPARATIONS = fuse_decoding, link_pool
 REWRITES = (unroll_into_registers,)

@@ -5,7 +5,7 @@ from typing import Any
 
 from convgen._cpu.emit.memory import Buffer, Mask, all_lanes
 from convgen._ir.build import element_type, integer_type
-from convgen._ir.control import call
+from convgen._ir.functions import call
 from convgen._ir.value import Index, Value, constant, equal, index, minimum, select, shaped
 from convgen._mlir.codec import decode, encode, scale_index
 from convgen._problem import TensorSpec

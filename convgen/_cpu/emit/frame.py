@@ -1,7 +1,7 @@
 """What the code of one item can reach: the job's buffers and its thread's stages."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from convgen._core.view import View
@@ -45,9 +45,12 @@ class Frame:
         element, offsets = element_type(step.machine.dtype), step.stage_offsets
         names = buffer_names(plan)
         addresses = {name: (job + Job.BUFFERS + slot).get() for slot, name in enumerate(names)}
-        buffers = {name: Buffer.at(addresses[name], element) for name in plan.workspaces}
+        buffers = {name: Buffer.at(addresses[name], element, name) for name in plan.workspaces}
         buffers |= tensor_buffers(plan.problem, plan.target, step.machine, addresses)
-        stages = {name: Buffer.at(scratch + offsets[name], element) for name in step.stages}
+        stages = {
+            name: Buffer.at(scratch + offsets[name], element, f"{name}_stage")
+            for name in step.stages
+        }
         return cls(plan, step, item, buffers, stages)
 
     @property
@@ -78,15 +81,16 @@ class Frame:
     def zeros(self) -> Value:
         return constant(0, element_type(self.step.machine.dtype), self.lanes)
 
-    def result(self, out: View, channel: View, split: Index | None = None) -> Result:
+    def result(self, out: View, broadcasts: Sequence[View], split: Index | None = None) -> Result:
         """Return where sums go: the problem's result, or with split-K this split's partials."""
         problem = self.plan.problem
         if split is None or "partials" not in self.buffers:
             whole = replace(self.tensor(out), streams=self._streams())
+            used = tuple(view for view in broadcasts if problem.epilogue._of_kind(view.tensor))
             exact = problem.accumulator == "i32" and problem.epilogue.trivial
-            return Result(whole, problem.epilogue, channel, self.buffers, problem.out_dtype, exact)
+            return Result(whole, problem.epilogue, used, self.buffers, problem.out_dtype, exact)
         partial = Tensor(self.buffers["partials"], out, self.lanes, split * problem.result.size)
-        return Result(partial, Epilogue(), channel, {}, self.step.machine.dtype)
+        return Result(partial, Epilogue(), (), {}, self.step.machine.dtype)
 
     def _streams(self) -> Condition:
         least, spec = self.plan.streamed_bytes(self.step), self.plan.problem.result
@@ -125,11 +129,11 @@ def tensor_buffers(
     first, second, *others = (*problem.operands, problem.result)
     buffers: dict[str, Buffer] = {}
     for spec in others:
-        raw = Buffer.at(addresses[spec.name], storage_type(spec.dtype))
+        raw = Buffer.at(addresses[spec.name], storage_type(spec.dtype), spec.name)
         buffers[spec.name] = coded(raw, spec, target.features)
     for spec, zero in (first, problem.input_zero_point), (second, 0):
         address = addresses[spec.name]
-        raw = replace(Buffer.at(address, storage_type(spec.dtype)), blank=zero)
+        raw = replace(Buffer.at(address, storage_type(spec.dtype), spec.name), blank=zero)
         if staged := dict(machine.staged).get(spec.name):
             buffers[spec.name] = VnniBuffer(raw.memref, zero, stored=spec.dtype, staged=staged)
             words = Buffer.at(address, element_type(machine.dtype))

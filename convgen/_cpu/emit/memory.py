@@ -10,12 +10,10 @@ from iree.compiler.dialects import memref
 
 from convgen._cpu.machine import CACHE_LINE, MAX_SHUFFLED_STRIDE
 from convgen._ir.build import create, i64_array, integer_type
+from convgen._ir.functions import call, shared
 from convgen._ir.structured import allocate
 from convgen._ir.value import Condition, Index, Value, constant, emit, equal, index, shaped
 
-# LLVM's numbers for memory orderings and for atomic operations.
-_ACQUIRE, _SEQUENTIAL = 4, 7
-_EXCHANGE, _ADD = 0, 1
 _L2_LOCALITY = 2
 
 # The lanes that an access touches, or None for all of them.
@@ -27,11 +25,11 @@ def pointer_type() -> ir.Type:
 
 
 def pointer(address: Value) -> Value:
-    return emit("llvm.inttoptr", pointer_type(), _as_word(address))
+    return call("pointer", address, results=[pointer_type()])[0]
 
 
 def address_of(pointer: Value) -> Value:
-    return _as_index(emit("llvm.ptrtoint", integer_type(64), pointer))
+    return call("address", pointer, results=[ir.IndexType.get()])[0]
 
 
 def reinterpret(value: Value, new: ir.Type) -> Value:
@@ -39,17 +37,9 @@ def reinterpret(value: Value, new: ir.Type) -> Value:
     return emit("builtin.unrealized_conversion_cast", new, value)
 
 
-def _as_word(value: Index) -> Value:
-    return index(value).convert("index_cast", integer_type(64))
-
-
-def _as_index(word: Value) -> Value:
-    return word.convert("index_cast", ir.IndexType.get())
-
-
 @dataclass(frozen=True)
 class Word:
-    """A 64-bit word in memory is used as an index. All but `get` and `set` are atomic."""
+    """A 64-bit word in memory is used as an index, through `dialects/memory.mlir`."""
 
     address: Value
 
@@ -57,34 +47,27 @@ class Word:
         return Word(self.address + words * 8)
 
     def get(self) -> Value:
-        return _as_index(emit("llvm.load", integer_type(64), pointer(self.address)))
+        return self._call("load_word")
 
     def set(self, value: Index) -> None:
-        create("llvm.store", _as_word(value), pointer(self.address))
+        call("store_word", self.address, index(value))
 
     def observe(self) -> Value:
-        at = pointer(self.address)
-        return _as_index(emit("llvm.load", integer_type(64), at, ordering=_ACQUIRE, alignment=8))
+        return self._call("observe")
 
     def fetch_add(self, amount: Index) -> Value:
-        return self._update(_ADD, amount)
+        return self._call("fetch_add", amount)
 
     def exchange(self, value: Index) -> Value:
-        return self._update(_EXCHANGE, value)
+        return self._call("exchange", value)
 
     def replace(self, expected: int, value: int) -> Value:
         """Compare and swap. Returns whether it swapped."""
-        operands = pointer(self.address), _as_word(expected), _as_word(value)
-        orderings = {"success_ordering": _SEQUENTIAL, "failure_ordering": _SEQUENTIAL}
-        pair = emit(
-            "llvm.cmpxchg", ir.Type.parse("!llvm.struct<(i64, i1)>"), *operands, **orderings
-        )
-        return emit("llvm.extractvalue", integer_type(1), pair, position=i64_array([1]))
+        operands = self.address, index(expected), index(value)
+        return call("compare_and_swap", *operands, results=[integer_type(1)])[0]
 
-    def _update(self, operation: int, value: Index) -> Value:
-        operands = pointer(self.address), _as_word(value)
-        how = {"bin_op": operation, "ordering": _SEQUENTIAL}
-        return _as_index(emit("llvm.atomicrmw", integer_type(64), *operands, **how))
+    def _call(self, name: str, *operands: Index) -> Value:
+        return call(name, self.address, *map(index, operands), results=[self.address.type])[0]
 
 
 @dataclass(frozen=True)
@@ -98,16 +81,26 @@ class Buffer:
     aligned: bool = False
 
     @classmethod
-    def at(cls, address: Value, element: ir.Type) -> Buffer:
-        layout = ir.Type.parse("!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>")
-        descriptor = emit("llvm.mlir.zero", layout)
-        for field in 0, 1:  # the allocated and the aligned pointer
-            where = i64_array([field])
-            descriptor = emit(
-                "llvm.insertvalue", layout, descriptor, pointer(address), position=where
+    def at(cls, address: Value, element: ir.Type, name: str = "") -> Buffer:
+        def as_memref(address: Value) -> list[Value]:
+            layout = ir.Type.parse("!llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>")
+            word = address.convert("index_cast", integer_type(64))
+            start, descriptor = (
+                emit("llvm.inttoptr", pointer_type(), word),
+                emit("llvm.mlir.zero", layout),
             )
-        flat = ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
-        return cls(reinterpret(descriptor, flat))
+            for field in 0, 1:  # the allocated and the aligned pointer
+                descriptor = emit(
+                    "llvm.insertvalue", layout, descriptor, start, position=i64_array([field])
+                )
+            return [
+                reinterpret(
+                    descriptor, ir.MemRefType.get([ir.ShapedType.get_dynamic_size()], element)
+                )
+            ]
+
+        (memref,) = shared(f"{element}_at", as_memref)(address)
+        return cls(memref.named(name) if name else memref)
 
     @classmethod
     def on_stack(cls, size: int, element: ir.Type) -> Buffer:
@@ -195,7 +188,8 @@ def _spread(vector: Value, stride: int) -> Value:
 
 def _offsets(lanes: int, stride: Index) -> Value:
     if isinstance(stride, Value):
-        offsets: Value = constant(range(lanes), integer_type(64)) * _as_word(stride)
+        word = stride.convert("index_cast", integer_type(64))
+        offsets: Value = constant(range(lanes), word.type) * word
         return offsets
     bits = 32 if abs(stride) * lanes < 2**31 else 64
     return constant([lane * stride for lane in range(lanes)], integer_type(bits))

@@ -21,7 +21,7 @@ from iree.compiler.dialects import memref
 from convgen._cpu.emit.fused_decode import READER
 from convgen._cpu.emit.memory import Buffer
 from convgen._ir.build import find
-from convgen._ir.control import call
+from convgen._ir.functions import call
 from convgen._ir.value import Value, emit, index, multiply_add, shaped
 
 Point = Sequence[int]

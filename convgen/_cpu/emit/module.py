@@ -1,8 +1,12 @@
-"""The CPU payload: a function per step of the plan, and the two ways into them.
+"""A staged CPU kernel: a function per step of the plan, and the two ways into them.
 
 `main` is for plain IREE users: its workgroups each join one job as a thread. convgen's runtime
 asks for the functions' addresses instead, and brings its own threads.
 """
+
+import functools
+from collections.abc import Iterable
+from typing import Any
 
 from iree.compiler import ir
 
@@ -10,25 +14,28 @@ from convgen import _job
 from convgen._core.methods import method_modules
 from convgen._cpu.emit import threads
 from convgen._cpu.emit.frame import Frame, buffer_names, emit_item
-from convgen._cpu.emit.memory import Buffer, Word, pointer
+from convgen._cpu.emit.memory import Buffer, Word, pointer, pointer_type
+from convgen._cpu.emit.schedule import schedule_steps
 from convgen._cpu.machine import CACHE_LINE
 from convgen._cpu.planner import CpuPlan
 from convgen._cpu.steps import Step
+from convgen._header import Header
 from convgen._ir import host
-from convgen._ir.build import create, include, integer_type, new_module, run_passes, text
-from convgen._ir.control import call, function
-from convgen._ir.value import Value, constant, emit, index
+from convgen._ir.build import integer_type, new_module, text
+from convgen._ir.control import loop, when
+from convgen._ir.functions import call, declare, declare_function, drop_unused_calls, function
+from convgen._ir.value import Index, Value, constant, emit, equal, index, maximum, select, shaped
 from convgen._job import Job
-from convgen._mlir.extents import choosing
-from convgen._problem.dtypes import bits
+from convgen._mlir.extents import choosing, extent_at
+from convgen._mlir.schedule import add_schedule
 from convgen._target.cpu import instruction_set
 
 # The most cores that `main` uses. It sets scratch memory aside for each.
 _MAX_WORKGROUPS = 64
 
 
-def payload(plan: CpuPlan) -> str:
-    header, problem = plan.header, plan.problem
+def staged(plan: CpuPlan, header: Header) -> str:
+    problem, interface = plan.problem, header.interface
     method_modules("_cpu", "emit")  # importing them registers their steps with `emit_item`
     inputs = [spec for spec in plan.problem.operands if spec.size]
     workgroups = min(_MAX_WORKGROUPS, header.launch["useful_threads"])
@@ -39,18 +46,20 @@ def payload(plan: CpuPlan) -> str:
     entry_points = host.Export("kernel", "entry_points", 0, 1, (1, 1, 1))
     with new_module() as module:
         with host.executable(main, entry_points):
-            isa = instruction_set(plan.target.features)
-            include(f"dialects/{isa.architecture}")
-            if any(bits(spec.dtype) < 32 for spec in (*problem.operands[:2], problem.result)):
-                include(f"dialects/{isa.dialect}")
-            for number, step in enumerate(plan.steps):
-                _define_step(plan, number, step)
-            threads.define_work(plan)
-            threads.define_launch()
-            threads.define_serve()
+            routines: dict[str, Any] = {}
+            for symbol, step in zip(plan.symbols, plan.steps, strict=True):
+                _define_step(plan, symbol, step, routines)
+            _define_rounds(plan)
             _define_workgroup(plan, main, [spec.name for spec in inputs] + outputs)
             _define_entry_points(entry_points)
-        with host.host_function("main", plan.problem.operands, header.to_reflection()) as operands:
+            declare_function("work", pointer_type())
+            declare_function(threads.LIST_FUNCTIONS, ir.IndexType.get())
+            isa = instruction_set(plan.target.features)
+            drop_unused_calls(ir.InsertionPoint.current.block.owner, r"load_word|\w+_at")
+            declare([threads.MEMORY, f"dialects/{isa.architecture}", f"dialects/{isa.dialect}"])
+        with host.host_function(
+            "main", problem.operands, interface, header.to_reflection()
+        ) as operands:
             result, shape = host.tensor_type(problem.result), operands.sizes(problem.result)
             if plan.steps:
                 counters = _bytes(_job.counter_bytes(workgroups))
@@ -58,50 +67,95 @@ def payload(plan: CpuPlan) -> str:
                 written = [zeros, result, *map(_bytes, sizes.values())]
                 read = [operands[spec.name] for spec in inputs]
                 shapes = [size for spec in inputs for size in operands.sizes(spec)] + shape
-                host.give(main.dispatch(read, written, operands.extent, shapes)[1], *shape)
+                computed = main.dispatch(read, written, operands.extent, shapes)[1]
             else:
-                host.give(emit("flow.tensor.empty", result, *shape), *shape)
-        with host.host_function(_job.ENTRY_POINTS, []):
+                computed = emit("flow.tensor.empty", result, *shape)
+            host.give(computed, *shape, like=interface.result)
+        with host.host_function(_job.ENTRY_POINTS):
             addresses = ir.RankedTensorType.get([len(_job.FUNCTIONS)], integer_type(64))
             host.give(*entry_points.dispatch([], [addresses]))
-        run_passes(module, "cse")
-        return text(module)
+        add_schedule("cpu", functools.partial(schedule_steps, plan))
+        return text(module, to_read=True)
 
 
-def _define_step(plan: CpuPlan, number: int, step: Step) -> None:
+def _define_step(plan: CpuPlan, symbol: str, step: Step, routines: dict[str, Any]) -> None:
     """Give a step a function of its own, so that no two steps compete for registers."""
-    apart = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
-    with function(f"step_{number}", *[ir.IndexType.get()] * 3, **apart) as (job, scratch, item):
+    apart: dict[str, Any] = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
+    with function(symbol, *[ir.IndexType.get()] * 3, routines=routines, **apart) as arguments:
+        job, scratch, item = map(Value.named, arguments, ("job", "scratch", "item"))
         frame = Frame.enter(plan, step, Word(job), scratch, item)
         with choosing((Word(job) + Job.EXTENT).get()):
             emit_item(step, frame, frame.item())
 
 
+def _define_rounds(plan: CpuPlan) -> None:
+    """Define what the threads call. Each item of a round runs its share of every step's items."""
+    word = ir.IndexType.get()
+
+    def counts(extent: Value, steps: list[int]) -> list[Index]:
+        return [extent_at(plan.steps[each].grid, extent) for each in steps]
+
+    results: list[Value] = []
+    with function(
+        threads.COUNT_ITEMS, word, word, results=results, sym_visibility="private"
+    ) as arguments:
+        (extent, number), items = map(Value.named, arguments, ("extent", "round")), index(0)
+        for each, steps in enumerate(plan.rounds):
+            items = select(
+                equal(number, each), functools.reduce(maximum, counts(extent, steps)), items
+            )
+        results.append(items)
+    with function(threads.RUN_ITEM, *[word] * 6, sym_visibility="private") as arguments:
+        names = "job", "stages", "thread", "extent", "round", "item"
+        job, stages, thread, extent, number, item = map(Value.named, arguments, names)
+        for each, steps in enumerate(plan.rounds):
+            total = functools.reduce(maximum, own := counts(extent, steps))
+            with when(equal(number, each)):
+                for step, count in zip(steps, own, strict=True):
+                    for share in _share(item, total, count):
+                        call(
+                            plan.symbols[step],
+                            job,
+                            stages + thread * plan.scratch_bytes,
+                            index(share),
+                        )
+
+
+def _share(item: Value, total: Index, count: Index) -> Iterable[Index]:
+    """Return which of a step's `count` items go with one of the round's `total`."""
+    if count == total:
+        return [item]
+    return loop(item * count // total, (item + 1) * count // total)
+
+
 def _define_workgroup(plan: CpuPlan, export: host.Export, bindings: list[str]) -> None:
     with export.define():
-        addresses = {name: _binding_address(export, i) for i, name in enumerate(bindings)}
-        names = buffer_names(plan)
-        job = Word(Buffer.on_stack(Job.BUFFERS + len(names), integer_type(64)).address)
-        (job + Job.THREADS).set(export.grid[0])
-        (job + Job.FIRST_ROUND).set(0)
-        (job + Job.END_ROUND).set(len(plan.rounds))
-        (job + Job.COUNTERS).set(addresses["counters"])
-        (job + Job.SCRATCH).set(addresses["scratch"])
-        extent = export.extent().convert("index_cast", ir.IndexType.get()) if export.dynamic else 0
-        (job + Job.EXTENT).set(extent)
-        for slot, name in enumerate(names):
-            (job + Job.BUFFERS + slot).set(addresses.get(name, 0))
+        addresses = {
+            name: _binding_address(export, i).named(name) for i, name in enumerate(bindings)
+        }
+        word = ir.IndexType.get()
+        fields: dict[int, Index] = {
+            Job.THREADS: export.grid[0],
+            Job.FIRST_ROUND: 0,
+            Job.END_ROUND: len(plan.rounds),
+            Job.COUNTERS: addresses["counters"],
+            Job.SCRATCH: addresses["scratch"],
+            Job.EXTENT: export.extent().convert("index_cast", word) if export.dynamic else 0,
+        }
+        words = [
+            *(fields[n] for n in sorted(fields)),
+            *(addresses.get(n, 0) for n in buffer_names(plan)),
+        ]
+        job = Buffer.on_stack(len(words), integer_type(64))
+        whole = emit("vector.from_elements", shaped(word, [len(words)]), *map(index, words))
+        job.store(whole.convert("index_cast", job.element).named("job"), 0)
         call("work", pointer(job.address))
 
 
 def _define_entry_points(export: host.Export) -> None:
     with export.define():
         words = ir.MemRefType.get([len(_job.FUNCTIONS)], integer_type(64))
-        table = export.binding(0, words, alignment=8)
-        for slot, name in enumerate(_job.FUNCTIONS):
-            address = threads.function_address(name, pointers=2 if name == "launch" else 1)
-            word = address.convert("index_cast", integer_type(64))
-            create("memref.store", word, table, index(slot))
+        call(threads.LIST_FUNCTIONS, Buffer(export.binding(0, words, alignment=8)).address)
 
 
 def _binding_address(export: host.Export, ordinal: int) -> Value:

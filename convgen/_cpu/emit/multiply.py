@@ -15,15 +15,25 @@ from iree.compiler.dialects import vector
 
 from convgen._core.view import Affine, Axis
 from convgen._cpu.emit.codec import CodedBuffer
-from convgen._cpu.emit.fused_decode import as_decoded
+from convgen._cpu.emit.fused_decode import decoded
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.steps import Tiling
-from convgen._ir.build import block, create, i64_array, integer_type, segments
-from convgen._ir.structured import affine_map, allocate, forall, generic, mixed, subview
+from convgen._ir.build import block, create, integer_type, segments
+from convgen._ir.functions import routine
+from convgen._ir.structured import affine_map, allocate, forall, generic, strided
 from convgen._ir.value import Index, Value, constant, emit, index, shaped
 from convgen._mlir.codec import decode
 
 Sums = dict[tuple[int, ...], Value]
+
+
+class Tile(Sums):
+    """These sums are still one vector too, so that a routine can be handed a whole row."""
+
+    def __init__(self, whole: Value) -> None:
+        registers = itertools.product(*map(range, whole.shape[:-1]))
+        super().__init__({at: whole.extract(*at) for at in registers})
+        self.whole = whole
 
 
 @dataclass(frozen=True)
@@ -38,11 +48,6 @@ class Factor:
 
     def advanced(self, axis: Axis, steps: Index) -> Self:
         return replace(self, start=self.start + steps * self.offset[axis])
-
-    def decoded(self, lanes: int) -> Self:
-        if not isinstance(self.buffer, CodedBuffer):
-            return self
-        return replace(self, buffer=as_decoded(self.buffer, lanes))
 
     def in_elements(self, within: Axis) -> "Factor":
         """Return a factor of words, as the narrow elements in them."""
@@ -64,16 +69,10 @@ def multiply(
     sizes = {axis: counts.get(axis, axis.extent) for axis in tiling.axes}
     sizes = {axis: _hidden_zero() if size == 0 else size for axis, size in sizes.items()}
     last = tiling.registers[-1:]
-    lhs, rhs = (factor.decoded(last[0].extent) for factor in (lhs, rhs))
     if tiling.dot:
         lhs, rhs = (factor.in_elements(*tiling.window) for factor in (lhs, rhs))
         last += tiling.window
-    zero, sums = (
-        constant(0, element),
-        allocate("alloc", [sizes[axis] for axis in parallel], element),
-    )
-    with block(create("linalg.fill", zero, sums, regions=1, **segments(1, 1)), element, element):
-        create("linalg.yield", zero)
+    sums = allocate("alloc", [sizes[axis] for axis in parallel], element).named("sums")
 
     # The lanes come last in an operand, where a vector load wants them.
     order = sorted(tiling.axes, key=lambda axis: axis in last)
@@ -88,17 +87,25 @@ def multiply(
         product: Value = a * b
         return total + product
 
-    factors = (_strided(lhs, left), tuple(left)), (_strided(rhs, right), tuple(right))
-    summed = tiling.reductions + tiling.window
-    generic(tiling.axes, summed, [*factors, (sums, parallel)], add_product)
+    with routine("multiply"):
+        zero = constant(0, element)
+        with block(
+            create("linalg.fill", zero, sums, regions=1, **segments(1, 1)), element, element
+        ) as (each, _):
+            create("linalg.yield", each)
+        factors = (
+            (_operand(lhs, left).named("lhs"), tuple(left)),
+            (_operand(rhs, right).named("rhs"), tuple(right)),
+        )
+        summed = tiling.reductions + tiling.window
+        generic(tiling.axes, summed, [*factors, (sums, parallel)], add_product)
 
-    with forall([sizes[axis] for axis in tiling.tiles]) as tile:
+    with routine("store_tiles"), forall([sizes[axis] for axis in tiling.tiles]) as tile:
         shape = [1] * len(tile) + [axis.extent for axis in tiling.registers]
         corner = [each.raw for each in (*tile, *[index(0)] * len(tiling.registers))]
-        how = affine_map(parallel, parallel), zero.raw, [True] * len(shape)
+        how = affine_map(parallel, parallel), constant(0, element).raw, [True] * len(shape)
         read = Value(vector.transfer_read(shaped(element, shape), sums.raw, corner, *how))
-        registers = itertools.product(*(range(axis.extent) for axis in tiling.registers[:-1]))
-        yield tile, {at: read.extract(*[0] * len(tile), *at) for at in registers}
+        yield tile, Tile((read.extract(*[0] * len(tile)) if tile else read).named("tile"))
 
 
 def _hidden_zero() -> Value:
@@ -112,22 +119,12 @@ def _widened(element: Value, dtype: str) -> Value:
     return element.convert("extsi", integer_type(32)) if dtype == "i16" else decode(dtype, element)
 
 
-def _strided(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
+def _operand(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
     """Give a factor a dimension for each axis. Overlapping strides express a sliding window."""
-    extents = [axis.extent for axis in sizes]
-    strides, varying = mixed([factor.strides.get(axis, factor.offset[axis]) for axis in sizes])
-    gap = ir.ShapedType.get_dynamic_stride_or_offset()
-    layout = ir.StridedLayoutAttr.get(gap, strides)
-    whole = emit(
-        "memref.reinterpret_cast",
-        ir.MemRefType.get(extents, factor.buffer.element, layout),
-        factor.buffer.memref,
-        index(factor.start),
-        *varying,
-        static_offsets=i64_array([gap]),
-        static_sizes=i64_array(extents),
-        static_strides=i64_array(strides),
-        **segments(1, 1, 0, len(varying)),
-    )
-    counts = list(sizes.values())
-    return whole if mixed(counts)[0] == extents else subview(whole, [0] * len(sizes), counts)
+    extents, counts = [axis.extent for axis in sizes], list(sizes.values())
+    if isinstance(factor.buffer, CodedBuffer):
+        return decoded(
+            factor.buffer, factor.start, extents, [factor.offset[a] for a in sizes], counts
+        )
+    strides = [factor.strides.get(axis, factor.offset[axis]) for axis in sizes]
+    return strided(factor.buffer.memref, factor.start, extents, strides, counts)

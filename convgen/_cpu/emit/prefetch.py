@@ -14,6 +14,7 @@ from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Result, Tensor
 from convgen._ir.control import loop, when
+from convgen._ir.functions import routine
 from convgen._ir.value import Index, minimum, negate
 
 
@@ -55,21 +56,21 @@ def prefetch(share: Share, tensor: Tensor, at: Point, *ranges: IndexRange) -> No
     *outer, inner = sorted(kept, key=lambda indices: -abs(tensor.view.stride(indices.axes[-1])))
     stride = abs(tensor.view.stride(inner.axes[-1]))
     per_line = max(1, tensor.buffer.line // stride)
-    for number in loop(*share.interval(math.prod(indices.most for indices in outer))):
-        point = dict(at)
-        for indices in reversed(outer):
-            number, step = (0, number) if indices is outer[0] else divmod(number, indices.most)
-            point |= indices.point(step)
-        for run in inner.runs():
-            for step in run.steps(per_line):
-                tensor.buffer.prefetch(tensor.offset(point | run.point(step)))
+    with routine(f"prefetch_{tensor.view.tensor.partition('.')[0]}"):
+        for number in loop(*share.interval(math.prod(indices.most for indices in outer))):
+            point = dict(at)
+            for indices in reversed(outer):
+                number, step = (0, number) if indices is outer[0] else divmod(number, indices.most)
+                point |= indices.point(step)
+            for run in inner.runs():
+                for step in run.steps(per_line):
+                    tensor.buffer.prefetch(tensor.offset(point | run.point(step)))
 
 
 def prefetch_result(share: Share, result: Result, at: Point, *ranges: IndexRange) -> None:
     """Prefetch a share of what a store will read: the residual, and the lines it writes."""
-    for name, like in result.epilogue._bind(result=result.out, channel=None).items():
-        if like:
-            prefetch(share, replace(like, buffer=result.buffers[name]), at, *ranges)
+    for name in result.epilogue._of_kind("result"):
+        prefetch(share, replace(result.out, buffer=result.buffers[name]), at, *ranges)
     with when(negate(result.out.streams)):
         prefetch(share, result.out, at, *ranges)
 

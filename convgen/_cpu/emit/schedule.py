@@ -2,17 +2,13 @@
 
 from convgen._cpu.planner import CpuPlan
 from convgen._cpu.steps import Tiling
-from convgen._mlir import script as scripts
-from convgen._mlir.script import Handle
+from convgen._mlir.schedule import Handle
 
 
-def script(plan: CpuPlan) -> str:
-    def schedule(payload: Handle) -> None:
-        for number, step in enumerate(plan.steps):
-            if step.tiling:
-                _schedule_step(payload, f"step_{number}", step.tiling)
-
-    return scripts.script("cpu", schedule)
+def schedule_steps(plan: CpuPlan, payload: Handle) -> None:
+    for symbol, step in zip(plan.symbols, plan.steps, strict=True):
+        if step.tiling:
+            _schedule_step(payload, symbol, step.tiling)
 
 
 def _schedule_step(payload: Handle, name: str, tiling: Tiling) -> None:

@@ -1,5 +1,6 @@
 """The second step of split-K."""
 
+from convgen._core.lowering import broadcast_views
 from convgen._core.view import Bound, View
 from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.ranges import IndexRange
@@ -13,8 +14,8 @@ from convgen._ir.value import Index, Value
 def split_k_reduce(step: SplitKReduce, frame: Frame, item: Point) -> None:
     spec, lanes = step.problem.result, frame.lanes
     out = View.dense(spec.name, list(map(Bound.of, step.axes)))
-    per_channel = View.dense("channel", [Bound.of(step.channel)])
-    result, axes = frame.result(out, per_channel).coalesced(step.axes)
+    broadcasts = broadcast_views(step.problem, step.axes[0], (step.channel,))
+    result, axes = frame.result(out, broadcasts).coalesced(step.axes)
 
     def total(offset: Index, count: Index) -> Value:
         def partial(split: Index) -> Value:

@@ -1,16 +1,17 @@
 """Moves blocks between tensors and stages, in vectors that follow the tensor's own layout."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from convgen._core.view import Affine
 from convgen._cpu.emit.memory import Buffer
-from convgen._cpu.emit.multiply import Factor, Sums
+from convgen._cpu.emit.multiply import Factor, Sums, Tile
 from convgen._cpu.emit.ranges import IndexRange, Run
 from convgen._cpu.emit.tensors import Point, Result, Tensor, first_lanes
 from convgen._ir.control import branch, loop, when
-from convgen._ir.value import Condition, Index, Value, equal, minimum
+from convgen._ir.functions import Routine, routine, shared
+from convgen._ir.value import Condition, Index, Value, equal, index, minimum
 
 Side = TypeVar("Side", Tensor, Result)
 
@@ -45,16 +46,25 @@ class Stage:
 
     def store_tile(self, sums: Sums) -> None:
         """Store the vectors of a register tile, which are keyed by (row, vector)."""
-        for (row, vector), value in sums.items():
-            self.store(value, row, vector * value.shape[0])
+
+        def store_row(row: Index, values: list[Value]) -> None:
+            for vector, value in enumerate(values):
+                self.store(value, row, vector * value.shape[0])
+
+        _by_rows("keep_row", sums, store_row)
 
     def accumulate(self, sums: Sums, first: Condition) -> Sums:
         """Return a register tile plus the one that is stored here, unless it is the `first`."""
 
-        def added() -> list[Value]:
-            (lanes,) = sums[0, 0].shape
-            return [value + self.load(row, v * lanes, lanes) for (row, v), value in sums.items()]
+        def add_row(row: Index, values: list[Value]) -> list[Value]:
+            (lanes,) = values[0].shape
+            return [value + self.load(row, v * lanes, lanes) for v, value in enumerate(values)]
 
+        def added() -> list[Value]:
+            return [each for row in _by_rows("add_kept_row", sums, add_row) for each in row]
+
+        if first is True:
+            return sums
         return dict(zip(sums, branch(first, lambda: list(sums.values()), added), strict=True))
 
 
@@ -71,7 +81,13 @@ def fill(
     If `transposed`, the source is read down the columns, and the stage's rows are written up to a
     whole number of vectors.
     """
-    source, rows, columns = _coalesced(source, rows, columns, transposed)
+    with routine(f"fill_from_{source.view.tensor.partition('.')[0]}"):
+        _fill(stage, at, *_coalesced(source, rows, columns, transposed), transposed)
+
+
+def _fill(
+    stage: Stage, at: Point, source: Tensor, rows: IndexRange, columns: IndexRange, transposed: bool
+) -> None:
     if not transposed:
         for row in loop(0, rows.count):
             point = {**at, **rows.point(row)}
@@ -96,7 +112,13 @@ def store_stage(
     transposed: bool = False,
 ) -> None:
     """Store a stage of sums through the epilogue. It reads up to a vector past the ends."""
-    result, rows, columns = _coalesced(result, rows, columns, transposed)
+    with routine(f"store_to_{result.view.tensor}"):
+        _store(stage, at, *_coalesced(result, rows, columns, transposed), transposed)
+
+
+def _store(
+    stage: Stage, at: Point, result: Result, rows: IndexRange, columns: IndexRange, transposed: bool
+) -> None:
     lanes = result.lanes
     if not transposed:
         for row in loop(0, rows.count):
@@ -119,6 +141,10 @@ def store_stage(
 
 def transpose(square: Sequence[Value]) -> list[Value]:
     """Swap the off-diagonal halves, then the quarters within them, down to single lanes."""
+    return list(shared("transpose", _transposed)(list(square)))
+
+
+def _transposed(square: Sequence[Value]) -> list[Value]:
     rows, lanes = list(square), len(square)
     for size in (lanes >> shift for shift in range(1, lanes.bit_length())):
         upper = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
@@ -127,6 +153,16 @@ def transpose(square: Sequence[Value]) -> list[Value]:
             a, b = rows[row], rows[row + size]
             rows[row], rows[row + size] = a.shuffle(upper, b), a.shuffle(lower, b)
     return rows
+
+
+def _by_rows(name: str, sums: Sums, body: Callable[[Index, list[Value]], Any]) -> list[Any]:
+    """Call a routine on each row of a register tile."""
+    height, vectors = (range(count + 1) for count in max(sums))
+    if not isinstance(sums, Tile):
+        each_row = Routine(name, body)
+        return [each_row(index(row), [sums[row, v] for v in vectors]) for row in height]
+    each_row = Routine(name, lambda row, whole: body(row, [whole.extract(v) for v in vectors]))
+    return [each_row(index(row), sums.whole.extract(row)) for row in height]
 
 
 def _registers(vectors: Sequence[Value]) -> Stage:
@@ -210,10 +246,15 @@ def store_result_tile(
 
     def from_registers() -> None:
         flat, row_axes = joined.coalesced(rows.axes)
-        for (row, vector), value in sums.items():
+
+        def store_row(row: Index, values: list[Value]) -> None:
             point = {**at, **rows.over(row_axes).point(row), **first}
-            point[run] += vector * result.lanes
-            flat.store(value, point, run, result.lanes)
+            for vector, value in enumerate(values):
+                flat.store(
+                    value, point | {run: point[run] + vector * result.lanes}, run, result.lanes
+                )
+
+        _by_rows("store_row", sums, store_row)
 
     def through_stage() -> None:
         kept.store_tile(sums)

@@ -130,7 +130,7 @@ class Result:
 
     out: Tensor
     epilogue: Epilogue
-    channel: View
+    broadcasts: tuple[View, ...]
     buffers: Mapping[str, Buffer]
     dtype: str
     # Whether the sums are integers that must stay exact, even if they come as floats.
@@ -145,16 +145,13 @@ class Result:
         return self.out.view
 
     def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
-        if not self.epilogue._per_channel:
-            out, axes = self.out.coalesced(axes)
-            return replace(self, out=out), axes
-        (view, channel), axes = coalesce([self.view, self.channel], axes)
-        return replace(self, out=replace(self.out, view=view), channel=channel), axes
+        (view, *broadcasts), axes = coalesce([self.view, *self.broadcasts], axes)
+        return replace(self, out=replace(self.out, view=view), broadcasts=tuple(broadcasts)), axes
 
     @property
     def is_cheap(self) -> bool:
         """Say whether the epilogue is short enough to write out once per register."""
-        return self.epilogue._activation.is_cheap
+        return self.epilogue._is_cheap
 
     def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:
         across = tuple(bound for bound in self.view.bounds if not bound.index[axis])
@@ -162,12 +159,13 @@ class Result:
         out = self.out.bounded_by(along)
 
         def read(name: str) -> Value:
-            buffer = self.buffers[name]
-            if name not in self.epilogue._per_channel:
+            buffer, kind = self.buffers[name], self.epilogue._operands[name]
+            if kind == "result":
                 return replace(out, buffer=buffer).load(point, axis, count)
-            if not self.channel.stride(axis):
-                return buffer.scalar(self.channel.offset.at(point))
-            return Tensor(buffer, self.channel, self.lanes).load(point, axis, count)
+            view = next(each for each in self.broadcasts if each.tensor == kind)
+            if not view.stride(axis):
+                return buffer.scalar(view.offset.at(point))
+            return Tensor(buffer, view, self.lanes).load(point, axis, count)
 
         if self.exact:
             sums = sums.convert("fptosi", integer_type(32))

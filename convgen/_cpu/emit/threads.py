@@ -1,63 +1,58 @@
 """The native functions that share a kernel's items out between threads. `_job` has the layouts."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from iree.compiler import ir
 
 from convgen._cpu.emit.memory import Word, address_of, pointer, pointer_type, reinterpret
-from convgen._cpu.planner import CpuPlan
-from convgen._ir.build import create, integer_type
-from convgen._ir.control import branch, call, fold, function, loop, repeat, when
+from convgen._ir.build import create, find, integer_type, new_module, text
+from convgen._ir.control import branch, fold, loop, repeat, when
+from convgen._ir.functions import call, declare, declare_function, function, link, shipped
 from convgen._ir.value import (
     Condition,
-    Index,
     Value,
     equal,
     index,
-    maximum,
     negate,
     select,
     unequal,
 )
-from convgen._job import MAILBOX_BYTES, RECORD_BYTES, Job, Mailbox, State
-from convgen._mlir.extents import choosing, live_extent
+from convgen._job import FUNCTIONS, MAILBOX_BYTES, RECORD_BYTES, Job, Mailbox, State
 
 # How often an idle worker looks for a job before it sleeps: some hundred microseconds, which
 # bridges the Python between two layers but does not hold a core that another library wants.
 _SPINS = 10_000
+MEMORY, LIST_FUNCTIONS = "dialects/memory", "list_functions"
+# A kernel defines these. The first takes the dynamic extent and a round. The second takes the job,
+# the threads' stages, this thread's number, the extent, the round and the item.
+COUNT_ITEMS, RUN_ITEM = "count_items", "run_item"
 _RECORD = RECORD_BYTES // 8
 
 
-def function_address(name: str, pointers: int) -> Value:
+def _function_address(name: str, pointers: int) -> Value:
     signature = ir.FunctionType.get([pointer_type()] * pointers, [])
     op = create("func.constant", results=[signature], value=ir.FlatSymbolRefAttr.get(name))
     return address_of(reinterpret(Value(op.result), pointer_type()))
 
 
-def define_work(plan: CpuPlan) -> None:
+def _define_work() -> None:
     """Define `work(job)`, in which a thread runs its own range of items, then helps others.
 
     A thread waits only for items that another has taken, so any number of threads may turn up, at
     any time. Which thread runs an item does not change its result.
     """
-    with function("work", pointer_type(), sym_visibility="private") as (argument,):
+    with function("work", pointer_type(), sym_visibility="private", no_inline=True) as (argument,):
         job = Word(address_of(argument))
         threads, arrivals = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get())
         finished, taken = arrivals + _RECORD, arrivals + 2 * _RECORD
-        with choosing((job + Job.EXTENT).get()):
-            counts = [live_extent(*step.grid) for step in plan.steps]
-        # Each item of a round runs its share of the items of every step.
-        totals = [functools.reduce(maximum, (counts[s] for s in steps)) for steps in plan.rounds]
-        me = arrivals.fetch_add(1)
-        scratch = (job + Job.SCRATCH).get() + me * plan.scratch_bytes
+        extent, me = (job + Job.EXTENT).get(), arrivals.fetch_add(1)
+        stages = (job + Job.SCRATCH).get()
         (callers_mode,) = call("float_mode", results=[integer_type(64)])
         call("set_float_mode", *call("kernel_float_mode", results=[integer_type(64)]))
 
         def run_round(number: Value, earlier_items: Value) -> list[Value]:
-            items: Index = 0
-            for each, total in enumerate(totals):
-                items = select(equal(number, each), total, items)
+            (items,) = call(COUNT_ITEMS, extent, number, results=[number.type])
 
             def run_range(offset: Value, done: Value) -> list[Value]:
                 owner = (me + offset) % threads
@@ -65,11 +60,8 @@ def define_work(plan: CpuPlan) -> None:
 
                 def take_item(done: Value) -> tuple[Condition, list[Value]]:
                     item = first + (taken + owner * _RECORD + number).fetch_add(1)
-                    for each, steps in enumerate(plan.rounds):
-                        with when((item < end) & equal(number, each)):
-                            for step in steps:
-                                for own in _share(item, totals[each], counts[step]):
-                                    call(f"step_{step}", job.address, scratch, index(own))
+                    with when(item < end):
+                        call(RUN_ITEM, job.address, stages, me, extent, number, item)
                     return item < end, [select(item < end, done + 1, done)]
 
                 return repeat([done], take_item)
@@ -78,20 +70,38 @@ def define_work(plan: CpuPlan) -> None:
             finished.fetch_add(*fold(0, threads, [index(0)], run_range))
             return [earlier_items + items]
 
-        if plan.rounds:
-            rounds = (job + Job.FIRST_ROUND).get(), (job + Job.END_ROUND).get()
-            fold(*rounds, [index(0)], run_round)
+        fold((job + Job.FIRST_ROUND).get(), (job + Job.END_ROUND).get(), [index(0)], run_round)
         call("set_float_mode", callers_mode)
 
 
-def _share(item: Value, total: Index, count: Index) -> Iterable[Index]:
-    """Return which of a step's `count` items go with one of the round's `total`."""
-    if count == total:
-        return [item]
-    return loop(item * count // total, (item + 1) * count // total)
+def _define_addresses() -> None:
+    """Define the function that writes the others' addresses to a table, for convgen's runtime."""
+    with function(LIST_FUNCTIONS, ir.IndexType.get(), sym_visibility="private") as (table,):
+        for slot, name in enumerate(FUNCTIONS):
+            (Word(table) + slot).set(_function_address(name, pointers=2 if name == "launch" else 1))
 
 
-def define_launch() -> None:
+@functools.cache
+def pool() -> str:
+    """Return the library of these functions, which is the same for every kernel."""
+    with new_module() as module:
+        for define in _define_work, _define_launch, _define_serve, _define_addresses:
+            define()
+        word = ir.IndexType.get()
+        declare_function(COUNT_ITEMS, word, word, results=[word])
+        declare_function(RUN_ITEM, *[word] * 6)
+        declare([MEMORY, "dialects/x86_64"])  # whose functions every architecture has
+        return text(module)
+
+
+def link_pool(payload: ir.Module) -> None:
+    for module in find(payload, "builtin.module"):
+        if RUN_ITEM in ir.SymbolTable(module):
+            link(module, pool())
+            link(module, shipped(MEMORY))
+
+
+def _define_launch() -> None:
     """Define `launch(job, mailboxes)`, which offers a job to the workers and helps to finish it."""
     with function("launch", pointer_type(), pointer_type(), sym_visibility="private") as arguments:
         job, mailboxes = (Word(address_of(argument)) for argument in arguments)
@@ -101,7 +111,7 @@ def define_launch() -> None:
                 (counters + record * _RECORD + word).set(0)
         for worker in loop(0, threads - 1):
             mailbox = Word(mailboxes.address + worker * MAILBOX_BYTES)
-            (mailbox + Mailbox.FUNCTION).set(function_address("work", 1))
+            (mailbox + Mailbox.FUNCTION).set(_function_address("work", 1))
             (mailbox + Mailbox.JOB).set(job.address)
             with when(equal((mailbox + Mailbox.STATE).exchange(State.OFFERED), State.ASLEEP)):
                 _call_address((mailbox + Mailbox.POST).get(), (mailbox + Mailbox.SEMAPHORE).address)
@@ -116,7 +126,7 @@ def _release(state: Word) -> None:
     _spin_until(lambda: unequal(state.observe(), State.BUSY))
 
 
-def define_serve() -> None:
+def _define_serve() -> None:
     """Define `serve(mailbox)`, which runs the jobs offered there until it is shut down."""
     with function("serve", pointer_type(), sym_visibility="private") as (argument,):
         mailbox = Word(address_of(argument))

@@ -11,7 +11,8 @@ from convgen._cpu.emit.memory import Buffer, Mask
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._ir.build import integer_type
-from convgen._ir.control import call, fold
+from convgen._ir.control import fold
+from convgen._ir.functions import call
 from convgen._ir.value import Condition, Index, Value, constant, emit, shaped
 from convgen._mlir.codec import decode
 

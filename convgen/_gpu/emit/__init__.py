@@ -2,13 +2,13 @@
 
 from convgen._gpu.emit import split_k_reduce  # noqa: F401 (it registers its kernel)
 from convgen._gpu.emit.mma import lower_to_fragments
-from convgen._gpu.emit.module import payload
+from convgen._gpu.emit.module import staged
 from convgen._gpu.emit.promote import promote_to_registers
 from convgen._gpu.emit.register_tiles import unroll_register_tiles
-from convgen._gpu.emit.schedule import script
-from convgen._gpu.emit.shared_memory import flatten_shared_memory
+from convgen._gpu.emit.shared_memory import flatten_shared_memory, fuse_unswizzling
 from convgen._gpu.planner import plan
 
-__all__ = ["REWRITES", "payload", "plan", "script"]
+__all__ = ["PREPARATIONS", "REWRITES", "plan", "staged"]
 
+PREPARATIONS = (fuse_unswizzling,)
 REWRITES = unroll_register_tiles, lower_to_fragments, promote_to_registers, flatten_shared_memory

@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 
 from convgen._ir import gpu
+from convgen._ir.functions import shared
 from convgen._ir.value import Value, select
 
 
 def carry(totals: Sequence[Value], parts: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     """Add parts to totals, and also return what rounding lost, for the next parts to start from."""
-    pairs = [_carry(total, part) for total, part in zip(totals, parts, strict=True)]
+    pairs = [
+        shared("carry", _carry)(total, part) for total, part in zip(totals, parts, strict=True)
+    ]
     return [total for total, _ in pairs], [rest for _, rest in pairs]
 
 

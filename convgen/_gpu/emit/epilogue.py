@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from convgen._gpu.emit.thread import Position, Thread
+from convgen._gpu.emit.thread import Patch, Position, Thread
 from convgen._gpu.launch import EpilogueAccess
+from convgen._ir.functions import Routine
 from convgen._ir.value import Value
 from convgen._mlir.epilogue import apply_epilogue
 
@@ -12,15 +13,22 @@ def store_through_epilogue(
     thread: Thread, epilogue: EpilogueAccess, patches: Sequence[tuple[Position, Sequence[Value]]]
 ) -> None:
     """Store patches of sums. All the epilogue's loads come first, so that they overlap."""
-    loads = [
-        {name: thread.load(access, place) for name, access in epilogue.operands.items()}
-        for place, _ in patches
-    ]
-    for (place, sums), loaded in zip(patches, loads, strict=True):
-        operands, results = {name: each.values() for name, each in loaded.items()}, []
-        for number, total in enumerate(sums):
-            own = {name: elements[number] for name, elements in operands.items()}
-            results.append(
-                apply_epilogue(epilogue.function, total, own.__getitem__, epilogue.out.spec.dtype)
-            )
-        thread.write(epilogue.out, place, results)
+
+    def load(place: Position) -> dict[str, Patch]:
+        return {name: thread.load(access, place) for name, access in epilogue.operands.items()}
+
+    def finish(total: Value, operands: dict[str, Value]) -> Value:
+        return apply_epilogue(
+            epilogue.function, total, operands.__getitem__, epilogue.out.spec.dtype
+        )
+
+    def store(place: Position, sums: Sequence[Value], loaded: dict[str, Patch]) -> None:
+        operands = {name: each.values() for name, each in loaded.items()}
+        own = ({name: each[n] for name, each in operands.items()} for n in range(len(sums)))
+        thread.write(epilogue.out, place, list(map(finished, sums, own)))
+
+    loader = Routine("load_operands", load) if epilogue.operands else load
+    finished = finish if epilogue.function.trivial else Routine("epilogue", finish)
+    storer = Routine(f"store_to_{epilogue.out.spec.name}", store)
+    for (place, sums), loaded in zip(patches, [loader(place) for place, _ in patches], strict=True):
+        storer(place, list(sums), loaded)

@@ -14,19 +14,26 @@ from convgen._ir.control import branch
 from convgen._ir.host import Export, HostOperands, give, host_function, tensor_type
 from convgen._ir.value import Value, emit, index, maximum
 from convgen._problem import TensorSpec
+from convgen._problem.signature import Signature
 
 
 def define_functions(plan: GpuPlan, exports: dict[str, Export]) -> None:
-    operands, result = plan.header.problem.operands, plan.header.problem.result
-    if maps := plan.header.launch.get(TENSOR_MAPS):
-        operands = (*operands, TensorSpec(TENSOR_MAPS, (len(maps) * MAP_BYTES,), "i8"))
-    with host_function("main", operands, plan.header.to_reflection()) as tensors:
+    header, interface = plan.header, plan.header.interface
+    operands, result = header.problem.operands, header.problem.result
+    if maps := header.launch.get(TENSOR_MAPS):
+        operands += (TensorSpec(TENSOR_MAPS, (len(maps) * MAP_BYTES,), "i8"),)
+        sources = *interface.sources, len(interface.arguments)
+        interface = Signature((*interface.arguments, operands[-1]), interface.result, sources)
+    with host_function("main", operands, interface, header.to_reflection()) as tensors:
         # Vulkan refuses to bind an empty buffer.
         filled = tensors.extent is None or result.dynamic_axis is None or tensors.extent > 0
         nothing = partial(_empty, result, tensors.sizes(result))
         (computed,) = branch(filled, partial(_run, plan, exports, tensors), nothing)
-        give(computed, *tensors.sizes(result))
-    with host_function(INTO, (*operands, replace(result, name="out"))) as tensors:
+        give(computed, *tensors.sizes(result), like=interface.result)
+    # This one takes each operand, then the result's buffer, in the shapes that the caller has.
+    passed = *(interface.arguments[place] for place in interface.sources), interface.result
+    each_once = Signature.plain(passed, result)
+    with host_function(INTO, (*operands, replace(result, name="out")), each_once) as tensors:
         give(*_run(plan, exports, tensors), *tensors.sizes(result))
 
 

@@ -1,4 +1,4 @@
-"""The payload for a GPU: an executable for each kernel, and functions that run them in turn."""
+"""A staged GPU module: an executable for each kernel, and functions that run them in turn."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,15 +6,19 @@ from functools import partial
 from convgen._core.methods import method_modules
 from convgen._gpu.emit.grid import live_grid, workgroup
 from convgen._gpu.emit.host import define_functions
+from convgen._gpu.emit.schedule import schedule_kernels
 from convgen._gpu.emit.thread import emit_kernel
 from convgen._gpu.launch import Launch, Setting
 from convgen._gpu.planner import GpuPlan
-from convgen._ir.build import include, new_module, text
+from convgen._header import Header
+from convgen._ir.build import new_module, text
+from convgen._ir.functions import declare
 from convgen._ir.host import Export, executable
+from convgen._mlir.schedule import add_schedule
 
 
-def payload(plan: GpuPlan) -> str:
-    header, exports = plan.header, {}
+def staged(plan: GpuPlan, header: Header) -> str:
+    exports = {}
     method_modules("_gpu", "emit")  # importing them registers their kernels with `emit_kernel`
     setting = Setting(header.problem, header.target)
     with new_module() as module:
@@ -24,10 +28,10 @@ def payload(plan: GpuPlan) -> str:
             with executable(export):
                 with workgroup(kernel.launch, export, setting) as (thread, number):
                     emit_kernel(kernel, thread, number)
-                if header.target.kind == "cuda":
-                    include("dialects/nvvm")
-        define_functions(plan, exports)
-        return text(module)
+                declare(["dialects/nvvm"] * (header.target.kind == "cuda"))
+        define_functions(replace(plan, header=header), exports)
+        add_schedule("gpu", partial(schedule_kernels, plan))
+        return text(module, to_read=True)
 
 
 def _export(name: str, launch: Launch, setting: Setting) -> Export:

@@ -1,20 +1,13 @@
-"""The script for a GPU: tile by stage, partition and tile, then map to workgroups and threads."""
+"""The schedule for a GPU: tile by stage, partition and tile, then map to workgroups and threads."""
 
 import functools
 
 from iree.compiler import ir
 
-from convgen._core.methods import method_modules
 from convgen._gpu.launch import KernelPlan
 from convgen._gpu.planner import GpuPlan
 from convgen._ir.build import i64_array, integer_type
-from convgen._mlir import script as scripts
-from convgen._mlir.script import Handle
-
-
-def script(plan: GpuPlan) -> str:
-    method_modules("_gpu", "emit")
-    return scripts.script("gpu", functools.partial(_schedule, plan))
+from convgen._mlir.schedule import Handle
 
 
 @functools.singledispatch
@@ -22,7 +15,7 @@ def schedule_kernel(kernel: KernelPlan, function: Handle) -> None:
     """Tile and distribute a kernel's linalg ops. A kind of kernel that has any registers this."""
 
 
-def _schedule(plan: GpuPlan, payload: Handle) -> None:
+def schedule_kernels(plan: GpuPlan, payload: Handle) -> None:
     for name, kernel in plan.kernels.items():
         function, launch = payload.match("func.func", sym_name=name), kernel.launch
         schedule_kernel(kernel, function)

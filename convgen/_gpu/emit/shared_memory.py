@@ -11,7 +11,39 @@ from iree.compiler import ir
 from convgen._gpu.swizzles import NONE, SWIZZLES, Swizzle
 from convgen._ir import gpu
 from convgen._ir.build import find
+from convgen._ir.control import loop
+from convgen._ir.functions import shared
+from convgen._ir.structured import allocate, strided
 from convgen._ir.value import Index, Value, emit
+
+# The attribute of a call that copies a swizzled view into a plain buffer.
+UNSWIZZLES = "convgen.unswizzles"
+
+
+def unswizzled(view: Value, swizzle: Swizzle) -> Value:
+    """Return the elements of a view that a copy has filled through a swizzle, in their order."""
+
+    def unswizzle(target: Value, source: Value) -> None:
+        shape, element = source.type.shape, source.type.element_type
+        target, source = (
+            strided(each, 0, [math.prod(shape)], [1], [math.prod(shape)])
+            for each in (target, source)
+        )
+        for place in loop(0, math.prod(shape)):
+            gpu.store(gpu.load(source, swizzle(place, element.width // 8)), target, place)
+
+    plain = allocate("alloca", view.type.shape, view.type.element_type)
+    shared(f"unswizzle_{swizzle.name}", unswizzle)(plain, view, **{UNSWIZZLES: True})
+    return plain
+
+
+def fuse_unswizzling(payload: ir.Module) -> None:
+    """Let a multiply read the view itself. Its loads are swizzled once they are spelled out."""
+    for op in (each for each in find(payload, "func.call") if UNSWIZZLES in each.attributes):
+        plain, view = op.operands
+        op.erase()
+        plain.replace_all_uses_with(view)
+        plain.owner.erase()
 
 
 def flatten_shared_memory(payload: ir.Module) -> None:

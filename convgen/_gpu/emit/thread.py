@@ -15,7 +15,7 @@ from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import loop, when
 from convgen._ir.host import Export
 from convgen._ir.value import Condition, Index, Value, constant, within
-from convgen._mlir.extents import extent_at
+from convgen._mlir.extents import extent_at, named
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,18 @@ class Thread:
         self._integer = integer_type(launch.index_bits)
         self.buffers: dict[str, GlobalBuffer] = {}
         for ordinal, (name, access) in enumerate((launch.inputs | launch.outputs).items()):
-            memref = export.binding(ordinal, memref_of(access), alignment=16)
+            memref = export.binding(ordinal, memref_of(access), alignment=16).named(name)
             zero_point = problem.input_zero_point if name == problem.operands[0].name else 0
             self.buffers[name] = GlobalBuffer(
                 memref, access, zero_point, setting.target.kind == "cuda"
             )
-        self._shared = gpu.shared_memory(launch.shared_bytes) if launch.shared_bytes else None
+        self._shared = (
+            gpu.shared_memory(launch.shared_bytes).named("shared") if launch.shared_bytes else None
+        )
         self._skew: Index = 0
         if self._shared is not None and launch.shared_alignment > 1:
             self._skew = -nvvm.address(self._shared, 32) & launch.shared_alignment - 1
-        self.id = gpu.thread_id().convert("index_castui", self._integer)
+        self.id = gpu.thread_id().convert("index_castui", self._integer).named("thread")
         self.size = export.extent().convert("extui", self._integer) if export.dynamic else 0
 
     def extent(self, axes: Axes) -> Index:
@@ -80,7 +82,7 @@ class Thread:
 
     def point(self, axes: Axes, number: Index) -> dict[Axis, Index]:
         """Return the point with this number, among those that the call has."""
-        return unflatten(axes, number, lambda axis: self.extent((axis,)))
+        return named(unflatten(axes, number, lambda axis: self.extent((axis,))))
 
     def integer(self, index: Index) -> Index:
         return index.convert("index_castui", self._integer) if isinstance(index, Value) else index

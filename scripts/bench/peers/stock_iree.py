@@ -1,4 +1,4 @@
-"""What IREE's own pipeline makes of a problem.
+"""What IREE's own pipeline makes of a problem's `linalg` stage.
 
 It can take minutes, so it runs in child processes under a time limit, outside the turns.
 """
@@ -7,13 +7,14 @@ import json
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from convgen import Gemm, Target
+from convgen import Conv, Target
+from convgen._mlir.writing import write_payload
 from scripts.bench import iree_tools
-from scripts.bench.peers.stock_module import arranged_weight, conv_module, gemm_module
 from scripts.compiling import Array, Problem
 
 _COMPILE_SECONDS = 30
@@ -24,21 +25,18 @@ def measure(
     problem: Problem, operands: Sequence[Array], target: Target, threads: int
 ) -> tuple[Array, float] | None:
     """The result and the seconds of a call, or None if IREE fails or runs out of time."""
-    if isinstance(problem, Gemm):
-        module = gemm_module(problem)
-        specs = zip(problem.operands, operands, strict=True)
-        inputs = [array.T if spec.column_major else array for spec, array in specs]
-    else:
-        module, inputs = conv_module(problem), list(operands)
-        if problem.op != "backward_weight":
-            inputs[1] = arranged_weight(problem, inputs[1])
-    inputs = [array.reshape(shape) for array, shape in zip(inputs, module.shapes, strict=True)]
+    specs = zip(problem.operands, operands, strict=True)
+    inputs = [array.mT if spec.column_major else array for spec, array in specs]
+    if isinstance(problem, Conv) and (problem.op, problem.layout) == ("forward", "channels_last"):
+        # IREE is fastest with the taps first, and the forward pass may arrange its weights ahead.
+        problem = replace(problem, weight_layout=f"{problem._tap_letters}cf")
+        inputs[1] = np.moveaxis(inputs[1], 0, -1)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            result, seconds = _run(Path(folder), module.source, inputs, target, threads)
+            result, seconds = _run(Path(folder), write_payload(problem), inputs, target, threads)
     except (subprocess.TimeoutExpired, subprocess.CalledProcessError):
         return None
-    return result.reshape(problem.result.shape), seconds
+    return result.mT if problem.result.column_major else result, seconds
 
 
 def _run(

@@ -14,8 +14,7 @@ from iree.compiler import ir
 
 from convgen import Blueprint, Epilogue, Gemm
 from convgen._compile import schedule, toolchain
-from convgen._gpu.emit.module import payload
-from convgen._gpu.emit.schedule import script
+from convgen._gpu.emit import staged
 from convgen._header import INTO
 from convgen._ir.build import context, find, text
 from convgen._ir.value import Value
@@ -59,9 +58,7 @@ def guarded(scheduled, slip):
 
 def check_between_nans(device, problem, blueprint=None, slip=0):
     plan, operands = planned(problem, blueprint), random_operands(problem)
-    vmfb = toolchain(plan.header.target).compile(
-        guarded(schedule(payload(plan), script(plan)), slip)
-    )
+    vmfb = toolchain(plan.header.target).compile(guarded(schedule(staged(plan, plan.header)), slip))
     module, result = rt.VmModule.copy_buffer(vm_instance(), vmfb), problem.result
     guard = np.full(GUARD_BYTES, 0xFF, np.uint8)  # NaN in every float
     stored = [laid_out(*each).ravel() for each in zip(problem.operands, operands, strict=True)]

@@ -52,7 +52,7 @@ def convolution(step: DirectStep, frame: Frame, item: Point) -> None:
             kept = sums.corner(block.row(steps)[0] * step.channels + i * row.extent, j * width)
             kept.store_tile(kept.accumulate(tile, channels.is_first))
 
-    result = frame.result(part.out, part.channel, split)
+    result = frame.result(part.out, part.broadcasts, split)
     for number, at in block.rows():
         stage = sums.corner(number * step.channels, 0)
         store_stage(stage, result, at | group, results, block.ranges[-1], step.rows.out.transposed)
@@ -85,7 +85,7 @@ def gemv(step: GemvStep, frame: Frame, item: Point) -> None:
             kept = sums.corner(i * row.extent, 0)
             kept.store_tile(kept.accumulate(tile_sums, piece.is_first))
 
-    result, rest = frame.result(c.out, c.channel, item[split]), interval.count % lanes
+    result, rest = frame.result(c.out, c.broadcasts, item[split]), interval.count % lanes
     for i in loop(rows.start - top, rows.start - top + rows.count):
         for j in loop(0, n.extent):
             point, total = at | {m: top + i, n: j}, sums.load(i, j * lanes, lanes)

@@ -36,7 +36,7 @@ class _GemmItem(GemmBlock):
     def __init__(self, frame: Frame, step: GemmStep, item: Point) -> None:
         super().__init__(step, item)
         self.frame, self.step, self.operands, c = frame, step, step.operands, step.contraction
-        self.result = frame.result(c.out, c.channel, self.split)
+        self.result = frame.result(c.out, c.broadcasts, self.split)
         self.sums = Stage(frame.stages["sums"], step.sums_pitch)
         self.height, self.width, _ = step.choice.tile
         self.shifts = Stage(frame.stages["shifts"], self.width)

@@ -15,7 +15,7 @@ from convgen._ir import gpu
 from convgen._ir.control import branch, fold, when
 from convgen._ir.structured import Indexed, allocate
 from convgen._ir.value import Condition, Index, Value, equal, minimum
-from convgen._mlir.script import Handle
+from convgen._mlir.schedule import Handle
 
 
 @emit_kernel.register

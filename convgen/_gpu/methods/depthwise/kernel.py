@@ -159,5 +159,7 @@ def _epilogue(
         size = math.prod(each.size for each in view.dimensions)
         return EpilogueAccess(per_result(view, setting.workspace(PARTIALS, size), store=True))
     out = per_result(contraction.out, setting.problem.result, store=True)
-    channel = per_result(contraction.channel, setting.specs["channel"], store=False)
-    return setting.epilogue(out, channel)
+    smaller = (
+        per_result(each, setting.specs[each.tensor], False) for each in contraction.broadcasts
+    )
+    return setting.epilogue(out, *smaller)

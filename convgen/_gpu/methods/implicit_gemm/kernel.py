@@ -73,8 +73,6 @@ class GemmKernel(KernelPlan):
     chain: int  # the steps after which the sums are carried into totals, or 0
     sweep: int
     rings: tuple[OperandRing, OperandRing]
-    # The workgroups and their threads, as they index totals in global memory.
-    total_axes: Axes
     output: OutputStaging
     mbarriers_offset: int
 
@@ -124,7 +122,6 @@ def plan_gemm(
         blocked("m", contraction.m, block_m * sweep),
         Axis("n", ceil_div(n, block_n)),
     )
-    total_axes = Axis("workgroup", extent(grid)), Axis("thread", staging.consumers)
     rows = (stage.axes[-1].extent for stage in (*staging.stages, piece))
     launch = Launch(
         sources=lhs.source.accesses + rhs.source.accesses + _tensor_maps(rhs),
@@ -135,14 +132,14 @@ def plan_gemm(
         shared_bytes=used + staging.spare_bytes,
         shared_width=setting.widest if tensor_cores else math.gcd(setting.widest, *rows),
         shared_alignment=staging.alignment,
-        totals=_totals(setting, staging, total_axes) if chain and not tensor_cores else None,
+        totals=_totals(setting, staging, extent(grid)) if chain and not tensor_cores else None,
     )
     if staging.persistent:
         launch = replace(launch, resident=workgroups, cores=model_of(setting.target.model).cores)
     dims, band = (contraction.m, contraction.n, contraction.k), max(_BAND_COLUMNS // block_n, 1)
     walk = band, grain, steps, chain, sweep
     output = OutputStaging(out, piece, end * apart, staging.origins(piece))
-    return GemmKernel(launch, staging, dims, grid, *walk, (lhs, rhs), total_axes, output, used)
+    return GemmKernel(launch, staging, dims, grid, *walk, (lhs, rhs), output, used)
 
 
 def rings(
@@ -175,14 +172,14 @@ def _tensor_maps(last: OperandRing) -> tuple[Access, ...]:
     return (access(dense(TENSOR_MAPS, (byte,)), TensorSpec(TENSOR_MAPS, (byte.extent,), "i8"), {}),)
 
 
-def _totals(setting: Setting, staging: Staging, total_axes: Axes) -> Access | None:
+def _totals(setting: Setting, staging: Staging, workgroups: int) -> Access | None:
     """Put totals in global memory, in each thread's own vectors, if they would crowd registers."""
     if 2 * staging.sum_registers <= ceil_div(registers(staging.threads), 2):
         return None
     lane = Axis("lane", math.gcd(staging.accumulators, setting.widest))
     vector = Axis("vector", staging.accumulators // lane.extent)
-    axes = total_axes[0], vector, total_axes[1], lane
-    patch = {vector: vector.extent, lane: lane.extent}
+    axes = Axis("workgroup", workgroups), vector, Axis("thread", staging.consumers), lane
+    patch = {lane: lane.extent}
     return access(dense(TOTALS, axes), setting.workspace(TOTALS, extent(axes)), patch, store=True)
 
 

@@ -22,7 +22,6 @@ _MAX_TRAVERSAL, _MAX_STRIDE = 8, 2**40
 # By the spatial axes of an im2col map: the bits of a corner, which is signed, and of an offset.
 _IM2COL_BITS = {1: 16, 2: 8, 3: 5}
 # The views that each dimension indexes.
-_VIEWS = {Dim.M: ("lhs", "out", "channel"), Dim.N: ("rhs", "out", "channel"), Dim.K: ("lhs", "rhs")}
 
 
 class Unmappable(Exception):
@@ -57,7 +56,7 @@ def pixel_dim(part: Contraction) -> Dim | None:
     if not (sliding := part.sliding) or part.data.stride(sliding.data_channel) != 1:
         return None
     dim = Dim.K if part.sums_positions else Dim.M
-    views = [part.data, *(getattr(part, name) for name in _VIEWS[dim])]
+    views = [part.data, *part.views_along(dim.name.lower())]
     (data, *_), pixels = coalesce(views, axes_along(part, dim))
     plain = len(pixels) == 1 and not data.bounds and extent(sliding.taps) == 1
     return None if plain else dim
@@ -170,19 +169,17 @@ def _flattened(part: Contraction) -> Contraction:
     """Coalesce a contraction into the fewest axes, unless im2col needs those of the window."""
     if pixel_dim(part) is not None:
         return part
-    for dim, names in _VIEWS.items():
-        views, axes = coalesce([getattr(part, name) for name in names], axes_along(part, dim))
-        fields: dict[str, Any] = {dim.name.lower(): axes, **dict(zip(names, views, strict=True))}
-        part = replace(part, **fields, sliding=None)
-    return part
+    for dim in "mnk":
+        part = part.rewritten(dim, *coalesce(part.views_along(dim), getattr(part, dim)))
+    return replace(part, sliding=None)
 
 
 def _lengthened(part: Contraction, dim: Dim, old: Axis, new: Axis) -> Contraction:
-    fields = {n: getattr(part, n).bounded(old).substitute(old, new.index) for n in _VIEWS[dim]}
-    fields[dim.name.lower()] = tuple(new if a == old else a for a in axes_along(part, dim))
+    name, axes = dim.name.lower(), tuple(new if a == old else a for a in axes_along(part, dim))
+    views = [view.bounded(old).substitute(old, new.index) for view in part.views_along(name)]
     if part.sliding and part.sliding.data_channel == old:
-        fields["sliding"] = replace(part.sliding, data_channel=new)
-    return replace(part, **fields)
+        part = replace(part, sliding=replace(part.sliding, data_channel=new))
+    return part.rewritten(name, views, axes)
 
 
 def _divided(index: Affine, step: int) -> Affine:

@@ -36,7 +36,7 @@ def staged_forward(step: StagedForward, frame: Frame, item: Point) -> None:
     *outer_taps, windows, channel = tiling.reductions
     (window,) = tiling.window
     block, channels = HaloBlock(halo, item), Channels(frame, step, item)
-    result = frame.result(step.lanes.part.out, step.lanes.part.channel)
+    result = frame.result(step.lanes.part.out, step.lanes.part.broadcasts)
     sums, transposed = Stage(frame.stages["sums"], step.plain_pitch), step.lanes.plain.transposed
 
     positions = [*(axis.index for axis in outer), tile.index * row.extent + row.index]
@@ -109,7 +109,7 @@ def staged_weight_gradient(step: StagedWeightGradient, frame: Frame, item: Point
                 with when(not ragged or taps[-1].at(at) < width):
                     sums.store(sums.load(place.at(at), 0, lanes) + value, place.at(at), 0)
 
-    result = frame.result(gradient.view, step.lanes.part.channel, split)
+    result = frame.result(gradient.view, step.lanes.part.broadcasts, split)
     for v in loop(0, channels.count):
         stage, rows = sums.corner(v * extent(gradient.rows), 0), IndexRange.whole(*gradient.rows)
         store_stage(stage, result, {}, rows, channels.vector(v), gradient.transposed)

@@ -36,7 +36,7 @@ def pack_filter_rows(step: PackFilterRows, frame: Frame, item: Point) -> None:
 def unstaged_forward(step: UnstagedForward, frame: Frame, item: Point) -> None:
     part, s, tiling = step.lanes.part, step.lanes.sliding, step.tiling
     positions = IndexRange.whole(*part.m).piece(item[step.grid[0]], step.choice.block[0])
-    data, result = frame.tensor(part.data), frame.result(part.out, part.channel)
+    data, result = frame.tensor(part.data), frame.result(part.out, part.broadcasts)
     sums, phases = Stage(frame.stages["sums"], 0), IndexRange.whole(*s.phases)
     weights = Stage(frame.buffers["packed"], step.packed.width, step.packed.start)
     shape = [tap.extent for tap in s.taps]
@@ -91,7 +91,7 @@ def unstaged_weight_gradient(step: UnstagedWeightGradient, frame: Frame, item: P
                     kept = sums.corner(tap, own.start - channels.start)
                     kept.store_tile(kept.accumulate(tile, first=False))
 
-    result = frame.result(part.out, part.channel, split)
+    result = frame.result(part.out, part.broadcasts, split)
     for start, own in _tiles(step, item):
         stage = sums.corner(0, 2 * own.start - start - channels.start)
         store_stage(stage, result, {}, taps, own, step.lanes.filter.transposed)

@@ -34,7 +34,7 @@ def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
     t, tiling, width = step.tiled, step.tiling, step.choice.tile[1]
     (point, tile_m), (row, _, _), (k,) = tiling.tiles, tiling.registers, tiling.reductions
     block = GemmBlock(step, item)
-    result = frame.result(t.out.view, t.contraction.channel, block.split)
+    result = frame.result(t.out.view, t.contraction.broadcasts, block.split)
     left = Planes(Stage(frame.stages["lhs"], step.lhs_pitch), step.planes["lhs"])
     m = tile_m.index * row.extent + row.index
     lhs = left.factor(point, *((m, k.index) if t.lhs_by_rows else (k.index, m)))

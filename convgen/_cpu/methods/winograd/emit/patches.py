@@ -1,9 +1,11 @@
 """Emits Winograd's transforms, between a tensor's patches and a matrix for each point."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from convgen._core.view import Affine, Axis, flatten, unflatten
 from convgen._cpu.emit.frame import Frame
@@ -20,7 +22,8 @@ from convgen._cpu.methods.winograd.emit.patch_loops import (
 from convgen._cpu.methods.winograd.emit.transforms import transform, transposed
 from convgen._cpu.methods.winograd.patches import Patches
 from convgen._ir.control import branch, loop
-from convgen._ir.value import Index, Value
+from convgen._ir.functions import Routine, routine
+from convgen._ir.value import Index, Value, index
 
 # Computes some lanes of the result with no transform, from a point along an axis.
 Redo = Callable[[Point, Axis, Index], Value]
@@ -45,11 +48,20 @@ def transform_in(
 ) -> None:
     """Transform the patch at each row and column, and store each point in its own plane."""
     source = frame.tensor(patches.view)
-    for patch in patches_to_read(frame, patches, at, rows, columns):
+
+    def write(patch: PatchVector, point: Sequence[Index], value: Value) -> None:
         # In place, columns are written in order, so lanes past the end do no harm.
         count = patch.count if patch.staged else None
-        for point, value in transform(partial(patch.load, source), patches.matrices):
-            planes.at(flatten(point, patches.points)).store(value, patch.row, patch.column, count)
+        planes.at(flatten(point, patches.points)).store(value, patch.row, patch.column, count)
+
+    with routine(f"fill_from_{patches.view.tensor}"):
+        for patch in patches_to_read(frame, patches, at, rows, columns):
+            load = Routine(f"load_{patches.view.tensor}", partial(patch.load, source))
+            transform(partial(_at_indices, load), patches.matrices, partial(write, patch))
+
+
+def _at_indices(load: Routine, local: Sequence[Index]) -> Any:
+    return load(list(map(index, local)))
 
 
 def transform_out(
@@ -65,7 +77,7 @@ def transform_out(
     """Transform sums back and store them. A patch with a NaN or an infinity is summed anew."""
 
     def store(patch: PatchVector) -> None:
-        def read(point: Sequence[int]) -> Value:
+        def read(point: Sequence[Index]) -> Value:
             return planes.at(flatten(point, patches.points)).load(
                 patch.row, patch.column, frame.lanes
             )
@@ -76,14 +88,20 @@ def transform_out(
                 patch.store(result, redo(patch.at(local), patch.axis, patch.count), local)
 
         def as_transformed() -> None:
-            for local, value in sums.items():
-                patch.store(result, value, local)
+            places = itertools.product(*(range(len(each)) for each in matrices[1:]))
+            for place, line in zip(places, lines, strict=True):
+                for i, value in enumerate(line):
+                    put(value, list(map(index, (i, *place))))
 
-        sums = dict(transform(read, [transposed(matrix) for matrix in patches.matrices]))
-        branch(_any_not_finite(list(sums.values()), patch.count), directly, as_transformed)
+        put = Routine("store_vector", partial(patch.store, result))
+        lines = transform(read, matrices, lambda _, value: value)
+        is_spoiled = _any_not_finite([each for line in lines for each in line], patch.count)
+        branch(is_spoiled, Routine("store_without_transforms", directly), as_transformed)
 
-    for each in patches_to_write(frame, patches, result, at, rows, columns):
-        store(each)
+    matrices = [transposed(matrix) for matrix in patches.matrices]
+    with routine(f"store_to_{result.view.tensor}"):
+        for each in patches_to_write(frame, patches, result, at, rows, columns):
+            store(each)
 
 
 def prefetch_patches(

@@ -1,35 +1,45 @@
 """Multiplies patches of vectors by Winograd's constant matrices, in few operations."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import partial
+from typing import Any
 
 from convgen._cpu.methods.winograd.toom_cook import Rows
-from convgen._ir.value import Value, fma
+from convgen._ir.functions import Routine, shared
+from convgen._ir.value import Index, Value, fma, index
 
-Local = tuple[int, ...]
+Local = tuple[Index, ...]
 
 
 def transform(
-    read: Callable[[Local], Value], matrices: Sequence[Rows]
-) -> Iterator[tuple[Local, Value]]:
-    """Multiply a patch along each axis by that axis' matrix.
+    read: Callable[[Local], Value], matrices: Sequence[Rows], write: Callable[[Local, Value], Any]
+) -> list[Any]:
+    """Multiply a patch along each axis by that axis' matrix, and list what `write` gives, by line.
 
-    It reads slice by slice and yields line by line, so that few vectors are alive at once.
+    It reads slice by slice and writes line by line, so that few vectors are alive at once.
     """
-    if not matrices:
-        yield (), read(())
-        return
     first, *rest = matrices
-    slices = [dict(transform(partial(_within, read, i), rest)) for i in range(len(first[0]))]
-    for at in slices[0]:
-        line = _multiply_line(first, [each[at] for each in slices])
-        yield from (((i, *at), value) for i, value in enumerate(line))
+
+    def write_line(at: Local, line: list[Value]) -> list[Any]:
+        return [write((i, *at), value) for i, value in enumerate(_times(first, line))]
+
+    def read_slice(i: Index) -> list[Value]:
+        lines = transform(lambda at: read((i, *at)), rest, lambda _, value: value)
+        return [each for place in zip(*lines, strict=True) for each in place]
+
+    if not rest:
+        return [write_line((), [read((i,)) for i in range(len(first[0]))])]
+    reader, writer = Routine("transform_slice", read_slice), Routine("transform_line", write_line)
+    slices = [reader(index(i)) for i in range(len(first[0]))]
+    places = itertools.product(*(range(len(each)) for each in rest))
+    return [
+        writer(tuple(map(index, at)), list(line)) for at, *line in zip(places, *slices, strict=True)
+    ]
 
 
-def _within(read: Callable[[Local], Value], first: int, rest: Local) -> Value:
-    return read((first, *rest))
+def _times(matrix: Rows, line: list[Value]) -> list[Value]:
+    return list(shared("times_matrix", _multiply_line)(matrix, line))
 
 
 def transposed(matrix: Rows) -> Rows:

@@ -24,6 +24,7 @@ from convgen._gpu.methods.implicit_gemm.emit.store import store_block
 from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._ir import gpu
 from convgen._ir.build import element_type
+from convgen._ir.functions import Routine, routine
 from convgen._ir.value import Index, equal, maximum, minimum, select
 
 _FILLS: dict[str, type[Fill]] = {"sync": SyncFill, "async": AsyncFill, "tma": TmaFill}
@@ -106,7 +107,7 @@ class _WorkgroupBlock:
     def multiplier(self, sums: Accumulators) -> Callable[[Index, Slot], None]:
         thread, staging = self.thread, self.staging
 
-        def multiply(_: Index, slot: Slot) -> None:
+        def multiply(slot: Slot) -> None:
             lhs, rhs = (
                 (slot.view(thread, staging, r, element_type(r.dtype)), staging.read_axes(r.stage))
                 for r in self.kernel.rings
@@ -115,11 +116,13 @@ class _WorkgroupBlock:
             unsigned = [dtype == "u8" for dtype in staging.instruction.dtypes]
             linalg.multiply(axes, summed, lhs, rhs, (sums.memory, sums.axes), unsigned)
 
-        return multiply
+        once = Routine("multiply", multiply)
+        return lambda _, slot: once(slot)
 
     def store(self, sums: Accumulators, row: Index) -> None:
         batch = self.split * self.kernel.grid[1].extent + self.batch
-        store_block(self.kernel, self.thread, sums.finished, batch, self._ranges(row, 0))
+        with routine("store_block"):
+            store_block(self.kernel, self.thread, sums.finished, batch, self._ranges(row, 0))
 
     def _in_bands(self, row: Index, column: Index) -> tuple[Index, Index]:
         """Renumber the blocks to walk down one band of columns after another, for L2's sake."""

@@ -4,14 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from convgen._core.view import unflatten
-from convgen._gpu.access import points
+from convgen._gpu.access import Access
 from convgen._gpu.emit import linalg
-from convgen._gpu.emit.compensated_sum import added, carry
+from convgen._gpu.emit.compensated_sum import carry
 from convgen._gpu.emit.thread import Position, Thread
 from convgen._gpu.methods.implicit_gemm.emit.pipeline import wait_for_mma
 from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._ir import gpu
-from convgen._ir.control import when
+from convgen._ir.control import unrolled, when
+from convgen._ir.functions import routine
 from convgen._ir.structured import allocate
 from convgen._ir.value import Condition, Index, Value, minimum
 
@@ -22,8 +23,8 @@ class Accumulators(ABC):
     def __init__(self, kernel: GemmKernel, thread: Thread, workgroup: Index) -> None:
         self._kernel, self._thread, self._workgroup = kernel, thread, workgroup
         self.axes = kernel.staging.sum_axes
-        self.memory = self._zeros()
-        self._totals = self._zeros() if kernel.chain and not kernel.launch.totals else None
+        self.memory = self._zeros("sums")
+        self._totals = self._zeros("totals") if kernel.chain and not kernel.launch.totals else None
 
     @abstractmethod
     def over(self, steps: Index) -> Iterator[Index]:
@@ -33,10 +34,12 @@ class Accumulators(ABC):
     def finished(self) -> Value:
         return self.memory
 
-    def _zeros(self) -> Value:
+    def _registers(self, name: str) -> Value:
         shape = [axis.extent for axis in self.axes]
-        memory = allocate("alloca", shape, self._thread.element, role="sums")
-        self._clear(memory)
+        return allocate("alloca", shape, self._thread.element, role="sums").named(name)
+
+    def _zeros(self, name: str) -> Value:
+        self._clear(memory := self._registers(name))
         return memory
 
     def _clear(self, memory: Value) -> None:
@@ -73,39 +76,46 @@ class ThreadAccumulators(Accumulators):
             return
         for start in thread.loop(0, steps, chain):
             yield from thread.loop(start, minimum(start + chain, steps))
-            with when(start + chain < steps):
-                self._carry(start > 0)
-        sums = added(self._read_totals(steps > chain), self._read(self.memory))
-        self._write(self.memory, sums)
+            with when(start + chain < steps), routine("carry_into_totals"):
+                self._carry(self._fetched_totals(start > 0))
+        with routine("add_totals"):
+            totals = self._fetched_totals(steps > chain)
+            linalg.add(self.axes, (totals, self.axes), (self.memory, self.axes))
 
-    def _carry(self, begun: Condition) -> None:
-        totals, rests = carry(self._read_totals(begun), self._read(self.memory))
-        self._write(self.memory, rests)
-        if self._totals is not None:
-            self._write(self._totals, totals)
-        elif access := self._kernel.launch.totals:
-            self._thread.write(access, self._place(), totals)
-
-    def _read_totals(self, begun: Condition) -> list[Value]:
+    def _carry(self, totals: Value) -> None:
+        for at in map(self._own, unrolled(self._kernel.staging.accumulators)):
+            (total,), (rest,) = carry([gpu.load(totals, *at)], [gpu.load(self.memory, *at)])
+            gpu.store(total, totals, *at)
+            gpu.store(rest, self.memory, *at)
         if access := self._kernel.launch.totals:
-            return self._thread.read(access, self._place().where(begun))
-        assert self._totals is not None
-        return self._read(self._totals)
+            for place, own in self._vectors(access):
+                self._thread.write(access, place, [gpu.load(totals, *at) for at in own])
 
-    def _place(self) -> Position:
-        """Return where this thread's totals are in global memory."""
-        staging, thread = self._kernel.staging, self._thread
-        point = dict(zip(self._kernel.total_axes, (self._workgroup, thread.id), strict=True))
-        return Position(point, not staging.fillers or thread.id < staging.consumers)
+    def _fetched_totals(self, begun: Condition) -> Value:
+        """Return the totals in registers. Where they wait in global memory, load them first."""
+        if self._totals is not None:
+            return self._totals
+        access, totals = self._kernel.launch.totals, self._registers("totals")
+        assert access
+        for place, own in self._vectors(access):
+            for value, at in zip(self._thread.read(access, place.where(begun)), own, strict=True):
+                gpu.store(value, totals, *at)
+        return totals
 
-    def _own(self) -> list[tuple[Index, ...]]:
-        owner = unflatten(self.axes[:2], self._thread.id).values()
-        held = points({axis: axis.extent for axis in self.axes[2:]})
-        return [(*owner, *point.values()) for point in held]
+    def _vectors(self, access: Access) -> Iterator[tuple[Position, list[tuple[Index, ...]]]]:
+        """Loop over this thread's vectors of totals, in global memory and in registers."""
+        staging, thread, (width,) = self._kernel.staging, self._thread, access.patch.values()
+        live = not staging.fillers or thread.id < staging.consumers
+        for number in unrolled(staging.accumulators // width):
+            at = {
+                "workgroup": self._workgroup,
+                "vector": thread.integer(number),
+                "thread": thread.id,
+            }
+            point = {axis: at.get(axis.name, 0) for axis, _ in access.view.offset.terms}
+            yield Position(point, live), [self._own(number * width + lane) for lane in range(width)]
 
-    def _read(self, memory: Value) -> list[Value]:
-        return [gpu.load(memory, *at) for at in self._own()]
-
-    def _write(self, memory: Value, values: list[Value]) -> None:
-        for at, value in zip(self._own(), values, strict=True):
-            gpu.store(value, memory, *at)
+    def _own(self, number: Index) -> tuple[Index, ...]:
+        """Return the indices of one of this thread's sums."""
+        owner, held = unflatten(self.axes[:2], self._thread.id), unflatten(self.axes[2:], number)
+        return *owner.values(), *held.values()

@@ -14,6 +14,7 @@ from convgen._gpu.methods.implicit_gemm.kernel import OperandRing
 from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, TmaCopy
 from convgen._ir import nvvm
 from convgen._ir.control import when
+from convgen._ir.functions import Routine
 from convgen._ir.value import Condition, Index, Value, select, within
 from convgen._target.gpu import model_of
 
@@ -54,18 +55,22 @@ class AsyncFill(Fill):
         corners = [(iteration.major, iteration.minor) for iteration in self._iterations]
         self._corners = _Corners(self, self.ring.source, corners)
 
-    def __call__(self, step: Index, slot: Slot) -> None:
+    def _fill(self, step: Index, slot: Slot) -> None:
         thread, stage, access = self.thread, self.ring.stage, self.ring.source.accesses[0]
         start = thread.shared_address(slot.offset(self.staging, self.ring))
         tensor = nvvm.address(thread.buffers[access.spec.name].memref, 64)
-        for iteration, place in zip(self._iterations, self._corners.advance(step), strict=True):
+
+        def copy(target: Value, place: Position) -> None:
             ((_, offset, inside),) = thread.locate(access, place)
+            source = tensor + nvvm.word(offset, 64) * stage.dtype_bytes
+            nvvm.run("copy", target, source, select(inside, nvvm.word(VECTOR_BYTES), 0))
+
+        vector = Routine(f"copy_{self.ring.name}", copy)
+        for iteration, place in zip(self._iterations, self._corners.advance(step), strict=True):
             rest = iteration.ahead * VECTOR_BYTES % stage.swizzle.period
             own = nvvm.word(stage.swizzle(iteration.first * VECTOR_BYTES + rest))
-            target = start + own + (iteration.ahead * VECTOR_BYTES - rest)
-            source = tensor + nvvm.word(offset, 64) * stage.dtype_bytes
             with when(iteration.live):
-                nvvm.run("copy", target, source, select(inside, nvvm.word(VECTOR_BYTES), 0))
+                vector(start + own + (iteration.ahead * VECTOR_BYTES - rest), place)
 
 
 @dataclass
@@ -78,7 +83,7 @@ class TmaFill(Fill):
         columns = range(0, stage.shape[1], stage.panel)
         self._corners = _Corners(self, self._boxes, [(0, column) for column in columns])
 
-    def __call__(self, step: Index, slot: Slot) -> None:
+    def _fill(self, step: Index, slot: Slot) -> None:
         starts, nbytes = list(map(self._start, self._corners.advance(step))), self.ring.stage.nbytes
         first = self.thread.shared_address(slot.offset(self.staging, self.ring))
         rank, mode = len(self._boxes.coordinates), ".im2col" * bool(self._boxes.offsets)

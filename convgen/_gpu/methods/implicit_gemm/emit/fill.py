@@ -4,19 +4,23 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from iree.compiler import ir
 
 from convgen._gpu.emit.buffer import to_words
 from convgen._gpu.emit.matrix import BlockRange, positions_of
+from convgen._gpu.emit.shared_memory import unswizzled
 from convgen._gpu.emit.thread import Patch, Thread
 from convgen._gpu.matrix import Dim
 from convgen._gpu.methods.implicit_gemm.emit.thread_map import Iteration, iterations
 from convgen._gpu.methods.implicit_gemm.kernel import OperandRing
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._ir import gpu
+from convgen._ir.build import integer_type
 from convgen._ir.control import when
-from convgen._ir.value import Condition, Index, Value
+from convgen._ir.functions import Routine
+from convgen._ir.value import Condition, Index, Value, constant
 from convgen._problem import dtypes
 
 Fetched = list[tuple[Iteration, list[Patch]]]
@@ -43,7 +47,9 @@ class Slot:
         """Return an operand's part of it, as the multiply sees it."""
         shape = [axis.extent for axis in staging.read_axes(ring.stage)]
         offset = self.offset(staging, ring)
-        return thread.shared(ring.name, offset, *shape, element=element, panel=ring.stage.panel)
+        view = thread.shared(ring.name, offset, *shape, element=element, panel=ring.stage.panel)
+        is_swizzled = ring.stage.swizzle.span and staging.copy != "sync"
+        return (unswizzled(view, ring.stage.swizzle) if is_swizzled else view).named(ring.name)
 
 
 @dataclass
@@ -56,9 +62,16 @@ class Fill(ABC):
     batch: Index
     block: Callable[[Index], dict[Dim, BlockRange]]  # where a step of the walk is
 
-    @abstractmethod
     def __call__(self, step: Index, slot: Slot) -> None:
         """Fill a slot for one step of the walk. Each step is filled once, in order."""
+        self._routine(self.thread.value(step), slot)
+
+    @cached_property
+    def _routine(self) -> Routine:
+        return Routine(f"fill_{self.ring.name}", self._fill)
+
+    @abstractmethod
+    def _fill(self, step: Index, slot: Slot) -> None: ...
 
     def iterations(self, numbers: Iterable[Index] = ()) -> list[Iteration]:
         """Return these iterations of this thread, or all of them."""
@@ -69,21 +82,30 @@ class Fill(ABC):
 
 
 class SyncFill(Fill):
-    def fetch(self, step: Index, live: Condition, numbers: Iterable[Index] = ()) -> Fetched:
-        """Load these iterations, or all of them, into registers."""
-        source, fetched = self.ring.source, []
-        rows, columns = (self.block(step)[dim] for dim in self.ring.stage.order)
-        for iteration in self.iterations(numbers):
-            where = positions_of(
-                source, self.batch, (rows, iteration.major), (columns, iteration.minor)
-            )
-            loads = (
-                self.thread.load(source.accesses[0], p.where(live & iteration.live)) for p in where
-            )
-            fetched.append((iteration, list(loads)))
-        return fetched
+    @cached_property
+    def fetch(self) -> Callable[[Index, Condition], Fetched]:
+        """Return the routine that loads a step's vectors into registers, if the step is live."""
+        return Routine(f"fetch_{self.ring.name}", self._fetch)
 
-    def commit(self, slot: Slot, fetched: Fetched) -> None:
+    @cached_property
+    def commit(self) -> Callable[[Slot, Fetched], None]:
+        return Routine(f"commit_{self.ring.name}", self._commit)
+
+    def _fetch(self, step: Index, live: Condition, numbers: Iterable[Index] = ()) -> Fetched:
+        source = self.ring.source
+        rows, columns = (self.block(step)[dim] for dim in self.ring.stage.order)
+
+        def load(major: Index, minor: Index, is_live: Condition) -> list[Patch]:
+            where = positions_of(source, self.batch, (rows, major), (columns, minor))
+            return [self.thread.load(source.accesses[0], p.where(is_live)) for p in where]
+
+        vector = Routine(f"load_{self.ring.name}", load)
+        return [
+            (each, vector(each.major, each.minor, live & each.live))
+            for each in self.iterations(numbers)
+        ]
+
+    def _commit(self, slot: Slot, fetched: Fetched) -> None:
         stage, offset = self.ring.stage, slot.offset(self.staging, self.ring)
         words = stage.width * stage.dtype_bytes // self.staging.itemsize
         rows = self.thread.shared(self.ring.name, offset, stage.size // stage.width, words)
@@ -91,14 +113,17 @@ class SyncFill(Fill):
             with when(iteration.live):
                 gpu.store_row(self._staged(patches), rows, iteration.vector)
 
-    def __call__(self, step: Index, slot: Slot) -> None:
+    def _fill(self, step: Index, slot: Slot) -> None:
         """Fetch and commit. A long fill is a loop, so that its addresses hold no registers."""
         count, most = self.ring.stage.iterations, _IN_FLIGHT
         if self.ring.stage.width > self.staging.widest and not self.ring.source.whole:
             most = _IN_FLIGHT * self.staging.widest // self.ring.stage.width
         group = count if count <= most else math.gcd(count, most)
         for first in self.thread.loop(0, count, group):
-            self.commit(slot, self.fetch(step, True, [first + each for each in range(group)]))
+            if self.staging.prefetch and group == count:  # which has these routines anyway
+                self.commit(slot, self.fetch(step, constant(-1, integer_type(1))))
+            else:
+                self._commit(slot, self._fetch(step, True, [first + each for each in range(group)]))
 
     def _staged(self, patches: list[Patch]) -> list[Value]:
         """Convert a vector to the stage's dtype, in lanes of the sums' type as memory has them."""

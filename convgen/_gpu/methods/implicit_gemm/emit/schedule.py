@@ -1,5 +1,6 @@
 """The script of implicit GEMM, which tiles the multiply by stage, partition and tile."""
 
+import math
 from collections.abc import Sequence
 
 from convgen._gpu.emit.schedule import distribute, schedule_kernel
@@ -7,7 +8,7 @@ from convgen._gpu.matrix import Dim
 from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._gpu.methods.implicit_gemm.warp_tiles import WarpTiles
-from convgen._mlir.script import Handle
+from convgen._mlir.schedule import Handle
 
 # A step of this many multiply-adds or fewer is unrolled whole. A longer one would outgrow the
 # instruction cache, so it loops over its panels.
@@ -21,6 +22,10 @@ def schedule_gemm(kernel: GemmKernel, function: Handle) -> None:
     if isinstance(kernel.staging, WarpTiles):
         _warp_tiles(kernel.staging, function)
     else:
+        if kernel.chain:
+            totals, count = kernel.launch.totals, kernel.staging.accumulators
+            for each in {count, count // math.prod(totals.patch.values()) if totals else count}:
+                function.match("scf.for", unroll=each).unroll(each)
         _thread_tiles(kernel.staging, function)
     function.match(role="sums").annotate("owner_axes", 2)
     function.match(role="iterator").annotate("owner_axes", 0)

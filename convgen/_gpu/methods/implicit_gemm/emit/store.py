@@ -1,6 +1,6 @@
 """Regroups a block's sums in shared memory, so that neighbouring threads store neighbours."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from convgen._gpu.access import Point
 from convgen._gpu.emit import linalg
@@ -8,11 +8,12 @@ from convgen._gpu.emit.epilogue import store_through_epilogue
 from convgen._gpu.emit.matrix import BlockRange, in_patches, positions_of
 from convgen._gpu.emit.thread import Position, Thread
 from convgen._gpu.matrix import Dim
-from convgen._gpu.methods.implicit_gemm.emit.thread_map import Iteration, iterations
+from convgen._gpu.methods.implicit_gemm.emit.thread_map import iterations
 from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._ir import gpu, nvvm
 from convgen._ir.control import when
+from convgen._ir.functions import Routine
 from convgen._ir.structured import subview
 from convgen._ir.value import Index, Value
 from convgen._target.gpu import WARP
@@ -25,27 +26,27 @@ def store_block(
     rows, columns = (block[dim] for dim in piece.order)
     staged = thread.shared("out", kernel.output.offset, piece.size // out.width, out.width)
 
-    def store(group: Iterable[Iteration]) -> None:
-        patches: list[tuple[Position, Sequence[Value]]] = []
-        for iteration in group:
-            where = positions_of(out, batch, (rows, iteration.major), (columns, iteration.minor))
-            patches += in_patches(out, where, gpu.load_row(staged, iteration.vector))
-        store_through_epilogue(thread, kernel.launch.epilogue, patches)
+    def read(major: Index, minor: Index, vector: Index) -> list[tuple[Position, Sequence[Value]]]:
+        where = positions_of(out, batch, (rows, major), (columns, minor))
+        return list(in_patches(out, where, gpu.load_row(staged, vector)))
 
-    # Few warps run beside a tensor core's, so its turns overlap their own loads.
-    at_once = staging.kind != "register" and out.whole and piece.share % piece.team == 0
+    def store(start: Sequence[Index]) -> None:
+        # Few warps run beside a tensor core's, so its turns overlap their own loads.
+        at_once = staging.kind != "register" and out.whole and piece.share % piece.team == 0
+        numbers = range(piece.iterations) if at_once else thread.loop(0, piece.iterations)
+        turns, reader = iterations(piece, thread.id, numbers, start), Routine("read_sums", read)
+        for group in [list(turns)] if at_once else ([each] for each in turns):
+            with when(at_once or group[0].live):
+                patches = [each for i in group for each in reader(i.major, i.minor, i.vector)]
+                store_through_epilogue(thread, kernel.launch.epilogue, patches)
+
+    store_slice = Routine("store_slice", store)
     for number, origin in enumerate(kernel.output.origins):
         over_the_ring = not number and not kernel.output.offset
         _meet(staging, thread, staging.storers if over_the_ring else piece.team)
         _stage_slice(kernel, thread, sums, origin)
         _meet(staging, thread, piece.team)
-        start = [staging.coordinate(dim).at(origin) for dim in piece.order]
-        if at_once:
-            store(iterations(piece, thread.id, range(piece.iterations), start))
-            continue
-        for iteration in iterations(piece, thread.id, thread.loop(0, piece.iterations), start):
-            with when(iteration.live):
-                store([iteration])
+        store_slice([thread.value(staging.coordinate(dim).at(origin)) for dim in piece.order])
 
 
 def _stage_slice(kernel: GemmKernel, thread: Thread, sums: Value, origin: Point) -> None:

@@ -8,8 +8,10 @@ from convgen._core.view import Axes, Axis, unflatten
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout
 from convgen._ir import gpu
+from convgen._ir.functions import shared
 from convgen._ir.structured import allocate
-from convgen._ir.value import Condition, Index, select
+from convgen._ir.value import Condition, Index, Value, select
+from convgen._mlir.extents import named
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Iteration:
 
 
 def iterations(
-    stage: StageLayout, thread: Index, numbers: Iterable[Index], start: Sequence[int] = (0, 0)
+    stage: StageLayout, thread: Index, numbers: Iterable[Index], start: Sequence[Index] = (0, 0)
 ) -> Iterator[Iteration]:
     """Yield these iterations of the `thread`-th thread on `stage`, which lies at `start`.
 
@@ -58,23 +60,33 @@ class CoordinateIterator:
     """This point advances by a fixed stride, with carries and no division, in registers."""
 
     def __init__(self, thread: Thread, axes: Axes, start: Index = 0, stride: int = 1) -> None:
-        self._axes, self._stride = axes, unflatten(axes, stride)
-        self._long = [axis for axis in axes if axis.extent > 1]
+        self._axes, self._stride = axes, stride
+        self._long = tuple(axis for axis in axes if axis.extent > 1)
         self._digits = allocate("alloca", [len(self._long)], thread.id.type, role="iterator")
-        first = unflatten(axes, start)
-        for place, axis in enumerate(self._long):
-            gpu.store(thread.value(first[axis]), self._digits, place)
+        if self._long:
+            self._digits.named("_".join(axis.name for axis in self._long).replace("·", "."))
+            shared("start_at", _start)(self._digits, self._long, thread.value(start))
 
     def advance(self, moves: Condition = True) -> dict[Axis, Index]:
         """Return the present point, and if `moves`, step on. The first long axis has no end."""
-        point: dict[Axis, Index] = dict.fromkeys(self._axes, 0)
-        carry: Index = 0
-        for place, axis in reversed(list(enumerate(self._long))):
-            digit = point[axis] = gpu.load(self._digits, place)
-            moved = digit + self._stride[axis] + carry
-            if place and moved is not digit:
-                over = moved >= axis.extent
-                moved = select(over, moved - axis.extent, moved)
-                carry = over.convert("extui", digit.type)
-            gpu.store(select(moves, moved, digit), self._digits, place)
-        return point
+        step = shared("advance", _advance) if self._long else _advance
+        digits = step(self._digits, self._long, self._stride, moves)
+        return dict.fromkeys(self._axes, 0) | named(dict(zip(self._long, digits, strict=True)))
+
+
+def _start(digits: Value, axes: Axes, start: Value) -> None:
+    for place, digit in enumerate(unflatten(axes, start).values()):
+        gpu.store(digit, digits, place)
+
+
+def _advance(digits: Value, axes: Axes, stride: int, moves: Condition) -> list[Value]:
+    point, steps = [gpu.load(digits, place) for place in range(len(axes))], unflatten(axes, stride)
+    carry: Index = 0
+    for place, (axis, digit) in reversed(list(enumerate(zip(axes, point, strict=True)))):
+        moved = digit + steps[axis] + carry
+        if place and moved is not digit:
+            over = moved >= axis.extent
+            moved = select(over, moved - axis.extent, moved)
+            carry = over.convert("extui", digit.type)
+        gpu.store(select(moves, moved, digit), digits, place)
+    return point

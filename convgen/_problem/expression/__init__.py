@@ -1,0 +1,1 @@
+"""Elementwise expressions: a tree of known operations, parsed from text or traced from Python."""

@@ -1,0 +1,82 @@
+"""The tree of an expression, and the primitive operations that every target can compute."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from convgen._errors import ProblemError
+
+# Of an expression as its text spells it, in which a value that is used twice counts twice.
+MAX_OPERATIONS, MAX_DEPTH = 1000, 64
+
+# NumPy's names, where it has the function.
+PRIMITIVES: dict[str, Any] = {
+    name: getattr(np, name)
+    for name in (
+        *("add", "subtract", "multiply", "divide", "negative", "power", "abs", "sqrt"),
+        *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
+        *("logical_and", "logical_or", "logical_not", "where", "minimum", "maximum", "clip"),
+        *("exp", "expm1", "log", "log1p", "tanh", "sin", "cos"),
+    )
+} | {name: np.vectorize(getattr(math, name), otypes=[float]) for name in ("erf", "erfc")}
+# Each comparison, and the one that says the same with its sides exchanged.
+MIRRORED = {
+    "less": "greater",
+    "less_equal": "greater_equal",
+    "greater": "less",
+    "greater_equal": "less_equal",
+    "equal": "equal",
+    "not_equal": "not_equal",
+}
+LOGICAL = ("logical_and", "logical_or", "logical_not")
+
+# A `Call`, a float, or a leaf such as an operand's name.
+Node: TypeAlias = Hashable
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call applies an operation to some nodes."""
+
+    op: str
+    arguments: tuple[Node, ...]
+    size: int = field(init=False, compare=False)
+    depth: int = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        calls = [each for each in self.arguments if isinstance(each, Call)]
+        object.__setattr__(self, "size", 1 + sum(each.size for each in calls))
+        object.__setattr__(self, "depth", 1 + max((each.depth for each in calls), default=0))
+        if self.size > MAX_OPERATIONS or self.depth > MAX_DEPTH:
+            raise ProblemError(
+                f"An expression may have {MAX_OPERATIONS:,} operations when it is written out, "
+                f"nested {MAX_DEPTH} deep. This one has more."
+            )
+
+
+def is_condition(node: Node) -> bool:
+    return isinstance(node, Call) and (node.op in MIRRORED or node.op in LOGICAL)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """Yield a node and all that are under it."""
+    yield node
+    for each in node.arguments if isinstance(node, Call) else ():
+        yield from walk(each)
+
+
+def evaluate(node: Node, leaf: Callable[[Any], Any], call: Callable[..., Any]) -> Any:
+    """Compute a tree from its leaves up, with `call(op, *values)`. Equal calls are made once."""
+    known: dict[Node, Any] = {}
+
+    def value(each: Node) -> Any:
+        if not isinstance(each, Call):
+            return each if isinstance(each, float) else leaf(each)
+        if each not in known:
+            known[each] = call(each.op, *map(value, each.arguments))
+        return known[each]
+
+    return value(node)

@@ -1,0 +1,525 @@
+module {
+  hal.executable.source private @kernel {
+    hal.executable.export public @main ordinal(0) layout(#hal.pipeline.layout<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>]>) count(%arg0: !hal.device) -> (index, index, index) {
+      %c16 = arith.constant 16 : index
+      %c1 = arith.constant 1 : index
+      %c1_0 = arith.constant 1 : index
+      hal.return %c16, %c1, %c1_0 : index, index, index
+    }
+    hal.executable.export public @entry_points ordinal(1) layout(#hal.pipeline.layout<bindings = [#hal.pipeline.binding<storage_buffer>]>) count(%arg0: !hal.device) -> (index, index, index) {
+      %c1 = arith.constant 1 : index
+      %c1_0 = arith.constant 1 : index
+      %c1_1 = arith.constant 1 : index
+      hal.return %c1, %c1_0, %c1_1 : index, index, index
+    }
+    builtin.module attributes {convgen.libraries = ["dialects/memory", "dialects/x86_64", "dialects/avx2"]} {
+      func.func private @f32_at(%arg0: index) -> memref<?xf32> {
+        %0 = arith.index_cast %arg0 : index to i64
+        %1 = llvm.inttoptr %0 : i64 to !llvm.ptr
+        %2 = llvm.mlir.zero : !llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)>
+        %3 = llvm.insertvalue %1, %2[0] : !llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)> 
+        %4 = llvm.insertvalue %1, %3[1] : !llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)> 
+        %5 = builtin.unrealized_conversion_cast %4 : !llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)> to memref<?xf32>
+        return %5 : memref<?xf32>
+      }
+      func.func private @load_weight(%arg0: index, %arg1: index, %weight: memref<?xf32>, %in_channel: index, %arg4: index) -> vector<8xf32> {
+        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %cst_0 = arith.constant dense<[0, 288, 576, 864, 1152, 1440, 1728, 2016]> : vector<8xi32>
+        %cst_1 = arith.constant dense<true> : vector<8xi1>
+        %0 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 * 288 + d2 * 96 + d3 * 32)>(%in_channel, %arg4, %arg0, %arg1)
+        %1 = vector.gather %weight[%0] [%cst_0], %cst_1, %cst : memref<?xf32>, vector<8xi32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+        return %1 : vector<8xf32>
+      }
+      func.func private @times_matrix(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %cst = arith.constant dense<-1.000000e+00> : vector<8xf32>
+        %cst_0 = arith.constant dense<-5.000000e-01> : vector<8xf32>
+        %cst_1 = arith.constant dense<5.000000e-01> : vector<8xf32>
+        %0 = arith.mulf %arg0, %cst_1 : vector<8xf32>
+        %1 = vector.fma %arg2, %cst_1, %0 : vector<8xf32>
+        %2 = vector.fma %arg1, %cst_1, %1 : vector<8xf32>
+        %3 = vector.fma %arg1, %cst_0, %1 : vector<8xf32>
+        %4 = arith.mulf %arg0, %cst : vector<8xf32>
+        return %4, %2, %3, %arg2 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_slice(%arg0: index, %weight: memref<?xf32>, %in_channel: index, %arg3: index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %c2 = arith.constant 2 : index
+        %c1 = arith.constant 1 : index
+        %c0 = arith.constant 0 : index
+        %0 = call @load_weight(%arg0, %c0, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %1 = call @load_weight(%arg0, %c1, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %2 = call @load_weight(%arg0, %c2, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %3:4 = call @times_matrix(%0, %1, %2) : (vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        return %3#0, %3#1, %3#2, %3#3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_line(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %packed: memref<?xf32>, %arg5: index, %in_channel: index, %arg7: index) {
+        %0:4 = call @times_matrix(%arg1, %arg2, %arg3) : (vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        %1 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
+        vector.store %0#0, %packed[%1] : memref<?xf32>, vector<8xf32>
+        %2 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 4) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
+        vector.store %0#1, %packed[%2] : memref<?xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 8) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
+        vector.store %0#2, %packed[%3] : memref<?xf32>, vector<8xf32>
+        %4 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 12) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
+        vector.store %0#3, %packed[%4] : memref<?xf32>, vector<8xf32>
+        return
+      }
+      func.func private @fill_from_weight(%weight: memref<?xf32>, %arg1: index, %packed: memref<?xf32>, %arg3: index) {
+        %c3 = arith.constant 3 : index
+        %c2 = arith.constant 2 : index
+        %c8 = arith.constant 8 : index
+        %c16 = arith.constant 16 : index
+        %c1 = arith.constant 1 : index
+        %c32 = arith.constant 32 : index
+        %c0 = arith.constant 0 : index
+        scf.for %in_channel = %c0 to %c32 step %c1 {
+          scf.for %arg5 = %c0 to %c16 step %c8 {
+            %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg1, %arg5)
+            %1:4 = func.call @transform_slice(%c0, %weight, %in_channel, %0) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            %2:4 = func.call @transform_slice(%c1, %weight, %in_channel, %0) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            %3:4 = func.call @transform_slice(%c2, %weight, %in_channel, %0) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            func.call @transform_line(%c0, %1#0, %2#0, %3#0, %packed, %arg3, %in_channel, %arg5) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index, index) -> ()
+            func.call @transform_line(%c1, %1#1, %2#1, %3#1, %packed, %arg3, %in_channel, %arg5) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index, index) -> ()
+            func.call @transform_line(%c2, %1#2, %2#2, %3#2, %packed, %arg3, %in_channel, %arg5) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index, index) -> ()
+            func.call @transform_line(%c3, %1#3, %2#3, %3#3, %packed, %arg3, %in_channel, %arg5) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index, index) -> ()
+          }
+        }
+        return
+      }
+      func.func private @transform_filter_0(%job: index, %scratch: index, %item: index) attributes {llvm.no_inline, no_inline} {
+        %c16 = arith.constant 16 : index
+        %0 = affine.apply affine_map<(d0) -> (d0 + 56)>(%job)
+        %1 = call @load_word(%0) : (index) -> index
+        %2 = affine.apply affine_map<(d0) -> (d0 + 80)>(%job)
+        %3 = call @load_word(%2) : (index) -> index
+        %packed = call @f32_at(%3) : (index) -> memref<?xf32>
+        %weight = call @f32_at(%1) : (index) -> memref<?xf32>
+        %4 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
+        %5 = arith.divui %4, %c16 : index
+        %6 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%5)
+        call @fill_from_weight(%weight, %4, %packed, %6) : (memref<?xf32>, index, memref<?xf32>, index) -> ()
+        return
+      }
+      func.func private @load_input(%arg0: index, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg5: index, %image: index) -> vector<8xf32> {
+        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %c16 = arith.constant 16 : index
+        %0 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_0, %arg0)
+        %1 = arith.cmpi ult, %0, %c16 : index
+        %2 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_1, %arg1)
+        %3 = arith.cmpi ult, %2, %c16 : index
+        %4 = arith.andi %1, %3 : i1
+        %5 = vector.broadcast %4 : i1 to vector<8xi1>
+        %6 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 64 + d4 * 512 + d5 * 32 - 544)>(%arg5, %image, %tile_0, %tile_1, %arg0, %arg1)
+        %7 = vector.maskedload %input[%6], %5, %cst : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+        return %7 : vector<8xf32>
+      }
+      func.func private @times_matrix_1(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %0 = arith.addf %arg2, %arg1 : vector<8xf32>
+        %1 = arith.subf %arg2, %arg1 : vector<8xf32>
+        %2 = arith.subf %arg2, %arg0 : vector<8xf32>
+        %3 = arith.subf %arg3, %arg1 : vector<8xf32>
+        return %2, %0, %1, %3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_slice_1(%arg0: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg4: index, %image: index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %c3 = arith.constant 3 : index
+        %c2 = arith.constant 2 : index
+        %c1 = arith.constant 1 : index
+        %c0 = arith.constant 0 : index
+        %0 = call @load_input(%arg0, %c0, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %1 = call @load_input(%arg0, %c1, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %2 = call @load_input(%arg0, %c2, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %3 = call @load_input(%arg0, %c3, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %4:4 = call @times_matrix_1(%0, %1, %2, %3) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        return %4#0, %4#1, %4#2, %4#3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_line_1(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %arg4: vector<8xf32>, %lhs_stage: memref<?xf32>, %arg6: index, %arg7: index) {
+        %0:4 = call @times_matrix_1(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        %1 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
+        vector.store %0#0, %lhs_stage[%1] : memref<?xf32>, vector<8xf32>
+        %2 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 4) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
+        vector.store %0#1, %lhs_stage[%2] : memref<?xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 8) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
+        vector.store %0#2, %lhs_stage[%3] : memref<?xf32>, vector<8xf32>
+        %4 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 12) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
+        vector.store %0#3, %lhs_stage[%4] : memref<?xf32>, vector<8xf32>
+        return
+      }
+      func.func private @fill_from_input(%arg0: index, %input: memref<?xf32>, %lhs_stage: memref<?xf32>) {
+        %c3 = arith.constant 3 : index
+        %c2 = arith.constant 2 : index
+        %c32 = arith.constant 32 : index
+        %c8 = arith.constant 8 : index
+        %c1 = arith.constant 1 : index
+        %c16 = arith.constant 16 : index
+        %c0 = arith.constant 0 : index
+        scf.for %arg3 = %c0 to %c16 step %c1 {
+          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg3)
+          %1 = arith.divui %0, %c8 : index
+          %tile_1 = arith.remui %0, %c8 : index
+          %image = arith.divui %1, %c8 : index
+          %tile_0 = arith.remui %1, %c8 : index
+          scf.for %arg4 = %c0 to %c32 step %c8 {
+            %2:4 = func.call @transform_slice_1(%c0, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            %3:4 = func.call @transform_slice_1(%c1, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            %4:4 = func.call @transform_slice_1(%c2, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            %5:4 = func.call @transform_slice_1(%c3, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            func.call @transform_line_1(%c0, %2#0, %3#0, %4#0, %5#0, %lhs_stage, %arg3, %arg4) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+            func.call @transform_line_1(%c1, %2#1, %3#1, %4#1, %5#1, %lhs_stage, %arg3, %arg4) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+            func.call @transform_line_1(%c2, %2#2, %3#2, %4#2, %5#2, %lhs_stage, %arg3, %arg4) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+            func.call @transform_line_1(%c3, %2#3, %3#3, %4#3, %5#3, %lhs_stage, %arg3, %arg4) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+          }
+        }
+        return
+      }
+      func.func private @multiply(%sums: memref<16x4x4x2x8xf32>, %lhs_stage: memref<?xf32>, %packed: memref<?xf32>, %arg3: index) {
+        %c0 = arith.constant 0 : index
+        %cst = arith.constant 0.000000e+00 : f32
+        linalg.fill ins(%cst : f32) outs(%sums : memref<16x4x4x2x8xf32>)
+        %lhs = memref.reinterpret_cast %lhs_stage to offset: [%c0], sizes: [16, 4, 4, 32], strides: [784, 192, 48, 1] : memref<?xf32> to memref<16x4x4x32xf32, strided<[784, 192, 48, 1], offset: ?>>
+        %rhs = memref.reinterpret_cast %packed to offset: [%arg3], sizes: [16, 2, 32, 8], strides: [528, 8, 16, 1] : memref<?xf32> to memref<16x2x32x8xf32, strided<[528, 8, 16, 1], offset: ?>>
+        linalg.generic {indexing_maps = [affine_map<(d0, d1, d2, d3, d4, d5) -> (d0, d1, d2, d5)>, affine_map<(d0, d1, d2, d3, d4, d5) -> (d0, d3, d5, d4)>, affine_map<(d0, d1, d2, d3, d4, d5) -> (d0, d1, d2, d3, d4)>], iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel", "reduction"]} ins(%lhs, %rhs : memref<16x4x4x32xf32, strided<[784, 192, 48, 1], offset: ?>>, memref<16x2x32x8xf32, strided<[528, 8, 16, 1], offset: ?>>) outs(%sums : memref<16x4x4x2x8xf32>) {
+        ^bb0(%in: f32, %in_0: f32, %out: f32):
+          %0 = arith.mulf %in, %in_0 : f32
+          %1 = arith.addf %out, %0 : f32
+          linalg.yield %1 : f32
+        }
+        return
+      }
+      func.func private @keep_row(%arg0: index, %arg1: vector<2x8xf32>, %sums_stage: memref<?xf32>, %arg3: index) {
+        %0 = vector.extract %arg1[0] : vector<8xf32> from vector<2x8xf32>
+        %1 = vector.extract %arg1[1] : vector<8xf32> from vector<2x8xf32>
+        %2 = affine.apply affine_map<(d0, d1) -> (d0 + d1 * 16)>(%arg3, %arg0)
+        vector.store %0, %sums_stage[%2] : memref<?xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0, d1) -> (d0 + d1 * 16 + 8)>(%arg3, %arg0)
+        vector.store %1, %sums_stage[%3] : memref<?xf32>, vector<8xf32>
+        return
+      }
+      func.func private @prefetch_input(%arg0: index, %arg1: index, %input: memref<?xf32>) {
+        %c8 = arith.constant 8 : index
+        %c16 = arith.constant 16 : index
+        %c2 = arith.constant 2 : index
+        %c1 = arith.constant 1 : index
+        %c64 = arith.constant 64 : index
+        %0 = affine.apply affine_map<(d0) -> (d0 + 1)>(%arg0)
+        %1 = arith.minsi %0, %c64 : index
+        scf.for %arg3 = %arg0 to %1 step %c1 {
+          %2 = arith.divui %arg3, %c2 : index
+          %3 = arith.remui %arg3, %c2 : index
+          %4 = arith.divui %2, %c16 : index
+          %5 = arith.remui %2, %c16 : index
+          %6 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg1, %5)
+          %image.tile_0 = arith.divui %6, %c8 : index
+          %tile_1 = arith.remui %6, %c8 : index
+          %7 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 * 64 + (d1 + 2) * 512 + (d2 + 2) * 32 + d3 * 1024 - 544)>(%tile_1, %4, %3, %image.tile_0)
+          memref.prefetch %input[%7], read, locality<2>, data : memref<?xf32>
+          %8 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 * 64 + (d1 + 2) * 512 + (d2 + 2) * 32 + d3 * 1024 - 528)>(%tile_1, %4, %3, %image.tile_0)
+          memref.prefetch %input[%8], read, locality<2>, data : memref<?xf32>
+        }
+        return
+      }
+      func.func private @store_tiles(%sums: memref<16x4x4x2x8xf32>, %sums_stage: memref<?xf32>, %arg2: index, %arg3: index, %input: memref<?xf32>) {
+        %c3 = arith.constant 3 : index
+        %c2 = arith.constant 2 : index
+        %c1 = arith.constant 1 : index
+        %cst = arith.constant 0.000000e+00 : f32
+        %c0 = arith.constant 0 : index
+        scf.forall (%arg5, %arg6) in (16, 4) {
+          %0 = vector.transfer_read %sums[%arg5, %arg6, %c0, %c0, %c0], %cst {in_bounds = [true, true, true, true, true]} : memref<16x4x4x2x8xf32>, vector<1x1x4x2x8xf32>
+          %tile = vector.extract %0[0, 0] : vector<4x2x8xf32> from vector<1x1x4x2x8xf32>
+          %1 = vector.extract %tile[0] : vector<2x8xf32> from vector<4x2x8xf32>
+          %2 = affine.apply affine_map<(d0, d1) -> (d0 * 272 + d1 * 64)>(%arg5, %arg6)
+          func.call @keep_row(%c0, %1, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
+          %3 = vector.extract %tile[1] : vector<2x8xf32> from vector<4x2x8xf32>
+          func.call @keep_row(%c1, %3, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
+          %4 = vector.extract %tile[2] : vector<2x8xf32> from vector<4x2x8xf32>
+          func.call @keep_row(%c2, %4, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
+          %5 = vector.extract %tile[3] : vector<2x8xf32> from vector<4x2x8xf32>
+          func.call @keep_row(%c3, %5, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
+          %6 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 64 + d1 + d2 * 4)>(%arg2, %arg6, %arg5)
+          func.call @prefetch_input(%6, %arg3, %input) : (index, index, memref<?xf32>) -> ()
+        }
+        return
+      }
+      func.func private @times_matrix_2(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>) {
+        %0 = arith.addf %arg1, %arg2 : vector<8xf32>
+        %1 = arith.subf %arg1, %arg2 : vector<8xf32>
+        %2 = arith.addf %arg0, %0 : vector<8xf32>
+        %3 = arith.addf %1, %arg3 : vector<8xf32>
+        return %2, %3 : vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_slice_2(%arg0: index, %sums_stage: memref<?xf32>, %arg2: index, %arg3: index) -> (vector<8xf32>, vector<8xf32>) {
+        %0 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 1088 + d1 * 16 + d2)>(%arg0, %arg2, %arg3)
+        %1 = vector.load %sums_stage[%0] : memref<?xf32>, vector<8xf32>
+        %2 = affine.apply affine_map<(d0, d1, d2) -> ((d0 * 4 + 1) * 272 + d1 * 16 + d2)>(%arg0, %arg2, %arg3)
+        %3 = vector.load %sums_stage[%2] : memref<?xf32>, vector<8xf32>
+        %4 = affine.apply affine_map<(d0, d1, d2) -> ((d0 * 4 + 2) * 272 + d1 * 16 + d2)>(%arg0, %arg2, %arg3)
+        %5 = vector.load %sums_stage[%4] : memref<?xf32>, vector<8xf32>
+        %6 = affine.apply affine_map<(d0, d1, d2) -> ((d0 * 4 + 3) * 272 + d1 * 16 + d2)>(%arg0, %arg2, %arg3)
+        %7 = vector.load %sums_stage[%6] : memref<?xf32>, vector<8xf32>
+        %8:2 = call @times_matrix_2(%1, %3, %5, %7) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
+        return %8#0, %8#1 : vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_line_2(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %arg4: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>) {
+        %0:2 = call @times_matrix_2(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
+        return %0#0, %0#1 : vector<8xf32>, vector<8xf32>
+      }
+      func.func private @store_without_transforms(%tile_0: index, %tile_1: index, %image: index, %input: memref<?xf32>, %weight: memref<?xf32>, %arg5: index, %bias: memref<?xf32>, %output: memref<?xf32>) {
+        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %cst_0 = arith.constant dense<[0, 288, 576, 864, 1152, 1440, 1728, 2016]> : vector<8xi32>
+        %cst_1 = arith.constant dense<true> : vector<8xi1>
+        %c16 = arith.constant 16 : index
+        %c3 = arith.constant 3 : index
+        %c288 = arith.constant 288 : index
+        %c2 = arith.constant 2 : index
+        %c1 = arith.constant 1 : index
+        %c4 = arith.constant 4 : index
+        %c0 = arith.constant 0 : index
+        scf.for %arg8 = %c0 to %c4 step %c1 {
+          %0 = arith.divui %arg8, %c2 : index
+          %1 = arith.remui %arg8, %c2 : index
+          %2 = scf.for %arg9 = %c0 to %c1 step %c1 iter_args(%arg10 = %cst) -> (vector<8xf32>) {
+            %8 = scf.for %arg11 = %c0 to %c288 step %c1 iter_args(%arg12 = %cst) -> (vector<8xf32>) {
+              %10 = arith.divui %arg11, %c3 : index
+              %j_1 = arith.remui %arg11, %c3 : index
+              %in_channel = arith.divui %10, %c3 : index
+              %j_0 = arith.remui %10, %c3 : index
+              %11 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %0, %j_0)
+              %12 = arith.cmpi ult, %11, %c16 : index
+              %13 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %1, %j_1)
+              %14 = arith.cmpi ult, %13, %c16 : index
+              %15 = arith.andi %12, %14 : i1
+              %16 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %0, %j_0, %tile_1, %1, %j_1)
+              %17 = arith.select %15, %16, %c0 : index
+              %18 = memref.load %input[%17] : memref<?xf32>
+              %19 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 * 288 + d2 * 96 + d3 * 32)>(%in_channel, %arg5, %j_0, %j_1)
+              %20 = vector.gather %weight[%19] [%cst_0], %cst_1, %cst : memref<?xf32>, vector<8xi32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+              %21 = vector.broadcast %18 : f32 to vector<8xf32>
+              %22 = vector.fma %21, %20, %arg12 : vector<8xf32>
+              %23 = arith.select %15, %22, %arg12 : vector<8xf32>
+              scf.yield %23 : vector<8xf32>
+            }
+            %9 = arith.addf %arg10, %8 : vector<8xf32>
+            scf.yield %9 : vector<8xf32>
+          }
+          %3 = vector.load %bias[%arg5] : memref<?xf32>, vector<8xf32>
+          %4 = arith.addf %2, %3 : vector<8xf32>
+          %5 = arith.cmpf olt, %4, %cst : vector<8xf32>
+          %6 = arith.select %5, %cst, %4 : vector<8xi1>, vector<8xf32>
+          %7 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg5, %image, %tile_0, %0, %tile_1, %1)
+          vector.store %6, %output[%7] : memref<?xf32>, vector<8xf32>
+        }
+        return
+      }
+      func.func private @store_vector(%arg0: vector<8xf32>, %arg1: index, %arg2: index, %bias: memref<?xf32>, %arg4: index, %output: memref<?xf32>, %image: index, %tile_0: index, %tile_1: index) {
+        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %0 = vector.load %bias[%arg4] : memref<?xf32>, vector<8xf32>
+        %1 = arith.addf %arg0, %0 : vector<8xf32>
+        %2 = arith.cmpf olt, %1, %cst : vector<8xf32>
+        %3 = arith.select %2, %cst, %1 : vector<8xi1>, vector<8xf32>
+        %4 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg4, %image, %tile_0, %arg1, %tile_1, %arg2)
+        vector.store %3, %output[%4] : memref<?xf32>, vector<8xf32>
+        return
+      }
+      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %input: memref<?xf32>, %weight: memref<?xf32>, %arg4: index, %bias: memref<?xf32>, %output: memref<?xf32>) {
+        %cst = arith.constant dense<true> : vector<8xi1>
+        %cst_0 = arith.constant dense<0x7F800000> : vector<8xf32>
+        %c3 = arith.constant 3 : index
+        %c2 = arith.constant 2 : index
+        %c8 = arith.constant 8 : index
+        %c1 = arith.constant 1 : index
+        %c16 = arith.constant 16 : index
+        %c0 = arith.constant 0 : index
+        scf.for %arg7 = %c0 to %c16 step %c1 {
+          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg7)
+          %1 = arith.divui %0, %c8 : index
+          %tile_1 = arith.remui %0, %c8 : index
+          %image = arith.divui %1, %c8 : index
+          %tile_0 = arith.remui %1, %c8 : index
+          scf.for %arg8 = %c0 to %c16 step %c8 {
+            %2:2 = func.call @transform_slice_2(%c0, %sums_stage, %arg7, %arg8) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %3:2 = func.call @transform_slice_2(%c1, %sums_stage, %arg7, %arg8) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %4:2 = func.call @transform_slice_2(%c2, %sums_stage, %arg7, %arg8) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %5:2 = func.call @transform_slice_2(%c3, %sums_stage, %arg7, %arg8) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %6:2 = func.call @transform_line_2(%c0, %2#0, %3#0, %4#0, %5#0) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
+            %7:2 = func.call @transform_line_2(%c1, %2#1, %3#1, %4#1, %5#1) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
+            %8 = arith.addf %6#0, %6#1 : vector<8xf32>
+            %9 = arith.addf %7#0, %7#1 : vector<8xf32>
+            %10 = arith.addf %8, %9 : vector<8xf32>
+            %11 = math.absf %10 : vector<8xf32>
+            %12 = arith.cmpf olt, %11, %cst_0 : vector<8xf32>
+            %13 = arith.xori %12, %cst : vector<8xi1>
+            %14 = vector.reduction <or>, %13 : vector<8xi1> into i1
+            scf.if %14 {
+              %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg4, %arg8)
+              func.call @store_without_transforms(%tile_0, %tile_1, %image, %input, %weight, %15, %bias, %output) : (index, index, index, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
+            } else {
+              %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg4, %arg8)
+              func.call @store_vector(%6#0, %c0, %c0, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%6#1, %c1, %c0, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%7#0, %c0, %c1, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%7#1, %c1, %c1, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+            }
+          }
+        }
+        return
+      }
+      func.func private @winograd_1(%job: index, %scratch: index, %item: index) attributes {llvm.no_inline, no_inline} {
+        %c16 = arith.constant 16 : index
+        %c1 = arith.constant 1 : index
+        %c2 = arith.constant 2 : index
+        %c0 = arith.constant 0 : index
+        %c15 = arith.constant 15 : index
+        %0 = affine.apply affine_map<(d0) -> (d0 + 48)>(%job)
+        %1 = call @load_word(%0) : (index) -> index
+        %2 = affine.apply affine_map<(d0) -> (d0 + 56)>(%job)
+        %3 = call @load_word(%2) : (index) -> index
+        %4 = affine.apply affine_map<(d0) -> (d0 + 64)>(%job)
+        %5 = call @load_word(%4) : (index) -> index
+        %6 = affine.apply affine_map<(d0) -> (d0 + 72)>(%job)
+        %7 = call @load_word(%6) : (index) -> index
+        %8 = affine.apply affine_map<(d0) -> (d0 + 80)>(%job)
+        %9 = call @load_word(%8) : (index) -> index
+        %packed = call @f32_at(%9) : (index) -> memref<?xf32>
+        %bias = call @f32_at(%5) : (index) -> memref<?xf32>
+        %output = call @f32_at(%7) : (index) -> memref<?xf32>
+        %input = call @f32_at(%1) : (index) -> memref<?xf32>
+        %weight = call @f32_at(%3) : (index) -> memref<?xf32>
+        %lhs_stage = call @f32_at(%scratch) : (index) -> memref<?xf32>
+        %10 = affine.apply affine_map<(d0) -> (d0 + 50176)>(%scratch)
+        %sums_stage = call @f32_at(%10) : (index) -> memref<?xf32>
+        %11 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
+        call @fill_from_input(%11, %input, %lhs_stage) : (index, memref<?xf32>, memref<?xf32>) -> ()
+        %12 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
+        %m = arith.minsi %12, %c15 : index
+        scf.for %arg3 = %c0 to %c2 step %c1 {
+          %13 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
+          %14 = arith.divui %13, %c16 : index
+          %sums = memref.alloc() : memref<16x4x4x2x8xf32>
+          %15 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%14)
+          func.call @multiply(%sums, %lhs_stage, %packed, %15) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
+          %16 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
+          func.call @store_tiles(%sums, %sums_stage, %arg3, %16, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
+          func.call @store_to_output(%11, %sums_stage, %input, %weight, %13, %bias, %output) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
+        }
+        return
+      }
+      func.func private @count_items(%extent: index, %round: index) -> index {
+        %c16 = arith.constant 16 : index
+        %c1 = arith.constant 1 : index
+        %c2 = arith.constant 2 : index
+        %c0 = arith.constant 0 : index
+        %0 = arith.cmpi eq, %round, %c0 : index
+        %1 = arith.select %0, %c2, %c0 : index
+        %2 = arith.cmpi eq, %round, %c1 : index
+        %3 = arith.select %2, %c16, %1 : index
+        return %3 : index
+      }
+      func.func private @run_item(%job: index, %stages: index, %thread: index, %extent: index, %round: index, %item: index) {
+        %c1 = arith.constant 1 : index
+        %c0 = arith.constant 0 : index
+        %0 = arith.cmpi eq, %round, %c0 : index
+        scf.if %0 {
+          %2 = affine.apply affine_map<(d0, d1) -> (d0 + d1 * 80896)>(%stages, %thread)
+          func.call @transform_filter_0(%job, %2, %item) : (index, index, index) -> ()
+        }
+        %1 = arith.cmpi eq, %round, %c1 : index
+        scf.if %1 {
+          %2 = affine.apply affine_map<(d0, d1) -> (d0 + d1 * 80896)>(%stages, %thread)
+          func.call @winograd_1(%job, %2, %item) : (index, index, index) -> ()
+        }
+        return
+      }
+      func.func @main() attributes {translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline>} {
+        %c2 = arith.constant 2 : index
+        %c16 = arith.constant 16 : index
+        %c0 = arith.constant 0 : index
+        %0 = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>]>) binding(0) alignment(1) offset(%c0) flags(ReadOnly) : memref<1xi8>
+        %input = memref.extract_aligned_pointer_as_index %0 : memref<1xi8> -> index
+        %1 = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>]>) binding(1) alignment(1) offset(%c0) flags(ReadOnly) : memref<1xi8>
+        %weight = memref.extract_aligned_pointer_as_index %1 : memref<1xi8> -> index
+        %2 = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>]>) binding(2) alignment(1) offset(%c0) flags(ReadOnly) : memref<1xi8>
+        %bias = memref.extract_aligned_pointer_as_index %2 : memref<1xi8> -> index
+        %3 = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>]>) binding(3) alignment(1) offset(%c0) : memref<1xi8>
+        %counters = memref.extract_aligned_pointer_as_index %3 : memref<1xi8> -> index
+        %4 = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>]>) binding(4) alignment(1) offset(%c0) : memref<1xi8>
+        %output = memref.extract_aligned_pointer_as_index %4 : memref<1xi8> -> index
+        %5 = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>]>) binding(5) alignment(1) offset(%c0) : memref<1xi8>
+        %scratch = memref.extract_aligned_pointer_as_index %5 : memref<1xi8> -> index
+        %6 = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>, #hal.pipeline.binding<storage_buffer>]>) binding(6) alignment(1) offset(%c0) : memref<1xi8>
+        %packed = memref.extract_aligned_pointer_as_index %6 : memref<1xi8> -> index
+        %alloca = memref.alloca() alignment = 64 : memref<11xi64>
+        %7 = vector.from_elements %c16, %c0, %c2, %counters, %scratch, %c0, %input, %weight, %bias, %output, %packed : vector<11xindex>
+        %job = arith.index_cast %7 : vector<11xindex> to vector<11xi64>
+        vector.store %job, %alloca[%c0] : memref<11xi64>, vector<11xi64>
+        %intptr = memref.extract_aligned_pointer_as_index %alloca : memref<11xi64> -> index
+        %8 = call @pointer(%intptr) : (index) -> !llvm.ptr
+        call @work(%8) : (!llvm.ptr) -> ()
+        return
+      }
+      func.func @entry_points() attributes {translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline>} {
+        %c0 = arith.constant 0 : index
+        %0 = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer>]>) binding(0) alignment(8) offset(%c0) : memref<3xi64>
+        %intptr = memref.extract_aligned_pointer_as_index %0 : memref<3xi64> -> index
+        call @list_functions(%intptr) : (index) -> ()
+        return
+      }
+      func.func private @work(!llvm.ptr)
+      func.func private @list_functions(index)
+      func.func private @load_word(index) -> index
+      func.func private @pointer(index) -> !llvm.ptr
+    }
+  }
+  util.func public @main(%arg0: !hal.buffer_view, %arg1: !hal.buffer_view, %arg2: !hal.buffer_view) -> !hal.buffer_view attributes {iree.reflection = {convgen = "{\22problem\22: {\22kind\22: \22conv\22, \22batch\22: 4, \22in_channels\22: 32, \22out_channels\22: 32, \22size\22: [16, 16], \22kernel\22: [3, 3], \22stride\22: [1, 1], \22padding\22: [[1, 1], [1, 1]], \22dilation\22: [1, 1], \22groups\22: 1, \22op\22: \22forward\22, \22layout\22: \22channels_last\22, \22dtype\22: \22f32\22, \22accumulator\22: \22f32\22, \22out_dtype\22: \22f32\22, \22epilogue\22: {\22alpha\22: 1.0, \22beta\22: 0.0, \22scale\22: false, \22bias\22: true, \22activation\22: \22relu\22, \22output_zero_point\22: 0}, \22input_zero_point\22: 0, \22precision\22: \22full\22, \22strict\22: false}, \22blueprint\22: {\22version\22: 1, \22method\22: \22winograd\22, \22tile_kind\22: \22register\22, \22tile\22: [4, 16, 1], \22partition\22: [4, 2, 32], \22split_k\22: 1, \22winograd\22: [2, 2]}, \22target\22: {\22name\22: \22cpu:x86-64-v3\22, \22shared_memory\22: null, \22max_threads\22: null, \22subgroup_size\22: null, \22features\22: [\22avx\22, \22avx2\22, \22bmi\22, \22bmi2\22, \22cx16\22, \22f16c\22, \22fma\22, \22lzcnt\22, \22movbe\22, \22popcnt\22, \22sse2\22, \22sse3\22, \22sse4.1\22, \22sse4.2\22, \22ssse3\22], \22caches\22: [32768, 524288]}, \22launch\22: {\22rounds\22: 2, \22packed_operand\22: \22weight\22, \22scratch_bytes\22: 80896, \22workspaces\22: {\22packed\22: 67584}, \22useful_threads\22: 16, \22threads_per_extent\22: null}}"}} {
+    %0 = hal.tensor.import %arg0 "input" : !hal.buffer_view -> tensor<4x16x16x32xf32>
+    %1 = hal.tensor.import %arg1 "weight" : !hal.buffer_view -> tensor<32x3x3x32xf32>
+    %2 = hal.tensor.import %arg2 "bias" : !hal.buffer_view -> tensor<32xf32>
+    %c0_i8 = arith.constant 0 : i8
+    %3 = flow.tensor.splat %c0_i8 : tensor<4608xi8>
+    %4:4 = flow.dispatch @kernel::@main(%0, %1, %2, %3) : (tensor<4x16x16x32xf32>, tensor<32x3x3x32xf32>, tensor<32xf32>, tensor<4608xi8>) -> (%3, tensor<4x16x16x32xf32>, tensor<1294336xi8>, tensor<67584xi8>)
+    %5 = hal.tensor.export %4#1 : tensor<4x16x16x32xf32> -> !hal.buffer_view
+    util.return %5 : !hal.buffer_view
+  }
+  util.func public @convgen_entry_points_v1() -> !hal.buffer_view {
+    %0 = flow.dispatch @kernel::@entry_points() : () -> tensor<3xi64>
+    %1 = hal.tensor.export %0 : tensor<3xi64> -> !hal.buffer_view
+    util.return %1 : !hal.buffer_view
+  }
+  module @schedule attributes {transform.with_named_sequence} {
+    transform.named_sequence @__transform_main(%arg0: !transform.any_op {transform.readonly}) {
+      %0 = transform.structured.match ops{["func.func"]} attributes {sym_name = "winograd_1"} in %arg0 : (!transform.any_op) -> !transform.any_op
+      %1 = transform.structured.match ops{["scf.forall"]} in %0 : (!transform.any_op) -> !transform.any_op
+      %2 = transform.structured.match ops{["linalg.fill"]} in %0 : (!transform.any_op) -> !transform.any_op
+      %tiled_op, %forall_op = transform.structured.tile_using_forall %2 tile_sizes [1, 1] : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
+      %3 = transform.structured.match ops{["linalg.generic"]} in %0 : (!transform.any_op) -> !transform.any_op
+      %tiled_op_0, %forall_op_1 = transform.structured.tile_using_forall %3 tile_sizes [1, 1] : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
+      %tiled_linalg_op, %loops = transform.structured.tile_using_for %tiled_op_0 tile_sizes [0, 0, 0, 0, 0, 1] : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
+      transform.structured.vectorize %tiled_op vector_sizes [1, 1, 4, 2, 8] : !transform.any_op
+      transform.structured.vectorize %tiled_linalg_op vector_sizes [1, 1, 4, 2, 8, 1] : !transform.any_op
+      transform.include @form_contraction failures(propagate) (%0) : (!transform.any_op) -> ()
+      %4 = transform.structured.match ops{["vector.contract"]} in %0 : (!transform.any_op) -> !transform.any_op
+      transform.annotate %4 "convgen.registers" : !transform.any_op
+      %5 = transform.loop.fuse_sibling %forall_op into %forall_op_1 : (!transform.any_op, !transform.any_op) -> !transform.any_op
+      %6 = transform.loop.fuse_sibling %5 into %1 : (!transform.any_op, !transform.any_op) -> !transform.any_op
+      transform.include @hoist_accumulators failures(propagate) (%0) : (!transform.any_op) -> ()
+      %7 = transform.structured.match ops{["func.func"]} attributes {sym_name = "winograd_1"} in %arg0 : (!transform.any_op) -> !transform.any_op
+      transform.include @serialize_tiles failures(propagate) (%7) : (!transform.any_op) -> ()
+      transform.yield 
+    }
+    transform.named_sequence @form_contraction(%arg0: !transform.any_op {transform.readonly}) {
+      transform.apply_patterns to %arg0 {
+        transform.apply_patterns.vector.reduction_to_contract
+        transform.apply_patterns.memref.fold_memref_alias_ops
+      } : !transform.any_op
+      transform.yield 
+    }
+    transform.named_sequence @hoist_accumulators(%arg0: !transform.any_op {transform.consumed}) {
+      transform.apply_cse to %arg0 : !transform.any_op
+      %0 = transform.structured.hoist_redundant_vector_transfers %arg0 : (!transform.any_op) -> !transform.any_op
+      transform.memref.erase_dead_alloc_and_stores %0 : (!transform.any_op) -> ()
+      transform.yield 
+    }
+    transform.named_sequence @serialize_tiles(%arg0: !transform.any_op {transform.consumed}) {
+      %0 = transform.apply_registered_pass "iree-codegen-forall-to-for" to %arg0 : (!transform.any_op) -> !transform.any_op
+      transform.yield 
+    }
+  }
+}

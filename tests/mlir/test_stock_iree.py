@@ -1,0 +1,92 @@
+"""The `linalg` stage is complete: stock IREE builds it, and it computes the reference's answer."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+
+from convgen import Conv, Dynamic, Epilogue, Gemm
+from convgen._mlir.writing import write_payload
+from tests.support import stock_iree
+from tests.support.numbers import assert_matches_reference, random_operands, retyped
+from tests.support.strategies import (
+    ACTIVATIONS,
+    EXPRESSIONS,
+    FIELDS,
+    LAYOUTS,
+    OPS,
+    examples,
+    problems,
+)
+
+FUSED = Epilogue(alpha=0.3, beta=-0.5, scale=True, bias=True)
+REQUANTISED = Epilogue(scale=True, bias=True, activation="relu", output_zero_point=3)
+
+
+def layer(rank=2, **changes):
+    geometry = {"size": (5, 6, 7)[:rank], "kernel": (3, 2, 1)[:rank], "stride": (2, 1, 3)[:rank]}
+    geometry |= {"padding": ((1, 2), (0, -1), (1, 0))[:rank], "dilation": (1, 2, 1)[:rank]}
+    return Conv(**{"batch": 2, "in_channels": 4, "out_channels": 8} | geometry | changes)
+
+
+def check(problem, extent=None):
+    linalg, sized = write_payload(problem), problem.at(extent) if extent else problem
+    assert len(linalg.splitlines()) < 60
+    operands = random_operands(sized)
+    assert_matches_reference(sized, operands, stock_iree.answer(sized, linalg, operands))
+
+
+@pytest.mark.sampled(6)
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("groups", "outputs"), [(1, 8), (2, 8), (4, 4), (4, 8)])
+def test_every_pass_rank_layout_and_grouping(op, rank, layout, groups, outputs):
+    check(layer(rank, op=op, layout=layout, groups=groups, out_channels=outputs))
+
+
+@pytest.mark.sampled(6)
+@pytest.mark.parametrize(
+    "epilogue", [*(replace(FUSED, activation=a) for a in ACTIVATIONS), *EXPRESSIONS], ids=str
+)
+def test_every_epilogue(epilogue):
+    check(layer(epilogue=epilogue))
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize(
+    "numerics",
+    [
+        *(
+            {"dtype": each}
+            for each in ("f64", "f16", "bf16", "f8e4m3", "f8e5m2", "i8", "u8", "i32")
+        ),
+        *({"dtype": ("f32", f"{each}/16")} for each in FIELDS),
+        *({"out_dtype": each} for each in ("bf16", "f8e4m3", "i8", "i32")),
+        {"dtype": ("u8", "i8"), "input_zero_point": 9, "out_dtype": "u8", "epilogue": REQUANTISED},
+        {"dtype": "i8", "out_dtype": "i8", "epilogue": Epilogue(output_zero_point=-7)},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "problem",
+    [layer(), Gemm(5, 6, 40, batch=2, a_layout="col", c_layout="col")],
+    ids=["conv", "gemm"],
+)
+def test_every_dtype(problem, numerics):
+    check(retyped(problem, **{"dtype": "f32"} | numerics))
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("op", OPS)
+def test_a_dynamic_batch(op):
+    check(layer(op=op, groups=2, batch=Dynamic(4)), extent=3)
+
+
+@pytest.mark.long
+@examples(100)
+@given(problems(dtype="f32"))
+def test_drawn_problems(problem):
+    operands = random_operands(problem)
+    result = stock_iree.answer(problem, write_payload(problem), operands)
+    assert_matches_reference(problem, operands, result)
