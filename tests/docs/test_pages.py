@@ -8,6 +8,7 @@ A comment on the line before a block changes how it is tested:
     <!-- test: with "NEW" for "OLD" -->       runs shortened
     <!-- test: saved as FILE -->              is a file that later blocks use
     <!-- test: quoted from FILE -->           must stand in that file of the project
+    <!-- test: excerpt of EXPRESSION -->      must stand in that text, but for gaps marked …
     <!-- test: not run, as REASON -->         has its syntax checked, and is listed as skipped
 """
 
@@ -40,11 +41,13 @@ def statements(block):
     language, text, how = block.language, block.text, block.how
     if marked := re.fullmatch(r"saved as (\S+)", how):
         return f"__import__('pathlib').Path({marked[1]!r}).write_text({text!r})"
+    passages = ["".join(each.split()) for each in re.split(r"\.\.\.|…", text)]
     if marked := re.fullmatch(r"quoted from (\S+)", how):
         source = "".join((ROOT / marked[1]).read_text().split())
-        for passage in re.split(r"^\s*\.\.\.$", text, flags=re.MULTILINE):
-            assert "".join(passage.split()) in source, f"Line {block.line} misquotes {marked[1]}."
+        assert all(map(source.__contains__, passages)), f"Line {block.line} misquotes {marked[1]}."
         return ""
+    if marked := re.fullmatch(r"excerpt of (.+)", how):
+        return f"for each in {passages!r}: assert each in ''.join(({marked[1]}).split()), each"
     if marked := re.fullmatch(r'with "(.*)" for "(.*)"', how):
         assert marked[2] in text, f"Line {block.line} has no {marked[2]}."
         text = text.replace(marked[2], marked[1])
@@ -135,6 +138,7 @@ def test_what_is_not_run_is_well_formed(page):
         "```bash\ntrue\n```",
         "```text\nconvgen devices\n```",
         "<!-- test: quoted from README.md -->\n```text\nnot in there\n```",
+        "<!-- test: excerpt of 'a b c' -->\n```mlir\na … d\n```",
         "`scripts/test tests/nothing`",
         "`scripts/test -m nothing`",
         "`pip install '.[nothing]'`",
