@@ -37,6 +37,4 @@ def join(trail: Path, target: Target, scheduled: dict[str, str]) -> bytes:
     tools = toolchain(target)
     for number, text in enumerate(dict.fromkeys(scheduled.values())):
         (trail / f"member{number}.mlir").write_text(text, encoding="utf-8")
-    # Unlinked, each executable is the very code of its own artifact.
-    flags = dict.fromkeys((*tools.flags, "--iree-hal-link-executables=false"))
-    return replace(tools, flags=tuple(flags), threaded=True).compile(joining.join(scheduled), trail)
+    return replace(tools, threaded=True).compile(joining.join(scheduled), trail)

@@ -1,5 +1,6 @@
 """The flags that make IREE's compiler build for a target."""
 
+from convgen._mlir.cpu_passes import cpu_passes
 from convgen._mlir.memory_model import to_vulkan_memory_model
 from convgen._mlir.toolchain import LINKER, Toolchain
 from convgen._target import Target
@@ -23,7 +24,7 @@ def _cpu(target: Target) -> Toolchain:
         "--iree-llvmcpu-debug-symbols=false",
         "--iree-llvmcpu-link-ukernel-bitcode=false",
     )
-    return Toolchain(flags, {"llvm": "*.optimized.ll", "asm": "*.s"})
+    return Toolchain(flags, {"llvm": "*.optimized.ll", "asm": "*.s"}, passes=cpu_passes)
 
 
 def _gpu(target: Target) -> Toolchain:

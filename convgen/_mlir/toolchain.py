@@ -1,5 +1,6 @@
 """Runs IREE's compiler on scheduled IR. It can hang: the driver sets the time limit."""
 
+import functools
 import os
 import shlex
 import subprocess
@@ -17,6 +18,8 @@ from convgen._workers import ending
 _SOURCE = "kernel.mlir"
 # Linked into the folder that the compiler runs in.
 LINKER = "iree-lld"
+# The source is verified. Doing so again after every pass would take a third of the time.
+_UNVERIFIED = {"iree-compile": "--verify=false", "iree-opt": "--verify-each=false"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Toolchain:
     threaded: bool = False
     # Changes the module once its executables are translated, before they are serialised.
     amend: Callable[[str], str] | None = None
+    # Spells the passes that replace IREE's own up to its HAL phase, given whether to dump.
+    passes: Callable[[bool], str] | None = None
 
     def compile(self, scheduled: str, trail: Path | None = None) -> bytes:
         """Compile a module. The folder `trail` gets the source and a script that does the same."""
@@ -39,31 +44,36 @@ class Toolchain:
     def dump(self, scheduled: str, trail: Path | None = None) -> tuple[bytes, dict[str, str]]:
         """Return the vmfb and the text of the later stages, which takes twice as long."""
         with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
-            kinds = ("intermediates", "binaries")
-            flags = (f"--iree-hal-dump-executable-{kind}-to=." for kind in kinds)
-            vmfb = self._run(scheduled, Path(folder), trail, *flags)
+            vmfb = self._run(scheduled, Path(folder), trail, dumps=True)
             return vmfb, {
                 stage: "\n".join(path.read_text() for path in sorted(Path(folder).glob(pattern)))
                 for stage, pattern in self.dumps.items()
             }
 
-    def _run(self, scheduled: str, folder: Path, trail: Path | None, *extra: str) -> bytes:
+    def _run(self, scheduled: str, folder: Path, trail: Path | None, dumps: bool = False) -> bytes:
         # IREE hands its linker's path to a shell unquoted, which breaks on a space.
         (folder / LINKER).symlink_to(find_tool(LINKER))
+        call = functools.partial(self._call, folder, trail)
+        if self.passes:
+            pipeline = f"--pass-pipeline={self.passes(dumps)}"
+            lowered = call("iree-opt", scheduled, *self.flags, pipeline).decode()
+            return call("iree-compile", lowered, "--compile-from=hal")
+        kinds = ("intermediates", "binaries") * dumps
+        flags = *self.flags, *(f"--iree-hal-dump-executable-{kind}-to=." for kind in kinds)
         if not self.amend:
-            return self._call(scheduled, folder, trail, "--compile-from=flow", *extra)
+            return call("iree-compile", scheduled, *flags, "--compile-from=flow")
         first = "--compile-from=flow", "--compile-to=executable-targets"
-        amended = self.amend(self._call(scheduled, folder, trail, *first).decode())
-        return self._call(amended, folder, trail, "--compile-from=executable-targets", *extra)
+        amended = self.amend(call("iree-compile", scheduled, *self.flags, *first).decode())
+        return call("iree-compile", amended, *flags, "--compile-from=executable-targets")
 
-    def _call(self, source: str, folder: Path, trail: Path | None, *extra: str) -> bytes:
+    def _call(self, folder: Path, trail: Path | None, tool: str, source: str, *flags: str) -> bytes:
         common = ["--mlir-disable-threading"] * (not self.threaded)
-        command = [find_tool("iree-compile"), _SOURCE, *common, *self.flags, *extra]
+        command = [find_tool(tool), _SOURCE, *common, _UNVERIFIED[tool], *flags]
         (folder / _SOURCE).write_text(source, encoding="utf-8")
         if trail:
             (trail / _SOURCE).write_text(source, encoding="utf-8")
             link = shlex.join(["ln", "-sf", find_tool(LINKER), LINKER])
-            script = f'cd "$(dirname "$0")"\n{link}\n{shlex.join(command)} >kernel.vmfb\n'
+            script = f'cd "$(dirname "$0")"\n{link}\n{shlex.join(command)} >kernel.out\n'
             (trail / "compile.sh").write_text(script, encoding="utf-8")
         # So are the paths of its temporary files.
         environment = os.environ | {"TMPDIR": "."}
@@ -71,5 +81,5 @@ class Toolchain:
         if done.returncode or not done.stdout:
             lines = done.stderr.decode(errors="replace").splitlines()
             message = "".join(f"\n{line[:240]}" for line in lines[:12])
-            raise CompileError(f"iree-compile {ending(done.returncode)}.{message}")
+            raise CompileError(f"{tool} {ending(done.returncode)}.{message}")
         return done.stdout
