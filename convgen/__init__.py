@@ -4,6 +4,7 @@ The names in `__all__` are the whole public interface. IREE's compiler runs in c
 and only for what the cache lacks.
 """
 
+from convgen._arrays import conv, matmul
 from convgen._blueprint import Blueprint
 from convgen._cache.records import export_tuning, import_tuning
 from convgen._driver import compile, compile_many
@@ -51,9 +52,11 @@ __all__ = [
     "compile",
     "compile_many",
     "compile_mlir",
+    "conv",
     "export_tuning",
     "import_tuning",
     "load",
+    "matmul",
     "pack",
     "reference",
     "tune",

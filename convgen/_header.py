@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -57,7 +57,7 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, Blueprint):
         return json.loads(value.to_json())
     if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
+        return to_plain({f.name: getattr(value, f.name) for f in fields(value) if f.name[0] != "_"})
     if isinstance(value, Mapping):
         return {name: to_plain(each) for name, each in value.items()}
     if isinstance(value, list | tuple):

@@ -17,7 +17,7 @@ class Job(IntEnum):
     COUNTERS = 3  # the address of `counter_bytes(threads)` zeros
     SCRATCH = 4  # the address of each thread's stages, one after another
     EXTENT = 5  # the batch or m of a dynamic problem
-    BUFFERS = 6  # the address of each operand, of the result, then of each workspace
+    BUFFERS = 6  # the address of each operand, of the result, of each workspace; then any `size`
 
 
 class Mailbox(IntEnum):
@@ -51,3 +51,10 @@ FUNCTIONS = ("work", "launch", "serve")
 
 def counter_bytes(threads: int) -> int:
     return (2 + threads) * RECORD_BYTES
+
+
+def extent_words(extents: int, buffers: int) -> list[int]:
+    """Say where a job with so many buffers holds each of the call's extents."""
+    return [Job.EXTENT, *range(Job.BUFFERS + buffers, Job.BUFFERS + buffers + extents - 1)][
+        :extents
+    ]

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from convgen._problem import Problem, TensorSpec
-from convgen._problem.base import extent_of
+from convgen._problem.base import fixed_for
 from convgen._problem.dtypes import NUMPY, integer_range, is_integer, packing
 from convgen._problem.host import Array
 from convgen._problem.packed import Packed, pack
@@ -58,10 +58,8 @@ def reshaped(array: Any, spec: TensorSpec, like: TensorSpec) -> Any:
 class Expected:
     """This holds the right answer for some operands, and the error that the docs allow."""
 
-    def __init__(self, problem: Problem, operands: Sequence[Any]) -> None:
-        if problem._dynamic:
-            names = (spec.name for spec in problem.operands)
-            problem = problem.at(extent_of(problem, dict(zip(names, operands, strict=True))))
+    def __init__(self, problem: Problem, operands: Sequence[Any], size: Any = None) -> None:
+        problem = fixed_for(problem, operands, size)
         epilogue, self._dtype = problem.epilogue, problem.out_dtype
         sums, self._values = before_and_after(problem, operands)
         self._norm = max(_norm(sums), _norm(self._values))

@@ -40,7 +40,7 @@ def _inspect(options: Namespace) -> None:
 
 
 def _typed(spec: TensorSpec) -> str:
-    axes = (f"<={n}" if axis == spec.dynamic_axis else str(n) for axis, n in enumerate(spec.shape))
+    axes = (f"<={n}" if axis in spec.dynamic_axes else str(n) for axis, n in enumerate(spec.shape))
     return f"{spec.name}: {spec.dtype}[{', '.join(axes)}]" + " by columns" * spec.column_major
 
 

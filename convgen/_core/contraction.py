@@ -33,7 +33,8 @@ class SlidingWindow:
 class Contraction:
     """A contraction computes out[batch, m, n] = Σ lhs[batch, m, k] · rhs[batch, k, n].
 
-    Each index is a tuple of axes. `broadcasts` view the epilogue's smaller operands, by kind.
+    Each index is a tuple of axes. `broadcasts` view the epilogue's smaller operands, by kind, and
+    the bands of `borders.py`, which take the sums that `out` does not.
     """
 
     lhs: View

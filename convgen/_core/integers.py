@@ -1,11 +1,18 @@
 """Integer arithmetic for cutting extents into blocks."""
 
+from typing import TypeVar
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+from convgen._problem.formula import Size
+
+# An int, or a formula for one.
+Number = TypeVar("Number", int, Size)
 
 
-def round_up(value: int, multiple: int) -> int:
+def ceil_div(dividend: Number, divisor: int) -> Number:
+    return (dividend + (divisor - 1)) // divisor
+
+
+def round_up(value: Number, multiple: int) -> Number:
     return ceil_div(value, multiple) * multiple
 
 

@@ -1,12 +1,14 @@
 """Turns a problem into contractions. This is the only place where the passes differ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from convgen._core.borders import borders_of, image_dimensions
 from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.phases import Phases, phase_combinations
-from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
-from convgen._problem import Conv, Gemm, Problem, TensorSpec
-from convgen._problem.dynamic import Dynamic, largest
+from convgen._core.view import Affine, Axes, Axis, Bound, View, Wrap, extent
+from convgen._problem import Conv, Dynamic, Gemm, Problem, TensorSpec
+from convgen._problem.dynamic import as_size
 
 
 def contractions(problem: Problem) -> tuple[Contraction, ...]:
@@ -21,12 +23,9 @@ def contractions(problem: Problem) -> tuple[Contraction, ...]:
     views = _ConvViews(problem)
     if problem.op != "backward_data":
         return (views.forward() if problem.op == "forward" else views.weight_gradient(),)
-    parts = (views.data_gradient(phases) for phases in phase_combinations(problem._windows))
+    windows = [each.with_padding if each.repeats else each for each in problem._windows]
+    parts = (views.data_gradient(phases) for phases in phase_combinations(windows))
     return tuple(sorted((part for part in parts if extent(part.m)), key=lambda c: -c.products))
-
-
-def sized_axis(name: str, size: int | Dynamic) -> Axis:
-    return Axis(name, largest(size), rate=int(isinstance(size, Dynamic)))
 
 
 def broadcast_views(problem: Problem, image: Axis, channels: Axes) -> tuple[View, ...]:
@@ -41,7 +40,7 @@ def broadcast_views(problem: Problem, image: Axis, channels: Axes) -> tuple[View
 
 def _gemm(gemm: Gemm) -> Contraction:
     batch = Axis("batch", 1 if gemm.batch is None else gemm.batch)
-    m, n, k = sized_axis("m", gemm.m), Axis("n", gemm.n), Axis("k", gemm.k)
+    m, n, k = Axis("m", as_size(0, gemm.m)), Axis("n", gemm.n), Axis("k", gemm.k)
 
     def matrix(spec: TensorSpec, row: Axis, column: Axis) -> View:
         order = (batch, column, row) if spec.column_major else (batch, row, column)
@@ -57,11 +56,12 @@ class _ConvViews:
 
     def __init__(self, conv: Conv) -> None:
         self.conv = conv
-        self.image, self.group = sized_axis("image", conv.batch), Axis("group", conv.groups)
+        self.image = Axis("image", as_size(0, conv.batch))
+        self.group = Axis("group", conv.groups)
         self.c = Axis("in_channel", conv.in_channels // conv.groups)
         self.k = Axis("out_channel", conv.out_channels // conv.groups)
         names = "zyx"[-len(conv.size) :]
-        self.positions = tuple(map(Axis, names, conv.out_size))
+        self.positions = tuple(map(Axis, names, (w.live_out_size for w in conv._windows)))
         self.taps = tuple(map(Axis, (f"tap_{name}" for name in names), conv.kernel))
 
     def forward(self) -> Contraction:
@@ -75,11 +75,14 @@ class _ConvViews:
         return Contraction(y, x, w, self._per(self.k), (self.group,), (self.k,), n, k, self._slid())
 
     def data_gradient(self, along: Sequence[Phases]) -> Contraction:
-        x, w, y = self._tensors(
-            [each.input for each in along],
-            [each.weight for each in along],
-            [each.output for each in along],
-        )
+        pairs = list(zip(along, self.conv._windows, strict=True))
+        inputs = [each.input - w.before * w.repeats for each, w in pairs]
+        x, w, y = self._tensors(inputs, [a.weight for a in along], [a.output for a in along])
+        beside = self._per(self.c)
+        for border in borders_of(self.conv):
+            x = replace(x, dimensions=x.dimensions + border.interior(inputs[border.axis]))
+            padded = [index + w.before for index, (_, w) in zip(inputs, pairs, strict=True)]
+            beside += tuple(border.stores(self.image, padded, (self.group, self.c)))
         positions, taps = tuple(a.position for a in along), tuple(a.tap for a in along)
         phases = tuple(axis for each in along for axis in each.phases)
         geometry = (1,) * len(along), tuple(each.dilation for each in along)
@@ -88,7 +91,7 @@ class _ConvViews:
         )
         m = (self.image, *positions)
         n, k = self._in_memory_order(phases, self.c), self._in_memory_order(taps, self.k)
-        return Contraction(y, w, x, self._per(self.c), (self.group,), m, n, k, sliding)
+        return Contraction(y, w, x, beside, (self.group,), m, n, k, sliding)
 
     def _slid(self) -> SlidingWindow:
         axes = self.image, self.group, self.c, self.k, self.positions, self.taps
@@ -106,16 +109,19 @@ class _ConvViews:
         conv = self.conv
         letters = dict(zip(conv._tap_letters, map(Bound, taps, conv.kernel), strict=True))
         letters |= {"g": Bound.of(self.group), "f": Bound.of(self.k), "c": Bound.of(self.c)}
+        reads, windows = conv.op != "backward_data", conv._windows
+        wraps = (Wrap(w.mode, w.before) if w.repeats and reads else None for w in windows)
         return (
-            self._images("input", inputs, conv.size, self.c),
+            self._images(
+                "input", map(Bound, inputs, (w.live_size for w in windows), wraps), self.c
+            ),
             self._tensor("weight", [letters[each] for each in conv._grouped_weight_order]),
-            self._images("output", outputs, conv.out_size, self.k),
+            self._images("output", map(Bound, outputs, (w.live_out_size for w in windows)), self.k),
         )
 
-    def _images(self, role: str, at: Sequence[Affine], size: Sequence[int], channel: Axis) -> View:
-        spatial, across = list(map(Bound, at, size)), [Bound.of(self.group), Bound.of(channel)]
-        inner = spatial + across if self.conv.layout == "channels_last" else across + spatial
-        return self._tensor(role, [Bound.of(self.image), *inner])
+    def _images(self, role: str, spatial: Iterable[Bound], channel: Axis) -> View:
+        channels = self.group, channel
+        return self._tensor(role, image_dimensions(self.conv, self.image, list(spatial), channels))
 
     def _tensor(self, role: str, dimensions: Sequence[Bound]) -> View:
         specs = (*self.conv.operands[:2], self.conv.result)
@@ -126,3 +132,11 @@ class _ConvViews:
 
     def _in_memory_order(self, spatial: Axes, channel: Axis) -> Axes:
         return (*spatial, channel) if self.conv.layout == "channels_last" else (channel, *spatial)
+
+
+def typical_problem(problem: Problem) -> Problem:
+    """Return the problem with each `Dynamic` cut down to its `typical`, where it has one."""
+    allowed = (each.allowed for each in problem._extents)
+    return problem._with_extents(
+        [Dynamic(n.typical) if isinstance(n, Dynamic) and n.typical else n for n in allowed]
+    )

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from convgen._core.integers import ceil_div
 from convgen._core.view import Affine, Axes, Axis
+from convgen._problem.formula import Size
 from convgen._problem.window import Window
 
 # Each combination of phases is its own code. Up to this many are cut exactly to size; past it,
@@ -54,26 +55,29 @@ def _reached_count(window: Window) -> int:
     return min(window.kernel, _period(window))
 
 
-def _rounds(window: Window, least: int, greatest: int) -> range:
-    """Find each `q` that makes `q * stride + shift` an input, for a shift in these limits."""
+def _rounds(window: Window, least: int, greatest: int) -> tuple[int, Size]:
+    """Find each `q` that makes `q * stride + shift` an input, for a shift in these limits.
+
+    Returns the first, and how many there are.
+    """
     first = ceil_div(window.before - greatest, window.stride)
-    return range(first, (window.size - 1 + window.before - least) // window.stride + 1)
+    return first, (window.live_size - 1 + window.before - least) // window.stride + 1 - first
 
 
 def _reached(name: str, window: Window, exact: bool) -> Iterator[Phases]:
     period, dilation = _period(window), window.dilation
     step = dilation * period // window.stride
 
-    def kind(remainder: int) -> tuple[int, range | None]:
+    def kind(remainder: int) -> tuple[int, object]:
         rounds = _rounds(window, remainder * dilation, remainder * dilation)
         return ceil_div(window.kernel - remainder, period), rounds if exact else None
 
     for (taps, _), alike in itertools.groupby(range(_reached_count(window)), kind):
         remainders = list(alike)
-        rounds = _rounds(window, remainders[0] * dilation, remainders[-1] * dilation)
-        position, tap = Axis(name, len(rounds)), Axis(f"tap_{name}", taps)
+        start, count = _rounds(window, remainders[0] * dilation, remainders[-1] * dilation)
+        position, tap = Axis(name, count), Axis(f"tap_{name}", taps)
         phase = Axis(f"phase_{name}", len(remainders))
-        q, remainder = position.index + rounds.start, phase.index + remainders[0]
+        q, remainder = position.index + start, phase.index + remainders[0]
         # Taps are walked backwards, so that the window slides forwards over the output.
         flipped = tap.index * -1 + (taps - 1)
         yield Phases(
@@ -100,12 +104,12 @@ def _untapped(name: str, window: Window, first: int, last: int, low: int, high: 
     """Cover the inputs at remainder [first, last) times the dilation, plus [low, high)."""
     remainder, slip = Axis(f"phase_{name}", last - first), Axis(f"slip_{name}", high - low)
     shift = (remainder.index + first) * window.dilation + slip.index + low
-    rounds = _rounds(window, *shift.limits)
-    position = Axis(name, len(rounds))
-    index = (position.index + rounds.start) * window.stride + shift - window.before
+    start, count = _rounds(window, *shift.limits)
+    position = Axis(name, count)
+    index = (position.index + start) * window.stride + shift - window.before
     return Phases(position, (remainder, slip), Axis(f"tap_{name}", 0), 1, index, Affine(), Affine())
 
 
 def _whole(name: str, window: Window) -> Phases:
-    position = Axis(name, window.size)
+    position = Axis(name, window.live_size)
     return Phases(position, (), Axis(f"tap_{name}", 0), 1, position.index, Affine(), Affine())

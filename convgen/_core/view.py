@@ -8,28 +8,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from convgen._checks import assign
 from convgen._core.integers import ceil_div
 from convgen._problem.base import MAX_EXTENT
+from convgen._problem.formula import Formula, Size, common_factor, is_never_negative, largest
 
 
 @dataclass(frozen=True)
 class Axis:
-    """An axis is one loop of an iteration space, from 0 up to `extent`.
-
-    An axis that grows with a dynamic problem's size has a `rate`, and `extent` is its greatest.
-    """
+    """An axis is one loop of an iteration space, from 0 up to its `size` in a call."""
 
     name: str
-    extent: int
-    rate: Fraction | int = 0
+    size: Size
+    # Its greatest size, for which memory is set aside.
+    extent: int = field(init=False, repr=False, compare=False)
 
-    def live(self, size: Any) -> Any:
-        """Return the extent of a dynamic axis when a call chooses `size`: an int or an IR value."""
-        return (size * self.rate.numerator + (self.rate.denominator - 1)) // self.rate.denominator
+    def __post_init__(self) -> None:
+        assign(self, extent=largest(self.size))
+
+    @property
+    def is_dynamic(self) -> bool:
+        return isinstance(self.size, Formula)
 
     @property
     def index(self) -> Affine:
@@ -43,26 +46,27 @@ def extent(axes: Iterable[Axis]) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
+def size_of(axes: Iterable[Axis]) -> Size:
+    """Return how many points the axes span in a call."""
+    return math.prod(axis.size for axis in axes)
+
+
 def is_dynamic(axes: Iterable[Axis]) -> bool:
-    return any(axis.rate for axis in axes)
+    return any(axis.is_dynamic for axis in axes)
 
 
 def grain(axes: Iterable[Axis]) -> int:
     """Return a number that divides the axes' extent in every call."""
-    return math.prod(
-        (int(axis.rate) if axis.rate.denominator == 1 else 1) if axis.rate else axis.extent
-        for axis in axes
-    )
+    return math.prod(common_factor(axis.size) for axis in axes)
 
 
 def blocked(name: str, axes: Axes, size: int) -> Axis:
     """Return the axis that counts blocks of `size` of the flat index over `axes`."""
-    rate = Fraction(grain(axes), size) if is_dynamic(axes) else 0
-    return Axis(name, ceil_div(extent(axes), size), rate)
+    return Axis(name, ceil_div(size_of(axes), size))
 
 
 def unflatten(
-    axes: Axes, index: Any, extent_of: Callable[[Axis], Any] = lambda axis: axis.extent
+    axes: Axes, index: Any, divide: Callable[[Any, Any], tuple[Any, Any]] = divmod
 ) -> dict[Axis, Any]:
     """Return the point that a flat index names, the last axis varying fastest.
 
@@ -71,13 +75,13 @@ def unflatten(
     point: dict[Axis, Any] = dict.fromkeys(axes, 0)
     long = [axis for axis in axes if axis.extent > 1]
     for axis in reversed(long[1:]):
-        index, point[axis] = index // extent_of(axis), index % extent_of(axis)
+        index, point[axis] = divide(index, axis.size)
     if long:
         point[long[0]] = index
     return point
 
 
-def flatten(indices: Sequence[Any], shape: Sequence[int]) -> Any:
+def flatten(indices: Sequence[Any], shape: Sequence[Size]) -> Any:
     """Return an element's flat index in a C-ordered array, from ints, IR values or `Affine`s."""
     flat: Any = 0
     for index, size in zip(indices, shape, strict=True):
@@ -87,13 +91,16 @@ def flatten(indices: Sequence[Any], shape: Sequence[int]) -> Any:
 
 @dataclass(frozen=True)
 class Affine:
-    """An affine index is a constant plus a multiple of each of some axes."""
+    """An affine index is a constant plus a multiple of each of some axes.
 
-    terms: tuple[tuple[Axis, int], ...] = ()
-    constant: int = 0
+    In an offset these numbers are formulas, where they step over a dynamic dimension.
+    """
 
-    def __add__(self, other: Affine | int) -> Affine:
-        if isinstance(other, int):
+    terms: tuple[tuple[Axis, Any], ...] = ()
+    constant: Any = 0
+
+    def __add__(self, other: Affine | Size) -> Affine:
+        if not isinstance(other, Affine):
             return Affine(self.terms, self.constant + other)
         terms = dict(self.terms)
         for axis, factor in other.terms:
@@ -103,32 +110,47 @@ class Affine:
 
     __radd__ = __add__
 
-    def __mul__(self, scale: int) -> Affine:
+    def __mul__(self, scale: Size) -> Affine:
         terms = tuple((axis, factor * scale) for axis, factor in self.terms if scale)
         return Affine(terms, self.constant * scale)
 
-    def __sub__(self, other: Affine | int) -> Affine:
+    def __sub__(self, other: Affine | Size) -> Affine:
         return self + other * -1
 
-    def __getitem__(self, axis: Axis) -> int:
+    def __getitem__(self, axis: Axis) -> Any:
         """Return how far one step along `axis` moves the value."""
-        return dict(self.terms).get(axis, 0)
+        for own, factor in self.terms:
+            if own.name == axis.name and own.size == axis.size:
+                return factor
+        return 0
 
     def at(self, point: Mapping[Axis, Any]) -> Any:
         """Return the value at a point of ints or IR values. Axes that the point omits are at 0."""
         return sum(point.get(axis, 0) * factor for axis, factor in self.terms) + self.constant
 
     def substitute(self, axis: Axis, value: Affine) -> Affine:
-        return self + (value - axis.index) * self[axis]
+        return self + (value - axis.index) * factor if (factor := self[axis]) else self
 
     @property
     def limits(self) -> tuple[int, int]:
-        """Return the least and the greatest value over the iteration space."""
-        reaches = [factor * max(axis.extent - 1, 0) for axis, factor in self.terms]
+        """Return the least and the greatest value over the largest call's iteration space."""
+        reaches = [largest(factor) * max(axis.extent - 1, 0) for axis, factor in self.terms]
         return (
-            self.constant + sum(min(reach, 0) for reach in reaches),
-            self.constant + sum(max(reach, 0) for reach in reaches),
+            largest(self.constant) + sum(min(reach, 0) for reach in reaches),
+            largest(self.constant) + sum(max(reach, 0) for reach in reaches),
         )
+
+
+@dataclass(frozen=True)
+class Wrap:
+    """Outside a bound that has this, padding repeats the elements of the tensor's dimension."""
+
+    mode: str
+    # How many elements of padding come before the first.
+    before: int
+    # The dimension's stride in the tensor, and in the bound's index once that has been coalesced.
+    stride: Size = 0
+    unit: int = 1
 
 
 @dataclass(frozen=True)
@@ -136,17 +158,24 @@ class Bound:
     """A bound is the condition 0 <= index < size."""
 
     index: Affine
-    size: int
+    size: Size
+    wrap: Wrap | None = None
 
     @classmethod
     def of(cls, axis: Axis) -> Bound:
         """Return the bound of a dimension that `axis` indexes whole."""
-        return cls(axis.index, axis.extent)
+        return cls(axis.index, axis.size)
 
     @property
     def always_holds(self) -> bool:
-        least, greatest = self.index.limits
-        return least >= 0 and greatest < self.size
+        least = greatest = self.index.constant
+        for axis, factor in self.index.terms:
+            reach = factor * (axis.size - 1) if axis.extent else 0
+            least, greatest = (least, greatest + reach) if factor > 0 else (least + reach, greatest)
+        return is_never_negative(least) and is_never_negative(self.size - 1 - greatest)
+
+    def at_index(self, index: Affine) -> Bound:
+        return self if index is self.index else Bound(index, self.size, self.wrap)
 
 
 @dataclass(frozen=True)
@@ -157,41 +186,30 @@ class View:
     offset: Affine
     # One per dimension of the tensor, so that they still hold after an axis is padded or tiled.
     dimensions: tuple[Bound, ...]
-    # Strides outside a dynamic dimension shrink with it: `offset` is that at the size
-    # `dynamic_max`, and each unit less takes `dynamic_offset` off. Only a GEMM's tensors have any.
-    dynamic_offset: Affine = Affine()
-    dynamic_max: int = 0
 
     @classmethod
     def dense(cls, tensor: str, dimensions: Sequence[Bound]) -> View:
         """Return a view of a C-ordered tensor, from how each of its dimensions is indexed."""
-        offset = flatten([each.index for each in dimensions], [each.size for each in dimensions])
+        sizes, placed = [each.size for each in dimensions], list(dimensions)
         for number, each in enumerate(dimensions):
-            if is_dynamic(axis for axis, _ in each.index.terms):
-                outer, inner = dimensions[:number], dimensions[number + 1 :]
-                index = flatten([b.index for b in outer], [b.size for b in outer])
-                dynamic_offset = (Affine() + index) * math.prod(b.size for b in inner)
-                moving = tuple(term for term in dynamic_offset.terms if term[0].extent > 1)
-                return cls(tensor, offset, tuple(dimensions), Affine(moving), each.size)
-        return cls(tensor, offset, tuple(dimensions))
+            if each.wrap:
+                wrap = replace(each.wrap, stride=math.prod(sizes[number + 1 :]))
+                placed[number] = replace(each, wrap=wrap)
+        return cls(tensor, flatten([each.index for each in dimensions], sizes), tuple(placed))
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[Bound, ...]:
         """Return the conditions that some point of the iteration space breaks."""
         return tuple(bound for bound in self.dimensions if not bound.always_holds)
 
     def stride(self, axis: Axis) -> int:
-        return self.offset[axis]
+        """Return how far a step along `axis` moves the offset, in the largest call."""
+        return largest(self.offset[axis])
 
     def substitute(self, axis: Axis, value: Affine) -> View:
         """Replace `axis` by a function of other axes, which tiles, shifts or pads it."""
-        dimensions = (Bound(b.index.substitute(axis, value), b.size) for b in self.dimensions)
-        offset, dynamic_offset = (
-            each.substitute(axis, value) for each in (self.offset, self.dynamic_offset)
-        )
-        return replace(
-            self, offset=offset, dimensions=tuple(dimensions), dynamic_offset=dynamic_offset
-        )
+        dimensions = tuple(b.at_index(b.index.substitute(axis, value)) for b in self.dimensions)
+        return View(self.tensor, self.offset.substitute(axis, value), dimensions)
 
     def bounded(self, axis: Axis) -> View:
         """Return the view with a bound at the end of `axis`, so that the axis can be padded."""
@@ -200,18 +218,16 @@ class View:
 
     def coalesce(self, outer: Axis, inner: Axis) -> View | None:
         """Merge two axes into `joined(outer, inner)`, if one stride steps through both."""
-        even = (
-            each[outer] == each[inner] * inner.extent for each in (self.offset, self.dynamic_offset)
-        )
-        if inner.rate or not all(even):
+        if self.offset[outer] != self.offset[inner] * inner.size:
             return None
-        bounds = []
+        bounds, run = [], inner.extent
         for bound in self.bounds:
-            if bound.index[outer] == 1 and not bound.index[inner]:
+            if bound.index[outer] == 1 and not bound.index[inner] and not inner.is_dynamic:
                 # 0 <= x < W exactly when 0 <= x * C + c < W * C: a padded row is still one run.
-                bound = Bound(bound.index * inner.extent + inner.index, bound.size * inner.extent)
-            reach = max(bound.size, *map(abs, bound.index.limits))
-            if bound.index[outer] != bound.index[inner] * inner.extent or reach > MAX_EXTENT:
+                wrap = bound.wrap and replace(bound.wrap, unit=bound.wrap.unit * run)
+                bound = Bound(bound.index * run + inner.index, bound.size * run, wrap)
+            reach = max(largest(bound.size), *map(abs, bound.index.limits))
+            if bound.index[outer] != bound.index[inner] * inner.size or reach > MAX_EXTENT:
                 return None
             bounds.append(bound)
         view = replace(self, dimensions=tuple(bounds))
@@ -219,9 +235,7 @@ class View:
 
 
 def joined(outer: Axis, inner: Axis) -> Axis:
-    return Axis(
-        f"{outer.name}·{inner.name}", outer.extent * inner.extent, outer.rate * inner.extent
-    )
+    return Axis(f"{outer.name}·{inner.name}", outer.size * inner.size)
 
 
 def coalesce(views: Sequence[View], axes: Axes) -> tuple[list[View], Axes]:

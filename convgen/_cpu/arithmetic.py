@@ -6,6 +6,8 @@ or four to a 32-bit word, for an instruction that multiplies two words and adds 
 
 from dataclasses import dataclass
 
+from convgen._core.lowering import contractions
+from convgen._core.view import extent
 from convgen._problem import Problem, TensorSpec
 from convgen._problem.dtypes import bits
 from convgen._target import Target
@@ -45,9 +47,11 @@ class DotInstruction:
 
 def decoded_dtype(problem: Problem) -> str:
     """Return the dtype that operands are decoded to, and that sums then run in."""
-    terms = problem.flops // (2 * problem.result.size)
     bytewise = problem.accumulator == "i32" and bits(problem.operands[0].dtype) == 8
-    return "f32" if bytewise and terms <= _EXACT_TERMS else problem.accumulator
+    if not bytewise or problem._folds_padding:  # which adds up several pixels' sums
+        return problem.accumulator
+    terms = max(extent(part.k) for part in contractions(problem))
+    return "f32" if terms <= _EXACT_TERMS else problem.accumulator
 
 
 def sides(problem: Problem) -> tuple[TensorSpec, TensorSpec]:
@@ -65,7 +69,7 @@ def dot_for(problem: Problem, target: Target) -> DotInstruction | None:
     (lhs, rhs), features = (spec.dtype for spec in sides(problem)), set(target.features)
     if lhs == rhs == "bf16" and features & {"avx512bf16", "bf16"}:
         return DotInstruction(lhs, rhs)
-    if lhs not in _OTHER_SIGN:
+    if lhs not in _OTHER_SIGN or rhs not in _OTHER_SIGN:
         return None
     if features & {"dotprod", "avx512vnni", "avxvnni"}:
         staged = rhs if "dotprod" in features else _OTHER_SIGN[rhs]

@@ -9,7 +9,7 @@ from typing import Any
 
 from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.integers import ceil_div, even_piece
-from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
+from convgen._core.view import Affine, Axes, Axis, View, extent
 from convgen._problem.window import span
 
 
@@ -34,7 +34,7 @@ class Halo(ConvPart):
     def blocks(self) -> Axes:
         """Return the axes that count blocks, the image first."""
         pairs = zip(self.sliding.positions, self.block, strict=True)
-        counts = (Axis(f"block_{p.name}", ceil_div(p.extent, size)) for p, size in pairs)
+        counts = (Axis(f"block_{p.name}", ceil_div(p.size, size)) for p, size in pairs)
         return self.sliding.image, *counts
 
     @property
@@ -61,7 +61,7 @@ class Halo(ConvPart):
     def axes(self) -> Axes:
         """Return the data's own coordinates, from the first window's first tap."""
         positions = enumerate(self.sliding.positions)
-        return tuple(Axis(f"halo_{p.name}", self.reach(axis, p.extent)) for axis, p in positions)
+        return tuple(Axis(f"halo_{p.name}", self.reach(axis, p.size)) for axis, p in positions)
 
     @cached_property
     def view(self) -> View:
@@ -77,10 +77,10 @@ class Halo(ConvPart):
                 index += axis.index * unit
             return index
 
-        dimensions = tuple(Bound(unslid(bound.index), bound.size) for bound in data.dimensions)
+        dimensions = tuple(bound.at_index(unslid(bound.index)) for bound in data.dimensions)
         return View(data.tensor, unslid(data.offset), dimensions)
 
-    @property
+    @cached_property
     def overlap(self) -> float:
         """Return how many elements are staged for each output position."""
         return extent(self.blocks[1:]) * math.prod(self.shape) / extent(self.sliding.positions)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from convgen._core.view import Axes, View, coalesce, extent
 from convgen._cpu.machine import PAGE, Machine
+from convgen._problem.formula import Formula
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Matrix:
         (view,), rows = coalesce([view], self.rows)
         if len(rows + columns) > 2 or view.bounds or not extent(rows + columns):
             return None
-        if view.dynamic_offset[rows[0]]:
+        if isinstance(view.offset[rows[0]], Formula):
             return None
         dense = view.stride(columns[0]) == 1 or columns[0].extent == 1
         return view.stride(rows[0]) if dense and view.stride(rows[0]) >= 0 else None

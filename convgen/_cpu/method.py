@@ -9,12 +9,15 @@ from functools import cached_property
 from typing import Self
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
+from convgen._core.borders import BorderFold, borders_of
 from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.integers import ceil_div, even_piece
-from convgen._core.lowering import contractions
+from convgen._core.lowering import contractions, typical_problem
 from convgen._core.split_k import MAX_PARTIAL_BYTES, has_fixed_order, partial_bytes
+from convgen._core.view import Axis
 from convgen._cpu.halo import Halo, best_halo
 from convgen._cpu.machine import Machine
+from convgen._cpu.panels import GemmOperands
 from convgen._cpu.steps import Choice, Step
 from convgen._errors import BlueprintError
 from convgen._problem import Gemm, Problem
@@ -46,8 +49,8 @@ class Method(ABC):
     problem: Problem
     parts: tuple[Contraction, ...]
     machine: Machine
-    # Of the model of a dynamic problem: how many times as large a call may be.
-    growth: float = 1
+    # Of a model: the problem that it stands for.
+    actual: Problem | None = None
 
     @classmethod
     def variants(cls, problem: Problem, asked: Blueprint, target: Target) -> Iterator["Method"]:
@@ -60,23 +63,40 @@ class Method(ABC):
 
         That is one of a typical size if the size is dynamic, or if every size must sum alike.
         """
-        problem, growth = self.problem, 1.0
+        problem = typical_problem(self.problem)
         positions = 1 if isinstance(problem, Gemm) else max(1, math.prod(problem.out_size))
         least = _TYPICAL_SUM if self.parts[0].sums_positions else _TYPICAL_ROWS
-        typical = max(_TYPICAL_BATCH, ceil_div(least, positions))
+        moderate = max(_TYPICAL_BATCH, ceil_div(least, positions))
         if has_fixed_order(problem):
-            problem = problem.at(typical)
+            problem = problem.at(moderate)
             if isinstance(problem, Gemm):
                 problem = replace(problem, batch=problem.batch and 1)
-        elif dynamic := problem._dynamic:
-            problem, growth = problem.at(min(typical, dynamic.max)), max(1, dynamic.max / typical)
-        if problem == self.problem:
+        elif dynamic := self.problem._dynamic:
+            problem = problem.at(dynamic.typical or min(moderate, dynamic.max))
+        if self.actual or problem == self.problem:
             return self
-        return type(self)(problem, contractions(problem), self.machine, growth)
+        model = type(self)(problem, contractions(problem), self.machine, self.problem)
+        return self if model.refusal() else model
 
-    @property
+    @cached_property
     def k_growth(self) -> float:
-        return self.growth if self.parts[0].sums_positions else 1
+        """Say how many times as long the sums of the largest call are."""
+        grows = self.actual and self.parts[0].sums_positions and self.problem.flops
+        return self.actual.flops / self.problem.flops if self.actual and grows else 1
+
+    @cached_property
+    def empty_parts(self) -> list[GemmOperands]:
+        """Return the parts that no product reaches, which are written as empty sums."""
+        # Groups become columns, or a depthwise result would be written a lane at a time.
+        wide = (
+            replace(c, batch=(Axis("batch", 1),), n=(*c.n[:-1], *c.batch, c.n[-1]))
+            for c in self.parts[len(self.live_parts) :]
+        )
+        return [GemmOperands.of(self.machine, each) for each in wide]
+
+    @cached_property
+    def folds(self) -> list[BorderFold]:
+        return list(map(BorderFold, borders_of(self.problem)))
 
     def refusal(self) -> str | None:
         """Say why the method cannot compute the problem, if it cannot."""
@@ -90,7 +110,7 @@ class Method(ABC):
     def step(self, number: int, choice: Choice, start: int) -> Step:
         """Plan `live_parts[number]`. Packed weights go from element `start` of their workspace."""
 
-    @property
+    @cached_property
     def live_parts(self) -> list[Contraction]:
         """Return the parts that it computes. The planner writes the others as empty sums."""
         return list(self.parts)
@@ -174,7 +194,7 @@ class Method(ABC):
         least = max(1, math.ceil(k_blocks * self.k_growth / (MAX_RUN // 2)))
         if has_fixed_order(self.problem):
             return [least]
-        largest = math.ceil(partial_bytes(self.problem) * self.growth / self.k_growth)
+        largest = partial_bytes(self.actual or self.problem)
         most = max(1, min(max(k_blocks, least), MAX_PARTIAL_BYTES // largest))
         wanted = (ceil_div(cores, items) for cores in _SPLIT_FOR_CORES)
         return sorted({min(most, max(least, count)) for count in wanted})
@@ -187,7 +207,7 @@ class ConvMethod(Method):
     def sliding(self) -> SlidingWindow:
         return self.parts[0].window
 
-    @property
+    @cached_property
     def live_parts(self) -> list[Contraction]:
         return [part for part in self.parts if part.products]
 
@@ -196,8 +216,12 @@ class ConvMethod(Method):
             return "needs a convolution that multiplies something"
         return self.limitation()
 
-    def halo(self, part: Contraction, width: int, tiles: int, whole_rows: bool) -> Halo:
-        return best_halo(part, width, tiles, whole_rows, self.machine.costs.halo_row_positions)
+    def halo(self, number: int, width: int, tiles: int, whole_rows: bool) -> Halo:
+        """Cut a live part into the blocks that suit the model's."""
+        typical, row_start = self.model.live_parts, self.machine.costs.halo_row_positions
+        like = typical[min(number, len(typical) - 1)]
+        best = best_halo(like, width, tiles, whole_rows, row_start)
+        return best if self.model is self else Halo(self.live_parts[number], best.block)
 
     @abstractmethod
     def limitation(self) -> str | None:

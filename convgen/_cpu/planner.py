@@ -1,11 +1,13 @@
 """Plans for CPUs: weighs every method's choices by their estimated time, and checks the winner."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from convgen._blueprint import Blueprint
+from convgen._core.borders import BORDERS, borders_size
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.methods import method_modules
 from convgen._core.split_k import MAX_PARTIAL_BYTES, partial_bytes
@@ -14,11 +16,13 @@ from convgen._cpu.costs import FAMILIES, family
 from convgen._cpu.machine import CACHE_LINE
 from convgen._cpu.method import Method
 from convgen._cpu.methods.implicit_gemm.step import empty_sum
-from convgen._cpu.steps import Choice, PackWeights, SplitKReduce, Step
+from convgen._cpu.steps import Choice, FoldBorder, PackWeights, SplitKReduce, Step
 from convgen._errors import BlueprintError
 from convgen._header import Header
 from convgen._problem import Problem
 from convgen._problem.dtypes import itemsize
+from convgen._problem.dynamic import greatest
+from convgen._problem.formula import Size, largest, to_json
 from convgen._target import Target
 
 # A thread's stages. Far past any L2, so only a mistaken partition meets it.
@@ -79,30 +83,38 @@ class CpuPlan:
     def packings(self) -> list[PackWeights]:
         return [step for step in self.steps if isinstance(step, PackWeights)]
 
-    @property
-    def workspaces(self) -> dict[str, int]:
-        """Return the size in bytes of each buffer that the threads share."""
-        splits = self.blueprint.split_k or 1
+    @cached_property
+    def live_workspaces(self) -> dict[str, Size]:
+        """Return the size in bytes of each buffer that the threads share, in any call."""
+        splits, each = self.blueprint.split_k or 1, itemsize(self.problem.accumulator)
         sizes = {
             "packed": sum(step.size * step.machine.itemsize for step in self.packings),
-            "partials": splits * partial_bytes(self.problem) if splits > 1 else 0,
+            "partials": splits * each * self.problem.result._live_size if splits > 1 else 0,
+            BORDERS: splits * each * borders_size(self.problem),
         }
-        return {name: round_up(size, CACHE_LINE) for name, size in sizes.items() if size}
+        return {name: round_up(size, CACHE_LINE) for name, size in sizes.items() if largest(size)}
+
+    @property
+    def workspaces(self) -> dict[str, int]:
+        """Return the same for the largest call."""
+        return {name: largest(size) for name, size in self.live_workspaces.items()}
 
     @property
     def header(self) -> Header:
         costs = FAMILIES[family(self.target)]
         items = max((extent(step.grid) for step in self.steps), default=1)
         busy = int(sum(step.cycles for step in self.steps)) // costs.thread_cycles
-        dynamic = self.problem._dynamic
+        most = [greatest(each.allowed) for each in self.problem._extents]
         launch: dict[str, Any] = {
             "rounds": len(self.rounds),
             "packed_operand": self.problem.operands[1].name if self.packings else None,
             "scratch_bytes": self.scratch_bytes,
             "workspaces": self.workspaces,
             "useful_threads": max(1, min(items, busy)),
-            "threads_per_extent": dynamic and busy / dynamic.max,
+            "threads_per_extent": busy / max(math.prod(most), 1) if most else None,
         }
+        if live := {k: to_json(n) for k, n in self.live_workspaces.items() if n != largest(n)}:
+            launch["live_workspaces"] = live
         return Header(self.problem, self.blueprint, self.target, launch)
 
 
@@ -144,14 +156,16 @@ def eligible(problem: Problem, asked: Blueprint, target: Target) -> Iterator[tup
 
 
 def steps_of(method: Method, choice: Choice) -> list[Step]:
-    """List a kernel's steps in order: packing, products, empty sums and the split-K reduce."""
+    """List a kernel's steps in order: packing, products, empty sums, then the reductions."""
     machine, splits, live = method.machine, choice.split_k, len(method.live_parts)
     packings, products = list[PackWeights](), list[Step]()
     for number in range(live):
         products.append(step := method.step(number, choice, sum(each.size for each in packings)))
         packings += [packed] if (packed := getattr(step, "packed", None)) else []
-    products += [empty_sum(machine, part, splits) for part in method.parts[live:]]
-    return [*packings, *products, *[SplitKReduce(machine, method.problem, splits)] * (splits > 1)]
+    products += [empty_sum(machine, part, splits) for part in method.empty_parts]
+    products += [SplitKReduce(machine, method.problem, splits)] * (splits > 1)
+    products += [FoldBorder(machine, each, splits) for each in method.folds]
+    return [*packings, *products]
 
 
 def _weigh(problem: Problem, asked: Blueprint, target: Target) -> dict[tuple[str, Choice], float]:

@@ -7,13 +7,15 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from convgen._blueprint import Blueprint, Triple
+from convgen._core.borders import BorderFold
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.split_k import split_length
-from convgen._core.view import Affine, Axes, Axis, blocked
+from convgen._core.view import Affine, Axes, Axis, blocked, extent
 from convgen._cpu.arithmetic import DotInstruction
 from convgen._cpu.machine import Machine
 from convgen._problem import Problem
+from convgen._problem.formula import Size
 
 
 class Choice(NamedTuple):
@@ -103,7 +105,7 @@ class Step(ABC):
         """Say whether the stores to a cache line of the result follow one another at once."""
         return self.machine.lanes == self.machine.line
 
-    @property
+    @cached_property
     def stage_offsets(self) -> dict[str, int]:
         """Return the byte at which each stage starts, and as "end" the size of them all."""
         offsets, end = {}, 0
@@ -170,9 +172,7 @@ class SplitKReduce(Step):
 
     @cached_property
     def _logical_axes(self) -> Axes:
-        spec = self.problem.result
-        sizes = enumerate(spec.shape)
-        return tuple(Axis(f"axis_{i}", size, int(i == spec.dynamic_axis)) for i, size in sizes)
+        return tuple(Axis(f"axis_{i}", n) for i, n in enumerate(self.problem.result._sizes))
 
     @property
     def axes(self) -> Axes:
@@ -195,7 +195,28 @@ class SplitKReduce(Step):
         return self.machine.far_cycles(moved) + self.machine.costs.round_cycles
 
 
-def blocks(**sizes: tuple[int, int]) -> Axes:
+@dataclass(frozen=True)
+class FoldBorder(Step):
+    """This adds the sums of the padding, in every split, to the pixels along one axis' borders."""
+
+    views: BorderFold
+    splits: int
+
+    interleaves = True
+    # Pixels per item.
+    CHUNK = 32
+
+    @property
+    def grid(self) -> Axes:
+        return (blocked("chunk", self.views.pixels, self.CHUNK),)
+
+    @cached_property
+    def cycles(self) -> float:
+        moved = self.splits * extent((*self.views.pixels, self.views.channel))
+        return self.machine.far_cycles(self.machine.costs.split_k_transfers * moved)
+
+
+def blocks(**sizes: tuple[Size, int]) -> Axes:
     """Return an axis per name, that counts the blocks of an (extent, block size) pair."""
     return tuple(Axis(name, ceil_div(total, size)) for name, (total, size) in sizes.items())
 

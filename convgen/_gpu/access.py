@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from convgen._core.view import Affine, Axis, View
 from convgen._problem import TensorSpec, dtypes
+from convgen._problem.formula import Size, largest
 
 Point = Mapping[Axis, int]
 
@@ -38,7 +39,7 @@ class Access:
         """Return the greatest magnitude in its index arithmetic."""
         indices = (self.view.offset, *(bound.index for bound in self.view.bounds))
         numbers = (n for each in indices for n in (*each.limits, *dict(each.terms).values()))
-        return max(self.spec.size, *map(abs, numbers))
+        return max(self.spec.size, *(abs(largest(n)) for n in numbers))
 
 
 def points(patch: Point) -> Iterator[Point]:
@@ -52,27 +53,33 @@ def lanes_of(dtype: str) -> int:
     return 8 * VECTOR_BYTES // dtypes.bits(dtype)
 
 
-def access(view: View, spec: TensorSpec, patch: Point, store: bool = False) -> Access:
+def access(
+    view: View, spec: TensorSpec, patch: Point, store: bool = False, most: int = 0
+) -> Access:
     """Choose the width that needs the fewest vectors. Only a load may touch unwanted lanes."""
-    widest = lanes_of(spec.dtype)
+    widest = most or lanes_of(spec.dtype)
     if packing := dtypes.packing(spec.dtype):
         widest = math.gcd(widest, packing.block, spec.row_length)  # so that it has one scale
     widths = (1 << power for power in range(widest.bit_length()))
     options = [
         Access(view, spec, patch, width, _runs(view, patch, width))
         for width in widths
-        if _aligned(view.offset, spec.size, patch, width)
+        if _aligned(view.offset, spec._live_size, patch, width)
+        and all(bound.wrap.stride % width == 0 for bound in view.bounds if bound.wrap)
     ]
     if store:
         options = [each for each in options if all(len(r.lanes) == each.width for r in each.runs)]
     return min(options, key=lambda each: len(each.runs))
 
 
-def _aligned(index: Affine, size: int, patch: Point, width: int) -> bool:
+def _aligned(index: Affine, size: Size, patch: Point, width: int) -> bool:
     """Say whether `size`, and every move of `index` between patches, are whole vectors."""
     steps = ((axis, factor, patch.get(axis, 1)) for axis, factor in index.terms)
     moves = (factor * step for axis, factor, step in steps if axis.extent > step)
-    return all(number % width == 0 for number in (size, *moves))
+    # Within a patch a move may be anything, as long as every call has the same lanes.
+    within = (index.constant, *(factor for axis, factor in index.terms if axis.extent > 1))
+    is_fixed = all(isinstance(number % width, int) for number in within)
+    return is_fixed and all(number % width == 0 for number in (size, *moves))
 
 
 def _runs(view: View, patch: Point, width: int) -> tuple[VectorAccess, ...]:

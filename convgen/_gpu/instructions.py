@@ -64,7 +64,12 @@ def obstacle(kind: str, problem: Problem, target: Target) -> str | None:
         return "tensor cores would round the weights once they are scaled"
     if left == "f32" and problem.precision != "tf32":
         return "tensor cores round f32 operands, which needs the problem's precision='tf32'"
-    if left == "i32" or (left, kind) == ("f64", "wgmma") or (kind, left, right) == _MIXED_CMMA:
+    if (
+        left == "i32"
+        or left != right == "f32"
+        or (left, kind) == ("f64", "wgmma")
+        or (kind, left, right) == _MIXED_CMMA
+    ):
         return f"that instruction does not multiply {left} by {right}"
     if problem.input_zero_point:
         return "an input less its zero point no longer fits the 8 bits that tensor cores take"

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+from convgen._core.borders import BORDERS, borders_size
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div
-from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
-from convgen._gpu.access import VECTOR_BYTES, Access
+from convgen._core.view import Axes, Axis, Bound, View, extent
+from convgen._gpu.access import VECTOR_BYTES, Access, access
 from convgen._gpu.matrix import Order, axes_along
 from convgen._problem import Epilogue, Problem, TensorSpec
 from convgen._problem.dtypes import itemsize
 from convgen._problem.epilogue import KINDS
+from convgen._problem.formula import Formula, Size
 from convgen._target import Target
 from convgen._target.gpu import GRID_LIMITS, shared_memory_each
 
@@ -48,17 +50,22 @@ class Setting:
         for kind in KINDS:
             present = [specs[name] for name in problem.epilogue._of_kind(kind)]
             specs[kind] = max(present or [problem._like(kind)], key=lambda s: itemsize(s.dtype))
-        return specs
+        return specs | {BORDERS: self.workspace(BORDERS, borders_size(problem))}
 
-    def workspace(self, name: str, size: int) -> TensorSpec:
-        return TensorSpec(name, (size,), self.problem.accumulator)
+    def workspace(self, name: str, size: Size) -> TensorSpec:
+        """Describe a workspace. A dynamic one has a vector to spare, as no buffer may be empty."""
+        spare = self.widest * isinstance(size, Formula)
+        return TensorSpec._of(name, (size + spare,), self.problem.accumulator)
 
     def epilogue(self, out: Access, *broadcasts: Access) -> "EpilogueAccess":
         """Plan the accesses through which sums reach the result."""
         like = {each.view.tensor: each for each in broadcasts} | {"result": out}
         kinds = self.problem.epilogue._operands
         operands = {name: replace(like[kinds[name]], spec=self.specs[name]) for name in kinds}
-        return EpilogueAccess(out, operands, self.problem.epilogue)
+        bands = [each for each in broadcasts if each.view.tensor == BORDERS]
+        width = min((each.width for each in bands), default=0)  # a buffer has one type of vector
+        alike = (access(each.view, each.spec, each.patch, True, width) for each in bands)
+        return EpilogueAccess(out, operands, self.problem.epilogue, tuple(alike))
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,8 @@ class EpilogueAccess:
     # What the epilogue reads.
     operands: dict[str, Access] = field(default_factory=dict)
     function: Epilogue = field(default_factory=Epilogue)
+    # These take, unchanged, the sums that lie in a data gradient's borders.
+    borders: tuple[Access, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -108,7 +117,8 @@ class Launch:
 
     @property
     def outputs(self) -> dict[str, Access]:
-        return {each.spec.name: each for each in (self.epilogue.out, self.totals) if each}
+        written = self.epilogue.out, *self.epilogue.borders, self.totals
+        return {each.spec.name: each for each in written if each}
 
     @property
     def index_bits(self) -> int:
@@ -132,9 +142,7 @@ def partials(contraction: Contraction, order: Order, split: Axis) -> View:
 
 
 def dense(workspace: str, axes: Axes) -> View:
-    """Return a view of a workspace, which keeps its greatest size in every call."""
-    view = View.dense(workspace, list(map(Bound.of, axes)))
-    return replace(view, dynamic_offset=Affine())
+    return View.dense(workspace, list(map(Bound.of, axes)))
 
 
 # The model is a large GPU. It is a constant, so that a blueprint never depends on the machine.

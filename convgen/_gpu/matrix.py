@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from convgen._core.borders import BORDERS
 from convgen._core.contraction import Contraction
 from convgen._core.integers import round_up
 from convgen._core.view import Axes, Axis, View, coalesce, grain, is_dynamic
@@ -81,7 +82,7 @@ def matrix(
     width: int,
     store: bool = False,
 ) -> VectorMatrix:
-    """Return the matrix of `views`, of which the first is written if `store` is set."""
+    """Return the matrix of `views`. With `store`, the first and any borders are written."""
     views, batch = coalesce(views, batch)
     views, major = coalesce(views, major)
     views, minor = coalesce(views, minor)
@@ -89,7 +90,12 @@ def matrix(
         views, minor = _padded(views, minor, width)
     run = math.gcd(width, grain(minor[-1:]))
     accesses = tuple(
-        access(view, specs[view.tensor], {minor[-1]: run}, store and not number)
+        access(
+            view,
+            specs[view.tensor],
+            {minor[-1]: run},
+            store and (not number or view.tensor == BORDERS),
+        )
         for number, view in enumerate(views)
     )
     return VectorMatrix(batch, major, minor, width, run, accesses)

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from convgen._blueprint import Blueprint
 from convgen._core.contraction import Contraction
+from convgen._core.lowering import contractions, typical_problem
 from convgen._gpu.launch import KernelPlan, Setting
 from convgen._gpu.matrix import Order
 from convgen._gpu.rules import Violation
@@ -17,6 +19,14 @@ class GpuMethod(ABC):
 
     setting: Setting
     parts: Sequence[Contraction]
+
+    @cached_property
+    def typical(self) -> Sequence[Contraction]:
+        """Return the parts of a typical call, for which blueprints are ranked."""
+        problem = typical_problem(self.setting.problem)
+        if problem == self.setting.problem or not self.parts:
+            return self.parts
+        return [part for part in contractions(problem) if part.products] or self.parts
 
     def is_default(self, given: Blueprint) -> bool:
         """Say whether to take it if `given` names no method. The last such in `METHODS` wins."""

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from convgen._blueprint import Blueprint
+from convgen._core.borders import borders_of
 from convgen._core.lowering import contractions
 from convgen._errors import TargetError
+from convgen._gpu.borders import plan_fold_border
 from convgen._gpu.completion import method_for, ranked
 from convgen._gpu.launch import TENSOR_MAPS, KernelPlan, Launch, Setting
 from convgen._gpu.matrix import orders
@@ -38,6 +40,7 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> GpuPlan:
             kernels.append(plan_split_k_reduce(setting, part, order, splits))
     empty = contractions(problem)[len(method.parts) :]
     kernels += [plan_split_k_reduce(setting, part, orders(part).out, splits=0) for part in empty]
+    kernels += [plan_fold_border(setting, border) for border in borders_of(problem)]
     buffers: dict[str, int] = {}
     for launch in (kernel.launch for kernel in kernels):
         for name, each in (launch.inputs | launch.outputs).items():

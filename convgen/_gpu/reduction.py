@@ -32,7 +32,8 @@ def infer_splits(problem: Problem, contraction: Contraction) -> int:
     else:  # until each core has a block of 64 × 64, while a split still outweighs its stores
         wanted = min(CORES * 64 * 64 // results, k // 512)
     splits = power_below(min(wanted, _MAX_INFERRED))
-    while splits > 1 and splits * results * itemsize(problem.accumulator) > MAX_PARTIAL_BYTES:
+    largest = problem.result.size if problem._extents else results
+    while splits > 1 and splits * largest * itemsize(problem.accumulator) > MAX_PARTIAL_BYTES:
         splits //= 2
     return splits
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from convgen._core.contraction import Contraction
 from convgen._core.integers import power_below, round_up
-from convgen._core.view import Axes, Axis, blocked, extent
+from convgen._core.view import Axes, Axis, blocked, extent, size_of
 from convgen._gpu.access import lanes_of
 from convgen._gpu.launch import PARTIALS, EpilogueAccess, KernelPlan, Launch, Setting, partials
 from convgen._gpu.matrix import Order, VectorMatrix, axes_along, matrix
@@ -38,7 +38,7 @@ def destination(
         return out, setting.epilogue(*out.accesses)
     split = Axis("split", splits)
     batch = (split, *contraction.batch)
-    specs = {PARTIALS: setting.workspace(PARTIALS, extent(batch + major + minor))}
+    specs = {PARTIALS: setting.workspace(PARTIALS, size_of(batch + major + minor))}
     out = matrix(
         [partials(contraction, order, split)], specs, batch, major, minor, width, store=True
     )

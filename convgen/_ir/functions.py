@@ -102,9 +102,8 @@ def _mapped(tree: Any, change: Callable[[Value], Any]) -> Any:
     if type(tree) is dict:
         return {key: _mapped(each, change) for key, each in tree.items()}
     if is_dataclass(tree) and not isinstance(tree, type):
-        return replace(
-            tree, **{f.name: _mapped(getattr(tree, f.name), change) for f in fields(tree)}
-        )
+        given = (f.name for f in fields(tree) if f.init)
+        return replace(tree, **{name: _mapped(getattr(tree, name), change) for name in given})
     return tree
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from convgen._problem import Dynamic
 from convgen._problem.expression.operations import ACTIVATIONS
 
-_TIMES = r"\s*[x×*✕]\s*"
+_TIMES = r"\s*(?<!ma)[x×*✕]\s*"
 _DYNAMIC = re.compile(r"(?:<=|≤|up to|dynamic[:=(]?(?:max=)?)\s*([^()]+)\)?")
+_LIMITS = re.compile(r"(.+?)(?:(?:~|,? ?typical[ =]?)(.+?))?(?:,? ?step[ =]?(.+))?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.' \u2019])\d{3}(?:(?P=mark)\d{3})*")
 _YES, _NO = ("true", "yes", "y", "1", "x", "✓"), ("false", "no", "n", "0")
 
@@ -31,7 +32,20 @@ def integer(text: str) -> int:
 
 def extent(text: str) -> int | Dynamic:
     dynamic = _DYNAMIC.fullmatch(text)
-    return Dynamic(integer(dynamic[1].strip())) if dynamic else integer(text)
+    if not dynamic:
+        return integer(text)
+    limits = _LIMITS.fullmatch(dynamic[1].strip())
+    if not limits:
+        raise ValueError("must be like <=2048, or with a typical extent <=2048~640")
+    most, typical, step = (integer(each.strip()) if each else None for each in limits.groups())
+    return Dynamic(most or 0, typical, step=1 if step is None else step)
+
+
+def size(text: str) -> int | Dynamic | tuple[int | Dynamic, ...]:
+    """Parse an extent for each axis."""
+    if not any(map(_DYNAMIC.fullmatch, axes := _axes(text))):
+        return per_axis(text)
+    return tuple(map(extent, axes))
 
 
 def per_axis(text: str) -> int | tuple[int, ...]:
@@ -44,12 +58,14 @@ def per_axis(text: str) -> int | tuple[int, ...]:
 
 def padding(text: str) -> Any:
     """Parse padding. An axis may be "before..after", as a colon would read as a time of day."""
-    if text in ("same", "valid"):
+    if text in ("same", "valid", "full"):
         return text
     try:
         ends = [tuple(integer(end.strip()) for end in axis.split("..", 1)) for axis in _axes(text)]
     except ValueError:
-        raise ValueError("must be like 1, 1x2, 0..1x0..1 (before..after), same or valid") from None
+        raise ValueError(
+            "must be like 1, 1x2, 0..1x0..1 (before..after), same, valid or full"
+        ) from None
     pairs = tuple(pair if len(pair) == 2 else pair[0] for pair in ends)
     return ends[0][0] if len(ends) == len(ends[0]) == 1 else pairs
 
@@ -97,7 +113,8 @@ def spell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Dynamic):
-        return f"<={value.max}"
+        typical = f"~{value.typical}" * bool(value.typical)
+        return f"<={value.max}{typical}" + f" step {value.step}" * (value.step > 1)
     if isinstance(value, dict):
         return " ".join(f"{name}={kind}" for name, kind in value.items())
     if not isinstance(value, tuple):
@@ -106,7 +123,7 @@ def spell(value: Any) -> str:
         return "+".join(value)
     if isinstance(value[0], tuple):
         return "x".join(str(a) if a == b else f"{a}..{b}" for a, b in value)
-    return "x".join(map(str, value))
+    return "x".join(map(spell, value))
 
 
 def _axes(text: str) -> list[str]:

@@ -29,10 +29,11 @@ FIELDS = {
     "batch": Field(cells.extent, "images (default: 1), or '<=64' for any count up to 64"),
     "in_channels": Field(cells.integer, "channels of the input"),
     "out_channels": Field(cells.integer, "channels of the output"),
-    "size": Field(cells.per_axis, "the input's extent, which gives the rank: 3000, 56x56, 8x28x28"),
+    "size": Field(cells.size, "the input's extent: 3000, 56x56, or up to some, '<=2048~640x320'"),
     "kernel": Field(cells.per_axis, "3, or for each axis: 1x7"),
     "stride": Field(cells.per_axis, "2, or 2x1"),
-    "padding": Field(cells.padding, "1, 0x3, 0..1x0..1 (before..after), same or valid"),
+    "padding": Field(cells.padding, "1, 0x3, 0..1x0..1 (before..after), same, valid or full"),
+    "padding_mode": Field(cells.word, "zeros, reflect, replicate or circular"),
     "dilation": Field(cells.per_axis, "2, or 2x1"),
     "groups": Field(cells.integer, "divides both channel counts"),
     "op": Field(cells.word, "forward, backward_data or backward_weight"),
@@ -80,14 +81,14 @@ def make_problem(kind: str, values: Mapping[str, Any], spell: Callable[[str], st
     if missing := [spell(name) for name in REQUIRED[kind] if name not in values]:
         raise ProblemError(f"A {kind} needs {' and '.join(missing)}.")
     epilogue = Epilogue(**{name: values[name] for name in _EPILOGUE if name in values})
-    arguments: dict[str, Any] = {"batch": 1} if kind == "conv" else {}
-    arguments |= {name: value for name, value in values.items() if name not in _EPILOGUE}
+    arguments = {name: value for name, value in values.items() if name not in _EPILOGUE}
     return KINDS[kind](**arguments, epilogue=epilogue)
 
 
 def values_of(problem: Problem) -> dict[str, Any]:
     """Return the whole geometry, and those other fields that are not at their defaults."""
     defaults = problem._numeric_defaults() | {name: getattr(Epilogue(), name) for name in _EPILOGUE}
+    defaults["padding_mode"] = "zeros"
     values = {
         name: getattr(problem.epilogue if name in _EPILOGUE else problem, name)
         for name in fields_of(kind_of(problem))

@@ -1,49 +1,111 @@
-"""Extents and offsets that depend on the size that a call chooses for a dynamic problem.
+"""Sizes, offsets and points that depend on the extents that a call chooses.
 
-Like MLIR's insertion point, that size is ambient while a function is built. Whatever does not
-depend on it stays a Python int.
+Like MLIR's insertion point, those extents are ambient while a function is built. Each formula of
+them is computed once, at the function's start. Whatever does not depend on them stays a Python int.
 """
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from iree.compiler import ir
 
 from convgen._core import view
-from convgen._core.view import Axes, Axis, View
-from convgen._ir.value import Index, Value
+from convgen._core.view import Affine, Axes, Axis, Bound, size_of
+from convgen._ir.build import create, integer_type
+from convgen._ir.scope import SCOPE, Scope
+from convgen._ir.value import Condition, Index, Value, constant, index, maximum, within
+from convgen._problem.formula import Formula, Size, largest
 
-_CHOSEN = ContextVar[Index]("chosen")
+# This leaves a wide margin under 2⁶⁴ for indices that run past the end.
+_RECIPROCAL_REACH = 2**60
+
+
+@dataclass
+class _Call:
+    extents: Sequence[Index]
+    scope: Scope | None
+    # What depends on nothing but the extents goes before this op.
+    anchor: Any
+    known: dict[object, Any] = field(default_factory=dict)
+
+
+_CALL = ContextVar[_Call]("call")
 
 
 @contextmanager
-def choosing(size: Index) -> Iterator[None]:
-    """Make `size` the convolution's batch or the GEMM's m, for what is built within."""
-    token = _CHOSEN.set(size)
+def choosing(extents: Sequence[Index]) -> Iterator[None]:
+    """Make these the call's extents, for what is built within."""
+    anchor = create("scf.execute_region", regions=1)
+    token = _CALL.set(_Call(extents, SCOPE.get(), anchor))
     try:
         yield
     finally:
-        _CHOSEN.reset(token)
+        _CALL.reset(token)
+        anchor.erase()
 
 
-def chosen() -> Index:
-    return _CHOSEN.get()
+def _once(key: object, compute: Callable[[], Any]) -> Any:
+    call = _CALL.get()
+    if key not in call.known:
+        token = SCOPE.set(call.scope)
+        with ir.InsertionPoint(call.anchor):
+            call.known[key] = compute()
+        SCOPE.reset(token)
+    return call.known[key]
 
 
-def extent_at(axes: Axes, size: Index) -> Index:
-    """Return how many points the axes span in a call that chooses `size`."""
-    extent: Index = math.prod(axis.live(size) if axis.rate else axis.extent for axis in axes)
-    return extent
+def live(size: Size) -> Any:
+    """Return a size in this call."""
+    return _once(size, lambda: size.at(_CALL.get().extents)) if isinstance(size, Formula) else size
 
 
 def live_extent(*axes: Axis) -> Index:
     """Return how many points the axes span in this call."""
-    return extent_at(axes, chosen())
+    extent: Index = live(size_of(axes))
+    return extent
 
 
-def live_point(axes: Axes, index: Index) -> dict[Axis, Index]:
+def live_at(affine: Affine, point: Mapping[Axis, Index]) -> Any:
+    """Return an index or an offset at a point, in this call."""
+    moved = ((point.get(axis, 0), factor) for axis, factor in affine.terms)
+    return sum(at * live(factor) for at, factor in moved if at != 0) + live(affine.constant)
+
+
+def holds(bound: Bound, at: Index) -> Condition:
+    """Say whether a value of a bound's index is inside it."""
+    return within(at, live(bound.size))
+
+
+def live_point(axes: Axes, number: Index) -> dict[Axis, Index]:
     """Return the point that a flat index names in this call."""
-    return named(view.unflatten(axes, index, live_extent))
+    most = view.extent(axes)
+    return named(view.unflatten(axes, number, lambda n, size: live_divmod(n, size, most)))
+
+
+def live_divmod(number: Any, size: Size, most: int) -> tuple[Any, Any]:
+    """Divide a number that is at most about `most`, by a size.
+
+    A CPU takes dozens of cycles to divide, so it multiplies by a reciprocal that is computed once.
+    That is exact while (number + 1) · size is at most 2⁶⁴.
+    """
+    divisor = live(size)
+    if isinstance(number, int) and (isinstance(divisor, int) or not number):
+        return divmod(number, largest(size))
+    on_cpu = isinstance(divisor, Value) and isinstance(divisor.type, ir.IndexType)
+    if not on_cpu or most * largest(size) >= _RECIPROCAL_REACH:
+        return number // divisor, number % divisor
+    word = integer_type(64)
+
+    def reciprocal() -> Value:
+        return constant(-1, word) // index(maximum(divisor, 1)).convert("index_cast", word)
+
+    factors = index(number + 1).convert("index_cast", word), _once(("1 /", size), reciprocal)
+    high = create("arith.mului_extended", *factors, results=[word, word]).results[1]
+    quotient = Value(high).convert("index_cast", divisor.type)
+    return quotient, number - quotient * divisor
 
 
 def named(point: dict[Axis, Index]) -> dict[Axis, Index]:
@@ -52,17 +114,3 @@ def named(point: dict[Axis, Index]) -> dict[Axis, Index]:
         if isinstance(value, Value) and not value.name:
             value.named(axis.name.replace("·", "."))
     return point
-
-
-def live_offset(view: View, point: Mapping[Axis, Index]) -> Index:
-    """Return a view's offset at a point, in this call."""
-    offset: Index = view.offset.at(point)
-    if view.dynamic_offset.terms:
-        offset -= view.dynamic_offset.at(point) * (view.dynamic_max - chosen())
-    return offset
-
-
-def live_stride(view: View, axis: Axis) -> Index:
-    """Return a view's stride along an axis, in this call."""
-    stride, lost = view.stride(axis), view.dynamic_offset[axis]
-    return stride - lost * (view.dynamic_max - chosen()) if lost else stride

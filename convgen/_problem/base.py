@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from convgen._checks import Checks, assign
+from convgen._checks import Checks, assign, is_sequence
 from convgen._errors import OperandError, ProblemError
 from convgen._problem import numerics
 from convgen._problem.dtypes import is_wide_float
-from convgen._problem.dynamic import Dynamic
+from convgen._problem.dynamic import CallExtent, Dynamic, Extents
 from convgen._problem.epilogue import Epilogue
 from convgen._problem.tensor import TensorSpec
 
@@ -33,7 +33,7 @@ class BaseProblem(ABC):
     precision: str
     strict: bool
 
-    # The field that may be `Dynamic`.
+    # The field that holds the first of a call's extents.
     _SIZED: ClassVar[str]
 
     @abstractmethod
@@ -59,12 +59,9 @@ class BaseProblem(ABC):
 
     def _like(self, kind: str) -> TensorSpec:
         """Describe an epilogue's operand of this kind."""
-        result = self.result
-        if kind == "image_channel":
-            both = result.shape[0], result.shape[self._channel_axis]
-            return TensorSpec(kind, both, "f32", False, 0 if result.dynamic_axis == 0 else None)
-        shape = (result.shape[self._channel_axis],) * (kind == "channel")
-        return result if kind == "result" else TensorSpec(kind, shape, "f32")
+        images, channels = self.result._sizes[0], self.result._sizes[self._channel_axis]
+        sizes = {"image_channel": (images, channels), "channel": (channels,), "scalar": ()}
+        return self.result if kind == "result" else TensorSpec._of(kind, sizes[kind], "f32")
 
     def at(self, extent: int | Dynamic) -> Self:
         """Return the same problem with this as a convolution's `batch` or a GEMM's `m`."""
@@ -72,8 +69,32 @@ class BaseProblem(ABC):
 
     @property
     def _dynamic(self) -> Dynamic | None:
+        """Return the batch or m, if it is dynamic."""
         extent = getattr(self, self._SIZED)
         return extent if isinstance(extent, Dynamic) else None
+
+    @cached_property
+    def _extents(self) -> tuple[CallExtent, ...]:
+        """Describe the extents that each call passes. A fixed problem has none."""
+        return (CallExtent(self._SIZED, 0, self._dynamic),) if self._dynamic else ()
+
+    @property
+    def _untold(self) -> tuple[CallExtent, ...]:
+        """Return the dynamic extents that the operands' shapes leave open."""
+        dynamic = (each for each in self._extents if isinstance(each.allowed, Dynamic))
+        return tuple(each for each in dynamic if not each.witness(self.operands))
+
+    def _fields_but(self, *names: str) -> tuple[Any, ...]:
+        """Return a key that problems share if they differ only in these fields."""
+        return tuple(getattr(self, f.name) for f in fields(self) if f.name not in names)  # type: ignore[arg-type]
+
+    def _with_extents(self, extents: Sequence[int | Dynamic]) -> Self:
+        return self.at(extents[0]) if extents else self
+
+    @property
+    def _folds_padding(self) -> bool:
+        """Say whether it is a data gradient whose padding repeats the input."""
+        return False
 
     @property
     def _is_weight_gradient(self) -> bool:
@@ -96,8 +117,9 @@ class BaseProblem(ABC):
         """Check and set the fields that do not describe the geometry, which must be set."""
         first, second = numerics.factor_dtypes(dtype)
         dtype = first if first == second else (first, second)
-        accumulator = numerics.accumulator_dtype(accumulator, first)
-        out_dtype = numerics.result_dtype(out_dtype, first)
+        leading = numerics.leading_dtype(first, second)
+        accumulator = numerics.accumulator_dtype(accumulator, leading)
+        out_dtype = numerics.result_dtype(out_dtype, leading)
         numerics.check_epilogue(epilogue, accumulator, out_dtype)
         input_zero_point = check.integer("input_zero_point", input_zero_point)
         numerics.check_input_zero_point(input_zero_point, first)
@@ -126,6 +148,11 @@ class BaseProblem(ABC):
                     f"{spec.name} would have shape {spec.shape}. An axis may hold {MAX_EXTENT:,} "
                     f"elements and a tensor {MAX_TENSOR_BYTES:,} bytes."
                 )
+            if spec.flat and spec._formulas:
+                raise ProblemError(
+                    f"{spec.name} is passed as bytes, whose count would not tell a dynamic size. "
+                    "Use a fixed size, or a dtype of 8 bits or more."
+                )
             if spec.flat and spec.dynamic_axis is not None and spec.size_per_extent < 2:
                 raise ProblemError(
                     f"{self._SIZED}={self._dynamic}: {spec.name} is passed as bytes, and with "
@@ -137,7 +164,7 @@ class BaseProblem(ABC):
         return {
             "dtype": "f32",
             "accumulator": self.accumulator,
-            "out_dtype": numerics.result_dtype(None, self._factor_dtypes[0]),
+            "out_dtype": numerics.result_dtype(None, numerics.leading_dtype(*self._factor_dtypes)),
             "epilogue": Epilogue(),
             "input_zero_point": 0,
             "precision": "full",
@@ -145,20 +172,40 @@ class BaseProblem(ABC):
         }
 
 
-def extent_of(
-    problem: BaseProblem, given: Mapping[str, Any], specs: Sequence[TensorSpec] = ()
-) -> int:
-    """Read a dynamic extent from the first given operand that has it. One of them must."""
-    spec, axis = next(
-        (spec, spec.dynamic_axis)
-        for spec in specs or problem.operands
-        if spec.dynamic_axis is not None and spec.name in given
-    )
-    value = given[spec.name]
-    shape = tuple(value.shape if hasattr(value, "shape") else np.shape(value))
-    if len(shape) != len(spec.shape) or shape[axis] > spec.shape[axis]:
+Sized = TypeVar("Sized", bound=BaseProblem)
+
+
+def array_shape(value: Any) -> tuple[int, ...]:
+    return tuple(value.shape if hasattr(value, "shape") else np.shape(value))
+
+
+def call_extents(
+    problem: BaseProblem, specs: Sequence[TensorSpec], shapes: Mapping[str, Any], size: Any = None
+) -> Extents:
+    """Read a call's extents from the shapes of some of `specs`, and from its `size=`."""
+    specs = [spec for name in shapes for spec in specs if spec.name == name]
+    found = [each.read(specs, shapes) for each in problem._extents]
+    if size is not None:
+        if not (own := getattr(problem, "size", None)):
+            raise OperandError(f"size={size!r} is for convolutions.")
+        lengths = size if is_sequence(size) else [size] * len(own)
+        lengths = Checks(OperandError).integers("size", lengths, len(own), 0)
+        for each in problem._extents[1:]:
+            length = each.checked(lengths[each.number - 1], f"The call has size={size}")
+            found[each.number] = found[each.number] or length
+        if (told := tuple(found[1:]) or own) != lengths:
+            raise OperandError(f"size={size} differs from {told}, which the tensors have.")
+    if None in found:
         raise OperandError(
-            f"{spec.name} has shape {shape} and must have {spec.shape}, or a smaller "
-            f"{problem._SIZED} along axis {axis}: the problem has {problem._dynamic}."
+            "Inputs of several sizes have a grad_output of this shape. Pass size= or out=."
         )
-    return int(shape[axis])
+    return tuple(each or 0 for each in found)
+
+
+def fixed_for(problem: Sized, operands: Sequence[Any], size: Any = None) -> Sized:
+    """Return the fixed problem that a call with these operands computes."""
+    if not problem._extents and size is None:
+        return problem
+    specs = problem.operands
+    shapes = {spec.name: array_shape(each) for spec, each in zip(specs, operands, strict=True)}
+    return problem._with_extents(call_extents(problem, specs, shapes, size))

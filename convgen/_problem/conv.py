@@ -1,7 +1,8 @@
 """Convolutions and their gradients."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,12 +10,15 @@ from convgen._checks import assign, terse_repr
 from convgen._errors import ProblemError
 from convgen._problem.base import BaseProblem, check
 from convgen._problem.dtypes import packing
-from convgen._problem.dynamic import Dynamic, checked_extent, largest
+from convgen._problem.dynamic import CallExtent, Dynamic, as_size, checked_extent, greatest
 from convgen._problem.epilogue import Epilogue
+from convgen._problem.formula import Size, largest
 from convgen._problem.tensor import TensorSpec
 from convgen._problem.window import (
+    PADDING_MODES,
     Padding,
     PerAxis,
+    PerAxisSize,
     Window,
     padding_pairs,
     per_axis,
@@ -40,7 +44,7 @@ class Conv(BaseProblem):
     batch: int | Dynamic
     in_channels: int
     out_channels: int
-    size: tuple[int, ...]
+    size: tuple[int | Dynamic, ...]
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
     padding: tuple[tuple[int, int], ...]
@@ -56,19 +60,21 @@ class Conv(BaseProblem):
     precision: str
     strict: bool
     weight_layout: str | None = None
+    padding_mode: str = "zeros"
 
     _SIZED = "batch"
 
     def __init__(
         self,
         *,
-        batch: int | Dynamic,
+        batch: int | Dynamic = 1,
         in_channels: int,
         out_channels: int,
-        size: PerAxis,
+        size: PerAxisSize,
         kernel: PerAxis,
         stride: PerAxis = 1,
         padding: Padding = 0,
+        padding_mode: str = "zeros",
         dilation: PerAxis = 1,
         groups: int = 1,
         op: str = "forward",
@@ -95,6 +101,7 @@ class Conv(BaseProblem):
             kernel=kernel,
             stride=stride,
             padding=padding_pairs(padding, size, list(map(span, kernel, dilation)), stride),
+            padding_mode=check.choice("padding_mode", padding_mode, PADDING_MODES),
             dilation=dilation,
             groups=check.integer("groups", groups, 1),
             op=check.choice("op", op, _TENSORS),
@@ -106,6 +113,8 @@ class Conv(BaseProblem):
                 raise ProblemError(f"{name}={channels} must be a multiple of groups={groups}.")
         for axis, window in enumerate(self._windows):
             window.check(axis)
+            if isinstance(extent := size[axis], Dynamic) and extent.typical:
+                check.integer(f"size[{axis}].typical", extent.typical, window.least_size)
         self._set_numerics(
             dtype, accumulator, out_dtype, epilogue, input_zero_point, precision, strict
         )
@@ -122,10 +131,10 @@ class Conv(BaseProblem):
     def transposed(
         cls,
         *,
-        batch: int | Dynamic,
+        batch: int | Dynamic = 1,
         in_channels: int,
         out_channels: int,
-        size: PerAxis,
+        size: PerAxisSize,
         kernel: PerAxis,
         stride: PerAxis = 1,
         padding: PerAxis = 0,
@@ -137,8 +146,11 @@ class Conv(BaseProblem):
 
         Its input is the operand `grad_output`. `options` are `Conv`'s other arguments, but `op`.
         """
-        if "op" in options:
-            raise ProblemError(f"op={options['op']!r}: a transposed convolution takes no op.")
+        for name, default in ("op", None), ("padding_mode", "zeros"):
+            if options.get(name, default) != default:
+                raise ProblemError(
+                    f"{name}={options[name]!r}: a transposed convolution takes no {name}."
+                )
         size = spatial_size(size)
         kernel = per_axis("kernel", kernel, len(size))
         stride = per_axis("stride", stride, len(size))
@@ -152,10 +164,10 @@ class Conv(BaseProblem):
             )
         pairs = [(crop, crop - extra) for crop, extra in zip(cropped, added, strict=True)]
         grown = [
-            (n - 1) * s + span(k, d) - sum(pair) if n else 0
+            _grown(n, s, span(k, d) - sum(pair))
             for n, s, k, d, pair in zip(size, stride, kernel, dilation, pairs, strict=True)
         ]
-        if min(grown) < 0:
+        if not all(isinstance(n, Dynamic) or n >= 0 for n in grown):
             raise ProblemError(f"padding={padding} crops more than the whole output.")
         return cls(
             batch=batch,
@@ -182,13 +194,34 @@ class Conv(BaseProblem):
     @property
     def flops(self) -> int:
         """Count the direct algorithm's multiplications and additions, the same in every pass."""
-        positions = largest(self.batch) * math.prod(self.out_size)
-        return 2 * positions * math.prod(self._shape("weight"))
+        positions = greatest(self.batch) * math.prod(self.out_size)
+        return 2 * positions * largest(math.prod(self._shape("weight")))
 
     @cached_property
     def _windows(self) -> tuple[Window, ...]:
-        axes = zip(self.size, self.kernel, self.stride, self.dilation, self.padding, strict=True)
-        return tuple(Window(n, k, s, d, *pair) for n, k, s, d, pair in axes)
+        sizes = (as_size(number, n) for number, n in enumerate(self.size, 1))
+        axes = zip(sizes, self.kernel, self.stride, self.dilation, self.padding, strict=True)
+        return tuple(Window(n, k, s, d, *pair, self.padding_mode) for n, k, s, d, pair in axes)
+
+    def at(self, extent: int | Dynamic | None = None, *, size: PerAxisSize | None = None) -> Self:
+        """Return the same problem with this `batch` or this `size`. The padding stays."""
+        batch = self.batch if extent is None else extent
+        return replace(self, batch=batch, size=self.size if size is None else size)  # type: ignore[arg-type]
+
+    @cached_property
+    def _extents(self) -> tuple[CallExtent, ...]:
+        batch = CallExtent("batch", 0, self.batch)
+        if not any(isinstance(n, Dynamic) for n in self.size):
+            return (batch,) if self._dynamic else ()
+        axes = enumerate(zip(self.size, self._windows, strict=True))
+        return batch, *(CallExtent(f"size[{i}]", i + 1, n, w.least_size) for i, (n, w) in axes)
+
+    def _with_extents(self, extents: Sequence[int | Dynamic]) -> Self:
+        return self.at(extents[0], size=extents[1:] or None) if extents else self
+
+    @property
+    def _folds_padding(self) -> bool:
+        return self.op == "backward_data" and any(window.repeats for window in self._windows)
 
     @property
     def _channel_axis(self) -> int:
@@ -199,10 +232,9 @@ class Conv(BaseProblem):
         return first, second
 
     def _tensor(self, name: str, dtype: str) -> TensorSpec:
-        dynamic = self._dynamic and not name.endswith("weight")
-        return TensorSpec(name, self._shape(name), dtype, dynamic_axis=0 if dynamic else None)
+        return TensorSpec._of(name, self._shape(name), dtype)
 
-    def _shape(self, name: str) -> tuple[int, ...]:
+    def _shape(self, name: str) -> tuple[Size, ...]:
         if name.endswith("weight"):
             order = self._weight_order
             filters = self.out_channels // (self.groups if "g" in order else 1)
@@ -211,9 +243,9 @@ class Conv(BaseProblem):
             return tuple(sizes[letter] for letter in order)
         is_input = name.endswith("input")
         channels = self.in_channels if is_input else self.out_channels
-        extent = self.size if is_input else self.out_size
+        extent = [w.live_size if is_input else w.live_out_size for w in self._windows]
         inner = (*extent, channels) if self.layout == "channels_last" else (channels, *extent)
-        return largest(self.batch), *inner
+        return as_size(0, self.batch), *inner
 
     @property
     def _tap_letters(self) -> str:
@@ -255,3 +287,11 @@ class Conv(BaseProblem):
             layout="channels_last",
             **self._numeric_defaults(),
         )
+
+
+def _grown(size: int | Dynamic, stride: int, first: int) -> int | Dynamic:
+    """Return a transposed convolution's output size. An input of one element gives `first`."""
+    if not isinstance(size, Dynamic):
+        return (size - 1) * stride + first if size else 0
+    most, typical = ((n - 1) * stride + first for n in (size.max, size.typical or size.max))
+    return Dynamic(most, size.typical and typical, step=size.step * stride) if most > 0 else -1

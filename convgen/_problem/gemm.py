@@ -7,7 +7,7 @@ from typing import Any
 from convgen._checks import assign, terse_repr
 from convgen._problem.base import BaseProblem, check
 from convgen._problem.dtypes import packing
-from convgen._problem.dynamic import Dynamic, checked_extent, largest
+from convgen._problem.dynamic import Dynamic, as_size, checked_extent
 from convgen._problem.epilogue import Epilogue
 from convgen._problem.tensor import TensorSpec
 
@@ -95,8 +95,7 @@ class Gemm(BaseProblem):
         self, name: str, rows: int | Dynamic, columns: int, dtype: str, layout: str
     ) -> TensorSpec:
         leading = () if self.batch is None else (self.batch,)
-        dynamic = len(leading) if isinstance(rows, Dynamic) else None
-        return TensorSpec(name, (*leading, largest(rows), columns), dtype, layout == "col", dynamic)
+        return TensorSpec._of(name, (*leading, as_size(0, rows), columns), dtype, layout == "col")
 
     def __repr__(self) -> str:
         layouts = dict.fromkeys(("a_layout", "b_layout", "c_layout"), "row")

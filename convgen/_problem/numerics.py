@@ -17,6 +17,7 @@ from convgen._problem.dtypes import (
 from convgen._problem.epilogue import Epilogue
 
 _BESIDE_PACKED = ("f32", "f16", "bf16")
+_MIXED = (("u8", "i8"), ("u8", "f32"), ("i8", "f32"))
 
 
 def factor_dtypes(value: Any) -> tuple[str, str]:
@@ -29,16 +30,21 @@ def factor_dtypes(value: Any) -> tuple[str, str]:
                 f"dtype={value!r}: a packed dtype is the second of a pair whose first is one of "
                 f"{', '.join(_BESIDE_PACKED)}."
             )
-    elif first != second and (first, second) != ("u8", "i8"):
+    elif first != second and (first, second) not in _MIXED:
         raise ProblemError(
-            f"dtype={value!r}: the operands must have one dtype, or be ('u8', 'i8'), "
+            f"dtype={value!r}: the operands must have one dtype, or be one of {_MIXED}, "
             "or a float and a packed dtype."
         )
     return first, second
 
 
+def leading_dtype(first: str, second: str) -> str:
+    """Return the operand's dtype that the sums and the result follow."""
+    return second if second == "f32" else first
+
+
 def accumulator_dtype(value: Any, first: str) -> str:
-    """Check or choose the sums' dtype. `first` is the first operand's, here and below."""
+    """Check or choose the sums' dtype. `first` is the leading dtype."""
     dtype = "i32" if is_integer(first) else "f64" if first == "f64" else "f32"
     if value is not None and dtype_name("accumulator", value) != dtype:
         raise ProblemError(

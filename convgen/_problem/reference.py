@@ -4,12 +4,13 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from convgen._errors import OperandError
-from convgen._problem.base import extent_of
+from convgen._problem.base import fixed_for
 from convgen._problem.conv import Conv
 from convgen._problem.dtypes import is_integer, packing
 from convgen._problem.gemm import Gemm
@@ -19,27 +20,30 @@ from convgen._problem.tensor import TensorSpec
 from convgen._problem.window import Window
 
 
-def reference(problem: Conv | Gemm, *operands: Any) -> Array:
+def reference(problem: Conv | Gemm, *operands: Any, size: Any = None) -> Array:
     """Return what a kernel for `problem` computes from `operands`, before the cast to `out_dtype`.
 
     It is f64, or int64 for integer sums under a trivial epilogue. Those sums wrap modulo 2³².
+    `size` is as in a kernel's call.
     """
-    return before_and_after(problem, operands)[1]
+    return before_and_after(problem, operands, size)[1]
 
 
-def before_and_after(problem: Conv | Gemm, operands: Sequence[Any]) -> tuple[Array, Array]:
+def before_and_after(
+    problem: Conv | Gemm, operands: Sequence[Any], size: Any = None
+) -> tuple[Array, Array]:
     """Return what goes into the activation, and the answer."""
     if len(operands) != len(problem.operands):
         names = ", ".join(spec.name for spec in problem.operands)
         raise OperandError(f"Got {len(operands)} operands, and the problem takes {names}.")
     given = dict(zip((spec.name for spec in problem.operands), operands, strict=True))
-    if problem._dynamic:
-        problem = problem.at(extent_of(problem, given))
+    problem = fixed_for(problem, operands, size)
     arrays = {spec.name: _as_f64(spec, given[spec.name]) for spec in problem.operands}
     (first, second, *_), epilogue = arrays.values(), problem.epilogue
+    first = first - problem.input_zero_point
     with np.errstate(all="ignore"):
         if is_integer(problem.accumulator):
-            y = _integer_product(problem, first - problem.input_zero_point, second)
+            y = _integer_product(problem, first, second)
         else:
             y = _product(problem, first, second)
         added = {
@@ -94,6 +98,8 @@ def _product(problem: Conv | Gemm, first: Array, second: Array) -> Array:
 
 def _convolve(conv: Conv, first: Array, second: Array) -> Array:
     """Add up one matrix product for each tap, over the outputs at which it meets the input."""
+    if any(window.repeats for window in conv._windows):
+        return _convolve_padded(conv, first, second)
     result = np.zeros(conv.result.shape, first.dtype)
     names = (spec.name.removeprefix("grad_") for spec in (*conv.operands[:2], conv.result))
     roles = dict(zip(names, (first, second, result), strict=True))
@@ -112,6 +118,20 @@ def _convolve(conv: Conv, first: Array, second: Array) -> Array:
             x_tap += _restore(_rows(y_tap) @ w_tap, x_tap.shape)
         else:
             w_tap += _rows(y_tap).mT @ _rows(x_tap)
+    return result
+
+
+def _convolve_padded(conv: Conv, first: Array, second: Array) -> Array:
+    """Pad the input with numpy, or add its gradient's padding to the elements that it repeats."""
+    mode: Any = {"replicate": "edge", "circular": "wrap"}.get(conv.padding_mode, "reflect")
+    sources = [np.pad(np.arange(w.size), (w.before, w.after), mode) for w in conv._windows]
+    plain = replace(conv, size=tuple(map(len, sources)), padding=0)  # type: ignore[arg-type]
+    at: tuple[Any, ...] = np.ix_(*sources)
+    at = (slice(None), *at) if conv.layout == "channels_last" else (..., *at)
+    if conv.op != "backward_data":
+        return _convolve(plain, first[at], second)
+    result = np.zeros(conv.result.shape, first.dtype)
+    np.add.at(result, at, _convolve(plain, first, second))
     return result
 
 

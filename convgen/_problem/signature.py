@@ -1,6 +1,6 @@
 """How the function of a payload takes a problem's operands, where that is not the problem's way."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,10 +20,10 @@ class Signature:
     def plain(cls, operands: tuple[TensorSpec, ...], result: TensorSpec) -> Self:
         return cls(operands, result, tuple(range(len(operands))))
 
-    def at(self, extent: int) -> Self:
-        """Return the signature of a call that has this dynamic extent."""
-        arguments = tuple(each.at(extent) for each in self.arguments)
-        return replace(self, arguments=arguments, result=self.result.at(extent))
+    def at(self, extents: Sequence[int]) -> Self:
+        """Return the signature of a call that has these extents."""
+        arguments = tuple(each.at(*extents) for each in self.arguments)
+        return replace(self, arguments=arguments, result=self.result.at(*extents))
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:

@@ -1,10 +1,13 @@
 """An operand or result, and how it lies in memory."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 from convgen._problem.dtypes import bits, packing
+from convgen._problem.formula import Formula, Size, largest, size_at, variable
 
 SCALE_BYTES = 4
 
@@ -16,7 +19,8 @@ class TensorSpec:
     Elements follow each other in storage order with no padding, 4-bit ones low nibble first. A
     packed operand's f32 scales come after its last field, row after row.
 
-    `dynamic_axis` is the axis of `shape` that holds a `Dynamic` extent's `max`.
+    `shape` is that of the largest call. Calls differ along `dynamic_axes`, of which `dynamic_axis`
+    is the one that holds a `Dynamic` batch or m.
     """
 
     name: str
@@ -24,11 +28,36 @@ class TensorSpec:
     dtype: str
     column_major: bool = False
     dynamic_axis: int | None = None
+    # The shape in any call, where `dynamic_axis` cannot say it.
+    _formulas: tuple[Size, ...] | None = field(default=None, repr=False)
 
-    def at(self, extent: int) -> "TensorSpec":
-        """Return the tensor of a call that has this dynamic extent."""
-        shape = tuple(extent if i == self.dynamic_axis else n for i, n in enumerate(self.shape))
-        return replace(self, shape=shape, dynamic_axis=None)
+    @classmethod
+    def _of(cls, name: str, sizes: Sequence[Size], dtype: str, column_major: bool = False) -> Self:
+        """Describe a tensor whose shape may depend on the call."""
+        shape = tuple(map(largest, sizes))
+        axis = next((i for i, n in enumerate(sizes) if n == variable(0, shape[i])), None)
+        spec = cls(name, shape, dtype, column_major, axis)
+        return spec if spec._sizes == tuple(sizes) else replace(spec, _formulas=tuple(sizes))
+
+    @cached_property
+    def _sizes(self) -> tuple[Size, ...]:
+        axes = enumerate(self.shape)
+        return self._formulas or tuple(
+            variable(0, n) if i == self.dynamic_axis else n for i, n in axes
+        )
+
+    @property
+    def dynamic_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis, size in enumerate(self._sizes) if isinstance(size, Formula))
+
+    @property
+    def _live_size(self) -> Size:
+        return math.prod(self._sizes)
+
+    def at(self, extent: int, *size: int) -> "TensorSpec":
+        """Return the tensor of a call that has this batch or m, and this whole `size`."""
+        shape = tuple(size_at(each, (extent, *size)) for each in self._sizes)
+        return TensorSpec(self.name, shape, self.dtype, self.column_major)
 
     @property
     def storage_shape(self) -> tuple[int, ...]:

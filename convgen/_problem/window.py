@@ -1,14 +1,18 @@
 """The geometry of a convolution along one spatial axis, and how arguments spell it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from convgen._checks import is_sequence
 from convgen._errors import ProblemError
 from convgen._problem.base import MAX_EXTENT, check
+from convgen._problem.dynamic import Dynamic, checked_extent
+from convgen._problem.formula import Size, largest
 
 PerAxis = int | Sequence[int]
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+PerAxisSize = int | Dynamic | Sequence[int | Dynamic]
 Padding = int | str | Sequence[int | Sequence[int]]
 
 # Along one axis. Planning a strided data gradient takes time in proportion.
@@ -19,12 +23,18 @@ MAX_TAPS = 2**16
 class Window:
     """Output `y` meets, at tap `t`, the input at `y * stride + t * dilation - before`."""
 
-    size: int
+    # In any call. The properties that are plain ints hold for the largest call.
+    live_size: Size
     kernel: int
     stride: int
     dilation: int
     before: int
     after: int
+    mode: str = "zeros"
+
+    @property
+    def size(self) -> int:
+        return largest(self.live_size)
 
     @property
     def span(self) -> int:
@@ -38,7 +48,47 @@ class Window:
     def out_size(self) -> int:
         return max(0, (self.padded - self.span) // self.stride + 1)
 
+    @property
+    def live_out_size(self) -> Size:
+        if isinstance(self.live_size, int):
+            return self.out_size
+        size: Size = (self.live_size + self.before + self.after - self.span) // self.stride + 1
+        return size
+
+    @property
+    def repeats(self) -> bool:
+        """Say whether it has padding that repeats elements of the input."""
+        return self.mode != "zeros" and bool(self.before or self.after)
+
+    @property
+    def with_padding(self) -> "Window":
+        """Return the window of an input that has the padding as elements of its own."""
+        return replace(self, live_size=self.before + self.live_size + self.after, before=0, after=0)
+
+    @property
+    def least_repeated(self) -> int:
+        """Return the smallest size that has the elements for the padding."""
+        if not self.repeats:
+            return 0
+        widest = max(self.before, self.after)
+        return {"reflect": widest + 1, "circular": widest, "replicate": 1}[self.mode]
+
+    @property
+    def least_size(self) -> int:
+        """Return the smallest size that a call may choose."""
+        return max(1, self.span - self.before - self.after, self.least_repeated)
+
     def check(self, axis: int) -> None:
+        pair = self.before, self.after
+        if self.mode != "zeros" and min(pair) < 0:
+            raise ProblemError(
+                f"Along axis {axis}, padding={pair} crops, which needs padding_mode='zeros'."
+            )
+        if self.size < self.least_repeated:
+            raise ProblemError(
+                f"Along axis {axis}, padding={pair} with padding_mode={self.mode!r} needs a size "
+                f"of at least {self.least_repeated}, and not {self.size}."
+            )
         if self.kernel > MAX_TAPS:
             raise ProblemError(
                 f"Along axis {axis}, kernel={self.kernel} must be at most {MAX_TAPS:,}."
@@ -61,11 +111,12 @@ def span(kernel: int, dilation: int) -> int:
     return (kernel - 1) * dilation + 1
 
 
-def spatial_size(size: Any) -> tuple[int, ...]:
-    rank = len(size) if is_sequence(size) else 1
-    if not 1 <= rank <= 3:
+def spatial_size(size: Any) -> tuple[int | Dynamic, ...]:
+    if not is_sequence(size):
+        return (checked_extent("size", size),)
+    if not 1 <= len(size) <= 3:
         raise ProblemError(f"size={size!r} must have 1, 2 or 3 axes.")
-    return per_axis("size", size, rank, least=0)
+    return tuple(checked_extent(f"size[{axis}]", each) for axis, each in enumerate(size))
 
 
 def per_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
@@ -75,15 +126,17 @@ def per_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...
 
 
 def padding_pairs(
-    padding: Any, size: Sequence[int], spans: Sequence[int], stride: Sequence[int]
+    padding: Any, size: Sequence[int | Dynamic], spans: Sequence[int], stride: Sequence[int]
 ) -> tuple[tuple[int, int], ...]:
     """Return the (before, after) pair of each axis."""
     if isinstance(padding, str):
-        if check.choice("padding", padding, ("valid", "same")) == "valid":
-            return ((0, 0),) * len(size)
-        return tuple(map(_same_padding, size, spans, stride))
+        if check.choice("padding", padding, ("valid", "same", "full")) == "same":
+            return tuple(map(_same_padding, size, spans, stride))
+        return tuple((span - 1,) * 2 if padding == "full" else (0, 0) for span in spans)
     if not is_sequence(padding):
         return (_pair("padding", padding),) * len(size)
+    if len(size) == 1 and len(padding) == 2:
+        return (_pair("padding", padding),)
     if len(padding) != len(size):
         raise ProblemError(
             f"padding={padding!r} must have one entry per axis of size={size}: "
@@ -100,6 +153,16 @@ def _pair(name: str, entry: Any) -> tuple[int, int]:
     return check.integer(name, entry[0]), check.integer(name, entry[1])
 
 
-def _same_padding(size: int, span: int, stride: int) -> tuple[int, int]:
-    total = max(0, (-(-size // stride) - 1) * stride + span - size)
-    return total // 2, total - total // 2
+def _same_padding(size: int | Dynamic, span: int, stride: int) -> tuple[int, int]:
+    """Return the padding for an output of ceil(size / stride), in every call."""
+    sizes = range(size.max, 0, -size.step) if isinstance(size, Dynamic) else [size]
+    totals = {
+        max(0, (-(-n // stride) - 1) * stride + span - n)
+        for n in sizes[: min(stride, 2 * MAX_TAPS)]
+    }
+    if min(totals) // 2 != max(totals) // 2:
+        raise ProblemError(
+            f"padding='same' with stride={stride} starts elsewhere for each size of {size}. "
+            f"Give the padding in numbers, or the Dynamic a step={stride}."
+        )
+    return max(totals) // 2, max(totals) - max(totals) // 2

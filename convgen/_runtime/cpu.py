@@ -7,6 +7,8 @@ buffer import and lets the work be shared out to threads of our choosing.
 from __future__ import annotations
 
 import ctypes
+import functools
+import math
 import os
 import struct
 import threading
@@ -20,6 +22,8 @@ from convgen import _job
 from convgen._checks import Checks
 from convgen._errors import TargetError
 from convgen._header import Header
+from convgen._problem.dynamic import Extents
+from convgen._problem.formula import Size, from_json, size_at
 from convgen._runtime.arrays import CACHE_LINE, Array, dense_copy
 from convgen._runtime.module import vm_instance
 from convgen._runtime.team import MAX_THREADS, TEAM, Parallel
@@ -30,6 +34,9 @@ rt._binding.disable_leak_checker()
 
 # Makes a call that has been worked out ahead, on the thread that worked it out.
 Start = Callable[[], None]
+# Room for the words of a job that has every operand there can be.
+_JOB_BYTES = 512
+_REMEMBERED_LAYOUTS = 256
 
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> CpuRunner:
@@ -103,6 +110,20 @@ class _Code:
         self._serve(mailbox)
 
 
+def _laid_out(
+    buffers: list[tuple[int, Size]], extents: Extents
+) -> tuple[list[tuple[int, int]], int]:
+    """Return the offset of each slot's buffer in a call's workspace, and where they end.
+
+    The workspace holds the job, the shared buffers, the counters, then each thread's stages.
+    """
+    placed, end = [], _JOB_BYTES
+    for slot, size in buffers:
+        placed.append((slot, end))
+        end += size_at(size, extents)
+    return placed, end
+
+
 class CpuRunner:
     """This runs a CPU kernel. `bound` holds what `bind` fixed or packed, by buffer name."""
 
@@ -115,13 +136,14 @@ class CpuRunner:
         self._open = [name for name in passed if name not in bound]
         self._slots = [names.index(name) for name in self._open]
         self._buffers = [_address(bound[name]) if name in bound else 0 for name in names]
-        self._job = struct.Struct(f"{_job.Job.BUFFERS + len(names)}q")
-        # The workspace holds the job, the shared buffers, the counters, then each thread's stages.
-        self._shared, self._counters = [], _job.RECORD_BYTES
-        for name, size in facts["workspaces"].items():
-            if name not in bound:
-                self._shared.append((names.index(name), self._counters))
-                self._counters += size
+        sizes = len(header.problem._extents[1:])
+        self._job = struct.Struct(f"{_job.Job.BUFFERS + len(names) + sizes}q")
+        live = {name: from_json(each) for name, each in facts.get("live_workspaces", {}).items()}
+        shared = (facts["workspaces"] | live).items()
+        unbound = [(names.index(name), size) for name, size in shared if name not in bound]
+        self._layout = functools.lru_cache(_REMEMBERED_LAYOUTS)(
+            functools.partial(_laid_out, unbound)
+        )
 
     def bind(self, operands: dict[str, Array]) -> CpuRunner:
         facts, packed = self._facts, self._facts["packed_operand"]
@@ -131,18 +153,23 @@ class CpuRunner:
         if packed in operands:
             bound["packed"] = _aligned_bytes(facts["workspaces"]["packed"])
             packer = CpuRunner(self._code, self._header, self._threads, bound)
-            packer._ready([0] * len(packer._open), (0, 1), 0, self._threads)()
+            nothing = (0,) * len(self._header.problem._extents)
+            packer._ready([0] * len(packer._open), (0, 1), nothing, self._threads)()
             # Only Winograd goes back to the weights, for tiles that hold a NaN or an infinity.
             reread = self._header.blueprint.method == "winograd"
             bound[packed] = dense_copy(bound[packed]) if reread else _aligned_bytes(0)
         return CpuRunner(self._code, self._header, self._threads, bound)
 
-    def run(self, operands: dict[str, Array], result: Array, extent: int) -> None:
+    def run(self, operands: dict[str, Array], result: Array, extents: Extents) -> None:
         addresses = [_address(operands.get(name, result)) for name in self._open]
-        self.ready(addresses, extent, self._threads)()
+        self.ready(addresses, extents, self._threads)()
 
     def ready(
-        self, addresses: Sequence[int], extent: int, threads: int, parallel: Parallel | None = None
+        self,
+        addresses: Sequence[int],
+        extents: Extents,
+        threads: int,
+        parallel: Parallel | None = None,
     ) -> Start:
         """Prepare a call on the unchecked addresses of the open operands and the result.
 
@@ -150,28 +177,36 @@ class CpuRunner:
         caller alone, as asking for a part would make the runtime end its other workers.
         """
         useful = self._facts["useful_threads"]
-        if extent:
-            useful = min(useful, 1 + int(extent * self._facts["threads_per_extent"]))
+        if extents:
+            useful = min(useful, 1 + int(math.prod(extents) * self._facts["threads_per_extent"]))
         if not parallel or useful == 1 or threads == 1:
             threads, parallel = min(threads, useful), None
-        return self._ready(addresses, self._rounds, extent, threads, parallel)
+        return self._ready(addresses, self._rounds, extents, threads, parallel)
 
     def _ready(
         self,
         addresses: Sequence[int],
         rounds: tuple[int, int],
-        extent: int,
+        extents: Extents,
         threads: int,
         parallel: Parallel | None = None,
     ) -> Start:
-        counters, stages = self._counters, self._counters + _job.counter_bytes(threads)
+        shared, counters = self._layout(extents)
+        stages = counters + _job.counter_bytes(threads)
         memory, job = _WORKSPACE.at_least(stages + threads * self._facts["scratch_bytes"])
         buffers = self._buffers.copy()
         for slot, address in zip(self._slots, addresses, strict=True):
             buffers[slot] = address
-        for slot, offset in self._shared:
+        for slot, offset in shared:
             buffers[slot] = job + offset
-        fields = *rounds, job + counters, job + stages, extent, *buffers
+        fields = (
+            *rounds,
+            job + counters,
+            job + stages,
+            *(extents[:1] or (0,)),
+            *buffers,
+            *extents[1:],
+        )
 
         def start() -> None:
             kept, _WORKSPACE.memory = _WORKSPACE.memory, None

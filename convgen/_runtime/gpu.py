@@ -12,6 +12,7 @@ from convgen._errors import OperandError, TargetError
 from convgen._header import INTO, Header
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import NUMPY, bits, packing
+from convgen._problem.dynamic import Extents
 from convgen._runtime.arrays import Array, as_numpy, check_matches, check_writable
 from convgen._runtime.device import Device, DeviceArray, open_device
 from convgen._runtime.device.tensor_maps import TensorMaps
@@ -81,13 +82,13 @@ class GpuRunner:
         }
         return replace(self, bound=self.bound | copies)
 
-    def run(self, operands: dict[str, Any], result: Array, extent: int) -> None:
+    def run(self, operands: dict[str, Any], result: Array, extents: Extents) -> None:
         with self.device:
             resident = self.device.empty(result.shape, result.dtype)
-            self.compute(operands, resident, extent)
+            self.compute(operands, resident, extents)
             self.device.download(resident, result)
 
-    def compute(self, operands: dict[str, Any], result: DeviceArray, extent: int) -> None:
+    def compute(self, operands: dict[str, Any], result: DeviceArray, extents: Extents) -> None:
         """Write `result`, which has the storage shape and overlaps no operand."""
         if 0 in result.shape:
             return
@@ -97,7 +98,7 @@ class GpuRunner:
         }
         arrays = [given[spec.name] for spec in self.header.problem.operands]
         if self.maps:
-            arrays.append(self.maps.of(given, extent))
+            arrays.append(self.maps.of(given, extents[0] if extents else 0))
         self.device.invoke(self.context, self.into, [*arrays, result])
 
 
@@ -106,13 +107,13 @@ class GpuKernel(Kernel):
 
     _runner: GpuRunner
 
-    def __call__(self, *operands: Any, out: Any = None, **named: Any) -> Any:
+    def __call__(self, *operands: Any, out: Any = None, size: Any = None, **named: Any) -> Any:
         given = self._borrowed(self._by_name(operands, named))
         target = self._runner.device.borrow("out", out)
         resident = given.values() if out is None else [target]
         if not any(isinstance(each, DeviceArray) for each in resident):
-            return super().__call__(out=out, **given)
-        sized = self._sized or self._size(given)
+            return super().__call__(out=out, size=size, **given)
+        sized = self._size(given, target, size)
         arrays, spec = self._checked(given, sized), sized.result
         if out is not None:
             target = self._stored(spec, target, "out")
@@ -121,7 +122,7 @@ class GpuKernel(Kernel):
         in_place = out is not None and target._layout.usable and not _clobbers(target, arrays)
         device = self._runner.device
         result = target if in_place else device.empty(spec.storage_shape, NUMPY[spec.dtype])
-        self._runner.compute(arrays, result, sized.extent)
+        self._runner.compute(arrays, result, sized.extents)
         if out is None:
             return result.mT if spec.column_major else result
         if not in_place:

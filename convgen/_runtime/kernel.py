@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,8 +11,9 @@ from convgen._blueprint import Blueprint
 from convgen._errors import OperandError
 from convgen._header import Header
 from convgen._problem import Problem, TensorSpec
-from convgen._problem.base import extent_of
+from convgen._problem.base import array_shape, call_extents
 from convgen._problem.dtypes import NUMPY
+from convgen._problem.dynamic import Extents
 from convgen._problem.signature import Signature
 from convgen._runtime.arrays import (
     Array,
@@ -37,20 +39,20 @@ class Runner(Protocol):
     def bind(self, operands: dict[str, Array]) -> Runner:
         """Return a runner that has its own copy of these operands."""
 
-    def run(self, operands: dict[str, Array], result: Array, extent: int) -> None:
-        """Write `result`, which is the residual or overlaps nothing, at a dynamic `extent`."""
+    def run(self, operands: dict[str, Array], result: Array, extents: Extents) -> None:
+        """Write `result`, which is the residual or overlaps nothing."""
 
 
 class _Sized(NamedTuple):
-    """These are the shapes of one call's tensors, at its dynamic extent."""
+    """These are the shapes of one call's tensors, at its extents."""
 
     operands: dict[str, TensorSpec]
     result: TensorSpec
-    extent: int
+    extents: Extents
 
     @classmethod
-    def of(cls, interface: Signature, extent: int) -> _Sized:
-        return cls({spec.name: spec for spec in interface.arguments}, interface.result, extent)
+    def of(cls, interface: Signature, extents: Extents = ()) -> _Sized:
+        return cls({spec.name: spec for spec in interface.arguments}, interface.result, extents)
 
 
 class Kernel:
@@ -61,7 +63,7 @@ class Kernel:
         header: Header,
         runner: Runner,
         operands: tuple[TensorSpec, ...] | None = None,
-        sized: _Sized | None = None,
+        bound_shapes: dict[str, tuple[int, ...]] | None = None,
     ) -> None:
         self.problem: Problem = header.problem
         self.blueprint: Blueprint = header.blueprint
@@ -71,38 +73,47 @@ class Kernel:
         self._header = header
         self._runner = runner
         self._specs = {spec.name: spec for spec in self.operands}
-        # None while each call chooses a dynamic extent. Binding an operand that has it fixes it.
-        self._sized = sized or (None if self.problem._dynamic else _Sized.of(header.interface, 0))
-        self._sizes: dict[int, _Sized] = {}
+        # Binding an operand that has a dynamic extent fixes it.
+        self._bound_shapes = bound_shapes or {}
+        self._telling = [spec.name for spec in self.operands if spec.dynamic_axes]
+        self._asks_out = bool(self.problem._untold)
+        self._fixed = None if self.problem._extents else _Sized.of(header.interface)
+        self._sizes: dict[object, _Sized] = {}
+        self._updates_in_place = not self.problem._folds_padding
 
-    def __call__(self, *operands: Any, out: Any = None, **named: Any) -> Any:
-        """Compute the result, into `out` if it is given, and return it."""
+    def __call__(self, *operands: Any, out: Any = None, size: Any = None, **named: Any) -> Any:
+        """Compute the result, into `out` if it is given, and return it.
+
+        `size` is a convolution's, for a call whose tensors do not tell it.
+        """
         given = self._by_name(operands, named)
-        sized = self._sized or self._size(given)
+        sized = self._size(given, out, size)
         arrays, spec = self._checked(given, sized), sized.result
         if out is None:
             result = empty(spec.storage_shape, NUMPY[spec.dtype])
-            self._runner.run(arrays, result, sized.extent)
+            self._runner.run(arrays, result, sized.extents)
             return result.mT if spec.column_major else result
         target = stored(spec, out, "out")
         check_writable(target)
-        if is_dense(target) and not _clobbers(target, arrays):
-            self._runner.run(arrays, target, sized.extent)
+        if is_dense(target) and not _clobbers(target, arrays, self._updates_in_place):
+            self._runner.run(arrays, target, sized.extents)
         else:
             result = empty(target.shape, target.dtype)
-            self._runner.run(arrays, result, sized.extent)
+            self._runner.run(arrays, result, sized.extents)
             np.copyto(target, result)
         return out
 
     def bind(self, **operands: Any) -> Kernel:
         """Return a kernel with these operands fixed at their present values, packed for speed."""
-        sizes = any(s.dynamic_axis is not None and s.name in operands for s in self.operands)
-        sized = self._sized or (self._size(operands) if sizes else None)
-        runner = self._runner.bind(
-            self._checked(operands, sized or _Sized.of(self._header.interface, 0))
-        )
+        interface, shapes = self._header.interface, self._bound_shapes | self._shapes(operands)
+        told = (each.read(interface.arguments, shapes) for each in self.problem._extents)
+        extents = [
+            each.stand_in(interface.arguments, shapes) if extent is None else extent
+            for each, extent in zip(self.problem._extents, told, strict=True)
+        ]
+        runner = self._runner.bind(self._checked(operands, self._at(tuple(extents))))
         left = tuple(spec for spec in self.operands if spec.name not in operands)
-        return type(self)(self._header, runner, left, sized)
+        return type(self)(self._header, runner, left, shapes)
 
     def to_device(self, array: Any) -> Any:
         """Return a copy of `array` where the kernel computes: on a GPU, a `DeviceArray`."""
@@ -121,12 +132,32 @@ class Kernel:
             raise OperandError(f"Missing {missing}. {self._signature()}")
         return given
 
-    def _size(self, given: dict[str, Any]) -> _Sized:
-        extent = extent_of(self.problem, given, self.operands)
-        if not (sized := self._sizes.get(extent)):
+    def _shapes(self, given: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+        return {name: array_shape(given[name]) for name in self._telling if name in given}
+
+    def _size(self, given: dict[str, Any], out: Any, size: Any) -> _Sized:
+        """Return the shapes that a call's tensors must have."""
+        if self._fixed and size is None:
+            return self._fixed
+        shapes, interface = self._shapes(given), self._header.interface
+        if self._asks_out and out is not None:
+            shapes["out"] = array_shape(out)
+        key = *shapes.values(), size is not None and repr(size)
+        if not (sized := self._sizes.get(key)):
             if len(self._sizes) >= _REMEMBERED_EXTENTS:
                 self._sizes.clear()
-            sized = self._sizes[extent] = _Sized.of(self._header.interface.at(extent), extent)
+            specs = *interface.arguments, replace(interface.result, name="out")
+            extents = call_extents(self.problem, specs, self._bound_shapes | shapes, size)
+            sized = self._sizes[key] = self._at(extents)
+        return sized
+
+    def _at(self, extents: Extents) -> _Sized:
+        sized = self._fixed or _Sized.of(self._header.interface.at(extents), extents)
+        for name, shape in self._bound_shapes.items():
+            if shape != (wanted := sized.operands[name].shape):
+                raise OperandError(
+                    f"{name} was bound with shape {shape}, and this call needs {wanted}."
+                )
         return sized
 
     def _checked(self, given: dict[str, Any], sized: _Sized) -> dict[str, Array]:
@@ -152,10 +183,11 @@ class Kernel:
         return f"<Kernel({', '.join(self._specs)}) of {self.problem} for {self.target}>"
 
 
-def _clobbers(result: Array, operands: dict[str, Array]) -> bool:
+def _clobbers(result: Array, operands: dict[str, Array], in_place: bool) -> bool:
     """Say whether writing `result` could change an element that is yet to be read."""
     for name, array in operands.items():
         overlaps = type(array) is np.ndarray and np.may_share_memory(result, array)
-        if overlaps and not (name == "residual" and array.ctypes.data == result.ctypes.data):
+        is_residual = overlaps and name == "residual" and array.ctypes.data == result.ctypes.data
+        if overlaps and not (is_residual and in_place):
             return True
     return False

@@ -36,7 +36,7 @@ class BoundLayer:
         unbound = self.family.kernel(batch)
         if unbound and unbound not in self._kernels:
             operands = self._operands(unbound.kernel.problem)
-            self._kernels[unbound] = Launcher(unbound.kernel.bind(**operands))
+            self._kernels[unbound] = Launcher(unbound.kernel.bind(**operands), unbound.size)
         return unbound and self._kernels[unbound]
 
     def _operands(self, problem: Problem) -> dict[str, Tensor]:

@@ -3,14 +3,20 @@
 A kernel takes any batch up to the one that it was planned for, and a larger one in slices. So only
 a layer's first call compiles. A kernel for another batch is compiled when the layer has spent about
 as long on an ill-fitting one as a compile takes, which each layer reaches at a different step.
+
+A layer that has met a few sizes of image gets one kernel for all further ones, under the same rule.
 """
 
 import contextlib
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
 
 import convgen
-from convgen._errors import ConvgenError
-from convgen._problem import Dynamic, Epilogue, Problem
+from convgen._errors import ConvgenError, ProblemError
+from convgen._problem import Conv, Dynamic, Epilogue, Problem
+from convgen._problem.dynamic import greatest
+from convgen._runtime.kernel import Kernel
 from convgen.torch._launcher import Launcher
 from convgen.torch._passes import Pass
 from convgen.torch._report import log, report
@@ -19,6 +25,20 @@ from convgen.torch._report import log, report
 _COMPILE_COST, _CALL_COST, _PACKING_COST = 5e11, 2e6, 64
 # A plan for this many times the batch may leave threads with nothing to do.
 _OVERSIZED = 4
+# The sizes that get a kernel of their own at once. A kernel for any size wastes about this share of
+# its FLOPs, and takes so many times the first such size along each axis, by the rank.
+_OWN_SIZES, _DYNAMIC_WASTE, _HEADROOM = 2, 0.1, {1: 256, 2: 16, 3: 8}
+
+
+@dataclass
+class _Layer:
+    """This is what the families that differ only in their size of image share."""
+
+    own_sizes: set[object] = field(default_factory=set)
+    for_any_size: list[Kernel] = field(default_factory=list)
+
+
+_LAYERS: dict[object, _Layer] = {}
 
 
 class Family:
@@ -29,13 +49,17 @@ class Family:
         self._kernels: dict[int, Launcher] = {}
         self._misspent = 0.0
         self._refusal: str | None = None
+        self._size: Any = problem.size if isinstance(problem, Conv) else ()
+        self._layer = _LAYERS.setdefault(problem._fields_but("size"), _Layer())
 
     def kernel(self, batch: int) -> Launcher | None:
         """Return the kernel to use now, or None, with a warning, if there can be none."""
-        if kernel := self._kernels.get(batch):
+        if (kernel := self._kernels.get(batch)) and not kernel.size:
             return kernel
-        if not self._refusal and (not self._kernels or self._misspent > _COMPILE_COST):
-            self._compile(batch)
+        if self.is_new:
+            self._compile(self.first_problem(batch))
+        elif not self._refusal and self._misspent > _COMPILE_COST:
+            self._compile(self.planned_for(batch))
         if not (planned := sorted(self._kernels)):
             report(f"{self.problem.at(batch)} stays with PyTorch: {self._refusal}")
             return None
@@ -45,25 +69,49 @@ class Family:
             calls = -(-batch // limit)
             self._misspent += batch * self.problem.flops
             self._misspent += calls * (_CALL_COST + weights * _PACKING_COST)
+        elif self._kernels[limit].size:
+            self._misspent += batch * self.problem.flops * _DYNAMIC_WASTE
         return self._kernels[limit]
 
     def planned_for(self, batch: int) -> Problem:
         return self.problem.at(Dynamic(batch))
 
+    def first_problem(self, batch: int) -> Problem:
+        """Return what its first call compiles: for this size, or once sizes have varied for any."""
+        problem = self.planned_for(batch)
+        if isinstance(problem, Conv) and len(self._layer.own_sizes) >= _OWN_SIZES:
+            room = _HEADROOM[len(self._size)]
+            with contextlib.suppress(ProblemError):  # the largest call may pass a limit
+                return problem.at(size=[Dynamic(room * n, n) for n in self._size])
+        return problem
+
     @property
     def is_new(self) -> bool:
         """Say whether its next call must compile."""
+        if not self._kernels:
+            for kernel in filter(self._fits, self._layer.for_any_size):
+                self._use(Launcher(kernel, self._size))
         return not self._kernels and not self._refusal
 
     def add(self, artifact: convgen.Artifact) -> None:
-        launcher = Launcher(artifact.load())
-        self._kernels[launcher.limit] = launcher
-        self._misspent = 0.0
+        kernel = artifact.load()
+        if is_dynamic := bool(artifact.problem._extents[1:]):
+            self._layer.for_any_size.append(kernel)
+        else:
+            self._layer.own_sizes.add(self._size)
+        self._use(Launcher(kernel, self._size if is_dynamic else ()))
 
-    def _compile(self, batch: int) -> None:
-        log.info("Loading or compiling %s", self.planned_for(batch))
+    def _use(self, launcher: Launcher) -> None:
+        self._kernels[launcher.limit], self._misspent = launcher, 0.0
+
+    def _fits(self, kernel: Kernel) -> bool:
+        axes = zip(kernel.problem._extents[1:], self._size, strict=True)
+        return all(each.least <= n <= greatest(each.allowed) for each, n in axes)
+
+    def _compile(self, problem: Problem) -> None:
+        log.info("Loading or compiling %s", problem)
         try:
-            self.add(convgen.compile(self.planned_for(batch)))
+            self.add(convgen.compile(problem))
         except ConvgenError as error:
             self._refusal = str(error)
 
@@ -88,4 +136,4 @@ def prepare(layers: Iterable[Wanted]) -> None:
     first = {kernels: batch for kernels, batch in layers if kernels.is_new}
     # A failure comes again at that layer's call, which reports it.
     with contextlib.suppress(ConvgenError):
-        convgen.compile_many(kernels.planned_for(batch) for kernels, batch in first.items())
+        convgen.compile_many(kernels.first_problem(batch) for kernels, batch in first.items())

@@ -16,11 +16,12 @@ from convgen.torch import _threads
 class Launcher:
     """This launches a kernel planned for a batch of `limit`. A larger one runs in slices."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, size: tuple[int, ...] = ()) -> None:
+        """`size` is that of the images, for a kernel that takes any."""
+        self.kernel, self.size = kernel, size
         self.limit = cast(Dynamic, kernel.problem._dynamic).max
         self._runner = cast(CpuRunner, kernel._runner)
-        one = kernel.problem.at(1)
+        one = kernel.problem._with_extents((1, *size))
         sizes = {spec.name: spec.nbytes for spec in (*one.operands, one.result)}
         specs = *kernel.operands, kernel.problem.result
         # From one image of the batch to the next, in bytes.
@@ -44,11 +45,11 @@ class Launcher:
         """Return the calls that cover the batch, ready to start."""
         team = min(torch.get_num_threads(), MAX_THREADS), _threads.parallel
         if batch <= self.limit:
-            return [self._runner.ready(addresses, batch, *team)]
+            return [self._runner.ready(addresses, (batch, *self.size), *team)]
         return [
             self._runner.ready(
                 [each + first * step for each, step in zip(addresses, self._steps, strict=True)],
-                min(self.limit, batch - first),
+                (min(self.limit, batch - first), *self.size),
                 *team,
             )
             for first in range(0, batch, self.limit)

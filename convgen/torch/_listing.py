@@ -28,7 +28,9 @@ class Problems(list[Problem]):
     def compile(self) -> None:
         """Compile them on every core, or take them from the cache, and load them for use."""
         for artifact in compile_many(self):
-            if artifact.problem._dynamic:  # the caller may have added others
+            if (
+                artifact.problem._dynamic and not artifact.problem._extents[1:]
+            ):  # the caller may add others
                 family(artifact.problem).add(artifact)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -72,8 +72,7 @@ def is_pointwise(conv: Conv) -> bool:
 
 def output_padding(conv: Conv) -> list[int]:
     """The inputs past the last window, which a transposed convolution must be told to add."""
-    axes = zip(conv.size, conv.padding, conv.kernel, conv.dilation, conv.stride, strict=True)
-    return [(n + sum(pair) - (k - 1) * d - 1) % s for n, pair, k, d, s in axes]
+    return [(each.padded - each.span) % each.stride for each in conv._windows]
 
 
 def _channels_first(array: Array) -> Array:

@@ -15,7 +15,7 @@ from tests.gpu.strategies import (
     legal_blueprints,
 )
 from tests.support import cpu
-from tests.support.strategies import convs, gemms, in_any_dtype, problems
+from tests.support.strategies import convs, gemms, in_any_dtype, problems, with_dynamic_size
 
 _CPUS = list(filter(cpu.runs_here, ["cpu", "cpu", "cpu:x86-64-v3", "cpu:x86-64", "cpu:alderlake"]))
 # Small caches cut small problems into as many blocks as large ones have.
@@ -30,7 +30,7 @@ class Case:
     problem: Conv | Gemm
     blueprint: Blueprint | None
     target: Target
-    extents: tuple[int, ...] = ()
+    extents: tuple[int | tuple[int, ...], ...] = ()
 
 
 @st.composite
@@ -38,8 +38,10 @@ def _varied(draw, base):
     """A problem of `base` that may also be in other dtypes, strict or dynamic, and its extents."""
     problem = draw(in_any_dtype(base) if draw(st.booleans()) else base)
     problem = replace(problem, strict=draw(st.sampled_from([False] * 7 + [True])))
-    if draw(st.sampled_from([True] * 3 + [False])) or "f4e2m1" in problem.dtype:
+    if draw(st.sampled_from([True] * 3 + [False] * 2)) or "f4e2m1" in problem.dtype:
         return problem, ()
+    if isinstance(problem, Conv) and draw(st.sampled_from([True, True, False])):
+        return draw(with_dynamic_size(problem))
     extent = problem.m if isinstance(problem, Gemm) else problem.batch
     most = extent + draw(st.sampled_from([0, 1, 7]))
     return problem.at(Dynamic(max=most)), tuple(sorted({draw(st.integers(0, most)), most}))

@@ -8,7 +8,7 @@ import convgen
 from tests.gpu.tools import validated
 from tests.ptx import emulate
 from tests.support.cpu import check_thoroughly
-from tests.support.numbers import assert_matches_reference, random_operands
+from tests.support.numbers import assert_matches_reference, at_extents, random_operands
 
 
 def check(case):
@@ -19,9 +19,13 @@ def check(case):
         return
     on_vulkan = case.target.kind == "vulkan"
     artifact = (validated if on_vulkan else convgen.compile)(*request, target=case.target)
-    for problem in [case.problem.at(extent) for extent in case.extents] or [case.problem]:
+    for problem in [at_extents(case.problem, extent) for extent in case.extents] or [case.problem]:
         operands = random_operands(problem)
-        result = artifact.load()(*operands) if on_vulkan else emulate(artifact, *operands).result
+        size = {"size": problem.size} if case.problem._untold else {}
+        if on_vulkan:
+            result = artifact.load()(*operands, **size)
+        else:
+            result = emulate(artifact, *operands, **size).result
         assert_matches_reference(problem, operands, result)
 
 

@@ -62,10 +62,10 @@ def emulated(edit=None, blocks=None, cores=CORES):
             raise session.errors[0]
 
 
-def emulate(artifact, *operands, **options):
+def emulate(artifact, *operands, size=None, **options):
     """Loads and calls a CUDA artifact. Gives the `Session`, with the result."""
     with emulated(**options) as session:
-        session.result = artifact.load(device=device_for(artifact.target))(*operands)
+        session.result = artifact.load(device=device_for(artifact.target))(*operands, size=size)
     return session
 
 

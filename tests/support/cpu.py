@@ -17,7 +17,7 @@ from convgen._cpu.planner import eligible, plan
 from convgen._target import as_target
 from convgen._target.cpu import instruction_set
 from tests.support.guards import guarded
-from tests.support.numbers import NUMPY, assert_matches_reference, full, random_operands
+from tests.support.numbers import NUMPY, assert_matches_reference, at_extents, full, random_operands
 from tests.support.strategies import OPS, convs
 
 METHODS = tuple(method_modules("_cpu", "method"))
@@ -95,7 +95,7 @@ def check_thoroughly(problem, blueprint=None, target="cpu", extents=()):
     print(f"check_thoroughly({problem}, {blueprint}, {target!r})")  # shown on failure
     artifact = convgen.compile(problem, blueprint, target=target)
     assert_honoured(blueprint or Blueprint(), artifact.blueprint)
-    for sized in [problem.at(extent) for extent in extents] or [problem]:
+    for sized in [at_extents(problem, extent) for extent in extents] or [problem]:
         _check_calls(artifact, sized)
 
 

@@ -37,6 +37,11 @@ def retyped(problem, dtype, **changes):
     return replace(problem, **{"dtype": dtype, "accumulator": None, "out_dtype": None} | changes)
 
 
+def at_extents(problem, extents):
+    """The fixed problem for a batch or m, or for a batch and a size."""
+    return problem._with_extents(extents if isinstance(extents, tuple) else (extents,))
+
+
 def as_operand(spec, numbers):
     """Numbers in the storage shape, as what a kernel takes for `spec`."""
     if spec.dtype in NUMPY:

@@ -11,12 +11,14 @@ import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from convgen import Conv, Epilogue, Gemm
+from convgen import Conv, Dynamic, Epilogue, Gemm
 from convgen._problem.expression import operations
 from tests.support.numbers import INTEGERS, NARROW_FLOATS, retyped
 
 OPS = ("forward", "backward_data", "backward_weight")
 LAYOUTS = ("channels_last", "channels_first")
+MODES = ("reflect", "replicate", "circular")
+_USUAL_MODES = ("zeros",) * 7 + MODES
 ACTIVATIONS = tuple(operations.ACTIVATIONS)
 # None magnifies an error in y, so each keeps the bound that holds before the activation.
 EXPRESSIONS = [
@@ -32,7 +34,7 @@ EXPRESSIONS = [
 ]
 FIELDS = ("i4", "i8", "f4e2m1", "nf4")
 # What `dtype` takes beside f32, f64 and packed weights.
-OTHER_DTYPES = (*NARROW_FLOATS, *INTEGERS, ("u8", "i8"))
+OTHER_DTYPES = (*NARROW_FLOATS, *INTEGERS, ("u8", "i8"), ("u8", "f32"))
 OUT_DTYPES = ("f32", "f16", "bf16", "f8e4m3", "f8e5m2", *INTEGERS)
 
 # Hypothesis starts from the first of each list and returns to it often, so that one is no 1.
@@ -89,7 +91,11 @@ def convs(draw, *, multiplier=None, **fixed):
     else:
         groups = pick("groups", _LENGTHS)
         inputs, outputs = 1, _value(draw, multiplier)
-    op = pick("op", st.sampled_from(OPS))
+    op, mode = pick("op", st.sampled_from(OPS)), pick("padding_mode", st.sampled_from(_USUAL_MODES))
+    if mode != "zeros":
+        padding = [(max(before, 0), max(after, 0)) for before, after in padding]
+        spare = {"reflect": 1, "circular": 0, "replicate": -max(spans) - 1}[mode]
+        size = [max(n, max(pair) + spare) for n, pair in zip(size, padding, strict=True)]
     return Conv(
         batch=pick("batch", st.sampled_from([2, 1, 3])),
         in_channels=pick("in_channels", groups * inputs),
@@ -98,6 +104,7 @@ def convs(draw, *, multiplier=None, **fixed):
         kernel=kernel,
         stride=stride,
         padding=padding,
+        padding_mode=mode,
         dilation=dilation,
         groups=groups,
         op=op,
@@ -128,6 +135,23 @@ def gemms(draw, **fixed):
         epilogue=pick("epilogue", epilogues(has_images=batch is not None)),
         strict=pick("strict", False),
     )
+
+
+@st.composite
+def with_dynamic_size(draw, conv):
+    """The convolution with some axes dynamic, and the extents of its least, greatest and others."""
+    axes = draw(st.sets(st.sampled_from(range(len(conv.size))), min_size=1))
+    size, choices = list(conv.size), [[n] for n in conv.size]
+    for axis in axes:
+        least, step = conv._windows[axis].least_size, draw(st.sampled_from([1, 1, 1, 2, 3]))
+        most = size[axis] + step * draw(st.sampled_from([5, 0, 1, 20 // len(size)]))
+        size[axis] = Dynamic(most, draw(st.sampled_from([size[axis], None])), step=step)
+        choices[axis] = range(most, least - 1, -step)
+    batches = draw(st.sampled_from([[conv.batch], [conv.batch + 1, 1, 0]]))
+    drawn = [[draw(st.sampled_from(each)) for each in (batches, *choices)] for _ in range(3)]
+    ends = [[batches[0], *(each[end] for each in choices)] for end in (0, -1)]
+    batch = Dynamic(batches[0]) if batches[1:] else conv.batch
+    return conv.at(batch, size=size), tuple(dict.fromkeys(map(tuple, ends + drawn)))
 
 
 def problems(**fixed):
@@ -175,7 +199,8 @@ def _axes(draw, span, longest):
     """A size and a padding that hold a window of `span`. The padding may crop, or outreach it."""
     side = st.sampled_from([span // 2, 0, 1, span - 1, span + 1, -1, -2])
     before, after = draw(side), draw(side)
-    size = draw(st.sampled_from(range(longest, 0, -1)))
+    # Each end of the range is where code for an axis is left out, or cut into blocks.
+    size = draw(st.sampled_from([*range(longest, 0, -1), *[1, 2] * (longest // 6)]))
     return max(size, span - before - after, 1 - min(before, 0) - min(after, 0)), (before, after)
 
 

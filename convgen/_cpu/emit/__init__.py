@@ -1,6 +1,6 @@
 """The MLIR that all CPU methods share, and the steps of a compile for a CPU."""
 
-from convgen._cpu.emit import panels, split_k_reduce  # noqa: F401 (they register their steps)
+from convgen._cpu.emit import borders, panels, split_k_reduce  # noqa: F401 (they register steps)
 from convgen._cpu.emit.fused_decode import fuse_decoding
 from convgen._cpu.emit.microkernel import unroll_into_registers
 from convgen._cpu.emit.module import staged

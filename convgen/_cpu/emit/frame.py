@@ -4,12 +4,14 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from convgen._core.borders import BORDERS, borders_size
 from convgen._core.view import View
 from convgen._cpu.emit.codec import coded
 from convgen._cpu.emit.memory import Buffer, Word
 from convgen._cpu.emit.ranges import IndexRange, Piece
+from convgen._cpu.emit.result import Result
 from convgen._cpu.emit.stages import Stage
-from convgen._cpu.emit.tensors import Point, Result, Tensor
+from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._cpu.emit.vnni import VnniBuffer, VnniTensor, repeated_byte
 from convgen._cpu.machine import Machine, vnni_name
 from convgen._cpu.matrix import Matrix
@@ -19,8 +21,9 @@ from convgen._ir.build import element_type
 from convgen._ir.value import Condition, Index, Value, constant, minimum, select
 from convgen._job import Job
 from convgen._mlir.codec import storage_type
-from convgen._mlir.extents import chosen, live_extent, live_offset, live_point
+from convgen._mlir.extents import live, live_at, live_extent, live_point
 from convgen._problem import Epilogue, Problem
+from convgen._problem.dtypes import itemsize
 from convgen._target import Target
 
 
@@ -76,27 +79,33 @@ class Frame:
     def in_place(self, matrix: Matrix, at: Point) -> Stage:
         """Return a plain row-major matrix, as the stage that it already is."""
         assert matrix.pitch is not None
-        return Stage(self.buffers[matrix.view.tensor], matrix.pitch, live_offset(matrix.view, at))
+        return Stage(
+            self.buffers[matrix.view.tensor], matrix.pitch, live_at(matrix.view.offset, at)
+        )
 
     def zeros(self) -> Value:
         return constant(0, element_type(self.step.machine.dtype), self.lanes)
 
     def result(self, out: View, broadcasts: Sequence[View], split: Index | None = None) -> Result:
         """Return where sums go: the problem's result, or with split-K this split's partials."""
-        problem = self.plan.problem
+        problem, borders = self.plan.problem, tuple(v for v in broadcasts if v.tensor == BORDERS)
         if split is None or "partials" not in self.buffers:
             whole = replace(self.tensor(out), streams=self._streams())
             used = tuple(view for view in broadcasts if problem.epilogue._of_kind(view.tensor))
             exact = problem.accumulator == "i32" and problem.epilogue.trivial
-            return Result(whole, problem.epilogue, used, self.buffers, problem.out_dtype, exact)
-        partial = Tensor(self.buffers["partials"], out, self.lanes, split * problem.result.size)
-        return Result(partial, Epilogue(), (), {}, self.step.machine.dtype)
+            views = used + borders
+            return Result(whole, problem.epilogue, views, self.buffers, problem.out_dtype, exact)
+        start = split * live(problem.result._live_size)
+        partial = Tensor(self.buffers["partials"], out, self.lanes, start)
+        result = Result(partial, Epilogue(), borders, self.buffers, self.step.machine.dtype)
+        return replace(result, borders_start=split * live(borders_size(problem)))
 
     def _streams(self) -> Condition:
         least, spec = self.plan.streamed_bytes(self.step), self.plan.problem.result
-        if least is None or spec.dynamic_axis is None:
-            return least is not None
-        return chosen() >= least * spec.shape[spec.dynamic_axis] // spec.nbytes
+        streams: Condition = least is not None and live(spec._live_size) >= least // itemsize(
+            spec.dtype
+        )
+        return streams
 
 
 @functools.singledispatch

@@ -12,6 +12,7 @@ from iree.compiler import ir
 
 from convgen import _job
 from convgen._core.methods import method_modules
+from convgen._core.view import size_of
 from convgen._cpu.emit import threads
 from convgen._cpu.emit.frame import Frame, buffer_names, emit_item
 from convgen._cpu.emit.memory import Buffer, Word, pointer, pointer_type
@@ -24,10 +25,13 @@ from convgen._ir import host
 from convgen._ir.build import integer_type, new_module, text
 from convgen._ir.control import loop, when
 from convgen._ir.functions import call, declare, declare_function, drop_unused_calls, function
+from convgen._ir.host_function import give, host_function, tensor_type
 from convgen._ir.value import Index, Value, constant, emit, equal, index, maximum, select, shaped
 from convgen._job import Job
-from convgen._mlir.extents import choosing, extent_at
+from convgen._mlir.extents import choosing
 from convgen._mlir.schedule import add_schedule
+from convgen._problem import TensorSpec
+from convgen._problem.formula import largest, size_at
 from convgen._target.cpu import instruction_set
 
 # The most cores that `main` uses. It sets scratch memory aside for each.
@@ -39,9 +43,13 @@ def staged(plan: CpuPlan, header: Header) -> str:
     method_modules("_cpu", "emit")  # importing them registers their steps with `emit_item`
     inputs = [spec for spec in plan.problem.operands if spec.size]
     workgroups = min(_MAX_WORKGROUPS, header.launch["useful_threads"])
-    sizes = {"scratch": max(CACHE_LINE, workgroups * plan.scratch_bytes), **plan.workspaces}
-    outputs = ["counters", plan.problem.result.name, *sizes]
-    dynamic = plan.problem._dynamic is not None
+    sizes = {"scratch": max(CACHE_LINE, workgroups * plan.scratch_bytes), **plan.live_workspaces}
+    # IREE would drop a dispatch that has an empty buffer.
+    spare = [
+        TensorSpec._of(name, [n + CACHE_LINE * (n != largest(n))], "i8")
+        for name, n in sizes.items()
+    ]
+    outputs, dynamic = ["counters", problem.result.name, *sizes], len(problem._extents)
     main = host.Export("kernel", "main", len(inputs), len(outputs), (workgroups, 1, 1), dynamic)
     entry_points = host.Export("kernel", "entry_points", 0, 1, (1, 1, 1))
     with new_module() as module:
@@ -57,23 +65,24 @@ def staged(plan: CpuPlan, header: Header) -> str:
             isa = instruction_set(plan.target.features)
             drop_unused_calls(ir.InsertionPoint.current.block.owner, r"load_word|\w+_at")
             declare([threads.MEMORY, f"dialects/{isa.architecture}", f"dialects/{isa.dialect}"])
-        with host.host_function(
-            "main", problem.operands, interface, header.to_reflection()
+        with host_function(
+            "main", problem, problem.operands, interface, header.to_reflection()
         ) as operands:
-            result, shape = host.tensor_type(problem.result), operands.sizes(problem.result)
+            result, shape = tensor_type(problem.result), operands.sizes(problem.result)
             if plan.steps:
                 counters = _bytes(_job.counter_bytes(workgroups))
                 zeros = emit("flow.tensor.splat", counters, constant(0, integer_type(8)))
-                written = [zeros, result, *map(_bytes, sizes.values())]
+                written = [zeros, result, *map(tensor_type, spare)]
                 read = [operands[spec.name] for spec in inputs]
-                shapes = [size for spec in inputs for size in operands.sizes(spec)] + shape
-                computed = main.dispatch(read, written, operands.extent, shapes)[1]
+                bound = *inputs, problem.result, *spare
+                shapes = [size for spec in bound for size in operands.sizes(spec)]
+                computed = main.dispatch(read, written, operands.extents, shapes)[1]
             else:
                 computed = emit("flow.tensor.empty", result, *shape)
-            host.give(computed, *shape, like=interface.result)
-        with host.host_function(_job.ENTRY_POINTS):
+            give(computed, *shape, like=interface.result)
+        with host_function(_job.ENTRY_POINTS):
             addresses = ir.RankedTensorType.get([len(_job.FUNCTIONS)], integer_type(64))
-            host.give(*entry_points.dispatch([], [addresses]))
+            give(*entry_points.dispatch([], [addresses]))
         add_schedule("cpu", functools.partial(schedule_steps, plan))
         return text(module, to_read=True)
 
@@ -84,32 +93,40 @@ def _define_step(plan: CpuPlan, symbol: str, step: Step, routines: dict[str, Any
     with function(symbol, *[ir.IndexType.get()] * 3, routines=routines, **apart) as arguments:
         job, scratch, item = map(Value.named, arguments, ("job", "scratch", "item"))
         frame = Frame.enter(plan, step, Word(job), scratch, item)
-        with choosing((Word(job) + Job.EXTENT).get()):
+        with choosing(_extents(plan, job)):
             emit_item(step, frame, frame.item())
+
+
+def _extents(plan: CpuPlan, job: Value) -> list[Value]:
+    """Load the call's extents from a job."""
+    places = _job.extent_words(len(plan.problem._extents), len(buffer_names(plan)))
+    return [(Word(job) + place).get() for place in places]
 
 
 def _define_rounds(plan: CpuPlan) -> None:
     """Define what the threads call. Each item of a round runs its share of every step's items."""
     word = ir.IndexType.get()
 
-    def counts(extent: Value, steps: list[int]) -> list[Index]:
-        return [extent_at(plan.steps[each].grid, extent) for each in steps]
+    def counts(extents: list[Value], steps: list[int]) -> list[Index]:
+        return [size_at(size_of(plan.steps[each].grid), extents) for each in steps]
 
     results: list[Value] = []
     with function(
         threads.COUNT_ITEMS, word, word, results=results, sym_visibility="private"
     ) as arguments:
-        (extent, number), items = map(Value.named, arguments, ("extent", "round")), index(0)
+        job, number = map(Value.named, arguments, ("job", "round"))
+        extents, items = _extents(plan, job), index(0)
         for each, steps in enumerate(plan.rounds):
             items = select(
-                equal(number, each), functools.reduce(maximum, counts(extent, steps)), items
+                equal(number, each), functools.reduce(maximum, counts(extents, steps)), items
             )
         results.append(items)
-    with function(threads.RUN_ITEM, *[word] * 6, sym_visibility="private") as arguments:
-        names = "job", "stages", "thread", "extent", "round", "item"
-        job, stages, thread, extent, number, item = map(Value.named, arguments, names)
+    with function(threads.RUN_ITEM, *[word] * 5, sym_visibility="private") as arguments:
+        names = "job", "stages", "thread", "round", "item"
+        job, stages, thread, number, item = map(Value.named, arguments, names)
+        extents = _extents(plan, job)
         for each, steps in enumerate(plan.rounds):
-            total = functools.reduce(maximum, own := counts(extent, steps))
+            total = functools.reduce(maximum, own := counts(extents, steps))
             with when(equal(number, each)):
                 for step, count in zip(steps, own, strict=True):
                     for share in _share(item, total, count):
@@ -134,17 +151,21 @@ def _define_workgroup(plan: CpuPlan, export: host.Export, bindings: list[str]) -
             name: _binding_address(export, i).named(name) for i, name in enumerate(bindings)
         }
         word = ir.IndexType.get()
+        first, *others = [each.convert("index_cast", word) for each in export.extents()] or [
+            index(0)
+        ]
         fields: dict[int, Index] = {
             Job.THREADS: export.grid[0],
             Job.FIRST_ROUND: 0,
             Job.END_ROUND: len(plan.rounds),
             Job.COUNTERS: addresses["counters"],
             Job.SCRATCH: addresses["scratch"],
-            Job.EXTENT: export.extent().convert("index_cast", word) if export.dynamic else 0,
+            Job.EXTENT: first,
         }
         words = [
             *(fields[n] for n in sorted(fields)),
             *(addresses.get(n, 0) for n in buffer_names(plan)),
+            *others,
         ]
         job = Buffer.on_stack(len(words), integer_type(64))
         whole = emit("vector.from_elements", shaped(word, [len(words)]), *map(index, words))

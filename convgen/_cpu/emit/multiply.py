@@ -23,6 +23,7 @@ from convgen._ir.functions import routine
 from convgen._ir.structured import affine_map, allocate, forall, generic, strided
 from convgen._ir.value import Index, Value, constant, emit, index, shaped
 from convgen._mlir.codec import decode
+from convgen._mlir.extents import live
 
 Sums = dict[tuple[int, ...], Value]
 
@@ -126,5 +127,5 @@ def _operand(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
         return decoded(
             factor.buffer, factor.start, extents, [factor.offset[a] for a in sizes], counts
         )
-    strides = [factor.strides.get(axis, factor.offset[axis]) for axis in sizes]
+    strides = [factor.strides.get(axis, live(factor.offset[axis])) for axis in sizes]
     return strided(factor.buffer.memref, factor.start, extents, strides, counts)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from convgen._core.integers import ceil_div
 from convgen._core.view import Axes, extent, flatten
 from convgen._cpu.emit.ranges import IndexRange
+from convgen._cpu.emit.result import Result
 from convgen._cpu.emit.stages import Stage
-from convgen._cpu.emit.tensors import Point, Result, Tensor
+from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._ir.control import loop, when
 from convgen._ir.functions import routine
 from convgen._ir.value import Index, minimum, negate

@@ -10,7 +10,7 @@ from convgen._core.split_k import split_length
 from convgen._core.view import Axes, Axis, extent, grain
 from convgen._ir.control import loop, when
 from convgen._ir.value import Condition, Index, equal, maximum, minimum, select
-from convgen._mlir.extents import live_extent, live_point
+from convgen._mlir.extents import live_divmod, live_extent, live_point
 
 # LLVM is not asked to unroll, so loops over at most this many vectors are written out here.
 _UNROLLED_VECTORS = 4
@@ -102,17 +102,16 @@ class IndexRange:
     def runs(self) -> Iterator[Run]:
         """Loop over the runs, within each of which only the last axis moves."""
         *outer, inner = self.axes
-        outer = [axis for axis in outer if axis.extent != 1]
         size, end = live_extent(inner), self.start + self.count
-        if not outer:
-            yield Run({}, inner, self.start, self.count, 0, self.grain)
+        if extent(outer) == 1:
+            yield Run(dict.fromkeys(outer, 0), inner, self.start, self.count, 0, self.grain)
         elif isinstance(size, int) and self.grain % size == 0:
             for number in loop(0, self.count // size):
                 point = live_point(tuple(outer), self.start // size + number)
                 yield Run(point, inner, 0, size, number * size, size)
         else:
-            common = math.gcd(self.grain, grain([inner]))
-            for number in loop(self.start // size, (end + (size - 1)) // size):
+            common, ends = math.gcd(self.grain, grain([inner])), (self.start, end + (size - 1))
+            for number in loop(*(live_divmod(n, inner.size, extent(self.axes))[0] for n in ends)):
                 first = maximum(self.start - number * size, 0)
                 count = minimum(end - number * size, size) - first
                 position = number * size + first - self.start

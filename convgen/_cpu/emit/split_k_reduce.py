@@ -8,6 +8,7 @@ from convgen._cpu.emit.tensors import Point, first_lanes
 from convgen._cpu.steps import SplitKReduce
 from convgen._ir.control import fold
 from convgen._ir.value import Index, Value
+from convgen._mlir.extents import live
 
 
 @emit_item.register
@@ -19,7 +20,7 @@ def split_k_reduce(step: SplitKReduce, frame: Frame, item: Point) -> None:
 
     def total(offset: Index, count: Index) -> Value:
         def partial(split: Index) -> Value:
-            start = split * spec.size + offset
+            start = split * live(spec._live_size) + offset
             return frame.buffers["partials"].load(start, lanes, first_lanes(count, lanes))
 
         (sums,) = fold(

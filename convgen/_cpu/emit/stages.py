@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
-from convgen._core.view import Affine
+from convgen._core.view import Affine, grain
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.multiply import Factor, Sums, Tile
 from convgen._cpu.emit.ranges import IndexRange, Run
-from convgen._cpu.emit.tensors import Point, Result, Tensor, first_lanes
+from convgen._cpu.emit.result import Result
+from convgen._cpu.emit.tensors import Point, Tensor, first_lanes
 from convgen._ir.control import branch, loop, when
 from convgen._ir.functions import Routine, routine, shared
 from convgen._ir.value import Condition, Index, Value, equal, index, minimum
+from convgen._mlir.extents import live
 
 Side = TypeVar("Side", Tensor, Result)
 
@@ -187,7 +189,7 @@ def _coalesced(
 
 
 def _copy_run(stage: Stage, source: Tensor, point: Point, run: Run) -> None:
-    source = source.in_steps_of(run.axis, run.grain)
+    source = source.in_steps_of(run.axis, run.grain).for_run({**point, **run.point(0)}, run.axis)
     per_line = min(max(1, source.buffer.line // source.lanes), 2 * _BATCH)
 
     def copy(tensor: Tensor | None, unroll: bool) -> None:
@@ -262,7 +264,7 @@ def store_result_tile(
             store_stage(kept.corner(*skipped), result, at, rows, columns)
 
     whole = last & equal(rows.count, height) & equal(columns.count, width)
-    if len(axes) > 1 and run.extent % width:
-        whole &= first[run] + width <= run.extent
+    if len(axes) > 1 and grain([run]) % width:
+        whole &= first[run] + width <= live(run.size)
     plain = joined.view.stride(run) == 1 and not joined.view.bounds and joined.is_cheap
     branch(plain and whole, from_registers, through_stage)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
 from convgen._core.view import Axes, Axis, Bound, View, coalesce
 from convgen._cpu.emit.memory import Buffer
 from convgen._ir.build import integer_type
-from convgen._ir.control import branch, when
-from convgen._ir.value import Condition, Index, Value, constant, index, within
-from convgen._mlir.epilogue import apply_epilogue
-from convgen._mlir.extents import live_offset, live_stride
-from convgen._problem import Epilogue
+from convgen._ir.control import branch, repeat, when
+from convgen._ir.value import Condition, Index, Value, constant, index, minimum, select, within
+from convgen._mlir.extents import holds, live, live_at
+from convgen._mlir.padding import repeated
 
 Point = Mapping[Axis, Index]
 
@@ -45,7 +45,7 @@ class Tensor:
     # Whether aligned stores go past the cache.
     streams: Condition = False
     # If not 0, each load prefetches the line this many elements further on.
-    ahead: int = 0
+    ahead: Index = 0
 
     def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
         (view,), axes = coalesce([self.view], axes)
@@ -59,9 +59,7 @@ class Tensor:
         """Note whether loads are aligned, if they start at multiples of `grain` along `axis`."""
         offset = self.view.offset.substitute(axis, axis.index * grain)
         steps = offset.constant, *(step for each, step in offset.terms if each.extent > 1)
-        aligned = not self.view.dynamic_offset.terms and all(
-            step % self.lanes == 0 for step in steps
-        )
+        aligned = all(step % self.lanes == 0 for step in steps)
         return replace(self, buffer=replace(self.buffer, aligned=aligned))
 
     def outside(self) -> Value:
@@ -69,27 +67,78 @@ class Tensor:
         return self.buffer.outside(self.lanes)
 
     def offset(self, point: Point) -> Index:
-        return self.start + live_offset(self.view, point)
+        offset: Index = self.start + live_at(self.view.offset, point)
+        return offset
 
     def holds(self, point: Point, axis: Axis, count: Index) -> Condition:
         """Say whether all the elements are inside."""
         inside: Condition = True
         for bound in self.view.bounds:
-            first = bound.index.at(point)
-            inside &= within(first, bound.size)
+            first = live_at(bound.index, point)
+            inside &= holds(bound, first)
             if bound.index[axis]:
-                inside &= within(first + (count - 1) * bound.index[axis], bound.size)
+                inside &= holds(bound, first + (count - 1) * bound.index[axis])
         return inside
+
+    @contextmanager
+    def along(self, point: Point, axis: Axis) -> Iterator[Self]:
+        """Test the bounds that `axis` does not move, and go on within them with only the others."""
+        across = tuple(bound for bound in self.view.bounds if not bound.index[axis])
+        with when(self.bounded_by(across).holds(point, axis, 1)):
+            yield self.bounded_by(tuple(bound for bound in self.view.bounds if bound.index[axis]))
 
     def is_bounded_along(self, axis: Axis) -> bool:
         return any(bound.index[axis] for bound in self.view.bounds)
 
+    def for_run(self, point: Point, axis: Axis) -> Self:
+        """Return the tensor for a run of loads from `point`, with what they share worked out."""
+        return self.unwrapped(point, axis)
+
     def load(self, point: Point, axis: Axis, count: Index) -> Value:
         """Load a vector. Lanes past `count` or outside the bounds hold `outside`."""
+        if any(bound.wrap for bound in self.view.bounds):
+            return self.unwrapped(point, axis)._load_repeated(point, axis, count)
         offset, mask = self.offset(point), self.mask(point, axis, count)
-        if self.ahead:
+        if self.ahead != 0:
             self.buffer.prefetch(offset + self.ahead)
         return self.buffer.load(offset, self.lanes, mask, self.stride(axis))
+
+    def unwrapped(self, point: Point, *moving: Axis) -> Self:
+        """Follow the padding at a point to what it repeats, for accesses along these axes."""
+        start, kept = self.start, []
+        for bound in self.view.bounds:
+            if bound.wrap and not any(bound.index[axis] for axis in moving):
+                start += repeated(bound, live_at(bound.index, point))[1]
+            else:
+                kept.append(bound)
+        return replace(self, start=start).bounded_by(tuple(kept))
+
+    def _load_repeated(self, point: Point, axis: Axis, count: Index) -> Value:
+        """Load a vector that may run into padding, with a masked load for each pixel of that."""
+        plain = self.bounded_by(tuple(bound for bound in self.view.bounds if not bound.wrap))
+        if not (bound := next((each for each in self.view.bounds if each.wrap), None)):
+            return Tensor.load(plain, point, axis, count)
+        assert bound.wrap
+        first, step, unit = live_at(bound.index, point), bound.index[axis], bound.wrap.unit
+
+        def load_piece(lane: Value, vector: Value) -> tuple[Condition, list[Value]]:
+            at = first + lane * step
+            pixel, shift = repeated(bound, at)
+            end = select(holds(bound, at), live(bound.size), (pixel + 1) * unit)
+            stop = index(minimum(lane + (end - at + (step - 1)) // step, count))
+            mask = first_lanes(stop, self.lanes) ^ first_lanes(lane, self.lanes)  # type: ignore[operator]
+            if (others := plain.mask(point, axis, self.lanes)) is not None:
+                mask &= others
+            loaded = self.buffer.load(
+                self.offset(point) + shift, self.lanes, mask, self.stride(axis)
+            )
+            return stop < count, [stop, select(mask, loaded, vector)]
+
+        return branch(
+            holds(bound, first) & holds(bound, first + (count - 1) * step),
+            lambda: [Tensor.load(plain, point, axis, count)],
+            lambda: repeat([index(0), self.buffer.outside(self.lanes)], load_piece)[1:],
+        )[0]
 
     def store(self, value: Value, point: Point, axis: Axis, count: Index) -> None:
         offset, stride = self.offset(point), self.stride(axis)
@@ -102,7 +151,7 @@ class Tensor:
         )
 
     def stride(self, axis: Axis) -> Index:
-        return live_stride(self.view, axis) if self.view.stride(axis) else 1
+        return live(self.view.offset[axis]) if self.view.stride(axis) else 1
 
     def mask(self, point: Point, axis: Axis, count: Index, inner: Axis = _UNIT) -> Value | None:
         """Mask the elements of an access, which takes all of `inner` at each step of `axis`."""
@@ -114,60 +163,11 @@ class Tensor:
             slow, fast = bound.index[axis], bound.index[inner]
             if slow or fast:
                 ramp = lane_ramp(
-                    bound.index.at(point), [step * slow + i * fast for step, i in places]
+                    live_at(bound.index, point), [step * slow + i * fast for step, i in places]
                 )
-                along &= within(ramp, bound.size)
+                along &= within(ramp, index(live(bound.size)).convert("index_cast", ramp.element))
             else:
-                across &= within(bound.index.at(point), bound.size)
+                across &= holds(bound, live_at(bound.index, point))
         if (mask := along & across) is True:
             return None
         return (constant(0, integer_type(1)) if mask is False else mask).broadcast(len(places))
-
-
-@dataclass(frozen=True)
-class Result:
-    """A result takes finished sums through the epilogue, whose operands are in `buffers`."""
-
-    out: Tensor
-    epilogue: Epilogue
-    broadcasts: tuple[View, ...]
-    buffers: Mapping[str, Buffer]
-    dtype: str
-    # Whether the sums are integers that must stay exact, even if they come as floats.
-    exact: bool = False
-
-    @property
-    def lanes(self) -> int:
-        return self.out.lanes
-
-    @property
-    def view(self) -> View:
-        return self.out.view
-
-    def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
-        (view, *broadcasts), axes = coalesce([self.view, *self.broadcasts], axes)
-        return replace(self, out=replace(self.out, view=view), broadcasts=tuple(broadcasts)), axes
-
-    @property
-    def is_cheap(self) -> bool:
-        """Say whether the epilogue is short enough to write out once per register."""
-        return self.epilogue._is_cheap
-
-    def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:
-        across = tuple(bound for bound in self.view.bounds if not bound.index[axis])
-        along = tuple(bound for bound in self.view.bounds if bound.index[axis])
-        out = self.out.bounded_by(along)
-
-        def read(name: str) -> Value:
-            buffer, kind = self.buffers[name], self.epilogue._operands[name]
-            if kind == "result":
-                return replace(out, buffer=buffer).load(point, axis, count)
-            view = next(each for each in self.broadcasts if each.tensor == kind)
-            if not view.stride(axis):
-                return buffer.scalar(view.offset.at(point))
-            return Tensor(buffer, view, self.lanes).load(point, axis, count)
-
-        if self.exact:
-            sums = sums.convert("fptosi", integer_type(32))
-        with when(self.out.bounded_by(across).holds(point, axis, count)):
-            out.store(apply_epilogue(self.epilogue, sums, read, self.dtype), point, axis, count)

@@ -24,8 +24,8 @@ from convgen._job import FUNCTIONS, MAILBOX_BYTES, RECORD_BYTES, Job, Mailbox, S
 # bridges the Python between two layers but does not hold a core that another library wants.
 _SPINS = 10_000
 MEMORY, LIST_FUNCTIONS = "dialects/memory", "list_functions"
-# A kernel defines these. The first takes the dynamic extent and a round. The second takes the job,
-# the threads' stages, this thread's number, the extent, the round and the item.
+# A kernel defines these. The first takes the job and a round. The second takes the job,
+# the threads' stages, this thread's number, the round and the item.
 COUNT_ITEMS, RUN_ITEM = "count_items", "run_item"
 _RECORD = RECORD_BYTES // 8
 
@@ -46,13 +46,12 @@ def _define_work() -> None:
         job = Word(address_of(argument))
         threads, arrivals = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get())
         finished, taken = arrivals + _RECORD, arrivals + 2 * _RECORD
-        extent, me = (job + Job.EXTENT).get(), arrivals.fetch_add(1)
-        stages = (job + Job.SCRATCH).get()
+        me, stages = arrivals.fetch_add(1), (job + Job.SCRATCH).get()
         (callers_mode,) = call("float_mode", results=[integer_type(64)])
         call("set_float_mode", *call("kernel_float_mode", results=[integer_type(64)]))
 
         def run_round(number: Value, earlier_items: Value) -> list[Value]:
-            (items,) = call(COUNT_ITEMS, extent, number, results=[number.type])
+            (items,) = call(COUNT_ITEMS, job.address, number, results=[number.type])
 
             def run_range(offset: Value, done: Value) -> list[Value]:
                 owner = (me + offset) % threads
@@ -61,7 +60,7 @@ def _define_work() -> None:
                 def take_item(done: Value) -> tuple[Condition, list[Value]]:
                     item = first + (taken + owner * _RECORD + number).fetch_add(1)
                     with when(item < end):
-                        call(RUN_ITEM, job.address, stages, me, extent, number, item)
+                        call(RUN_ITEM, job.address, stages, me, number, item)
                     return item < end, [select(item < end, done + 1, done)]
 
                 return repeat([done], take_item)
@@ -89,7 +88,7 @@ def pool() -> str:
             define()
         word = ir.IndexType.get()
         declare_function(COUNT_ITEMS, word, word, results=[word])
-        declare_function(RUN_ITEM, *[word] * 6)
+        declare_function(RUN_ITEM, *[word] * 5)
         declare([MEMORY, "dialects/x86_64"])  # whose functions every architecture has
         return text(module)
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from convgen._core.view import Axis
 from convgen._cpu.arithmetic import DotInstruction
@@ -50,12 +50,17 @@ class VnniTensor(Tensor):
     def is_bounded_along(self, axis: Axis) -> bool:
         return super().is_bounded_along(axis) or super().is_bounded_along(self.within)
 
+    def for_run(self, point: Point, axis: Axis) -> Self:
+        return self.unwrapped(point, axis, self.within)
+
     def outside(self) -> Value:
         return self._as_words(self.buffer.outside(self.lanes * self.within.extent))
 
     def load(self, point: Point, axis: Axis, count: Index) -> Value:
         group = self.within.extent
-        if (self.stride(self.within), self.stride(axis)) == (1, group):
+        self = self.for_run(point, axis)
+        wraps = any(bound.wrap for bound in self.view.bounds)
+        if (self.stride(self.within), self.stride(axis)) == (1, group) and not wraps:
             mask = self.mask(point, axis, count, self.within)
             return self._as_words(self.buffer.load(self.offset(point), self.lanes * group, mask))
         parts = [Tensor.load(self, {**point, self.within: i}, axis, count) for i in range(group)]

@@ -57,12 +57,17 @@ def to_words(fields: Sequence[Value], bits: int) -> list[Value]:
 
 
 class GlobalBuffer:
-    """This is a tensor in global memory. Out of bounds it holds its zero point."""
+    """This is a tensor in global memory. Out of bounds it holds its zero point.
 
-    def __init__(self, memref: Value, access: Access, zero_point: int, cuda: bool) -> None:
+    With `as_f32`, integers are decoded to f32.
+    """
+
+    def __init__(
+        self, memref: Value, access: Access, zero_point: int, cuda: bool, as_f32: bool
+    ) -> None:
         self.memref, self.dtype = memref, access.spec.dtype
         self._spec, self._width = access.spec, access.width
-        self._zero_point, self._cuda = zero_point, cuda
+        self._zero_point, self._cuda, self._as_f32 = zero_point, cuda, as_f32
         self._bits, self._packing = dtypes.bits(self.dtype), dtypes.packing(self.dtype)
         self._unit, unit_bits = unit_of(access)
         # One of these two is 1.
@@ -105,6 +110,8 @@ class GlobalBuffer:
         value = codec.decode(self.dtype, field, native_f16=self._cuda)
         if self._zero_point:
             value -= self._zero_point
+        if self._as_f32 and not value.is_float:
+            value = value.convert("sitofp", element_type("f32"))
         if loaded.scale is not None:
             value *= loaded.scale.convert("bitcast", value.type)
         return value

@@ -25,6 +25,8 @@ def store_through_epilogue(
     def store(place: Position, sums: Sequence[Value], loaded: dict[str, Patch]) -> None:
         operands = {name: each.values() for name, each in loaded.items()}
         own = ({name: each[n] for name, each in operands.items()} for n in range(len(sums)))
+        for band in epilogue.borders:
+            thread.write(band, place, sums)
         thread.write(epilogue.out, place, list(map(finished, sums, own)))
 
     loader = Routine("load_operands", load) if epilogue.operands else load

@@ -4,25 +4,28 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from convgen._core.integers import ceil_div
+from convgen._core.view import size_of
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.launch import Launch, Setting
 from convgen._ir import gpu, nvvm
 from convgen._ir.control import when
 from convgen._ir.host import Export
 from convgen._ir.value import Index, Value, maximum, minimum
-from convgen._mlir.extents import extent_at
+from convgen._mlir.extents import choosing, live
+from convgen._problem.formula import Size, size_at
 from convgen._target.gpu import cooperative_shape
 
 
-def live_workgroups(launch: Launch, size: Index) -> Index:
-    return (extent_at(launch.items, size) + (launch.per_workgroup - 1)) // launch.per_workgroup
+def live_workgroups(launch: Launch) -> Size:
+    return ceil_div(size_of(launch.items), launch.per_workgroup)
 
 
-def live_grid(launch: Launch, grid: tuple[int, int, int], size: Value) -> list[Index]:
+def live_grid(launch: Launch, grid: tuple[int, int, int], extents: list[Value]) -> list[Index]:
     """Cut the slowest side of `grid` to what a call of this size needs."""
     slowest = max((side for side, count in enumerate(grid) if count > 1), default=0)
     inner = math.prod(grid[:slowest])
-    count = maximum((live_workgroups(launch, size) + (inner - 1)) // inner, 1)
+    count = maximum(size_at(ceil_div(live_workgroups(launch), inner), extents), 1)
     if launch.resident:
         count = minimum(count, grid[slowest])
     return [*grid[:slowest], count, *grid[slowest + 1 :]]
@@ -38,7 +41,7 @@ def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
         cores = nvvm.get("cores").convert("extui", thread.id.type)
         count = minimum(cores * launch.resident, count)
     with when(workgroup < count):
-        yield from thread.loop(workgroup, live_workgroups(launch, thread.size), count)
+        yield from thread.loop(workgroup, live(live_workgroups(launch)), count)
 
 
 @contextmanager
@@ -50,12 +53,12 @@ def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tupl
     with export.define(shape):
         thread = Thread(launch, export, setting)
         along_x, along_y, _ = export.grid
-        with gpu.grid(export.grid) as ids:
+        with choosing(thread.extents), gpu.grid(export.grid) as ids:
             x, y, z = map(thread.integer, ids)
             number = (z * along_y + y) * along_x + x
             exact = math.prod(export.grid) == launch.workgroups and not export.dynamic
-            has_work = exact or number < live_workgroups(launch, thread.size)
+            has_work = exact or number < live(live_workgroups(launch))
             if setting.problem.result.dynamic_axis is not None:
-                has_work &= thread.size > 0
+                has_work &= thread.extents[0] > 0
             with when(has_work):
                 yield thread, number

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from convgen._core.view import Axes, Axis, unflatten
+from convgen._core.view import Axes, Axis, grain, unflatten
 from convgen._gpu.emit.thread import Position
 from convgen._gpu.matrix import VectorMatrix
 from convgen._ir.value import Condition, Index, Value
+from convgen._mlir.extents import live_point
 
 
 @dataclass(frozen=True)
@@ -21,17 +22,17 @@ class BlockRange:
 
     def lies_within(self, axes: Axes) -> bool:
         """Say whether no block crosses the end of the last axis."""
-        return self.aligned is not None and axes[-1].extent % self.aligned == 0
+        return self.aligned is not None and grain(axes[-1:]) % self.aligned == 0
 
     def holds(self, offset: Index) -> Condition:
         return self.end is None or self.start + offset < self.end
 
     def locate(self, axes: Axes, offset: Index) -> Position:
         if self.lies_within(axes):  # then all threads share the divisions
-            point: dict[Axis, Index] = unflatten(axes, self.start)
+            point: dict[Axis, Index] = live_point(axes, self.start)
             point[axes[-1]] += offset
         else:
-            point = unflatten(axes, self.start + offset)
+            point = live_point(axes, self.start + offset)
         return Position(point, self.holds(offset))
 
 

@@ -37,6 +37,6 @@ def staged(plan: GpuPlan, header: Header) -> str:
 def _export(name: str, launch: Launch, setting: Setting) -> Export:
     grid = launch.grid(setting.target)
     export = Export(name, name, len(launch.inputs), len(launch.outputs), grid)
-    if setting.problem._dynamic:
-        return replace(export, dynamic=True, live_grid=partial(live_grid, launch, grid))
+    if dynamic := len(setting.problem._extents):
+        return replace(export, dynamic=dynamic, live_grid=partial(live_grid, launch, grid))
     return export

@@ -9,14 +9,15 @@ from convgen._gpu.matrix import VectorMatrix
 from convgen._gpu.split_k_reduce import SplitKReduceKernel
 from convgen._ir.control import fold
 from convgen._ir.value import Index, Value
+from convgen._mlir.extents import live_extent, live_point
 
 
 @emit_kernel.register
 def split_k_reduce(kernel: SplitKReduceKernel, thread: Thread, workgroup: Index) -> None:
     out, number = kernel.out, workgroup * kernel.launch.threads + thread.id
-    batch, row, vector = thread.point(kernel.vectors, number).values()
-    live = number < thread.extent(kernel.vectors)
-    width, columns = out.width, thread.extent(out.minor)
+    batch, row, vector = live_point(kernel.vectors, number).values()
+    live = number < live_extent(*kernel.vectors)
+    width, columns = out.width, live_extent(*out.minor)
     across = BlockRange(0, end=columns if ragged(columns, width) else None)
     where = (BlockRange(0), row), (across, vector * width)
 

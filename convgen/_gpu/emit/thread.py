@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from iree.compiler import ir
 
-from convgen._core.view import Axes, Axis, unflatten
+from convgen._core.view import Axis
 from convgen._gpu.access import Access, VectorAccess
 from convgen._gpu.emit.buffer import GlobalBuffer, Loaded, memref_of
 from convgen._gpu.launch import KernelPlan, Launch, Setting
@@ -14,8 +14,9 @@ from convgen._ir import gpu, nvvm
 from convgen._ir.build import element_type, integer_type
 from convgen._ir.control import loop, when
 from convgen._ir.host import Export
-from convgen._ir.value import Condition, Index, Value, constant, within
-from convgen._mlir.extents import extent_at, named
+from convgen._ir.value import Condition, Index, Value, constant
+from convgen._mlir.extents import holds, live, live_at
+from convgen._mlir.padding import repeated
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,9 @@ class Thread:
         for ordinal, (name, access) in enumerate((launch.inputs | launch.outputs).items()):
             memref = export.binding(ordinal, memref_of(access), alignment=16).named(name)
             zero_point = problem.input_zero_point if name == problem.operands[0].name else 0
+            as_f32 = name == problem.operands[0].name and problem.accumulator == "f32"
             self.buffers[name] = GlobalBuffer(
-                memref, access, zero_point, setting.target.kind == "cuda"
+                memref, access, zero_point, setting.target.kind == "cuda", as_f32
             )
         self._shared = (
             gpu.shared_memory(launch.shared_bytes).named("shared") if launch.shared_bytes else None
@@ -75,14 +77,7 @@ class Thread:
         if self._shared is not None and launch.shared_alignment > 1:
             self._skew = -nvvm.address(self._shared, 32) & launch.shared_alignment - 1
         self.id = gpu.thread_id().convert("index_castui", self._integer).named("thread")
-        self.size = export.extent().convert("extui", self._integer) if export.dynamic else 0
-
-    def extent(self, axes: Axes) -> Index:
-        return extent_at(axes, self.size)
-
-    def point(self, axes: Axes, number: Index) -> dict[Axis, Index]:
-        """Return the point with this number, among those that the call has."""
-        return named(unflatten(axes, number, lambda axis: self.extent((axis,))))
+        self.extents = [each.convert("extui", self._integer) for each in export.extents()]
 
     def integer(self, index: Index) -> Index:
         return index.convert("index_castui", self._integer) if isinstance(index, Value) else index
@@ -136,18 +131,18 @@ class Thread:
     ) -> Iterator[tuple[VectorAccess, Index, Condition]]:
         """Yield each vector of an access with its offset, and whether it is in bounds."""
         view = access.view
-        start = (view.offset - view.offset.constant).at(place.point)
-        indices = [
-            (bound, (bound.index - bound.index.constant).at(place.point)) for bound in view.bounds
-        ]
+        start, *indices = (
+            live_at(each - each.constant, place.point)
+            for each in (view.offset, *(bound.index for bound in view.bounds))
+        )
         for run in access.runs:
-            inside = place.live
-            for bound, index in indices:
-                inside &= within(index + bound.index.at(run.first), bound.size)
-            dynamic_offset = view.dynamic_offset.at(place.point) + view.dynamic_offset.at(run.first)
-            offset = (
-                start + view.offset.at(run.first) - dynamic_offset * (view.dynamic_max - self.size)
-            )
+            inside, offset = place.live, start + live(view.offset.at(run.first))
+            for bound, index in zip(view.bounds, indices, strict=True):
+                at = index + live(bound.index.at(run.first))
+                if bound.wrap:
+                    offset += repeated(bound, at)[1]
+                else:
+                    inside &= holds(bound, at)
             yield run, offset, inside
 
 

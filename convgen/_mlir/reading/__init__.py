@@ -18,9 +18,9 @@ from convgen._mlir.reading.epilogue import read_epilogue
 from convgen._mlir.reading.geometry import candidates
 from convgen._mlir.reading.helpers import NONSENSE
 from convgen._mlir.reading.interpreter import Interpreter
-from convgen._mlir.reading.source import Refusal, Source, printed
+from convgen._mlir.reading.source import Refusal, Source, all_ops, printed
 from convgen._mlir.reading.symbols import Argument
-from convgen._mlir.writing import is_empty, write_payload
+from convgen._mlir.writing import write_payload
 from convgen._problem import Dynamic, Problem, TensorSpec, from_record
 from convgen._problem.dtypes import packing
 from convgen._problem.signature import Signature
@@ -42,8 +42,8 @@ def read_payload(module: ir.Module, name: str) -> Reading:
     """Read a payload, or raise a `ProblemError` with the line and the op that cannot be read."""
     try:
         source = Source(module)
-        if "empty" in source.marks:
-            return _read_empty(module, source)
+        if "problem" in source.marks:
+            return _read_stated(module, source)
         return _read_dynamic(source) if source.is_dynamic else _read(source, 0)
     except Refusal as refusal:
         raise ProblemError(refusal.message(name)) from None
@@ -51,16 +51,21 @@ def read_payload(module: ir.Module, name: str) -> Reading:
         raise ProblemError(f"{name} nests its ops or its calls too deeply.") from None
 
 
-def _read_empty(module: ir.Module, source: Source) -> Reading:
-    """Read a problem that multiplies nothing from its attribute, if the text is its own."""
+def _read_stated(module: ir.Module, source: Source) -> Reading:
+    """Read a problem from the function's attribute, if the text is that problem's own."""
     with contextlib.suppress(*NONSENSE):
-        problem = from_record(json.loads(source.marks["empty"]))
-        if is_empty(problem) and printed(ir.Module.parse(write_payload(problem))) == printed(
-            module
-        ):
-            signature = Signature.plain(problem.operands, problem.result)
-            return Reading(problem, signature, *find(module, "linalg.fill"))
-    raise Refusal(source.function, "is not the one that its attribute convgen.empty describes")
+        problem = from_record(json.loads(source.marks["problem"]))
+        if printed(ir.Module.parse(write_payload(problem))) == printed(module):
+            ops = (op for op in all_ops(module) if _multiplies(op))
+            op = next(ops, None) or find(module, "linalg.fill")[0]
+            return Reading(problem, Signature.plain(problem.operands, problem.result), op)
+    raise Refusal(source.function, "is not the one that its attribute convgen.problem describes")
+
+
+def _multiplies(op: Any) -> bool:
+    if op.name == "linalg.generic":
+        return "reduction" in str(op.attributes["iterator_types"])
+    return op.name.startswith("linalg.") and ("conv_" in op.name or "matmul" in op.name)
 
 
 def _read_dynamic(source: Source) -> Reading:

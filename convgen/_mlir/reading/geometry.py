@@ -45,7 +45,7 @@ class _Window:
 
     @property
     def step(self) -> int:
-        return self.bound.index[self.position]
+        return int(self.bound.index[self.position])
 
     @property
     def gap(self) -> int:

@@ -13,7 +13,7 @@ from convgen._mlir.writing.function import PREFIX
 MAX_OPS = 5000
 FUNCTIONS = ("func.func", "util.func")
 
-_SETTINGS = ("max_extent", "precision", "strict", "padding", "empty")
+_SETTINGS = ("max_extent", "precision", "strict", "padding", "problem")
 _OF_TENSORS = ("column_major", "layout")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from convgen._core.view import Affine, Axes, Axis, Bound, flatten
 from convgen._problem.expression.tree import Call, Node
+from convgen._problem.formula import Size
 
 Indices = tuple[Affine, ...]
 
@@ -99,7 +100,7 @@ def moving(index: Affine) -> Affine:
     return Affine(tuple(terms), index.constant)
 
 
-def offset(indices: Sequence[Affine], shape: Sequence[int]) -> Affine:
+def offset(indices: Sequence[Affine], shape: Sequence[Size]) -> Affine:
     return moving(Affine() + flatten(indices, shape))
 
 

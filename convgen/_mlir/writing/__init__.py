@@ -10,36 +10,65 @@ from typing import Any
 from convgen._mlir.writing import convolution, helpers
 from convgen._mlir.writing.epilogue import write_epilogue
 from convgen._mlir.writing.function import Function, Tensor, element_of, wrapped
-from convgen._problem import Conv, Gemm, Problem, TensorSpec, to_record
-from convgen._problem.dtypes import packing
+from convgen._problem import Conv, Dynamic, Gemm, Problem, TensorSpec, to_record
+from convgen._problem.dtypes import is_integer, packing
+from convgen._problem.dynamic import as_size
+from convgen._problem.formula import Formula
 
 
 def write_payload(problem: Problem) -> str:
     """Return a function that takes the operands and returns the result, in their storage shapes."""
     main, specs = Function("main"), problem.operands
-    tensors = [main.argument(_stored(problem, spec), _marks(problem, spec)) for spec in specs]
-    if sized := next((each for each in tensors if each.sizes), None):
-        axis = main.constant(sized.shape.index(sized.sizes[0]), "index")
-        main.define(sized.sizes[0], f"tensor.dim {sized.name}, {axis} : {sized.type}")
-    result = _stored(problem, problem.result)
-    marks: dict[str, object]
+    tensors = [main.argument(_stored(spec), _marks(problem, spec)) for spec in specs]
+    _define_extents(main, problem, dict(zip(specs, tensors, strict=True)))
+    result = _stored(problem.result)
     if is_empty(problem):  # No op of linalg can say what it would multiply.
         sums = replace(result, name="%zeros", element=problem.accumulator)
-        product, marks = (
-            main.zeros(_row_major(problem, sums)),
-            {"empty": json.dumps(to_record(problem))},
-        )
+        product = main.zeros(_row_major(problem, sums))
     else:
         factors = [_decoded(main, problem, specs[side], tensors[side]) for side in (0, 1)]
         write: Any = convolution.write if isinstance(problem, Conv) else _matmul
-        product, marks = write(main, problem, *factors, result), _settings(problem)
+        product = write(main, problem, *factors, result)
     added = dict(zip(specs[2:], tensors[2:], strict=True))
     result = write_epilogue(main, problem, product, added, result)
+    marks = (
+        {"problem": json.dumps(to_record(problem))} if is_stated(problem) else _settings(problem)
+    )
     return wrapped(main.text(result.name, result.type, marks, _marks(problem, problem.result)))
 
 
 def is_empty(problem: Problem) -> bool:
     return not all(spec.size for spec in (*problem.operands[:2], problem.result))
+
+
+def is_stated(problem: Problem) -> bool:
+    """Say whether the payload states its problem in an attribute, as the reader cannot infer it."""
+    has_mode = isinstance(problem, Conv) and problem.padding_mode != "zeros"
+    has_choices = problem._dynamic and problem._dynamic != Dynamic(problem._dynamic.max)
+    is_mixed = is_integer(problem.operands[0].dtype) != is_integer(problem.accumulator)
+    return bool(is_empty(problem) or is_mixed or has_mode or has_choices or problem._extents[1:])
+
+
+def _define_extents(main: Function, problem: Problem, tensors: dict[TensorSpec, Tensor]) -> None:
+    """Read each dynamic extent from an argument's shape, or take it as an argument of its own."""
+    for extent in problem._extents:
+        if not isinstance(own := as_size(extent.number, extent.allowed), Formula):
+            continue
+        name = f"%size.{extent.number - 1}" if extent.number else f"%{extent.name}.size"
+        if not (witness := extent.witness(problem.operands)):
+            given = main.parameter(f"{name}.i32", "i32")
+            main.name_extent(own, main.define(name, f"arith.index_cast {given} : i32 to index"))
+            continue
+        tensor, length = tensors[witness.spec], witness.spec._sizes[witness.axis]
+        axis = main.constant(tensor.shape.index(length), "index")
+        value = main.define(
+            name if length == own else "%length",
+            f"tensor.dim {tensor.name}, {axis} : {tensor.type}",
+        )
+        if length != own:
+            told = main.affine_map("n", [f"n * {witness.stride} + {extent.told(witness, 0)}"])
+            value = main.define(name, f"affine.apply {told}({value})")
+        main.name_extent(own, value)
 
 
 def _settings(problem: Problem) -> dict[str, object]:
@@ -60,12 +89,10 @@ def _row_major(problem: Problem, result: Tensor) -> Tensor:
     return replace(result, shape=(*outer, columns, rows)) if problem.result.column_major else result
 
 
-def _stored(problem: Problem, spec: TensorSpec) -> Tensor:
+def _stored(spec: TensorSpec) -> Tensor:
     if packing(spec.dtype):
         return Tensor(f"%{spec.name}", (spec.nbytes,), "i8")
-    shape: list[int | str] = list(spec.shape)
-    if spec.dynamic_axis is not None:
-        shape[spec.dynamic_axis] = f"%{problem._SIZED}.size"
+    shape = list(spec._sizes)
     if spec.column_major:
         shape[-2:] = shape[-1], shape[-2]
     return Tensor(f"%{spec.name}", tuple(shape), element_of(spec.dtype))
@@ -89,21 +116,24 @@ def _decoded(main: Function, problem: Problem, spec: TensorSpec, tensor: Tensor)
         main.call(helpers.unpack(spec), unpacked.name, [tensor.name])
         return unpacked
     zero_point = problem.input_zero_point if spec is problem.operands[0] else 0
-    if spec.dtype != "u8" and not zero_point:
+    element = problem.accumulator
+    if not is_integer(spec.dtype) or (spec.dtype != "u8" and not zero_point and element == "i32"):
         return tensor
     extend = "arith.extui" if spec.dtype == "u8" else "arith.extsi"
-    wide = main.empty(Tensor(f"{tensor.name}.wide", tensor.shape, "i32"))
+    wide = main.empty(Tensor(f"{tensor.name}.wide", tensor.shape, element))
     with main.block(
-        f"linalg.map ins({tensor.typed}) outs({wide.typed}) (%x.i8: i8, %x.i32: i32)",
-        f"{tensor.name}.i32",
+        f"linalg.map ins({tensor.typed}) outs({wide.typed}) (%x.i8: i8, %x.{element}: {element})",
+        f"{tensor.name}.{element}",
     ) as name:
         value = main.define("%wide", f"{extend} %x.i8 : i8 to i32")
         if zero_point:
             value = main.define(
                 "%centred", f"arith.subi {value}, {main.constant(zero_point, 'i32')} : i32"
             )
-        main.add(f"linalg.yield {value} : i32")
-    return Tensor(name, tensor.shape, "i32")
+        if element != "i32":
+            value = main.define("%float", f"arith.sitofp {value} : i32 to {element}")
+        main.add(f"linalg.yield {value} : {element}")
+    return Tensor(name, tensor.shape, element)
 
 
 def _matmul(main: Function, gemm: Gemm, a: Tensor, b: Tensor, result: Tensor) -> Tensor:

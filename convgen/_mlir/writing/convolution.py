@@ -8,8 +8,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from convgen._mlir.writing.function import Function, Size, Tensor, listed, literal
+from convgen._mlir.writing.function import Function, Tensor, listed, literal
+from convgen._mlir.writing.padding import padded_shape, write_folding, write_repeating
 from convgen._problem import Conv
+from convgen._problem.formula import Size
 
 _DENSE = (
     *("1d_nwc_wcf", "1d_ncw_fcw", "2d_nhwc_hwcf", "2d_nhwc_fhwc", "2d_nchw_fchw"),
@@ -33,7 +35,11 @@ def write(main: Function, conv: Conv, first: Tensor, second: Tensor, result: Ten
     writer, sums = _Writer(main, conv), replace(result, element=conv.accumulator)
     if conv.op == "backward_weight":
         return writer.weight_gradient(first, second, sums)
-    return writer.slide(first, second, sums)
+    if not conv._folds_padding:
+        return writer.slide(first, second, sums)
+    axes = writer._images("c")
+    padded = replace(sums, shape=padded_shape(conv, sums, axes))
+    return write_folding(main, conv, writer.slide(first, second, padded), sums, axes)
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,7 @@ class _Writer:
         """Return `shape`, with the groups taken out of its channels if `new` has them."""
         sizes = dict(zip(axes, shape, strict=True))
         if "g" in new and "g" not in axes:
-            sizes |= {"g": self.conv.groups, channel: int(sizes[channel]) // self.conv.groups}
+            sizes |= {"g": self.conv.groups, channel: sizes[channel] // self.conv.groups}
         return tuple(sizes[each] for each in new)
 
     def _grouped(self, tensor: Tensor, axes: str, channel: str, new: str) -> Tensor:
@@ -123,7 +129,7 @@ class _Writer:
             return tensor
         expanded = replace(tensor, shape=self._regrouped(tensor.shape, axes, channel, new))
         op = f"tensor.expand_shape {tensor.name} {_joining(new, 'g')} output_shape"
-        op += f" [{listed(expanded.shape)}] : {tensor.type} into {expanded.type}"
+        op += f" [{self.main.sizes(expanded.shape)}] : {tensor.type} into {expanded.type}"
         return replace(expanded, name=self.main.define(f"{tensor.name}.grouped", op))
 
     def _merged(self, tensor: Tensor, axes: str) -> Tensor:
@@ -131,7 +137,7 @@ class _Writer:
         if "gf" not in axes:
             return tensor
         at, shape = axes.index("g"), list(tensor.shape)
-        shape[at : at + 2] = [int(shape[at]) * int(shape[at + 1])]
+        shape[at : at + 2] = [shape[at] * shape[at + 1]]
         return self._collapsed(tensor, _joining(axes, "g"), shape)
 
     def _collapsed(self, tensor: Tensor, joining: list[list[int]], shape: Sequence[Size]) -> Tensor:
@@ -178,6 +184,8 @@ class _Writer:
 
     def _padded(self, data: Tensor, axes: str) -> Tensor:
         """Add the padding, and then crop where it is negative."""
+        if any(window.repeats for window in self.conv._windows):
+            return write_repeating(self.main, self.conv, data, axes)
         pairs = dict(zip(self.conv._tap_letters, self.conv.padding, strict=True))
         data = self._pad(data, axes, *_ends(axes, pairs))
         return self._cropped(data, axes, {each: (-a, -b) for each, (a, b) in pairs.items()})
@@ -200,14 +208,18 @@ class _Writer:
         sizes = dict(zip(axes, gradient.shape, strict=True))
         starts, strides, crops = dict.fromkeys(axes, 0), dict.fromkeys(axes, 1), {}
         for axis, window in zip(self.conv._tap_letters, self.conv._windows, strict=True):
-            start, wanted = window.span - 1 - window.before, window.size + window.span - 1
-            end = start + (window.out_size - 1) * window.stride + 1
-            crops[axis] = max(-start, 0), max(end - wanted, 0)
+            window = window.with_padding if window.repeats else window
+            start, wanted = window.span - 1 - window.before, window.live_size + window.span - 1
+            past = start + (window.live_out_size - 1) * window.stride + 1 - wanted
+            most = past if isinstance(past, int) else window.after + 1 - window.span
+            crops[axis] = max(-start, 0), max(most, 0)
             starts[axis], strides[axis] = max(start, 0), window.stride
             sizes[axis] = wanted + sum(crops[axis])
         zeros = self.main.zeros(Tensor("%gaps", tuple(sizes.values()), gradient.element))
         op = f"tensor.insert_slice {gradient.name} into {zeros.name}"
-        op += f"{list(starts.values())} [{listed(gradient.shape)}] {list(strides.values())}"
+        op += (
+            f"{list(starts.values())} [{self.main.sizes(gradient.shape)}] {list(strides.values())}"
+        )
         name = self.main.define("%spread", f"{op} : {gradient.type} into {zeros.type}")
         return self._cropped(replace(zeros, name=name), axes, crops)
 
@@ -216,7 +228,8 @@ class _Writer:
         low, high = ([-count for count in each] for each in ends)
         if (cropped := _resized(data, low, high)) == data:
             return data
-        op = f"tensor.extract_slice {data.name}{starts} [{listed(cropped.shape)}] {[1] * len(axes)}"
+        op = f"tensor.extract_slice {data.name}{starts} "
+        op += f"[{self.main.sizes(cropped.shape)}] {[1] * len(axes)}"
         return replace(
             cropped, name=self.main.define("%cropped", f"{op} : {data.type} to {cropped.type}")
         )
@@ -263,7 +276,7 @@ def _ends(axes: str, pairs: Mapping[str, tuple[int, int]]) -> list[list[int]]:
 
 def _resized(tensor: Tensor, low: Sequence[int], high: Sequence[int]) -> Tensor:
     sides = zip(tensor.shape, low, high, strict=True)
-    return replace(tensor, shape=tuple(int(n) + a + b if a + b else n for n, a, b in sides))
+    return replace(tensor, shape=tuple(n + a + b for n, a, b in sides))
 
 
 def _times(loop: str, factor: int) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from convgen._problem.formula import Formula, Monomial, Quotient, Size
+
 # Every attribute that convgen writes or reads starts with this.
 PREFIX = "convgen."
 ELEMENTS = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2", "f4e2m1": "f4E2M1FN", "u8": "i8"}
@@ -19,9 +21,6 @@ _BREAKS = re.compile(
     r"%[\w.]+: tensor|: tensor<\S* (?:in)?to )"
 )
 _COLUMNS, _LINES = 120, 59
-
-# A number, or the name of the value that holds a dynamic one.
-Size = int | str
 
 
 def element_of(dtype: str) -> str:
@@ -50,7 +49,7 @@ class Tensor:
 
     @property
     def type(self) -> str:
-        sizes = ("?" if isinstance(size, str) else str(size) for size in self.shape)
+        sizes = ("?" if isinstance(size, Formula) else str(size) for size in self.shape)
         return f"tensor<{'x'.join([*sizes, self.element])}>"
 
     @property
@@ -58,9 +57,8 @@ class Tensor:
         return f"{self.name} : {self.type}"
 
     @property
-    def sizes(self) -> list[str]:
-        """List the values that hold its dynamic sizes."""
-        return [size for size in self.shape if isinstance(size, str)]
+    def sizes(self) -> list[Formula]:
+        return [size for size in self.shape if isinstance(size, Formula)]
 
 
 @dataclass(frozen=True)
@@ -82,6 +80,8 @@ class Function:
         self._helpers: list[Helper] = []
         self._names: set[str] = set()
         self._constants: dict[tuple[str, str], str] = {}
+        self._sizes: dict[Size, str] = {}
+        self._extents: dict[int, str] = {}
         self._depth = 1
 
     def parameter(self, name: str, type_: str, marks: Mapping[str, Any] | None = None) -> str:
@@ -128,12 +128,29 @@ class Function:
     def affine_map(self, loops: Sequence[str], indices: Sequence[str]) -> str:
         return f"affine_map<({listed(loops)}) -> ({listed(indices)})>"
 
+    def name_extent(self, extent: Formula, value: str) -> None:
+        """Say which value holds one of the call's extents."""
+        self._sizes[extent] = self._extents[min(extent.variables)] = value
+
+    def sizes(self, sizes: Iterable[Size]) -> str:
+        """List some sizes, outside any region. A dynamic one is computed where it is first used."""
+        return listed(map(self._size, sizes))
+
+    def _size(self, size: Size) -> str:
+        if not isinstance(size, Formula):
+            return str(size)
+        if size not in self._sizes:
+            (number,) = size.variables
+            applied = f"affine.apply affine_map<(n) -> ({_spelled(size)})>({self._extents[number]})"
+            self._sizes[size] = self.define("%size", applied)
+        return self._sizes[size]
+
     def call(self, helper: Helper, name: str, arguments: Sequence[str]) -> str:
         self._helpers.append(helper)
         return self.define(name, f"func.call @{helper.name}({listed(arguments)}) : {helper.type}")
 
     def empty(self, like: Tensor) -> Tensor:
-        op = f"tensor.empty({listed(like.sizes)}) : {like.type}"
+        op = f"tensor.empty({self.sizes(like.sizes)}) : {like.type}"
         return replace(like, name=self.define("%empty", op))
 
     def zeros(self, like: Tensor) -> Tensor:
@@ -203,6 +220,21 @@ class Function:
 def _operands(inputs: Sequence[Tensor], output: Tensor) -> str:
     names, types = listed(each.name for each in inputs), listed(each.type for each in inputs)
     return f"{f'ins({names} : {types}) ' if inputs else ''}outs({output.typed})"
+
+
+def _spelled(size: Formula) -> str:
+    """Spell a formula of one extent, n, as an affine expression."""
+
+    def term(product: Monomial, factor: int) -> str:
+        if not product:
+            return str(factor)
+        (atom,) = product
+        name = "n"
+        if isinstance(atom, Quotient):
+            name = f"({_spelled(atom.numerator)}) floordiv {atom.divisor}"
+        return name if factor == 1 else f"({name}) * {factor}"
+
+    return " + ".join(term(*each) for each in size.terms).replace("+ -", "- ")
 
 
 def _float(number: float, type_: str) -> str:

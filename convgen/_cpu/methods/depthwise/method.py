@@ -134,7 +134,7 @@ class Depthwise(ConvMethod):
         machine, lanes, axis = self.machine, self._lanes[number], 2 if self._is_gradient else 0
         if choice.tile[1] <= machine.lanes:
             size, count = choice.tile[axis], choice.partition[axis]
-            halo = self.halo(lanes.part, size, count, lanes.plain.transposed)
+            halo = self.halo(number, size, count, lanes.plain.transposed)
             return self._staged(lanes, halo, choice, start)
         if self._is_gradient:
             return UnstagedWeightGradient(machine, lanes, choice)

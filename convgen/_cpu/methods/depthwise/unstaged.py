@@ -19,6 +19,11 @@ def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
     """Say whether both tensors have a whole tile of channels side by side."""
     s = lanes.sliding
     beside = all(side.view.stride(s.group) == 1 for side in (lanes.data, lanes.plain))
+    data = lanes.part.data
+    if any(bound.wrap for bound in data.bounds):  # such taps cannot be skipped
+        return False
+    fixed = all(isinstance(data.offset[tap], int) for tap in s.taps)
+    beside &= fixed or data.tensor in lanes.machine.undecoded  # a decoder's strides are constants
     return beside and not lanes.spreads and width <= s.group.extent and extent(s.taps) <= MAX_RUN
 
 
@@ -119,7 +124,7 @@ class UnstagedWeightGradient(UnstagedStep):
     @property
     def pieces(self) -> Axes:
         s = self.lanes.sliding
-        row = blocks(piece=(s.positions[-1].extent, self.choice.block[2]))
+        row = blocks(piece=(s.positions[-1].size, self.choice.block[2]))
         return s.image, *s.positions[:-1], *row
 
     @property

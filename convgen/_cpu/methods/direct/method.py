@@ -52,7 +52,7 @@ class Direct(ConvMethod):
     def step(self, number: int, choice: Choice, start: int) -> Step:
         rows = self._rows[number]
         packed = PackPanels(self.machine, start, rows.filter, choice.tile[0])
-        halo = self.halo(rows.part, choice.tile[1], choice.partition[1], whole_rows=True)
+        halo = self.halo(number, choice.tile[1], choice.partition[1], whole_rows=True)
         return DirectStep(self.machine, rows, halo, choice, packed)
 
 

@@ -17,6 +17,7 @@ from convgen._cpu.methods.implicit_gemm.step import GemmStep
 from convgen._cpu.steps import Tiling
 from convgen._ir.control import loop, when
 from convgen._ir.value import Condition, Index, equal, maximum, negate, select
+from convgen._mlir.extents import live
 
 Side = TypeVar("Side", IndexRange, Affine, Index)
 
@@ -107,9 +108,9 @@ class _GemmItem(GemmBlock):
         x, outer = m_axes[-1], k_axes[max(-2, -len(k_axes))]
         first = self.at | band.over(m_axes).point(0) | ks.over(k_axes).point(0)
         last = first | {x: first[x] + (row.extent - 1)} | ks.over(k_axes).point(ks.most - 1)
-        inside = equal(band.count, row.extent) & (last[x] < x.extent)
+        inside = equal(band.count, row.extent) & (last[x] < live(x.size))
         inside &= source.holds(first, x, 1) & source.holds(last, x, 1)
-        strides = {row: source.view.stride(x), run: source.view.stride(outer)}
+        strides = {row: live(source.view.offset[x]), run: live(source.view.offset[outer])}
         return self._or_stage(inside, source, first, strides, band, ks, tiling)
 
     def _rows_or_stage(self, band: IndexRange, ks: IndexRange, tiling: Tiling) -> Factor:
@@ -124,7 +125,7 @@ class _GemmItem(GemmBlock):
         inside: Condition,
         source: Tensor,
         first: Point,
-        strides: dict[Axis, int],
+        strides: dict[Axis, Index],
         band: IndexRange,
         ks: IndexRange,
         tiling: Tiling,

@@ -1,6 +1,6 @@
 """The step of implicit GEMM: which operands it stages, its loops and its estimated time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._core.contraction import Contraction
@@ -63,7 +63,9 @@ class GemmStep(BlockedStep):
         if not self.window_run or not self.operands.window_axes:
             return 0 if self.lhs_in_place else 1
         row, height = self.operands.window_axes[0].extent, self.choice.tile[0]
-        edges = (row % height > 0) + bool(self.operands.lhs.view.bounds)
+        edges = (grain(self.operands.window_axes[:1]) % height > 0) + bool(
+            self.operands.lhs.view.bounds
+        )
         return min(1, edges * height / row)
 
     @property
@@ -179,9 +181,6 @@ class GemmStep(BlockedStep):
         return extent(operands.contraction.batch) * cycles * slowed
 
 
-def empty_sum(machine: Machine, part: Contraction, splits: int) -> GemmStep:
+def empty_sum(machine: Machine, part: GemmOperands, splits: int) -> GemmStep:
     """Plan a part of the result that no product reaches, whatever method computes the rest."""
-    # Groups become columns, or a depthwise result would be written a lane at a time.
-    wide = replace(part, batch=(Axis("batch", 1),), n=(*part.n[:-1], *part.batch, part.n[-1]))
-    choice = Choice((1, machine.lanes, 1), _EMPTY_PARTITION, splits)
-    return GemmStep(machine, choice, GemmOperands.of(machine, wide))
+    return GemmStep(machine, Choice((1, machine.lanes, 1), _EMPTY_PARTITION, splits), part)

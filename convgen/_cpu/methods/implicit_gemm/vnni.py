@@ -18,9 +18,17 @@ def in_vnni_layout(c: Contraction, machine: Machine) -> Contraction:
         gathering = machine.costs.vnni_gather_share * (form.lhs.stride(axis) != 1)
         return round_up(axis.extent, machine.group) / axis.extent + gathering
 
-    options = [(form, axis) for form in forms for axis in reversed(form.k) if not axis.rate]
-    c, axis = min(options, key=cost)
-    word = Axis(axis.name, ceil_div(axis.extent, machine.group))
+    options = [(form, axis) for form in forms for axis in reversed(form.k)]
+    # A dynamic batch may be one image, whose words would be mostly padding.
+    c, axis = min(
+        (
+            each
+            for each in options
+            if not (c.sliding and each[1] == c.sliding.image and each[1].is_dynamic)
+        ),
+        key=cost,
+    )
+    word = Axis(axis.name, ceil_div(axis.size, machine.group))
 
     def cut(view: View) -> View:
         view = view.bounded(axis).substitute(
@@ -35,10 +43,14 @@ def in_vnni_layout(c: Contraction, machine: Machine) -> Contraction:
 def _by_whole_words(view: View, machine: Machine) -> View | None:
     """View a tensor as an array of words, if it already holds just those that are wanted."""
     name, within, group = vnni_name(view.tensor), machine.within, machine.group
-    rest = view.offset - within.index
-    aligned = all(factor % group == 0 for factor in (rest.constant, *dict(rest.terms).values()))
+    rest, shifts = view.offset - within.index, [b.wrap.stride for b in view.bounds if b.wrap]
+    aligned = all(n % group == 0 for n in (rest.constant, *dict(rest.terms).values(), *shifts))
     cut = rest[within] or any(bound.index[within] for bound in view.bounds)
-    if name not in machine.undecoded or not aligned or cut or view.dynamic_offset.terms:
+    if name not in machine.undecoded or not aligned or cut:
         return None
     terms = tuple((axis, factor // group) for axis, factor in rest.terms)
-    return View(name, Affine(terms, rest.constant // group), view.bounds)
+    bounds = tuple(
+        replace(b, wrap=b.wrap and replace(b.wrap, stride=b.wrap.stride // group))
+        for b in view.bounds
+    )
+    return View(name, Affine(terms, rest.constant // group), bounds)

@@ -53,6 +53,11 @@ class Winograd(ConvMethod):
     def _tiled(self) -> Callable[[tuple[int, ...]], list[TiledContraction]]:
         return cache(lambda outputs: [tiled(p, outputs) for p in self.live_parts])
 
+    @cached_property
+    def _largest(self) -> Callable[[tuple[int, ...]], TiledContraction]:
+        """Cut only the largest part, by which forms are compared."""
+        return cache(lambda outputs: tiled(self.parts[0], outputs))
+
     def _forms(self, asked: Blueprint) -> list[tuple[int, ...]]:
         legal = [form for form in itertools.product(*self._counts) if max(form) > 1]
         if asked.winograd and asked.winograd not in legal:
@@ -63,7 +68,7 @@ class Winograd(ConvMethod):
             )
 
         def work(form: tuple[int, ...]) -> float:
-            t, costs = self._tiled(form)[0], self.machine.costs
+            t, costs = self._largest(form), self.machine.costs
             moved = [t.lhs, t.out] + [t.rhs] * (not self.weights_are_bound)
             transforms = sum(p.count(self.machine.lanes) * p.cycles(self.machine) for p in moved)
             weights = self.machine.far_cycles(t.points * t.shape[1] * t.shape[2])
@@ -73,11 +78,10 @@ class Winograd(ConvMethod):
             return in_network(costs, cycles, weights * self.weights_are_bound)
 
         def compiles_quickly(form: tuple[int, ...]) -> bool:
-            parts = self._tiled(form)
-            t = parts[0]
+            t = self._largest(form)
             transposes = any(p.slides and p.is_strided for p in (t.lhs, t.rhs, t.out))
             weight = max(1, transposes * t.points / _POINTS_PER_TRANSPOSE)
-            return len(parts) * t.points * weight <= _MAX_WRITTEN_OUT
+            return len(self.live_parts) * t.points * weight <= _MAX_WRITTEN_OUT
 
         if asked.winograd:
             return [asked.winograd]
@@ -114,7 +118,8 @@ class Winograd(ConvMethod):
 
     def step(self, number: int, choice: Choice, start: int) -> Step:
         assert choice.winograd
-        t, typical = (each._tiled(choice.winograd)[number] for each in (self, self.model))
+        t, models = self._tiled(choice.winograd)[number], self.model._tiled(choice.winograd)
+        typical = models[min(number, len(models) - 1)]
         step = WinogradStep(self.machine, choice, t)
         if t.lhs_by_rows and self.reuses_weights(typical.shape[0], choice) and choice.split_k == 1:
             packed = TransformFilter(self.machine, start, t, choice.tile[1], step.block[2])

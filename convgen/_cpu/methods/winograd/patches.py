@@ -29,15 +29,15 @@ class Patches:
     # Whether the rows are tiles, whose patches follow one another along the last local axis.
     slides: bool
 
-    @property
+    @cached_property
     def points(self) -> list[int]:
         return [len(matrix) for matrix in self.matrices]
 
-    @property
+    @cached_property
     def is_strided(self) -> bool:
         return self.view.stride(self.columns[-1]) != 1
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(len(matrix[0]) for matrix in self.matrices)
 
@@ -48,9 +48,11 @@ class Patches:
     @cached_property
     def strip(self) -> tuple[View, Axis]:
         """Return the view with a row of tiles joined into one axis."""
-        tile = self.rows[-1]
-        along = Axis("strip", self.strip_length(tile.extent))
-        return self.view.substitute(tile, Affine()).substitute(self.local[-1], along.index), along
+        along = Axis("strip", self.strip_length(self.rows[-1].extent))
+        return self.along_strip(self.view, along), along
+
+    def along_strip(self, view: View, along: Axis) -> View:
+        return view.substitute(self.rows[-1], Affine()).substitute(self.local[-1], along.index)
 
     def cycles(self, machine: Machine) -> float:
         """Estimate the transform of one vector of patches, in either direction."""
@@ -129,7 +131,7 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
         m, r = (m, min(r, MAX_PRODUCTS + 1 - m)) if m > 1 and r > 1 else (1, 1)
         spacing = dilation // math.gcd(s.strides[axis], dilation) if m > 1 else 1
         lattice = Axis(f"lattice_{axis}", min(spacing, position.extent))
-        tile = Axis(f"tile_{axis}", ceil_div(position.extent, m * spacing))
+        tile = Axis(f"tile_{axis}", ceil_div(position.size, m * spacing))
         i, j = Axis(f"i_{axis}", m), Axis(f"j_{axis}", r)
         offset = Axis(f"offset_{axis}", _interleave(s, axis) if m > 1 else tap.extent)
         c = c.substitute(position, (tile.index * m + i.index) * spacing + lattice.index)

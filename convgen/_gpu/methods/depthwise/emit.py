@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from convgen._core.view import Affine, Axis, extent, unflatten
+from convgen._core.view import Affine, Axis, extent
 from convgen._gpu.access import Access, points
 from convgen._gpu.emit import linalg
 from convgen._gpu.emit.compensated_sum import added, carry
@@ -15,6 +15,7 @@ from convgen._ir import gpu
 from convgen._ir.control import branch, fold, when
 from convgen._ir.structured import Indexed, allocate
 from convgen._ir.value import Condition, Index, Value, equal, minimum
+from convgen._mlir.extents import live_extent, live_point
 from convgen._mlir.schedule import Handle
 
 
@@ -25,11 +26,11 @@ def depthwise(kernel: DepthwiseKernel, thread: Thread, workgroup: Index) -> None
         owner, lane = divmod(thread.id, lanes)
     else:
         lane, owner = divmod(thread.id, per_group) if lanes > 1 else (0, thread.id)
-    split, group = thread.point(kernel.launch.items, workgroup).values()
-    owners, steps = thread.extent(kernel.owners), thread.extent(kernel.steps)
+    split, group = live_point(kernel.launch.items, workgroup).values()
+    owners, steps = live_extent(*kernel.owners), live_extent(*kernel.steps)
     owner += group * per_group
     live = not ragged(owners, per_group) or owner < owners
-    counters = thread.point(kernel.owners, owner)
+    counters = live_point(kernel.owners, owner)
     patch = _Patch(kernel, thread)
     terms = extent(kernel.summed) // extent(kernel.steps)
     interval = steps_per_split(steps, terms, kernel.split.extent)
@@ -46,7 +47,7 @@ def depthwise(kernel: DepthwiseKernel, thread: Thread, workgroup: Index) -> None
         for iteration in thread.loop(start, stop):
             step = begin + iteration * lanes + lane
             inside = exact or step < end
-            patch.multiply(place(counters | unflatten(kernel.steps, step), live & inside))
+            patch.multiply(place(counters | live_point(kernel.steps, step), live & inside))
         return patch.sums()
 
     def add_chain(number: Value, *carried: Value) -> list[Value]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convgen._blueprint import Blueprint
+from convgen._core.borders import BORDERS
 from convgen._core.contraction import Contraction, SlidingWindow
 from convgen._core.integers import ceil_div, divisor_below, power_below, round_up
 from convgen._core.split_k import split_length
@@ -50,9 +51,7 @@ class _Patches:
     """This cuts a contraction into patches, and pads its axes to whole ones."""
 
     def __init__(self, wanted: Point) -> None:
-        self._padded = {
-            axis: Axis(axis.name, round_up(axis.extent, n)) for axis, n in wanted.items()
-        }
+        self._padded = {axis: Axis(axis.name, round_up(axis.size, n)) for axis, n in wanted.items()}
         self.patch = {self._padded[axis]: count for axis, count in wanted.items()}
         self.origin: dict[Axis, Affine] = {}
 
@@ -71,7 +70,7 @@ class _Patches:
     def counter(self, axis: Axis) -> Axis:
         """Return a new axis that counts the patches along `axis`."""
         size = self.patch.get(axis, 1)
-        counter = Axis(f"{axis.name}_patch", axis.extent // size, axis.rate)
+        counter = Axis(f"{axis.name}_patch", axis.size // size)
         self.origin[axis] = counter.index * size
         return counter
 
@@ -160,6 +159,7 @@ def _epilogue(
         return EpilogueAccess(per_result(view, setting.workspace(PARTIALS, size), store=True))
     out = per_result(contraction.out, setting.problem.result, store=True)
     smaller = (
-        per_result(each, setting.specs[each.tensor], False) for each in contraction.broadcasts
+        per_result(each, setting.specs[each.tensor], each.tensor == BORDERS)
+        for each in contraction.broadcasts
     )
     return setting.epilogue(out, *smaller)

@@ -14,6 +14,7 @@ from convgen._gpu.methods.depthwise.kernel import plan_depthwise
 from convgen._gpu.reduction import infer_splits
 from convgen._gpu.rules import Violation
 from convgen._problem import Conv
+from convgen._problem.formula import common_factor
 
 _MAX_TILE = 64  # elements
 
@@ -41,16 +42,17 @@ class GpuDepthwise(GpuMethod):
             yield Violation((*fields, "method"), rule)
         elif given.tile and math.prod(given.tile) > _MAX_TILE:
             yield Violation(("tile",), f"a depthwise tile may have {_MAX_TILE} elements")
-        elif given.tile and conv._is_weight_gradient and (row := conv.out_size[-1]) % given.tile[0]:
+        elif given.tile and conv._is_weight_gradient and (row := _row_grain(conv)) % given.tile[0]:
+            every = " that every call's rows are a multiple of" * (row != conv.out_size[-1])
             # Past the row's end a zero gradient would meet inputs in no window, which may be NaN.
-            yield Violation(("tile",), f"the tile's M must divide the {row} positions")
+            yield Violation(("tile",), f"the tile's M must divide the {row} positions{every}")
         else:
             splits = self.parts and conv._is_weight_gradient
             yield Blueprint(
                 method="depthwise",
                 tile_kind="register",
                 tile=given.tile or _default_tile(conv, self.setting.widest, given.tile_size),
-                split_k=given.split_k or (infer_splits(conv, self.parts[0]) if splits else 1),
+                split_k=given.split_k or (infer_splits(conv, self.typical[0]) if splits else 1),
                 persistent=False,
             )
 
@@ -73,12 +75,20 @@ def _staged_fields(given: Blueprint) -> tuple[str, ...]:
     return fields + tuple(name for name, staged in others.items() if staged)
 
 
+def _row_grain(conv: Conv) -> int:
+    return common_factor(conv._windows[-1].live_out_size)
+
+
 def _default_tile(conv: Conv, widest: int, lean: str | None) -> Triple:
     """Choose positions along the last axis, and channels. A long window repays more positions."""
     gradient, row = conv._is_weight_gradient, max(conv.out_size[-1], 1)
     long = conv.kernel[-1] > 3 and conv.stride[-1] == conv.dilation[-1] == 1 and not gradient
     most = {"min": 1, None: 8 if long else 4, "max": 8}[lean]
-    positions = divisor_below(row, most) if gradient else min(most, power_below(2 * row - 1))
+    positions = (
+        divisor_below(max(_row_grain(conv), 1), most)
+        if gradient
+        else min(most, power_below(2 * row - 1))
+    )
     return positions, widest if conv.layout == "channels_last" else 1, 1
 
 

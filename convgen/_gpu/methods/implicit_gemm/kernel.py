@@ -7,7 +7,7 @@ from typing import Any
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.split_k import split_length
-from convgen._core.view import Axes, Axis, View, blocked, extent, is_dynamic
+from convgen._core.view import Axes, Axis, View, blocked, extent, is_dynamic, size_of
 from convgen._gpu import reduction
 from convgen._gpu.access import Access, Point, access, lanes_of
 from convgen._gpu.launch import TENSOR_MAPS, TOTALS, KernelPlan, Launch, Setting, dense
@@ -19,6 +19,7 @@ from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, TmaCopy, boxes
 from convgen._gpu.methods.implicit_gemm.warp_tiles import WarpTiles
 from convgen._gpu.split_k_reduce import destination
 from convgen._problem import TensorSpec
+from convgen._problem.formula import Size
 from convgen._target.gpu import model_of, registers
 
 # Shared memory that slices of the sums may take even if the ring is smaller. Each costs barriers.
@@ -132,7 +133,7 @@ def plan_gemm(
         shared_bytes=used + staging.spare_bytes,
         shared_width=setting.widest if tensor_cores else math.gcd(setting.widest, *rows),
         shared_alignment=staging.alignment,
-        totals=_totals(setting, staging, extent(grid)) if chain and not tensor_cores else None,
+        totals=_totals(setting, staging, size_of(grid)) if chain and not tensor_cores else None,
     )
     if staging.persistent:
         launch = replace(launch, resident=workgroups, cores=model_of(setting.target.model).cores)
@@ -172,7 +173,7 @@ def _tensor_maps(last: OperandRing) -> tuple[Access, ...]:
     return (access(dense(TENSOR_MAPS, (byte,)), TensorSpec(TENSOR_MAPS, (byte.extent,), "i8"), {}),)
 
 
-def _totals(setting: Setting, staging: Staging, workgroups: int) -> Access | None:
+def _totals(setting: Setting, staging: Staging, workgroups: Size) -> Access | None:
     """Put totals in global memory, in each thread's own vectors, if they would crowd registers."""
     if 2 * staging.sum_registers <= ceil_div(registers(staging.threads), 2):
         return None
@@ -180,7 +181,7 @@ def _totals(setting: Setting, staging: Staging, workgroups: int) -> Access | Non
     vector = Axis("vector", staging.accumulators // lane.extent)
     axes = Axis("workgroup", workgroups), vector, Axis("thread", staging.consumers), lane
     patch = {lane: lane.extent}
-    return access(dense(TOTALS, axes), setting.workspace(TOTALS, extent(axes)), patch, store=True)
+    return access(dense(TOTALS, axes), setting.workspace(TOTALS, size_of(axes)), patch, store=True)
 
 
 def _ends(staging: Staging, left_slots: int, right_slots: int) -> tuple[int, int]:

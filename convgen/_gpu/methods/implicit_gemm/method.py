@@ -32,7 +32,7 @@ class GpuImplicitGemm(GpuMethod):
         return True
 
     def outcomes(self, given: Blueprint, each: int) -> Iterator[Blueprint | Violation]:
-        problem, parts = self.setting.problem, self.parts
+        problem, parts = self.setting.problem, self.typical
         split_k = given.split_k or (infer_splits(problem, parts[0]) if parts else 1)
         for family in families(self.setting, parts, replace(given, split_k=split_k)):
             yield from self._within(family, each)
@@ -44,7 +44,7 @@ class GpuImplicitGemm(GpuMethod):
 
     def _within(self, family: Blueprint, wanted: int) -> Iterator[Blueprint | Violation]:
         """Yield the first legal ring of each of a family's best blocks, and faults on the way."""
-        setting, shape = self.setting, shape_of(self.setting, self.parts, family)
+        setting, shape = self.setting, shape_of(self.setting, self.typical, family)
         blocks: Iterable[Iterable[Blueprint]]
         if family.tile_kind != "register":
             blocks = WarpCandidates(setting, family, shape)

@@ -57,7 +57,7 @@ class ThreadTiles(Staging):
         major, minor = (self.axes[dim] for dim in order)
         cuts, width = (major[0], major[2], minor[0]), math.gcd(self.widest, extent(minor[1:]))
         for count in range(len(cuts) + 1):
-            axes = tuple(replace(a, extent=1) if a in cuts[:count] else a for a in major + minor)
+            axes = tuple(replace(a, size=1) if a in cuts[:count] else a for a in major + minor)
             sizes = self.itemsize, width, self.storers, extent(axes) // width
             yield StageLayout(order, axes, self._coordinates(order), *sizes)
 

@@ -6,8 +6,9 @@ third. An im2col map is a convolution's data as it lies, and TMA slides the wind
 
 import functools
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from convgen._core.contraction import Contraction
 from convgen._core.integers import round_up
@@ -15,13 +16,13 @@ from convgen._core.view import Affine, Axes, Axis, Bound, View, coalesce, extent
 from convgen._gpu.matrix import Dim, VectorMatrix, axes_along
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.swizzles import UNIT_BYTES
+from convgen._problem.formula import Formula, common_factor, largest, size_at
 
 MAP_BYTES = 128
 MAX_BOX = 256
 _MAX_TRAVERSAL, _MAX_STRIDE = 8, 2**40
 # By the spatial axes of an im2col map: the bits of a corner, which is signed, and of an offset.
 _IM2COL_BITS = {1: 16, 2: 8, 3: 5}
-# The views that each dimension indexes.
 
 
 class Unmappable(Exception):
@@ -40,14 +41,11 @@ class TmaCopy:
     offsets: tuple[Affine, ...] = ()
     # Outside these the whole box is zero.
     bounds: tuple[Bound, ...] = ()
-    # As in a view, for the last coordinate.
-    dynamic_offset: Affine = field(default_factory=Affine)
-    dynamic_max: int = 0
 
     @property
     def beyond(self) -> int:
         """Return a first coordinate at which there is nothing but zeros."""
-        return round_up(self.description["dims"][0], UNIT_BYTES)
+        return round_up(int(self.description["dims"][0]), UNIT_BYTES)
 
 
 @functools.lru_cache(maxsize=64)
@@ -74,13 +72,16 @@ def pad_to_boxes(part: Contraction, staging: Staging) -> Contraction:
     for dim, old in [(dim, stepped_axis(part, dim)) for dim in Dim]:
         stages = (each for each in staging.stages if dim in each.order)
         box = math.lcm(*(s.panel if s.order[1] == dim else s.shape[0] for s in stages))
-        if old and old.extent % box:
+        if old and old.extent % box and not old.is_dynamic:
             part = _lengthened(part, dim, old, Axis(old.name, round_up(old.extent, box)))
     return part
 
 
 def boxes(part: Contraction, view: View, source: VectorMatrix, stage: StageLayout) -> TmaCopy:
     """Plan the TMA copies of `view`, whose matrix is `source`, into a stage."""
+    _require(not any(bound.wrap for bound in view.bounds), "padding of zeros")
+    sizes = (axis.size for axis in part.m + part.k if isinstance(axis.size, Formula))
+    _require(all(each.variables == {0} for each in sizes), "a fixed size")
     common = {"operand": view.tensor, "element_bytes": stage.dtype_bytes}
     slides = view == part.data and pixel_dim(part) is not None
     made = _im2col(part, stage) if slides else _tiled(source, stage)
@@ -98,20 +99,22 @@ def _tiled(source: VectorMatrix, stage: StageLayout) -> TmaCopy:
     for bound in view.bounds:
         for number, axis in enumerate(sides):
             if bound.index == axis.index:
-                dims[number] = min(dims[number], bound.size)
+                dims[number] = min(dims[number], largest(bound.size))
             else:
                 _require(not bound.index[axis], "a window's channels to lie innermost")
         if not any(bound.index[axis] for axis in sides):
             bounds.append(bound)
     _require(dims[0] == 1 or view.stride(sides[0]) == 1, "dense rows")
-    _require(not any(view.dynamic_offset[axis] for axis in sides), "rows that start on 16 bytes")
+    _require(
+        all(isinstance(view.offset[axis], int) for axis in sides), "rows that start on 16 bytes"
+    )
     strides = [view.stride(sides[1]) if dims[1] > 1 else round_up(dims[0], UNIT_BYTES)]
     coordinates, box = [axis.index for axis in sides], [stage.panel, stage.shape[0]]
 
     others = tuple((a, f) for a, f in view.offset.terms if a not in sides and a.extent > 1)
-    rest, dynamic_offset = Affine(others, view.offset.constant), view.dynamic_offset
-    if step := math.gcd(rest.constant, *(factor for _, factor in others + dynamic_offset.terms)):
-        rest, dynamic_offset = (_divided(each, step) for each in (rest, dynamic_offset))
+    rest = Affine(others, view.offset.constant)
+    if step := math.gcd(rest.constant, *(common_factor(factor) for _, factor in others)):
+        rest = _divided(rest, step)
         dims.append(rest.limits[1] + 1)
         strides.append(step)
         coordinates.append(rest)
@@ -119,14 +122,15 @@ def _tiled(source: VectorMatrix, stage: StageLayout) -> TmaCopy:
     description = {"dims": dims, "strides": strides, "box": box, "element_strides": [1] * len(dims)}
     axes = source.batch, source.major, source.minor
     described = description | _dynamic(sides, len(dims))
-    return TmaCopy(
-        described, *axes, (*coordinates,), (), (*bounds,), dynamic_offset, view.dynamic_max
-    )
+    return TmaCopy(described, *axes, (*coordinates,), (), (*bounds,))
 
 
 def _im2col(part: Contraction, stage: StageLayout) -> TmaCopy:
     sliding, rank = part.window, len(part.window.positions)
-    image, *spatial, group, channel = part.data.dimensions[: rank + 3]
+    dimensions = (
+        replace(each, size=largest(each.size)) for each in part.data.dimensions[: rank + 3]
+    )
+    image, *spatial, group, channel = cast(Iterable[Any], dimensions)
     _require(stage.order[0] == pixel_dim(part), "a window's channels to lie innermost")
     whole = group.size == 1 or channel.size % stage.panel == 0
     _require(whole, f"a group's channels to be whole panels of {stage.panel}")
@@ -160,7 +164,9 @@ def _im2col(part: Contraction, stage: StageLayout) -> TmaCopy:
 
 
 def _dynamic(leading: Axes, rank: int) -> dict[str, Any]:
-    factors = [int(axis.rate) for axis in leading] + [0] * (rank - len(leading))
+    factors = [size_at(axis.size, [1]) * axis.is_dynamic for axis in leading] + [0] * (
+        rank - len(leading)
+    )
     return {"dynamic": {"dims": factors, "strides": [0] * (rank - 1)}} if any(factors) else {}
 
 

@@ -61,7 +61,7 @@ class WarpTiles(Staging):
         while 2 * rows * columns <= _SLICE_SUMS * threads and major.extent % (2 * rows) == 0:
             rows *= 2
         while True:
-            row, column = replace(major, extent=rows), replace(minor, extent=columns)
+            row, column = replace(major, size=rows), replace(minor, size=columns)
             coordinates = (
                 outer.index * major.extent + row.index,
                 inner.index * minor.extent + column.index,

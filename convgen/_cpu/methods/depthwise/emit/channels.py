@@ -13,6 +13,7 @@ from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._cpu.methods.depthwise.staged import StagedStep
 from convgen._ir.control import loop
 from convgen._ir.value import Index
+from convgen._mlir.extents import live
 
 
 class Channels:
@@ -61,8 +62,8 @@ class Channels:
     def _source(self, view: View, ranges: Sequence[IndexRange]) -> Tensor:
         """Make each row that is staged prefetch the next, as these kernels wait on memory."""
         *outer, row = ranges
-        ahead = view.stride(outer[-1].axes[0]) if outer else view.stride(row.axes[0]) * row.most
-        return replace(self.frame.tensor(view), ahead=ahead)
+        ahead = view.offset[outer[-1].axes[0]] if outer else view.offset[row.axes[0]] * row.most
+        return replace(self.frame.tensor(view), ahead=live(ahead))
 
     def _spread(self, source: Stage, target: Stage, positions: Index) -> None:
         """Give each data channel of a group a vector that has it in all the group's lanes."""

@@ -20,6 +20,7 @@ from convgen._cpu.methods.depthwise.unstaged import (
 from convgen._cpu.steps import Tiling
 from convgen._ir.control import loop, when
 from convgen._ir.value import Index, maximum, minimum
+from convgen._mlir.extents import live, live_at
 
 _AHEAD = 16
 
@@ -133,14 +134,14 @@ def _clip(tensor: Tensor, at: Point, indices: IndexRange) -> IndexRange:
     (axis,), first, end = indices.axes, indices.start, indices.start + indices.count
     for bound in tensor.view.bounds:
         if step := bound.index[axis]:
-            origin = bound.index.at(at)
+            origin = live_at(bound.index, at)
             first = maximum(first, (maximum(0 - origin, 0) + (step - 1)) // step)
-            end = minimum(end, (maximum(bound.size - origin, 0) + (step - 1)) // step)
+            end = minimum(end, (maximum(live(bound.size) - origin, 0) + (step - 1)) // step)
     return replace(indices, start=first, count=maximum(end - first, 0), grain=1)
 
 
 def _in_place(tensor: Tensor, at: Point, tiling: Tiling, summed: tuple[Axis, ...]) -> Factor:
     """Return the tensor from `at`, as the tiling's reductions step along the axes in `summed`."""
     steps = zip(tiling.reductions, summed, strict=True)
-    offset = sum((own.index * tensor.view.stride(axis) for own, axis in steps), Affine())
+    offset = sum((own.index * tensor.view.offset[axis] for own, axis in steps), Affine())
     return Factor(tensor.buffer, tensor.offset(at), offset + tiling.column)

@@ -92,7 +92,6 @@ def _direct_sum(
 ) -> Value:
     """Sum one vector of the result with no transform, so that a NaN stays in its windows."""
     c = t.contraction
-    lhs, rhs = frame.tensor(c.lhs), frame.tensor(c.rhs)
     terms = interval.by(t.summed)
 
     def add_block(number: Value, total: Value) -> list[Value]:
@@ -100,6 +99,7 @@ def _direct_sum(
 
         def add_term(i: Value, partial: Value) -> list[Value]:
             point = {**where, **block.point(i)}
+            lhs, rhs = (frame.tensor(view).unwrapped(point, axis) for view in (c.lhs, c.rhs))
             inside = lhs.holds(point, axis, 1) & rhs.holds(point, axis, 1)
             a = lhs.buffer.scalar(select(inside, lhs.offset(point), 0))
             return [select(inside, fma(a, rhs.load(point, axis, count), partial), partial)]

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from convgen._core.view import Axes, Axis, flatten
 from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.ranges import IndexRange, Run
+from convgen._cpu.emit.result import Result
 from convgen._cpu.emit.stages import Stage, fill, store_stage
-from convgen._cpu.emit.tensors import Point, Result, Tensor
+from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._cpu.methods.winograd.patches import STRIP_TILES, Patches
 from convgen._ir.control import loop
 from convgen._ir.value import Index, Value
@@ -72,7 +73,9 @@ def patches_to_write(
     if not (patches.slides and (patches.is_strided or not result.is_cheap)):
         yield from _in_place(frame, patches, at, rows, columns)
         return
-    result = replace(result, out=replace(result.out, view=patches.strip[0]))
+    view, along = patches.strip
+    beside = tuple(patches.along_strip(each, along) for each in result.broadcasts)
+    result = replace(result, out=replace(result.out, view=view), broadcasts=beside)
     for strip in _strips(frame, patches, at, rows, columns):
         yield from strip.patch_vectors()
         for stage, point in strip.lines():

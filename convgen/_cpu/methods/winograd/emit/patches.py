@@ -12,8 +12,9 @@ from convgen._cpu.emit.frame import Frame
 from convgen._cpu.emit.multiply import Factor
 from convgen._cpu.emit.prefetch import Share, prefetch
 from convgen._cpu.emit.ranges import IndexRange
+from convgen._cpu.emit.result import Result
 from convgen._cpu.emit.stages import Stage
-from convgen._cpu.emit.tensors import Point, Result, first_lanes
+from convgen._cpu.emit.tensors import Point, first_lanes
 from convgen._cpu.methods.winograd.emit.patch_loops import (
     PatchVector,
     patches_to_read,

@@ -26,6 +26,7 @@ from convgen._ir import gpu
 from convgen._ir.build import element_type
 from convgen._ir.functions import Routine, routine
 from convgen._ir.value import Index, equal, maximum, minimum, select
+from convgen._mlir.extents import live_extent, live_point
 
 _FILLS: dict[str, type[Fill]] = {"sync": SyncFill, "async": AsyncFill, "tma": TmaFill}
 
@@ -67,9 +68,9 @@ class _WorkgroupBlock:
 
     def __init__(self, kernel: GemmKernel, thread: Thread, number: Index) -> None:
         self.kernel, self.thread, self.staging, self.number = kernel, thread, kernel.staging, number
-        self.split, self.batch, row, column = thread.point(kernel.grid, number).values()
+        self.split, self.batch, row, column = live_point(kernel.grid, number).values()
         self.row, self.column = self._in_bands(row, column)
-        self.extents = [thread.extent(axes) for axes in kernel.dims]
+        self.extents = [live_extent(*axes) for axes in kernel.dims]
         k, block_k = self.extents[Dim.K], self.staging.block(Dim.K)
         self.interval = split_length(k, kernel.grid[0].extent, kernel.grain)
         self.begin = self.split * self.interval
@@ -129,7 +130,7 @@ class _WorkgroupBlock:
         width, (*_, down, across) = self.kernel.band, self.kernel.grid
         if across.extent <= width:
             return row, column
-        number, area = row * across.extent + column, self.thread.extent((down,)) * width
+        number, area = row * across.extent + column, live_extent(down) * width
         band, place = number // area, number % area
         row, column = place // width, place % width
         if narrow := across.extent % width:

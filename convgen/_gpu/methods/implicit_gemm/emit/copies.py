@@ -15,7 +15,8 @@ from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, TmaCopy
 from convgen._ir import nvvm
 from convgen._ir.control import when
 from convgen._ir.functions import Routine
-from convgen._ir.value import Condition, Index, Value, select, within
+from convgen._ir.value import Condition, Index, Value, select
+from convgen._mlir.extents import holds, live_at
 from convgen._target.gpu import model_of
 
 
@@ -104,9 +105,8 @@ class TmaFill(Fill):
         boxes, point = self._boxes, place.point
         live: Condition = place.live
         for bound in boxes.bounds:
-            live &= within(bound.index.at(point), bound.size)
-        first, *others = (each.at(point) for each in boxes.coordinates)
-        others[-1] -= boxes.dynamic_offset.at(point) * (boxes.dynamic_max - self.thread.size)
+            live &= holds(bound, live_at(bound.index, point))
+        first, *others = (live_at(each, point) for each in boxes.coordinates)
         coordinates = [select(live, nvvm.word(first), boxes.beyond), *others]
         offsets = [select(live, nvvm.word(each.at(point)), 0) for each in boxes.offsets]
         return list(map(nvvm.word, coordinates)), [nvvm.word(each, 16) for each in offsets]

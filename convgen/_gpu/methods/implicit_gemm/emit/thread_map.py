@@ -10,8 +10,8 @@ from convgen._gpu.methods.implicit_gemm.stage import StageLayout
 from convgen._ir import gpu
 from convgen._ir.functions import shared
 from convgen._ir.structured import allocate
-from convgen._ir.value import Condition, Index, Value, select
-from convgen._mlir.extents import named
+from convgen._ir.value import Condition, Index, Value, select, unify
+from convgen._mlir.extents import live, live_point, named
 
 
 @dataclass(frozen=True)
@@ -75,18 +75,18 @@ class CoordinateIterator:
 
 
 def _start(digits: Value, axes: Axes, start: Value) -> None:
-    for place, digit in enumerate(unflatten(axes, start).values()):
-        gpu.store(digit, digits, place)
+    for place, digit in enumerate(live_point(axes, start).values()):
+        gpu.store(unify(digit, start)[0], digits, place)
 
 
 def _advance(digits: Value, axes: Axes, stride: int, moves: Condition) -> list[Value]:
-    point, steps = [gpu.load(digits, place) for place in range(len(axes))], unflatten(axes, stride)
+    point, steps = [gpu.load(digits, place) for place in range(len(axes))], live_point(axes, stride)
     carry: Index = 0
     for place, (axis, digit) in reversed(list(enumerate(zip(axes, point, strict=True)))):
         moved = digit + steps[axis] + carry
         if place and moved is not digit:
-            over = moved >= axis.extent
-            moved = select(over, moved - axis.extent, moved)
+            over = moved >= live(axis.size)
+            moved = select(over, moved - live(axis.size), moved)
             carry = over.convert("extui", digit.type)
         gpu.store(select(moves, moved, digit), digits, place)
     return point

@@ -1,0 +1,69 @@
+"""Where a CPU step's finished sums go: through the epilogue, into the result."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from convgen._core.borders import BORDERS
+from convgen._core.view import Axes, Axis, View, coalesce
+from convgen._cpu.emit.memory import Buffer
+from convgen._cpu.emit.tensors import Point, Tensor
+from convgen._ir.build import integer_type
+from convgen._ir.control import when
+from convgen._ir.value import Index, Value, negate
+from convgen._mlir.epilogue import apply_epilogue
+from convgen._mlir.extents import live_at
+from convgen._problem import Epilogue
+
+
+@dataclass(frozen=True)
+class Result:
+    """A result takes finished sums through the epilogue, whose operands are in `buffers`."""
+
+    out: Tensor
+    epilogue: Epilogue
+    broadcasts: tuple[View, ...]
+    buffers: Mapping[str, Buffer]
+    dtype: str
+    # Whether the sums are integers that must stay exact, even if they come as floats.
+    exact: bool = False
+    # Where this split's part of the workspace for borders starts.
+    borders_start: Index = 0
+
+    @property
+    def lanes(self) -> int:
+        return self.out.lanes
+
+    @property
+    def view(self) -> View:
+        return self.out.view
+
+    def coalesced(self, axes: Axes) -> tuple[Self, Axes]:
+        (view, *broadcasts), axes = coalesce([self.view, *self.broadcasts], axes)
+        return replace(self, out=replace(self.out, view=view), broadcasts=tuple(broadcasts)), axes
+
+    @property
+    def is_cheap(self) -> bool:
+        """Say whether the epilogue is short enough to write out once per register."""
+        return self.epilogue._is_cheap
+
+    def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:
+        def read(name: str) -> Value:
+            buffer, kind = self.buffers[name], self.epilogue._operands[name]
+            if kind == "result":
+                return replace(out, buffer=buffer).load(point, axis, count)
+            view = next(each for each in self.broadcasts if each.tensor == kind)
+            if not view.stride(axis):
+                return buffer.scalar(live_at(view.offset, point))
+            return Tensor(buffer, view, self.lanes).load(point, axis, count)
+
+        if bands := [view for view in self.broadcasts if view.tensor == BORDERS]:
+            with when(negate(self.out.holds(point, axis, count))):
+                for view in bands:
+                    band = Tensor(self.buffers[BORDERS], view, self.lanes, self.borders_start)
+                    with band.along(point, axis) as row:
+                        row.store(sums, point, axis, count)
+        if self.exact:
+            sums = sums.convert("fptosi", integer_type(32))
+        with self.out.along(point, axis) as out:
+            out.store(apply_epilogue(self.epilogue, sums, read, self.dtype), point, axis, count)

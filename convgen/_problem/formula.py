@@ -1,0 +1,168 @@
+"""Sizes that depend on the extents that a call chooses, as polynomials with floor division.
+
+A formula mixes with ints, and turns back into one wherever its variables cancel. It has no order,
+so code that takes it for a fixed number fails at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, TypeAlias
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A variable is one of a call's extents, from 0 to `most`. Number 0 is the batch, or m."""
+
+    number: int
+    most: int
+
+    def at(self, extents: Sequence[Any] | None) -> Any:
+        return self.most if extents is None else extents[self.number]
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """A quotient is rounded down. No term of its numerator is negative."""
+
+    numerator: Formula
+    divisor: int
+
+    def at(self, extents: Sequence[Any] | None) -> Any:
+        return self.numerator.at(extents) // self.divisor
+
+
+Monomial: TypeAlias = tuple[Variable | Quotient, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula is a sum of multiples of products. The empty product stands for 1."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Size) -> Any:
+        if not isinstance(other, int | Formula):
+            return NotImplemented
+        return _collected((*self.terms, *_terms(other)))
+
+    def __mul__(self, other: Size) -> Any:
+        if not isinstance(other, int | Formula):
+            return NotImplemented
+        return _collected((a + b, i * j) for a, i in self.terms for b, j in _terms(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Size) -> Any:
+        return self + other * -1
+
+    def __rsub__(self, other: Size) -> Any:
+        return self * -1 + other
+
+    def __floordiv__(self, divisor: int) -> Any:
+        whole = _collected((product, factor // divisor) for product, factor in self.terms)
+        rest = self - whole * divisor
+        return whole if isinstance(rest, int) else whole + _single(Quotient(rest, divisor))
+
+    def __mod__(self, divisor: int) -> Any:
+        return self - self // divisor * divisor
+
+    def __divmod__(self, divisor: int) -> tuple[Any, Any]:
+        return self // divisor, self % divisor
+
+    def at(self, extents: Sequence[Any] | None) -> Any:
+        """Evaluate it on ints or IR values, or with None at the greatest extents."""
+        return sum(math.prod(a.at(extents) for a in product) * n for product, n in self.terms)
+
+    @cached_property
+    def largest(self) -> int:
+        return int(self.at(None))
+
+    @cached_property
+    def variables(self) -> frozenset[int]:
+        atoms = (atom for product, _ in self.terms for atom in product)
+        found = ({a.number} if isinstance(a, Variable) else a.numerator.variables for a in atoms)
+        return frozenset().union(*found)
+
+
+Size: TypeAlias = int | Formula
+
+
+def variable(number: int, most: int) -> Formula:
+    return _single(Variable(number, most))
+
+
+def largest(size: Size) -> int:
+    """Return a size in the call whose extents are all at their greatest."""
+    return size.largest if isinstance(size, Formula) else size
+
+
+def size_at(size: Size, extents: Sequence[Any]) -> Any:
+    return size.at(extents) if isinstance(size, Formula) else size
+
+
+def common_factor(size: Size) -> int:
+    """Return a number that divides the size in every call."""
+    return math.gcd(*(factor for _, factor in _terms(size)))
+
+
+def is_never_negative(size: Size) -> bool:
+    """Try to prove it, by taking each quotient for a fraction that errs to the safe side."""
+    if not isinstance(size, Formula):
+        return size >= 0
+    relaxed: dict[Monomial, Fraction] = {}
+
+    def add(formula: Formula, scale: Fraction) -> None:
+        for product, factor in formula.terms:
+            match product:
+                case (Quotient(numerator, divisor),):
+                    dropped = divisor - 1 if factor * scale > 0 else 0
+                    add(numerator - dropped, scale * factor / divisor)
+                case _:
+                    relaxed[product] = relaxed.get(product, 0) + scale * factor
+
+    add(size, Fraction(1))
+    lowest = (n * math.prod(a.at(None) for a in p) for p, n in relaxed.items() if n < 0 or not p)
+    return sum(lowest) > -1
+
+
+def to_json(size: Size) -> Any:
+    """Return [[factor, atom, ...], ...], with atoms [number, most] or [numerator, divisor]."""
+
+    def spelled(atom: Variable | Quotient) -> list[Any]:
+        if isinstance(atom, Variable):
+            return [atom.number, atom.most]
+        return [to_json(atom.numerator), atom.divisor]
+
+    return [[factor, *map(spelled, product)] for product, factor in _terms(size)]
+
+
+def from_json(terms: Any) -> Size:
+    def atom(first: Any, second: int) -> Size:
+        return variable(first, second) if isinstance(first, int) else from_json(first) // second
+
+    return sum(factor * math.prod(atom(*each) for each in atoms) for factor, *atoms in terms)
+
+
+def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    return size.terms if isinstance(size, Formula) else (((), size),)
+
+
+def _single(atom: Variable | Quotient) -> Formula:
+    return Formula((((atom,), 1),))
+
+
+def _collected(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    """Add up like terms, and sort them, so that equal formulas compare equal."""
+    factors = Counter[Monomial]()
+    for product, factor in terms:
+        factors[tuple(sorted(product, key=repr)) if len(product) > 1 else product] += factor
+    kept = [term for term in factors.items() if term[1]]
+    if not any(product for product, _ in kept):
+        return factors[()]
+    return Formula(tuple(sorted(kept, key=lambda term: (not term[0], repr(term[0])))))
