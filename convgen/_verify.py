@@ -42,7 +42,8 @@ def random_operands(problem: Problem, seed: int = 0, specs: Sequence[TensorSpec]
             return np.asarray(numbers.astype(np.float64) * math.sqrt(1.01))
         return numbers.astype(NUMPY[spec.dtype], copy=False)
 
-    return [draw(spec) for spec in specs or problem.operands]
+    extents = problem._typical_extents or (0,)
+    return [draw(spec.at(*extents)) for spec in specs or problem.operands]
 
 
 def reshaped(array: Any, spec: TensorSpec, like: TensorSpec) -> Any:

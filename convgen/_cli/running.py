@@ -68,7 +68,8 @@ def _checked(kernel: Kernel, operands: list[Any], result: Any) -> Row:
         fed = zip(signature.sources, problem.operands, strict=True)
         operands = [reshaped(operands[at], signature.arguments[at], spec) for at, spec in fed]
         result = reshaped(result, signature.result, problem.result)
-    expected = Expected(problem, operands)
+    spatial = result.shape[1:-1] if problem._channel_axis < 0 else result.shape[2:]
+    expected = Expected(problem, operands, spatial if problem._untold else None)
     error = expected.error(result)
     return {"error": error, "error_bound": expected.bound, "ok": error <= expected.bound}
 
@@ -89,6 +90,8 @@ def _configure_run(parser: ArgumentParser) -> None:
     )
     data.add_argument("--seed", type=flags.typed(cells.integer), help="of the random data")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the result, as .npy")
+    untold = "of a strided data gradient whose size is dynamic"
+    parser.add_argument("--result-size", type=flags.typed(cells.per_axis), metavar="X", help=untold)
     _add_kernels(parser, tables=False)
 
 
@@ -98,7 +101,10 @@ def _run(options: Namespace) -> None:
         operands = arrays.read_operands(kernel.operands, options.input)
     else:
         operands = random_operands(kernel.problem, (options.seed or 0) % 2**64, kernel.operands)
-    result = kernel(*operands)
+    size = options.result_size or (None if options.input else kernel.problem._typical_size)
+    if kernel.problem._untold and size is None:
+        raise UsageError("The operands do not tell this data gradient's size. Give --result-size.")
+    result = kernel(*operands, size=size)
     if options.output:
         arrays.write_result(options.output, result)
     check = _UNCHECKED if options.no_check else _checked(kernel, operands, result)
@@ -143,7 +149,7 @@ def _timed(kernels: dict[str, Kernel], *, check: bool) -> Iterator[Row]:
                 result = np.asarray(stopwatch.as_applications_call(kernel, operands)())
                 row |= _checked(kernel, operands, result)
                 bar.advance()
-            speed = kernel.problem.flops / seconds[name] / 1e9
+            speed = kernel.problem._typical.flops / seconds[name] / 1e9
             yield row | {"milliseconds": 1e3 * seconds[name], "gflops": speed}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from convgen._core.view import Affine, Axes, Axis, View, extent
 
@@ -48,11 +49,11 @@ class Contraction:
     # Of a convolution.
     sliding: SlidingWindow | None = None
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         return extent(self.m), extent(self.n), extent(self.k)
 
-    @property
+    @cached_property
     def products(self) -> int:
         """Return how many multiplications it takes."""
         return extent(self.batch + self.m + self.n + self.k)

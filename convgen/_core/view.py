@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from convgen._checks import assign
 from convgen._core.integers import ceil_div
 from convgen._problem.base import MAX_EXTENT
 from convgen._problem.formula import Formula, Size, common_factor, is_never_negative, largest
@@ -28,7 +27,7 @@ class Axis:
     extent: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        assign(self, extent=largest(self.size))
+        object.__setattr__(self, "extent", largest(self.size))
 
     @property
     def is_dynamic(self) -> bool:

@@ -1,6 +1,7 @@
 """A CPU core as the planner sees it for one problem, and what work costs on it in cycles."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 from convgen._blueprint import Triple
@@ -74,11 +75,11 @@ class Machine:
         """Return the axis over the elements of a word."""
         return Axis("within", self.group)
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return itemsize(self.dtype)
 
-    @property
+    @cached_property
     def line(self) -> int:
         """Return how many elements a cache line holds."""
         return CACHE_LINE // self.itemsize

@@ -22,6 +22,8 @@ from convgen._cpu.steps import Choice, Step
 from convgen._errors import BlueprintError
 from convgen._problem import Gemm, Problem
 from convgen._problem.dtypes import packing
+from convgen._problem.dynamic import as_size
+from convgen._problem.formula import Size, largest
 from convgen._target import Target
 
 MAX_UNROLL = 16
@@ -36,6 +38,8 @@ _FAIR_TIME_RATIO = 1.25
 _TILE_ROWS, _TILE_VECTORS = range(1, 17), range(1, 9)
 # Weights that more blocks than this read are packed once, and not staged by each.
 _PACK_FROM_BLOCKS = 2
+# With a dynamic size, a split grows to at most so many times its typical length.
+_SPLIT_GROWTH = 3
 _SPLIT_FOR_CORES = (1, 2, 4, 8, 16, 32, 64)
 # Where a problem's own batch or m must not count, choices are made for at least so many images,
 # and so many positions: as the rows of the matrix, or in a weight gradient as its sum.
@@ -79,10 +83,28 @@ class Method(ABC):
         return self if model.refusal() else model
 
     @cached_property
-    def k_growth(self) -> float:
+    def _growth(self) -> float:
         """Say how many times as long the sums of the largest call are."""
         grows = self.actual and self.parts[0].sums_positions and self.problem.flops
         return self.actual.flops / self.problem.flops if self.actual and grows else 1
+
+    def more_splits(self, split_k: int) -> Size:
+        """Count the splits that a weight gradient adds in a call far larger than the typical one.
+
+        Its sums then stay short, and a small call does not pay for the splits of the largest.
+        """
+        problem = self.actual or self.problem
+        if not (problem._extents[1:] and problem._is_weight_gradient):
+            return 0
+        pixels = math.prod(as_size(each.number, each.allowed) for each in problem._extents)
+        room = MAX_PARTIAL_BYTES // partial_bytes(problem) - split_k
+        each = ceil_div(_SPLIT_GROWTH * math.prod(problem._typical_extents), split_k)
+        more = pixels // max(each, ceil_div(largest(pixels), max(room, 1)), 1)
+        return more if room > 0 and largest(more) else 0
+
+    def k_growth(self, split_k: int) -> float:
+        """Say how many times as long one split is in the largest call."""
+        return max(1, self._growth * split_k / (split_k + largest(self.more_splits(split_k))))
 
     @cached_property
     def empty_parts(self) -> list[GemmOperands]:
@@ -93,6 +115,17 @@ class Method(ABC):
             for c in self.parts[len(self.live_parts) :]
         )
         return [GemmOperands.of(self.machine, each) for each in wide]
+
+    @property
+    def least_cycles(self) -> float:
+        """Return a time that no choice's estimate is below. The planner skips a hopeless method."""
+        return 0
+
+    @property
+    def peak_cycles(self) -> float:
+        """Return the time that all products take, with every lane of every multiply-add used."""
+        each = self.machine.costs.fmas_per_cycle * self.machine.lanes * self.machine.group
+        return sum(part.products for part in self.parts) / each
 
     @cached_property
     def folds(self) -> list[BorderFold]:
@@ -191,11 +224,11 @@ class Method(ABC):
         """List the split counts worth weighing, for `items` that each walk `k_blocks` blocks."""
         if asked.split_k:
             return [asked.split_k]
-        least = max(1, math.ceil(k_blocks * self.k_growth / (MAX_RUN // 2)))
+        least = max(1, math.ceil(k_blocks * self.k_growth(1) / (MAX_RUN // 2)))
         if has_fixed_order(self.problem):
             return [least]
-        largest = partial_bytes(self.actual or self.problem)
-        most = max(1, min(max(k_blocks, least), MAX_PARTIAL_BYTES // largest))
+        each = partial_bytes(self.actual or self.problem)
+        most = max(1, min(max(k_blocks, least), MAX_PARTIAL_BYTES // each))
         wanted = (ceil_div(cores, items) for cores in _SPLIT_FOR_CORES)
         return sorted({min(most, max(least, count)) for count in wanted})
 

@@ -86,10 +86,11 @@ class CpuPlan:
     @cached_property
     def live_workspaces(self) -> dict[str, Size]:
         """Return the size in bytes of each buffer that the threads share, in any call."""
-        splits, each = self.blueprint.split_k or 1, itemsize(self.problem.accumulator)
+        splits = next((step.splits for step in self.steps if isinstance(step, SplitKReduce)), 1)
+        each = itemsize(self.problem.accumulator)
         sizes = {
             "packed": sum(step.size * step.machine.itemsize for step in self.packings),
-            "partials": splits * each * self.problem.result._live_size if splits > 1 else 0,
+            "partials": splits * each * self.problem.result._live_size if splits != 1 else 0,
             BORDERS: splits * each * borders_size(self.problem),
         }
         return {name: round_up(size, CACHE_LINE) for name, size in sizes.items() if largest(size)}
@@ -120,22 +121,29 @@ class CpuPlan:
 
 def plan(problem: Problem, asked: Blueprint, target: Target) -> CpuPlan:
     """Fill in what `asked` leaves open with the best-ranked choice, and plan its steps."""
-    filled = next(ranked(problem, asked, target))[0]
+    filled = next(ranked(problem, asked, target, best_only=True))[0]
     if not problem.result.size:
         return CpuPlan(problem, filled, target, ())
     ((_, method),) = eligible(problem, filled, target)
-    return CpuPlan(problem, filled, target, tuple(steps_of(method, Choice.of(filled))))
+    choice = Choice.of(filled)
+    choice = choice._replace(more_splits=method.more_splits(choice.split_k))
+    return CpuPlan(problem, filled, target, tuple(steps_of(method, choice)))
 
 
-def ranked(problem: Problem, asked: Blueprint, target: Target) -> Iterator[tuple[Blueprint, float]]:
-    """Yield each filled blueprint that is worth weighing with its estimate, the least first."""
+def ranked(
+    problem: Problem, asked: Blueprint, target: Target, best_only: bool = False
+) -> Iterator[tuple[Blueprint, float]]:
+    """Yield each filled blueprint that is worth weighing with its estimate, the least first.
+
+    With `best_only`, some that cannot come first are left out.
+    """
     _check_fields(problem, asked)
     if not problem.result.size:
         yield replace(asked, tile_size=None, preset_name=None), 0
         return
-    times = _weigh(problem, asked, target)
+    times = _weigh(problem, asked, target, best_only)
     for place, (name, choice) in enumerate(sorted(times, key=times.__getitem__)):
-        filled = Blueprint(method=name, tile_kind="register", **choice._asdict())
+        filled = choice.as_blueprint(name)
         if not place:
             _check_fields(problem, filled)
         yield filled, times[name, choice]
@@ -163,26 +171,31 @@ def steps_of(method: Method, choice: Choice) -> list[Step]:
         products.append(step := method.step(number, choice, sum(each.size for each in packings)))
         packings += [packed] if (packed := getattr(step, "packed", None)) else []
     products += [empty_sum(machine, part, splits) for part in method.empty_parts]
-    products += [SplitKReduce(machine, method.problem, splits)] * (splits > 1)
+    products += [SplitKReduce(machine, method.problem, choice.splits)] * (choice.splits != 1)
     products += [FoldBorder(machine, each, splits) for each in method.folds]
     return [*packings, *products]
 
 
-def _weigh(problem: Problem, asked: Blueprint, target: Target) -> dict[tuple[str, Choice], float]:
+def _weigh(
+    problem: Problem, asked: Blueprint, target: Target, best_only: bool
+) -> dict[tuple[str, Choice], float]:
     times: dict[tuple[str, Choice], float] = {}
-    refusals: list[BlueprintError] = []
-    for name, method in eligible(problem, asked, target):
+    refusals: dict[int, BlueprintError] = {}
+    methods = enumerate(eligible(problem, asked, target))
+    for place, (name, method) in sorted(methods, key=lambda each: each[1][1].model.least_cycles):
+        if best_only and times and method.model.least_cycles > min(times.values()):
+            break
         try:
             for choice in method.model.choices(asked):
                 steps = steps_of(method.model, choice)
                 if refusal := _oversized(choice, steps):
-                    refusals.append(refusal)
+                    refusals.setdefault(place, refusal)
                 else:
                     times[name, choice] = _estimate(method, steps)
         except BlueprintError as error:
-            refusals.append(error)
+            refusals.setdefault(place, error)
     if not times:
-        raise refusals[0]
+        raise refusals[min(refusals)]
     return times
 
 

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.borders import BorderFold
@@ -15,7 +15,7 @@ from convgen._core.view import Affine, Axes, Axis, blocked, extent
 from convgen._cpu.arithmetic import DotInstruction
 from convgen._cpu.machine import Machine
 from convgen._problem import Problem
-from convgen._problem.formula import Size
+from convgen._problem.formula import Size, largest
 
 
 class Choice(NamedTuple):
@@ -25,10 +25,20 @@ class Choice(NamedTuple):
     partition: Triple
     split_k: int
     winograd: tuple[int, ...] | None = None
+    # No field: the splits that a call of a dynamic size has beyond `split_k`.
+    more_splits: Size = 0
 
     @classmethod
     def of(cls, filled: Blueprint) -> "Choice":
-        return cls(*(getattr(filled, name) for name in cls._fields))
+        return cls(*(getattr(filled, name) for name in cls._fields[:-1]))
+
+    def as_blueprint(self, method: str) -> Blueprint:
+        given: dict[str, Any] = dict(zip(self._fields[:-1], self, strict=False))
+        return Blueprint(method=method, tile_kind="register", **given)
+
+    @property
+    def splits(self) -> Size:
+        return self.split_k + self.more_splits
 
     @property
     def block(self) -> Triple:
@@ -165,7 +175,7 @@ class SplitKReduce(Step):
     """This adds the splits' partial results, each laid out as the result, in index order."""
 
     problem: Problem
-    splits: int
+    splits: Size
 
     # Elements per item: enough to hide taking the item, few enough to share a small result.
     CHUNK = 2048
@@ -191,7 +201,9 @@ class SplitKReduce(Step):
     @property
     def cycles(self) -> float:
         """Estimate the step, with the writing of the partial results."""
-        moved = self.machine.costs.split_k_transfers * self.splits * self.problem.result.size
+        moved = (
+            self.machine.costs.split_k_transfers * largest(self.splits) * self.problem.result.size
+        )
         return self.machine.far_cycles(moved) + self.machine.costs.round_cycles
 
 

@@ -84,6 +84,21 @@ class BaseProblem(ABC):
         dynamic = (each for each in self._extents if isinstance(each.allowed, Dynamic))
         return tuple(each for each in dynamic if not each.witness(self.operands))
 
+    @property
+    def _typical_extents(self) -> Extents:
+        allowed = (each.allowed for each in self._extents)
+        return tuple(n.typical or n.max if isinstance(n, Dynamic) else n for n in allowed)
+
+    @property
+    def _typical(self) -> Self:
+        """Return the fixed problem that is timed, and run on random data, for a dynamic one."""
+        return self._with_extents(self._typical_extents)
+
+    @property
+    def _typical_size(self) -> Extents | None:
+        """Return the `size=` that a call of that size needs, if it needs one."""
+        return self._typical_extents[1:] if self._untold else None
+
     def _fields_but(self, *names: str) -> tuple[Any, ...]:
         """Return a key that problems share if they differ only in these fields."""
         return tuple(getattr(self, f.name) for f in fields(self) if f.name not in names)  # type: ignore[arg-type]

@@ -30,17 +30,17 @@ def alone() -> AbstractContextManager[None]:
     return locked_folder(cores if cores.is_dir() else Path("/"))
 
 
-def as_applications_call(kernel: Kernel, operands: Sequence[Any]) -> Call:
+def as_applications_call(kernel: Kernel, operands: Sequence[Any], size: Any = None) -> Call:
     """Return a call with its operands on the device, and its weights bound if for inference."""
-    problem = kernel.problem
+    problem, size = kernel.problem, size or kernel.problem._typical_size
     given = {spec.name: each for spec, each in zip(kernel.operands, operands, strict=True)}
     second = problem.operands[1]
     is_weight = packing(second.dtype) or (isinstance(problem, Conv) and problem.op == "forward")
     if is_weight and second.name in given:
         kernel = kernel.bind(**{second.name: given.pop(second.name)})
     if kernel.target.kind != "cpu":
-        return functools.partial(kernel, *map(kernel.to_device, given.values()))
-    out = kernel(*given.values())
+        return functools.partial(kernel, *map(kernel.to_device, given.values()), size=size)
+    out = kernel(*given.values(), size=size)
     out[...] = 0x5A if is_integer(problem.out_dtype) else np.nan  # so that a skipped element shows
     return functools.partial(kernel, *given.values(), out=out)
 
@@ -57,7 +57,7 @@ def take_turns(calls: Sequence[Call], rounds: int) -> list[list[float]]:
 @functools.lru_cache(1)
 def _data(problem: Problem) -> tuple[list[Any], Expected]:
     operands = random_operands(problem)
-    return operands, Expected(problem, operands)
+    return operands, Expected(problem._typical, operands)
 
 
 def prepare(problem: Problem) -> None:

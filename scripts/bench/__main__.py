@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from convgen import Target
+from convgen._problem.window import PADDING_MODES
 from scripts.bench import environment
 from scripts.bench.cases import DTYPES, PASSES, TABLES
 from scripts.bench.models.options import declare as declare_models
@@ -37,11 +38,14 @@ def parser() -> argparse.ArgumentParser:
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
     tuning = modes.add_parser("tuning", help="time what tuning gains over inference")
     dynamic = modes.add_parser("dynamic", help="time a dynamic batch beside a fixed one")
+    sizes = modes.add_parser("sizes", help="time a dynamic size beside fixed ones")
+    padding = modes.add_parser("padding", help="time the padding modes beside zeros")
+    epilogues = modes.add_parser("epilogues", help="time cheap expressions beside ReLU")
     costs = modes.add_parser("costs", help="refit the CPU cost model to this machine")
     declare_models(modes.add_parser("models", help="time PyTorch models, converted"), positive)
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
-    for mode in layers, network, packed, tuning, dynamic:
+    for mode in layers, network, packed, tuning, dynamic, sizes, padding, epilogues:
         add = mode.add_argument
         add(
             "--threads",
@@ -78,11 +82,15 @@ def parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0)
     add("--target", default="cpu", help="any CPU target that runs here")
 
-    _add_cases(dynamic)
+    for mode in dynamic, sizes, padding, epilogues:
+        _add_cases(mode)
+        mode.add_argument("--target", default="cpu", help="any CPU target that runs here")
+        mode.set_defaults(threads=[usable_cores()], rounds=5)
     add = dynamic.add_argument
     add("--batch", type=positive, default=8, help="of each convolution (default: %(default)s)")
-    add("--target", default="cpu", help="any CPU target that runs here")
-    dynamic.set_defaults(threads=[usable_cores()], rounds=5)
+    add = sizes.add_argument
+    add("--scales", nargs="+", type=float, default=[1, 0.5, 2], help="of the typical size")
+    padding.add_argument("--modes", nargs="+", choices=PADDING_MODES[1:], help="default: all")
 
     _add_cases(layers)
     add = layers.add_argument
@@ -155,7 +163,12 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import network
 
         network.run(options.threads, options.rounds)
-    elif options.mode in ("packed", "tuning", "dynamic", "costs"):
+    elif options.mode in ("dynamic", "sizes", "padding", "epilogues"):
+        environment.enter(Target("cpu"))
+        from scripts.bench import features
+
+        features.run(options)
+    elif options.mode in ("packed", "tuning", "costs"):
         environment.enter(Target("cpu"))
         importlib.import_module(f"scripts.bench.{options.mode}").run(options)
     elif options.mode == "models":

@@ -4,12 +4,13 @@ import re
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
 
 from convgen import Blueprint, BlueprintError, Conv, Dynamic, Gemm, Target
 from convgen._core.view import extent
 from convgen._cpu import planner
 from tests.support.cpu import GEMM, following_advice
-from tests.support.strategies import OPS
+from tests.support.strategies import OPS, examples, problems
 
 MIB = 2**20
 TARGET = "cpu:x86-64-v4"
@@ -168,3 +169,14 @@ def test_the_ranking_is_for_the_cores_of_the_record(monkeypatch):
         with_cores(monkeypatch, cores)
         counts.append(items(problem))
     assert counts[0] < 8 <= counts[1]
+
+
+@examples(30)
+@given(problems())
+def test_skipping_hopeless_methods_loses_no_winner(problem):
+    asked = problem, Blueprint(), Target("cpu:x86-64-v4")
+    ranking = list(planner.ranked(*asked))
+    assert next(planner.ranked(*asked, best_only=True)) == ranking[0]
+    for name, method in planner.eligible(*asked):
+        if not method.machine.dot:
+            assert all(method.least_cycles <= cost for each, cost in ranking if each.method == name)

@@ -75,6 +75,16 @@ NEWER = Conv(
     weight_layout="hwcf",
     epilogue=Epilogue(activation="where(y > 0, y, slope * y)", extra={"slope": "channel"}),
 )
+ANY_SIZE = Conv(
+    in_channels=4,
+    out_channels=6,
+    size=(Dynamic(30, 7), 5),
+    kernel=3,
+    stride=2,
+    padding=1,
+    padding_mode="reflect",
+    op="backward_data",
+)
 
 on_x86 = pytest.mark.skipif(not cpu.runs_here("cpu:x86-64"), reason="the file holds x86-64 code")
 
@@ -165,6 +175,9 @@ def test_the_files_of_version_2_open():
     kernel = convgen.load(FOLDERS[1] / "layer.vmfb")
     assert kernel.problem == NEWER
     check_kernel(kernel)
+    operands = random_operands(fixed := ANY_SIZE.at(size=(12, 5)))
+    result = convgen.load(FOLDERS[1] / "any_size.vmfb")(*operands, size=fixed.size)
+    assert_matches_reference(fixed, operands, result)
     assert_computes_shuffled(convgen.load(FOLDERS[1] / "from_linalg.vmfb"))
     assert convgen.import_tuning(FOLDERS[1] / "tuning.json") == 1
     assert records.everything() == [replace(RECORD, problem=NEWER)]
@@ -182,6 +195,7 @@ def test_a_file_has_the_earliest_version_that_can_describe_it(problem, version, 
 def write(folder):
     folder.mkdir()
     convgen.compile(NEWER, target="cpu:x86-64").save(folder / "layer.vmfb")
+    convgen.compile(ANY_SIZE, target="cpu:x86-64").save(folder / "any_size.vmfb")
     convgen.compile_mlir(SHUFFLED, target="cpu:x86-64").save(folder / "from_linalg.vmfb")
     records.keep(replace(RECORD, problem=NEWER))
     convgen.export_tuning(folder / "tuning.json")

@@ -11,7 +11,14 @@ from convgen._mlir.reading import read_payload
 from convgen._mlir.reading.source import parse
 from convgen._mlir.writing import write_payload
 from convgen._problem.signature import Signature
-from tests.support.strategies import convs, examples, gemms, in_any_dtype, problems
+from tests.support.strategies import (
+    convs,
+    examples,
+    gemms,
+    in_any_dtype,
+    problems,
+    with_dynamic_size,
+)
 
 FEW = st.sampled_from([1, 0, 1, 2])
 
@@ -36,6 +43,8 @@ def any_problems(draw):
     problem = draw(base | in_any_dtype(base))
     if draw(st.booleans()) and "f4e2m1" not in problem.dtype:
         problem = problem.at(Dynamic(draw(st.sampled_from([1, 2, 9]))))
+        if isinstance(problem, Conv) and all(problem.size) and draw(st.booleans()):
+            problem, _ = draw(with_dynamic_size(problem.at(2)))
     return replace(problem, strict=draw(st.booleans()))
 
 

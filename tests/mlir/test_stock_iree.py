@@ -8,12 +8,13 @@ from hypothesis import given
 from convgen import Conv, Dynamic, Epilogue, Gemm
 from convgen._mlir.writing import write_payload
 from tests.support import stock_iree
-from tests.support.numbers import assert_matches_reference, random_operands, retyped
+from tests.support.numbers import assert_matches_reference, at_extents, random_operands, retyped
 from tests.support.strategies import (
     ACTIVATIONS,
     EXPRESSIONS,
     FIELDS,
     LAYOUTS,
+    MODES,
     OPS,
     examples,
     problems,
@@ -30,7 +31,7 @@ def layer(rank=2, **changes):
 
 
 def check(problem, extent=None):
-    linalg, sized = write_payload(problem), problem.at(extent) if extent else problem
+    linalg, sized = write_payload(problem), at_extents(problem, extent) if extent else problem
     assert len(linalg.splitlines()) < 60
     operands = random_operands(sized)
     assert_matches_reference(sized, operands, stock_iree.answer(sized, linalg, operands))
@@ -64,6 +65,7 @@ def test_every_epilogue(epilogue):
         *({"dtype": ("f32", f"{each}/16")} for each in FIELDS),
         *({"out_dtype": each} for each in ("bf16", "f8e4m3", "i8", "i32")),
         {"dtype": ("u8", "i8"), "input_zero_point": 9, "out_dtype": "u8", "epilogue": REQUANTISED},
+        {"dtype": ("u8", "f32"), "input_zero_point": 9},
         {"dtype": "i8", "out_dtype": "i8", "epilogue": Epilogue(output_zero_point=-7)},
     ],
     ids=str,
@@ -81,6 +83,14 @@ def test_every_dtype(problem, numerics):
 @pytest.mark.parametrize("op", OPS)
 def test_a_dynamic_batch(op):
     check(layer(op=op, groups=2, batch=Dynamic(4)), extent=3)
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("mode", ["zeros", *MODES])
+@pytest.mark.parametrize("size", [(Dynamic(9, step=2), Dynamic(8)), (5, 6)], ids=str)
+def test_every_padding_mode_at_a_fixed_or_a_dynamic_size(op, mode, size):
+    check(layer(op=op, padding=((1, 2), (0, 3)), padding_mode=mode, size=size), (2, 5, 6))
 
 
 @pytest.mark.long

@@ -90,7 +90,7 @@ def test_dtype_spellings(dtype):
         ({"kernel": 9}, "kernel=9 with dilation=1 spans 9 elements, but size=8"),
         ({"stride": (1, 0)}, "stride[1]=0 must be at least 1"),
         ({"dilation": 0}, "dilation=0 must be at least 1"),
-        ({"padding": "full"}, "padding='full' must be one of 'valid', 'same'"),
+        ({"padding": "most"}, "padding='most' must be one of 'valid', 'same'"),
         ({"padding": (1, 1, 1, 1)}, "padding=(1, 1, 1, 1) must have one entry per axis"),
         ({"groups": 4}, "out_channels=6 must be a multiple of groups=4"),
         ({"op": "backward"}, "op='backward' must be one of"),

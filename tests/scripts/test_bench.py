@@ -180,8 +180,15 @@ def test_the_packed_mode_has_a_line_for_each_field():
     assert set(re.findall(r"^(\w+)/16 ", done.stdout, re.MULTILINE)) == set(FIELDS)
 
 
-def test_the_dynamic_mode_times_both_kernels():
-    options = "--layers square_256 --passes gemm --threads 1 --rounds 1"
-    done = python("-m", "scripts.bench", "dynamic", *options.split())
+@pytest.mark.parametrize(
+    "options",
+    [
+        "dynamic --layers square_256 --passes gemm",
+        "sizes --layers wav2vec2_conv --passes backward_data --scales 0.1",
+        "padding --layers resnet50_28_3x3_single --passes forward --modes reflect",
+    ],
+)
+def test_a_feature_is_timed_beside_the_plain_kernel(options):
+    done = python("-m", "scripts.bench", *options.split(), "--threads", "1", "--rounds", "1")
     assert done.returncode == 0, done.stderr
-    assert re.search(r"^square_256 +gemm +1( +\d+\.\d+){3}$", done.stdout, re.MULTILINE)
+    assert re.search(r"^\w+ +\w+ +\S+ +1( +\d+\.\d+){3}$", done.stdout, re.MULTILINE)

@@ -71,7 +71,8 @@ def _as_oihw(conv, weight):
 
 def _one_pass(conv, first, second):
     def forward(x, w):
-        padded = F.pad(x, [side for pair in reversed(conv.padding) for side in pair])
+        mode = conv.padding_mode.replace("zeros", "constant")
+        padded = F.pad(x, [side for pair in reversed(conv.padding) for side in pair], mode)
         convolve = (F.conv1d, F.conv2d, F.conv3d)[len(conv.size) - 1]
         return convolve(padded, w, None, conv.stride, 0, conv.dilation, conv.groups)
 

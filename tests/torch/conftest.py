@@ -38,6 +38,7 @@ def no_kernels():
 
     def forget():
         _kernels._FAMILIES.clear()
+        _kernels._LAYERS.clear()
         _routing._KNOWN.clear()
         _prepared.prepared.cache_clear()
 

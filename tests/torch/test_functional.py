@@ -124,6 +124,19 @@ def test_autocast():
     assert result.dtype == torch.bfloat16
 
 
+def test_new_sizes_of_image_stop_compiling_until_one_has_cost_as_much(
+    no_kernels, launches, monkeypatch
+):
+    weight = torch.randn(8, 4, 3, 3)
+    for side in range(5, 55):
+        x = torch.randn(2, 4, side, 60 - side)
+        assert_same_layer(ours.conv2d, F.conv2d, x, weight, stride=2, padding=1)
+    assert len(set(launches)) == 3 * 3  # for each pass, two sizes and then any
+    monkeypatch.setattr(_kernels, "_COMPILE_COST", 1)
+    ours.conv2d(x, weight, stride=2, padding=1)
+    assert launches[-1].size == (54, 6)
+
+
 def test_a_new_batch_size_compiles_nothing_until_it_has_cost_as_much(
     no_kernels, launches, monkeypatch
 ):

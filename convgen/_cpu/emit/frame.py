@@ -122,7 +122,7 @@ class GemmBlock:
         self.split, self.at = item[step.grid[0]], {axis: item[axis] for axis in c.batch}
         self.rows = IndexRange.whole(*c.m).piece(number["m"], step.block[0])
         self.columns = IndexRange.whole(*c.n).piece(number["n"], step.block[1])
-        self.interval = IndexRange.whole(*c.k).split(self.split, step.choice.split_k)
+        self.interval = IndexRange.whole(*c.k).split(self.split, step.choice.splits)
 
     @staticmethod
     def after(frame: Frame, step: BlockedStep, ks: Piece) -> tuple["GemmBlock", IndexRange]:

@@ -10,7 +10,8 @@ from convgen._core.split_k import split_length
 from convgen._core.view import Axes, Axis, extent, grain
 from convgen._ir.control import loop, when
 from convgen._ir.value import Condition, Index, equal, maximum, minimum, select
-from convgen._mlir.extents import live_divmod, live_extent, live_point
+from convgen._mlir.extents import live, live_divmod, live_extent, live_point
+from convgen._problem.formula import Size
 
 # LLVM is not asked to unroll, so loops over at most this many vectors are written out here.
 _UNROLLED_VECTORS = 4
@@ -44,11 +45,11 @@ class IndexRange:
         start, common = self.start + number * size, math.gcd(self.grain, size)
         return IndexRange(self.axes, start, count, size, common, may_be_empty=False)
 
-    def split(self, number: Index, splits: int) -> IndexRange:
+    def split(self, number: Index, splits: Size) -> IndexRange:
         """Return one split's part of a whole range. The last parts may be short or empty."""
-        size = split_length(self.most, splits)
-        if splits > 1 and not isinstance(self.count, int):
-            share = split_length(self.count, splits)
+        size = split_length(self.most, splits) if isinstance(splits, int) else self.most
+        if not isinstance(splits, int) or (splits > 1 and not isinstance(self.count, int)):
+            share = split_length(self.count, live(splits))
             first = minimum(number * share, self.count)
             return IndexRange(self.axes, first, minimum(self.count - first, share), size)
         if size * splits == self.most:

@@ -24,7 +24,7 @@ def split_k_reduce(step: SplitKReduce, frame: Frame, item: Point) -> None:
             return frame.buffers["partials"].load(start, lanes, first_lanes(count, lanes))
 
         (sums,) = fold(
-            1, step.splits, [partial(0)], lambda split, so_far: [so_far + partial(split)]
+            1, live(step.splits), [partial(0)], lambda split, so_far: [so_far + partial(split)]
         )
         return sums
 

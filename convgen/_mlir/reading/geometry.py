@@ -44,8 +44,8 @@ class _Window:
     tap: Axis | None
 
     @property
-    def step(self) -> int:
-        return int(self.bound.index[self.position])
+    def step(self) -> Any:
+        return self.bound.index[self.position]
 
     @property
     def gap(self) -> int:

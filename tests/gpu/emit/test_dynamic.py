@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm
+from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm, Target
+from tests.fuzz.cases import Case
+from tests.fuzz.checks import check
 from tests.gpu.tools import validated
 from tests.gpu.trace import Trace
 from tests.support.numbers import assert_matches_reference, random_operands
-from tests.support.strategies import LAYOUTS, OPS
+from tests.support.strategies import LAYOUTS, MODES, OPS
 
 pytestmark = pytest.mark.usefixtures("vulkan")
 
@@ -85,3 +87,21 @@ def test_main_takes_any_size_up_to_the_maximum(tmp_path):
 
     assert "2x4xf32=[8 8 8 8][8 8 8 8]" in run(2).stdout
     assert "larger than max=8" in run(9).stderr
+
+
+@pytest.mark.parametrize(
+    ("op", "layout", "groups", "mode"),
+    [
+        (op, LAYOUTS[(number + groups // 4) % 2], groups, ("zeros", *MODES)[(number + groups) % 4])
+        for number, op in enumerate(OPS)
+        for groups in (1, 4)
+    ],
+)
+def test_sizes_and_padding_modes(op, layout, groups, mode):
+    shape = {"in_channels": 4, "out_channels": 4, "kernel": (3, 2), "stride": (2, 1), "padding": 1}
+    size, options = (Dynamic(13, 6), Dynamic(21, 8)), {"padding_mode": mode, "epilogue": RESIDUAL}
+    problem = Conv(
+        batch=Dynamic(3), size=size, op=op, layout=layout, groups=groups, **shape, **options
+    )
+    extents = (3, 13, 21), (1, 2, 2), (0, 4, 4), (2, 6, 9)
+    check(Case(problem, Blueprint(split_k=1 + (groups == 1)), Target("vulkan"), extents))

@@ -169,7 +169,7 @@ class StagedWeightGradient(StagedStep):
 
     @property
     def grid(self) -> Axes:
-        return Axis("split", self.choice.split_k), *self.channel_blocks
+        return Axis("split", self.choice.splits), *self.channel_blocks
 
     @property
     def pieces(self) -> Axes:

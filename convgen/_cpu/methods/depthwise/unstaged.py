@@ -119,7 +119,7 @@ class UnstagedWeightGradient(UnstagedStep):
 
     @property
     def grid(self) -> Axes:
-        return Axis("split", self.choice.split_k), *self.channel_blocks
+        return Axis("split", self.choice.splits), *self.channel_blocks
 
     @property
     def pieces(self) -> Axes:

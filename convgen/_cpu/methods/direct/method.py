@@ -35,6 +35,10 @@ class Direct(ConvMethod):
             return "needs a stride of 1 along the last axis of a forward convolution"
         return None
 
+    @property
+    def least_cycles(self) -> float:
+        return self.peak_cycles
+
     @cached_property
     def _rows(self) -> list[DirectOperands]:
         return [DirectOperands(part, self.machine) for part in self.live_parts]

@@ -41,6 +41,10 @@ class ImplicitGemm(Method):
                 return
         yield from super().variants(problem, asked, target)
 
+    @property
+    def least_cycles(self) -> float:
+        return self.peak_cycles
+
     @cached_property
     def multiplied(self) -> list[Contraction]:
         """Return the parts in the form in which they are multiplied."""

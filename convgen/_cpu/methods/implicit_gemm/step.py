@@ -113,7 +113,7 @@ class GemmStep(BlockedStep):
         down, across = blocked("m", c.m, block_m), blocked("n", c.n, block_n)
         # Neighbouring items share the operand that is worth keeping in L2.
         order = (across, down) if self.holds_rhs else (down, across)
-        return (Axis("split", self.choice.split_k), *c.batch, *order)
+        return (Axis("split", self.choice.splits), *c.batch, *order)
 
     @cached_property
     def holds_rhs(self) -> bool:

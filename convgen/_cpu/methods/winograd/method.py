@@ -90,7 +90,7 @@ class Winograd(ConvMethod):
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
         inexact, found = None, False
         for choice, t in self._blockings(asked):
-            error = WinogradStep(self.machine, choice, t).error(self.k_growth)
+            error = WinogradStep(self.machine, choice, t).error(self.k_growth(choice.split_k))
             if error > _ALLOWED_ERROR[self.machine.dtype]:
                 inexact = choice
             else:

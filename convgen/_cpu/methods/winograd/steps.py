@@ -64,7 +64,7 @@ class WinogradStep(BlockedStep):
     def grid(self) -> Axes:
         c, (block_m, block_n, _) = self.tiled.contraction, self.block
         across, down = blocked("n", c.n, block_n), blocked("m", c.m, block_m)
-        return Axis("split", self.choice.split_k), *c.batch, across, down
+        return Axis("split", self.choice.splits), *c.batch, across, down
 
     @property
     def keeps_block(self) -> bool:

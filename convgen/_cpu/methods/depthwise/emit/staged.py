@@ -94,7 +94,7 @@ def staged_weight_gradient(step: StagedWeightGradient, frame: Frame, item: Point
     sums = Stage(frame.stages["sums"], lanes)
     for row in loop(0, extent(gradient.rows) * step.vectors):
         sums.store(frame.zeros(), row, 0)
-    blocks = IndexRange.whole(*halo.blocks).split(split, step.choice.split_k)
+    blocks = IndexRange.whole(*halo.blocks).split(split, step.choice.splits)
     for number in loop(0, blocks.count):
         block = HaloBlock(halo, blocks.point(number))
         data = channels.stage_data(block).factor(

@@ -73,7 +73,7 @@ def unstaged_weight_gradient(step: UnstagedWeightGradient, frame: Frame, item: P
     for offset in loop(0, taps.count * sums.pitch, frame.lanes):
         sums.store(frame.zeros(), 0, offset)
 
-    pieces = IndexRange.whole(*step.pieces).split(split, step.choice.split_k)
+    pieces = IndexRange.whole(*step.pieces).split(split, step.choice.splits)
     for number in loop(0, pieces.count):
         row = pieces.point(number)
         xs = IndexRange.whole(x).piece(row[step.pieces[-1]], along.extent)
