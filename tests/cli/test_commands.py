@@ -63,7 +63,7 @@ def test_run_neither_converts_nor_unpickles(array, message, cli):
 def test_a_wrong_result_fails(command, cli, monkeypatch):
     expected = running.Expected
     monkeypatch.setattr(
-        running, "Expected", lambda problem, _: expected(problem, random_operands(problem, 9))
+        running, "Expected", lambda problem, *_: expected(problem, random_operands(problem, 9))
     )
     status, _, errors = cli.outcome(f"{command} {GEMM}")
     assert (status, errors) == (1, "convgen: error: The error of gemm is above its bound.\n")

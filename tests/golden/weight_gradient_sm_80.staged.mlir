@@ -11,15 +11,15 @@ module {
         %c1 = arith.constant 1 : index
         %c0 = arith.constant 0 : index
         %c5_i32 = arith.constant 5 : i32
-        %0 = arith.divui %arg1, %c5_i32 : i32
-        %1 = arith.remui %arg1, %c5_i32 : i32
-        memref.store %0, %lap_slot[%c0] : memref<2xi32>
-        memref.store %1, %lap_slot[%c1] : memref<2xi32>
+        %lap = arith.divui %arg1, %c5_i32 : i32
+        %slot = arith.remui %arg1, %c5_i32 : i32
+        memref.store %lap, %lap_slot[%c0] : memref<2xi32>
+        memref.store %slot, %lap_slot[%c1] : memref<2xi32>
         return
       }
-      func.func private @start_at_1(%image.y.x: memref<1xi32>, %arg1: i32) {
+      func.func private @start_at_1(%image.y.x: memref<1xi32>, %image.y.x_0: i32) {
         %c0 = arith.constant 0 : index
-        memref.store %arg1, %image.y.x[%c0] : memref<1xi32>
+        memref.store %image.y.x_0, %image.y.x[%c0] : memref<1xi32>
         return
       }
       func.func private @start_at_2(%image_y_x: memref<3xi32>, %arg1: i32) {
@@ -28,12 +28,12 @@ module {
         %c0 = arith.constant 0 : index
         %c16_i32 = arith.constant 16 : i32
         %0 = arith.divui %arg1, %c16_i32 : i32
-        %1 = arith.remui %arg1, %c16_i32 : i32
-        %2 = arith.divui %0, %c16_i32 : i32
-        %3 = arith.remui %0, %c16_i32 : i32
-        memref.store %2, %image_y_x[%c0] : memref<3xi32>
-        memref.store %3, %image_y_x[%c1] : memref<3xi32>
-        memref.store %1, %image_y_x[%c2] : memref<3xi32>
+        %x = arith.remui %arg1, %c16_i32 : i32
+        %image = arith.divui %0, %c16_i32 : i32
+        %y = arith.remui %0, %c16_i32 : i32
+        memref.store %image, %image_y_x[%c0] : memref<3xi32>
+        memref.store %y, %image_y_x[%c1] : memref<3xi32>
+        memref.store %x, %image_y_x[%c2] : memref<3xi32>
         return
       }
       func.func private @advance(%lap_slot: memref<2xi32>) -> (i32, i32) {
@@ -116,40 +116,40 @@ module {
         memref.store %8, %image_y_x[%c0] : memref<3xi32>
         return %0, %1, %2 : i32, i32, i32
       }
-      func.func private @copy_rhs(%arg0: i32, %arg1: i32, %arg2: i32, %image: i32, %y: i32, %x: i32, %arg6: i64) {
+      func.func private @copy_rhs(%arg0: i32, %tap_y: i32, %arg2: i32, %image: i32, %y: i32, %x: i32, %arg6: i64) {
         %c0_i32 = arith.constant 0 : i32
         %c2_i64 = arith.constant 2 : i64
-        %c-544_i32 = arith.constant -544 : i32
         %c-32_i32 = arith.constant -32 : i32
         %c16_i32 = arith.constant 16 : i32
         %c-1_i32 = arith.constant -1 : i32
+        %c-544_i32 = arith.constant -544 : i32
         %c8192_i32 = arith.constant 8192 : i32
         %c512_i32 = arith.constant 512 : i32
         %c32_i32 = arith.constant 32 : i32
         %0 = arith.muli %x, %c32_i32 : i32
         %1 = arith.muli %y, %c512_i32 : i32
         %2 = arith.addi %0, %1 : i32
-        %3 = arith.muli %arg1, %c512_i32 : i32
+        %3 = arith.muli %tap_y, %c512_i32 : i32
         %4 = arith.addi %2, %3 : i32
         %5 = arith.muli %image, %c8192_i32 : i32
         %6 = arith.addi %4, %5 : i32
         %7 = arith.addi %6, %arg2 : i32
-        %8 = arith.addi %y, %arg1 : i32
+        %8 = arith.addi %y, %tap_y : i32
         %9 = arith.addi %0, %arg2 : i32
-        %10 = arith.addi %8, %c-1_i32 : i32
-        %11 = arith.cmpi ult, %10, %c16_i32 : i32
-        %12 = arith.addi %9, %c-32_i32 : i32
-        %13 = arith.cmpi ult, %12, %c512_i32 : i32
-        %14 = arith.andi %11, %13 : i1
-        %15 = arith.addi %7, %c-544_i32 : i32
-        %16 = arith.extsi %15 : i32 to i64
+        %10 = arith.addi %7, %c-544_i32 : i32
+        %11 = arith.addi %8, %c-1_i32 : i32
+        %12 = arith.cmpi ult, %11, %c16_i32 : i32
+        %13 = arith.addi %9, %c-32_i32 : i32
+        %14 = arith.cmpi ult, %13, %c512_i32 : i32
+        %15 = arith.andi %12, %14 : i1
+        %16 = arith.extsi %10 : i32 to i64
         %17 = arith.muli %16, %c2_i64 : i64
         %18 = arith.addi %arg6, %17 : i64
-        %19 = arith.select %14, %c16_i32, %c0_i32 : i32
+        %19 = arith.select %15, %c16_i32, %c0_i32 : i32
         call @copy(%arg0, %18, %19) : (i32, i64, i32) -> ()
         return
       }
-      func.func private @fill_rhs(%arg0: i32, %slot: i32, %shared: memref<24576xi8, #gpu.address_space<workgroup>>, %input: memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, %image_y_x: memref<3xi32>, %image_y_x_0: memref<3xi32>, %m: i32, %n: i32, %arg8: i32, %thread: i32, %arg10: i32, %arg11: i32, %arg12: i32, %arg13: i32) {
+      func.func private @fill_rhs(%arg0: i32, %slot: i32, %shared: memref<24576xi8, #gpu.address_space<workgroup>>, %input: memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, %image_y_x: memref<3xi32>, %image_y_x_0: memref<3xi32>, %m: i32, %n: i32, %arg8: i32, %thread: i32, %tap_y: i32, %arg11: i32, %tap_y_1: i32, %arg13: i32) {
         %c2048_i32 = arith.constant 2048 : i32
         %c48_i32 = arith.constant 48 : i32
         %c3_i32 = arith.constant 3 : i32
@@ -163,19 +163,19 @@ module {
         %intptr = memref.extract_aligned_pointer_as_index %shared : memref<24576xi8, #gpu.address_space<workgroup>> -> index
         %2 = arith.index_cast %intptr : index to i32
         %3 = arith.addi %2, %1 : i32
-        %intptr_1 = memref.extract_aligned_pointer_as_index %input : memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>> -> index
-        %4 = arith.index_cast %intptr_1 : index to i64
+        %intptr_2 = memref.extract_aligned_pointer_as_index %input : memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>> -> index
+        %4 = arith.index_cast %intptr_2 : index to i64
         %x:3 = call @advance_2(%image_y_x) : (memref<3xi32>) -> (i32, i32, i32)
-        %x_2:3 = call @advance_2(%image_y_x_0) : (memref<3xi32>) -> (i32, i32, i32)
+        %x_3:3 = call @advance_2(%image_y_x_0) : (memref<3xi32>) -> (i32, i32, i32)
         %5 = arith.muli %arg0, %c64_i32 : i32
         %6 = arith.muli %thread, %c16_i32 : i32
         %7 = arith.shrui %6, %c3_i32 : i32
         %8 = arith.andi %7, %c48_i32 : i32
         %9 = arith.xori %6, %8 : i32
         %10 = arith.addi %3, %9 : i32
-        call @copy_rhs(%10, %arg10, %arg11, %x#0, %x#1, %x#2, %4) : (i32, i32, i32, i32, i32, i32, i64) -> ()
+        call @copy_rhs(%10, %tap_y, %arg11, %x#0, %x#1, %x#2, %4) : (i32, i32, i32, i32, i32, i32, i64) -> ()
         %11 = arith.addi %10, %c2048_i32 : i32
-        call @copy_rhs(%11, %arg12, %arg13, %x_2#0, %x_2#1, %x_2#2, %4) : (i32, i32, i32, i32, i32, i32, i64) -> ()
+        call @copy_rhs(%11, %tap_y_1, %arg13, %x_3#0, %x_3#1, %x_3#2, %4) : (i32, i32, i32, i32, i32, i32, i64) -> ()
         return
       }
       func.func private @unswizzle_b32(%arg0: memref<64x1x16xf16>, %arg1: memref<64x1x16xf16, #gpu.address_space<workgroup>>) {
@@ -236,15 +236,15 @@ module {
         }
         return
       }
-      func.func private @read_sums(%arg0: i32, %arg1: i32, %arg2: index, %arg3: memref<128x4xf32, #gpu.address_space<workgroup>>, %arg4: i32, %arg5: i32) -> (i32, i32, f32, f32, f32, f32) {
+      func.func private @read_sums(%arg0: i32, %arg1: i32, %arg2: index, %arg3: memref<128x4xf32, #gpu.address_space<workgroup>>, %out_channel: i32, %tap_y.tap_x.in_channel: i32) -> (i32, i32, f32, f32, f32, f32) {
         %c0 = arith.constant 0 : index
         %0 = vector.load %arg3[%arg2, %c0] : memref<128x4xf32, #gpu.address_space<workgroup>>, vector<4xf32>
         %1 = vector.extract %0[0] : f32 from vector<4xf32>
         %2 = vector.extract %0[1] : f32 from vector<4xf32>
         %3 = vector.extract %0[2] : f32 from vector<4xf32>
         %4 = vector.extract %0[3] : f32 from vector<4xf32>
-        %5 = arith.addi %arg4, %arg0 : i32
-        %6 = arith.addi %arg5, %arg1 : i32
+        %5 = arith.addi %out_channel, %arg0 : i32
+        %6 = arith.addi %tap_y.tap_x.in_channel, %arg1 : i32
         return %5, %6, %1, %2, %3, %4 : i32, i32, f32, f32, f32, f32
       }
       func.func private @store_to_partials(%split: i32, %arg1: i32, %arg2: i32, %arg3: f32, %arg4: f32, %arg5: f32, %arg6: f32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
@@ -261,7 +261,7 @@ module {
         memref.store %5, %partials[%6] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
         return
       }
-      func.func private @store_slice(%arg0: i32, %arg1: i32, %thread: i32, %arg3: memref<128x4xf32, #gpu.address_space<workgroup>>, %arg4: i32, %arg5: i32, %split: i32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
+      func.func private @store_slice(%arg0: i32, %arg1: i32, %thread: i32, %arg3: memref<128x4xf32, #gpu.address_space<workgroup>>, %out_channel: i32, %tap_y.tap_x.in_channel: i32, %split: i32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
         %c16_i32 = arith.constant 16 : i32
         %c8_i32 = arith.constant 8 : i32
         %c4_i32 = arith.constant 4 : i32
@@ -280,7 +280,7 @@ module {
         %11 = arith.addi %8, %arg0 : i32
         %12 = arith.addi %10, %arg1 : i32
         %13 = arith.index_castui %3 : i32 to index
-        %14:6 = call @read_sums(%11, %12, %13, %arg3, %arg4, %arg5) : (i32, i32, index, memref<128x4xf32, #gpu.address_space<workgroup>>, i32, i32) -> (i32, i32, f32, f32, f32, f32)
+        %14:6 = call @read_sums(%11, %12, %13, %arg3, %out_channel, %tap_y.tap_x.in_channel) : (i32, i32, index, memref<128x4xf32, #gpu.address_space<workgroup>>, i32, i32) -> (i32, i32, f32, f32, f32, f32)
         call @store_to_partials(%split, %14#0, %14#1, %14#2, %14#3, %14#4, %14#5, %partials) : (i32, i32, i32, f32, f32, f32, f32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
         return
       }
@@ -289,8 +289,8 @@ module {
         %c0 = arith.constant 0 : index
         %c32_i32 = arith.constant 32 : i32
         %c16_i32 = arith.constant 16 : i32
-        %0 = arith.muli %m, %c16_i32 : i32
-        %1 = arith.muli %n, %c32_i32 : i32
+        %out_channel = arith.muli %m, %c16_i32 : i32
+        %tap_y.tap_x.in_channel = arith.muli %n, %c32_i32 : i32
         %view = memref.view %shared[%c0][] {stage = "out"} : memref<24576xi8, #gpu.address_space<workgroup>> to memref<128x4xf32, #gpu.address_space<workgroup>>
         gpu.barrier
         %subview = memref.subview %sums[0, 0, 0, 0] [1, 4, 16, 8] [1, 1, 1, 1] : memref<1x4x16x8xf32> to memref<1x4x16x8xf32, strided<[512, 128, 8, 1]>>
@@ -300,7 +300,7 @@ module {
           linalg.yield %in : f32
         }
         call @warp_barrier() : () -> ()
-        call @store_slice(%c0_i32, %c0_i32, %thread, %view, %0, %1, %split, %partials) : (i32, i32, i32, memref<128x4xf32, #gpu.address_space<workgroup>>, i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
+        call @store_slice(%c0_i32, %c0_i32, %thread, %view, %out_channel, %tap_y.tap_x.in_channel, %split, %partials) : (i32, i32, i32, memref<128x4xf32, #gpu.address_space<workgroup>>, i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
         return
       }
       func.func @implicit_gemm_0() attributes {translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline workgroup_size = [128, 1, 1]>} {
@@ -349,33 +349,33 @@ module {
           %8 = arith.remui %5, %c16_i32 : i32
           %9 = arith.muli %7, %c16_i32 : i32
           %10 = arith.addi %8, %9 : i32
-          %11 = arith.muli %m, %c16_i32 : i32
-          %12 = arith.addi %11, %6 : i32
+          %out_channel = arith.muli %m, %c16_i32 : i32
+          %11 = arith.addi %out_channel, %6 : i32
           %image.y.x = memref.alloca() {role = "iterator"} : memref<1xi32>
           func.call @start_at_1(%image.y.x, %2) : (memref<1xi32>, i32) -> ()
-          %13 = arith.divui %4, %c32_i32 : i32
-          %14 = arith.remui %4, %c32_i32 : i32
-          %15 = arith.divui %13, %c16_i32 : i32
-          %16 = arith.remui %13, %c16_i32 : i32
-          %17 = arith.muli %15, %c16_i32 : i32
-          %18 = arith.addi %16, %17 : i32
-          %19 = arith.addi %18, %c32_i32 : i32
-          %20 = arith.muli %n, %c32_i32 : i32
-          %21 = arith.divui %20, %c96_i32 : i32
-          %22 = arith.remui %20, %c96_i32 : i32
-          %23 = arith.addi %22, %14 : i32
-          %24 = arith.addi %2, %18 : i32
+          %12 = arith.divui %4, %c32_i32 : i32
+          %13 = arith.remui %4, %c32_i32 : i32
+          %14 = arith.divui %12, %c16_i32 : i32
+          %15 = arith.remui %12, %c16_i32 : i32
+          %16 = arith.muli %14, %c16_i32 : i32
+          %17 = arith.addi %15, %16 : i32
+          %18 = arith.addi %17, %c32_i32 : i32
+          %19 = arith.muli %n, %c32_i32 : i32
+          %tap_y = arith.divui %19, %c96_i32 : i32
+          %tap_x.in_channel = arith.remui %19, %c96_i32 : i32
+          %20 = arith.addi %tap_x.in_channel, %13 : i32
+          %21 = arith.addi %2, %17 : i32
           %image_y_x = memref.alloca() {role = "iterator"} : memref<3xi32>
-          func.call @start_at_2(%image_y_x, %24) : (memref<3xi32>, i32) -> ()
-          %25 = arith.addi %2, %19 : i32
+          func.call @start_at_2(%image_y_x, %21) : (memref<3xi32>, i32) -> ()
+          %22 = arith.addi %2, %18 : i32
           %image_y_x_2 = memref.alloca() {role = "iterator"} : memref<3xi32>
-          func.call @start_at_2(%image_y_x_2, %25) : (memref<3xi32>, i32) -> ()
+          func.call @start_at_2(%image_y_x_2, %22) : (memref<3xi32>, i32) -> ()
           scf.for %arg3 = %c0_i32 to %c4_i32 step %c1_i32  : i32 {
-            %26 = arith.cmpi slt, %arg3, %c4_i32 : i32
-            scf.if %26 {
+            %23 = arith.cmpi slt, %arg3, %c4_i32 : i32
+            scf.if %23 {
               %slot:2 = func.call @advance(%lap_slot) : (memref<2xi32>) -> (i32, i32)
-              func.call @fill_lhs(%arg3, %slot#1, %shared, %grad_output, %image.y.x, %10, %m, %n, %2, %thread, %12) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<1xi32>, i32, i32, i32, i32, i32, i32) -> ()
-              func.call @fill_rhs(%arg3, %slot#1, %shared, %input, %image_y_x, %image_y_x_2, %m, %n, %2, %thread, %21, %23, %21, %23) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<3xi32>, memref<3xi32>, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
+              func.call @fill_lhs(%arg3, %slot#1, %shared, %grad_output, %image.y.x, %10, %m, %n, %2, %thread, %11) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<1xi32>, i32, i32, i32, i32, i32, i32) -> ()
+              func.call @fill_rhs(%arg3, %slot#1, %shared, %input, %image_y_x, %image_y_x_2, %m, %n, %2, %thread, %tap_y, %20, %tap_y, %20) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<3xi32>, memref<3xi32>, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
             }
             func.call @commit_copies() : () -> ()
           }
@@ -383,12 +383,12 @@ module {
             nvvm.cp.async.wait.group 3
             gpu.barrier
             %slot:2 = func.call @advance(%lap_slot_0) : (memref<2xi32>) -> (i32, i32)
-            %26 = arith.addi %arg3, %c4_i32 : i32
-            %27 = arith.cmpi slt, %26, %c4_i32 : i32
-            scf.if %27 {
+            %23 = arith.addi %arg3, %c4_i32 : i32
+            %24 = arith.cmpi slt, %23, %c4_i32 : i32
+            scf.if %24 {
               %slot_3:2 = func.call @advance(%lap_slot) : (memref<2xi32>) -> (i32, i32)
-              func.call @fill_lhs(%26, %slot_3#1, %shared, %grad_output, %image.y.x, %10, %m, %n, %2, %thread, %12) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<1xi32>, i32, i32, i32, i32, i32, i32) -> ()
-              func.call @fill_rhs(%26, %slot_3#1, %shared, %input, %image_y_x, %image_y_x_2, %m, %n, %2, %thread, %21, %23, %21, %23) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<3xi32>, memref<3xi32>, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
+              func.call @fill_lhs(%23, %slot_3#1, %shared, %grad_output, %image.y.x, %10, %m, %n, %2, %thread, %11) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<1xi32>, i32, i32, i32, i32, i32, i32) -> ()
+              func.call @fill_rhs(%23, %slot_3#1, %shared, %input, %image_y_x, %image_y_x_2, %m, %n, %2, %thread, %tap_y, %20, %tap_y, %20) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<3xi32>, memref<3xi32>, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
             }
             func.call @commit_copies() : () -> ()
             func.call @multiply(%slot#1, %shared, %sums) : (i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<1x4x16x8xf32>) -> ()
@@ -422,11 +422,11 @@ module {
         %6 = arith.select %2, %5, %cst : f32
         return %0, %6 : f32, f32
       }
-      func.func private @store_to_grad_weight(%major: i32, %arg1: i32, %arg2: i1, %arg3: f32, %arg4: f32, %arg5: f32, %arg6: f32, %arg7: f32, %arg8: f32, %arg9: f32, %arg10: f32, %grad_weight: memref<1152xvector<4xi32>, #hal.descriptor_type<storage_buffer>>) {
+      func.func private @store_to_grad_weight(%major: i32, %tap_y.tap_x.in_channel: i32, %arg2: i1, %arg3: f32, %arg4: f32, %arg5: f32, %arg6: f32, %arg7: f32, %arg8: f32, %arg9: f32, %arg10: f32, %grad_weight: memref<1152xvector<4xi32>, #hal.descriptor_type<storage_buffer>>) {
         %c8_i32 = arith.constant 8 : i32
         %c288_i32 = arith.constant 288 : i32
         %0 = arith.muli %major, %c288_i32 : i32
-        %1 = arith.addi %0, %arg1 : i32
+        %1 = arith.addi %0, %tap_y.tap_x.in_channel : i32
         %2 = arith.divui %1, %c8_i32 : i32
         scf.if %arg2 {
           %3 = func.call @pair_f16(%arg3, %arg4) : (f32, f32) -> i32
@@ -463,57 +463,57 @@ module {
           %major = arith.divui %2, %c36_i32 : i32
           %minor = arith.remui %2, %c36_i32 : i32
           %3 = arith.cmpi slt, %2, %c1152_i32 : i32
-          %4 = arith.muli %minor, %c8_i32 : i32
-          %5:16 = scf.for %arg3 = %c0 to %c4 step %c1 iter_args(%arg4 = %cst_0, %arg5 = %cst_0, %arg6 = %cst_0, %arg7 = %cst_0, %arg8 = %cst_0, %arg9 = %cst_0, %arg10 = %cst_0, %arg11 = %cst_0, %arg12 = %cst_0, %arg13 = %cst_0, %arg14 = %cst_0, %arg15 = %cst_0, %arg16 = %cst_0, %arg17 = %cst_0, %arg18 = %cst_0, %arg19 = %cst_0) -> (f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32) {
-            %6 = arith.index_castui %arg3 : index to i32
-            %7 = arith.muli %major, %c288_i32 : i32
-            %8 = arith.muli %6, %c9216_i32 : i32
-            %9 = arith.addi %7, %8 : i32
-            %10 = arith.addi %9, %4 : i32
-            %11 = arith.divui %10, %c4_i32 : i32
-            %12 = scf.if %3 -> (vector<4xf32>) {
-              %40 = arith.index_castui %11 : i32 to index
-              %41 = memref.load %partials[%40] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
-              scf.yield %41 : vector<4xf32>
+          %tap_y.tap_x.in_channel = arith.muli %minor, %c8_i32 : i32
+          %4:16 = scf.for %arg3 = %c0 to %c4 step %c1 iter_args(%arg4 = %cst_0, %arg5 = %cst_0, %arg6 = %cst_0, %arg7 = %cst_0, %arg8 = %cst_0, %arg9 = %cst_0, %arg10 = %cst_0, %arg11 = %cst_0, %arg12 = %cst_0, %arg13 = %cst_0, %arg14 = %cst_0, %arg15 = %cst_0, %arg16 = %cst_0, %arg17 = %cst_0, %arg18 = %cst_0, %arg19 = %cst_0) -> (f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32) {
+            %5 = arith.index_castui %arg3 : index to i32
+            %6 = arith.muli %major, %c288_i32 : i32
+            %7 = arith.muli %5, %c9216_i32 : i32
+            %8 = arith.addi %6, %7 : i32
+            %9 = arith.addi %8, %tap_y.tap_x.in_channel : i32
+            %10 = arith.divui %9, %c4_i32 : i32
+            %11 = scf.if %3 -> (vector<4xf32>) {
+              %39 = arith.index_castui %10 : i32 to index
+              %40 = memref.load %partials[%39] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
+              scf.yield %40 : vector<4xf32>
             } else {
               scf.yield %cst : vector<4xf32>
             }
-            %13 = arith.addi %10, %c4_i32 : i32
-            %14 = arith.divui %13, %c4_i32 : i32
-            %15 = scf.if %3 -> (vector<4xf32>) {
-              %40 = arith.index_castui %14 : i32 to index
-              %41 = memref.load %partials[%40] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
-              scf.yield %41 : vector<4xf32>
+            %12 = arith.addi %9, %c4_i32 : i32
+            %13 = arith.divui %12, %c4_i32 : i32
+            %14 = scf.if %3 -> (vector<4xf32>) {
+              %39 = arith.index_castui %13 : i32 to index
+              %40 = memref.load %partials[%39] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
+              scf.yield %40 : vector<4xf32>
             } else {
               scf.yield %cst : vector<4xf32>
             }
-            %16 = vector.extract %12[0] : f32 from vector<4xf32>
-            %17 = vector.extract %12[1] : f32 from vector<4xf32>
-            %18 = vector.extract %12[2] : f32 from vector<4xf32>
-            %19 = vector.extract %12[3] : f32 from vector<4xf32>
-            %20 = vector.extract %15[0] : f32 from vector<4xf32>
-            %21 = vector.extract %15[1] : f32 from vector<4xf32>
-            %22 = vector.extract %15[2] : f32 from vector<4xf32>
-            %23 = vector.extract %15[3] : f32 from vector<4xf32>
-            %24 = arith.addf %arg12, %16 : f32
-            %25 = arith.addf %arg13, %17 : f32
-            %26 = arith.addf %arg14, %18 : f32
-            %27 = arith.addf %arg15, %19 : f32
-            %28 = arith.addf %arg16, %20 : f32
-            %29 = arith.addf %arg17, %21 : f32
-            %30 = arith.addf %arg18, %22 : f32
-            %31 = arith.addf %arg19, %23 : f32
-            %32:2 = func.call @carry(%arg4, %24) : (f32, f32) -> (f32, f32)
-            %33:2 = func.call @carry(%arg5, %25) : (f32, f32) -> (f32, f32)
-            %34:2 = func.call @carry(%arg6, %26) : (f32, f32) -> (f32, f32)
-            %35:2 = func.call @carry(%arg7, %27) : (f32, f32) -> (f32, f32)
-            %36:2 = func.call @carry(%arg8, %28) : (f32, f32) -> (f32, f32)
-            %37:2 = func.call @carry(%arg9, %29) : (f32, f32) -> (f32, f32)
-            %38:2 = func.call @carry(%arg10, %30) : (f32, f32) -> (f32, f32)
-            %39:2 = func.call @carry(%arg11, %31) : (f32, f32) -> (f32, f32)
-            scf.yield %32#0, %33#0, %34#0, %35#0, %36#0, %37#0, %38#0, %39#0, %32#1, %33#1, %34#1, %35#1, %36#1, %37#1, %38#1, %39#1 : f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32
+            %15 = vector.extract %11[0] : f32 from vector<4xf32>
+            %16 = vector.extract %11[1] : f32 from vector<4xf32>
+            %17 = vector.extract %11[2] : f32 from vector<4xf32>
+            %18 = vector.extract %11[3] : f32 from vector<4xf32>
+            %19 = vector.extract %14[0] : f32 from vector<4xf32>
+            %20 = vector.extract %14[1] : f32 from vector<4xf32>
+            %21 = vector.extract %14[2] : f32 from vector<4xf32>
+            %22 = vector.extract %14[3] : f32 from vector<4xf32>
+            %23 = arith.addf %arg12, %15 : f32
+            %24 = arith.addf %arg13, %16 : f32
+            %25 = arith.addf %arg14, %17 : f32
+            %26 = arith.addf %arg15, %18 : f32
+            %27 = arith.addf %arg16, %19 : f32
+            %28 = arith.addf %arg17, %20 : f32
+            %29 = arith.addf %arg18, %21 : f32
+            %30 = arith.addf %arg19, %22 : f32
+            %31:2 = func.call @carry(%arg4, %23) : (f32, f32) -> (f32, f32)
+            %32:2 = func.call @carry(%arg5, %24) : (f32, f32) -> (f32, f32)
+            %33:2 = func.call @carry(%arg6, %25) : (f32, f32) -> (f32, f32)
+            %34:2 = func.call @carry(%arg7, %26) : (f32, f32) -> (f32, f32)
+            %35:2 = func.call @carry(%arg8, %27) : (f32, f32) -> (f32, f32)
+            %36:2 = func.call @carry(%arg9, %28) : (f32, f32) -> (f32, f32)
+            %37:2 = func.call @carry(%arg10, %29) : (f32, f32) -> (f32, f32)
+            %38:2 = func.call @carry(%arg11, %30) : (f32, f32) -> (f32, f32)
+            scf.yield %31#0, %32#0, %33#0, %34#0, %35#0, %36#0, %37#0, %38#0, %31#1, %32#1, %33#1, %34#1, %35#1, %36#1, %37#1, %38#1 : f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32
           }
-          func.call @store_to_grad_weight(%major, %4, %3, %5#0, %5#1, %5#2, %5#3, %5#4, %5#5, %5#6, %5#7, %grad_weight) : (i32, i32, i1, f32, f32, f32, f32, f32, f32, f32, f32, memref<1152xvector<4xi32>, #hal.descriptor_type<storage_buffer>>) -> ()
+          func.call @store_to_grad_weight(%major, %tap_y.tap_x.in_channel, %3, %4#0, %4#1, %4#2, %4#3, %4#4, %4#5, %4#6, %4#7, %grad_weight) : (i32, i32, i1, f32, f32, f32, f32, f32, f32, f32, f32, memref<1152xvector<4xi32>, #hal.descriptor_type<storage_buffer>>) -> ()
         } {mapping = [#gpu.block<x>, #gpu.block<y>, #gpu.block<z>]}
         return
       }

@@ -402,7 +402,7 @@ module {
         }
         return
       }
-      func.func private @count_items(%extent: index, %round: index) -> index {
+      func.func private @count_items(%job: index, %round: index) -> index {
         %c16 = arith.constant 16 : index
         %c1 = arith.constant 1 : index
         %c2 = arith.constant 2 : index
@@ -413,7 +413,7 @@ module {
         %3 = arith.select %2, %c16, %1 : index
         return %3 : index
       }
-      func.func private @run_item(%job: index, %stages: index, %thread: index, %extent: index, %round: index, %item: index) {
+      func.func private @run_item(%job: index, %stages: index, %thread: index, %round: index, %item: index) {
         %c1 = arith.constant 1 : index
         %c0 = arith.constant 0 : index
         %0 = arith.cmpi eq, %round, %c0 : index

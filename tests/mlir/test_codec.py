@@ -10,6 +10,7 @@ from convgen import Target, TensorSpec
 from convgen._ir import host
 from convgen._ir.build import create, element_type, new_module, text
 from convgen._ir.control import loop
+from convgen._ir.host_function import give, host_function
 from convgen._ir.value import emit, shaped
 from convgen._mlir.codec import decode, encode
 from convgen._mlir.flags import toolchain
@@ -37,9 +38,9 @@ def mapped(function, array, dtype):
                     value = function(emit(f"{kind}.load", shaped(source, shape), given, i))
                     create(f"{kind}.store", value.convert("bitcast", result), made, i + row * size)
         raw = np.resize(array, size).view(np.int8)
-        with host.host_function("main", [TensorSpec("x", raw.shape, "i8")]) as operands:
+        with host_function("main", None, [TensorSpec("x", raw.shape, "i8")]) as operands:
             both = ir.RankedTensorType.get([2 * size], result)
-            host.give(*export.dispatch([operands["x"]], [both]))
+            give(*export.dispatch([operands["x"]], [both]))
         vmfb = toolchain(Target("cpu")).compile(text(module))
     program = rt.load_vm_flatbuffer(vmfb, driver="local-sync")
     return np.array(program.main(raw).to_host()).view(dtype).reshape(2, size)[:, : array.size]

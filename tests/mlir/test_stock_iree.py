@@ -32,7 +32,8 @@ def layer(rank=2, **changes):
 
 def check(problem, extent=None):
     linalg, sized = write_payload(problem), at_extents(problem, extent) if extent else problem
-    assert len(linalg.splitlines()) < 60
+    folds = sum(each.repeats for each in problem._windows) if problem._folds_padding else 0
+    assert len(linalg.splitlines()) < 60 + 20 * folds
     operands = random_operands(sized)
     assert_matches_reference(sized, operands, stock_iree.answer(sized, linalg, operands))
 
