@@ -19,12 +19,14 @@ from convgen._errors import (
     ProblemError,
     TargetError,
 )
+from convgen._network.network import Network
 from convgen._problem import Conv, Dynamic, Epilogue, Gemm, TensorSpec
 from convgen._problem.packed import Packed, pack
 from convgen._problem.reference import reference
 from convgen._runtime.artifact import Artifact, Bundle, load
 from convgen._runtime.device import DeviceArray
 from convgen._runtime.kernel import Kernel
+from convgen._runtime.model import Model
 from convgen._target import Target
 from convgen._tuning import tune, tune_many
 
@@ -42,6 +44,8 @@ __all__ = [
     "Epilogue",
     "Gemm",
     "Kernel",
+    "Model",
+    "Network",
     "OperandError",
     "Packed",
     "ProblemError",

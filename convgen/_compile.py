@@ -22,6 +22,7 @@ from convgen._mlir.schedule import ENTRY_POINT, SCHEDULE
 from convgen._mlir.script import blueprint_on, run_script, take_attributes, write_script
 from convgen._mlir.writing import write_payload
 from convgen._problem import Problem
+from convgen._problem.pitched import Pitches, with_pitches
 from convgen._target import Target
 
 # Each acts only on the ops that are marked for it: before the schedule, and after it.
@@ -47,10 +48,13 @@ def compile(
     target: Target,
     trail: Path | None = None,
     payload: str | None = None,
+    pitches: Pitches = (),
+    packer: Target | None = None,
 ) -> Compiled:
     """Run every step. Each one's input is left in the folder `trail`, in case it never returns.
 
-    `payload` is a user's linalg for the problem. Without it convgen writes its own.
+    `payload` is a user's linalg for the problem. Without it convgen writes its own. `Request` says
+    what `pitches` and `packer` are.
     """
     backend: Any = cpu if target.kind == "cpu" else gpu
     texts: dict[str, str] = {}
@@ -65,11 +69,14 @@ def compile(
         read = read_payload(module, "linalg")
         if read.problem != problem:
             raise CompileError(f"The linalg of {problem} reads as {read.problem}.")
-        filled, _ = search_space(problem, target).best(blueprint)
+        stored = with_pitches(read.problem, pitches)
+        filled, _ = search_space(stored, target).best(blueprint)
         left = run_script(keep("transform", write_script(filled, read.op)), "transform", module)
-        plan = backend.plan(read.problem, blueprint_on(read.op, left, "transform"), target)
+        plan = backend.plan(stored, blueprint_on(read.op, left, "transform"), target)
+    if packer:
+        plan, target = replace(plan, target=packer, steps=tuple(plan.packings)), packer
     is_own = read.signature == plan.header.interface
-    header = replace(plan.header, signature=None if is_own else read.signature)
+    header = replace(plan.header, problem=problem, signature=None if is_own else read.signature)
     texts["scheduled"] = schedule(keep("staged", backend.staged(plan, header)))
     tools = toolchain(target)
     return Compiled(header, tools.compile(texts["scheduled"], trail), (*texts, *tools.dumps), texts)

@@ -25,5 +25,9 @@ class CompileError(ConvgenError):
     """IREE's compiler is missing, failed or ran out of time."""
 
 
+class Unsupported(Exception):
+    """convgen does not generate a node of a model, for the reason in the text. No user meets this."""
+
+
 class ArtifactError(ConvgenError):
     """A file is not an intact convgen artifact, or lacks what was asked of it."""

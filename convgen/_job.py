@@ -11,7 +11,9 @@ from enum import IntEnum
 class Job(IntEnum):
     """A job describes one call, in these words."""
 
-    THREADS = 0
+    THREADS = (
+        0  # how many may enter. A network adds `NUMBERED` times one more than the caller's number
+    )
     FIRST_ROUND = 1  # round 0 packs the weights, if the kernel has packed weights
     END_ROUND = 2
     COUNTERS = 3  # the address of `counter_bytes(threads)` zeros
@@ -39,6 +41,8 @@ class State(IntEnum):
     SHUT_DOWN = 4
 
 
+# A thread that brings its own number takes the same part of every layer, and finds it in its cache.
+NUMBERED = 2**32
 # Two cache lines, because CPUs fetch them in pairs.
 MAILBOX_BYTES = 128
 # Each thread has a record of counters, one per round, and two more records are shared.

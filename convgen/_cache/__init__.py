@@ -7,11 +7,15 @@ import threading
 import time
 import warnings
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
+from threading import Event
 
 from convgen._cache import folder
 from convgen._cache.build import Build
+from convgen._errors import ArtifactError
 from convgen._files import DRAFT_PREFIX
+from convgen._runtime.container import seal, unseal
 
 MEMORY_BYTES = 64 * 2**20
 _DISK_BYTES = 2**30
@@ -57,7 +61,22 @@ def get(key: str) -> Build | None:
 def put(key: str, build: Build) -> None:
     """Keep a build under `key`, and on disk under the key of the generator that made it."""
     _MEMORY.put(_artifacts() / key, build)
-    path, contents, limit = _artifacts() / build.key, build.to_bytes(), disk_limit()
+    _write(build.key, build.to_bytes())
+
+
+def remembered(key: str, make: Callable[[], bytes], stop: Event | None = None) -> bytes:
+    """Return the bytes that the disk has under `key`, or else make and keep them."""
+    with folder.lock(key, stop):
+        with contextlib.suppress(ArtifactError, OSError):
+            kept = unseal(folder.read(_artifacts() / key) or b"", key)
+            os.utime(_artifacts() / key)
+            return kept
+        _write(key, seal(made := make()))
+        return made
+
+
+def _write(key: str, contents: bytes) -> None:
+    path, limit = _artifacts() / key, disk_limit()
     with folder.or_warn("Other processes will compile their kernels again."):
         if len(contents) <= limit:
             folder.write(path, contents)

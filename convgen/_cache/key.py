@@ -12,6 +12,7 @@ import iree
 
 from convgen._blueprint import Blueprint
 from convgen._problem import Problem, to_record
+from convgen._problem.pitched import Pitches
 from convgen._target import Target
 
 # No step of the compiler imports these, which import-linter checks.
@@ -19,8 +20,10 @@ _OUTSIDE_THE_COMPILER = (
     "__main__.py",
     "_cli",
     "_layers",
+    "_network",
     "_runtime",
     "_tuning",
+    "onnx",
     "torch",
     "__pycache__",
 )
@@ -34,11 +37,15 @@ class Request:
     target: Target
     # A user's linalg for the problem.
     payload: str | None = None
+    # For a layer of a network: where its tensors are not dense, and a CPU for which to build only
+    # the packing of its weights, since this machine cannot run the target's code.
+    pitches: Pitches = ()
+    packer: Target | None = None
 
     @property
     def key(self) -> str:
         asked = to_record(self.problem), self.blueprint.to_json(), asdict(self.target)
-        return digest(generator(), *asked, self.payload)
+        return digest(generator(), *asked, self.payload, self.pitches, repr(self.packer))
 
 
 def digest(*values: object) -> str:
@@ -47,10 +54,14 @@ def digest(*values: object) -> str:
 
 
 @functools.cache
-def generator() -> str:
-    """Hash IREE's version and convgen's source, so that any change empties the cache."""
+def generator(*more: str) -> str:
+    """Hash IREE's version and the compiler's source, with `more` parts of the package.
+
+    Any change to them thus empties the cache.
+    """
     package = Path(__file__).parents[1]
     parts = [each for each in package.iterdir() if each.name not in _OUTSIDE_THE_COMPILER]
+    parts += [package / name for name in more]
     if not (package / "dialects").is_dir():  # a checkout has them beside the package
         parts += [package.parent / "dialects", package.parent / "pipelines"]
     summed = hashlib.sha256(_iree_version().encode())

@@ -38,6 +38,14 @@ def broadcast_views(problem: Problem, image: Axis, channels: Axes) -> tuple[View
     )
 
 
+def at_its_pitch(problem: Problem, dense: View, channels: Axes) -> View:
+    """Spread out the pixels of a dense view, if its tensor lies in a wider buffer."""
+    if not (pitch := problem._pitch(dense.tensor)):
+        return dense
+    channel = View.dense("channel", list(map(Bound.of, channels))).offset
+    return dense.repitched(channel, extent(channels), pitch)
+
+
 def _gemm(gemm: Gemm) -> Contraction:
     batch = Axis("batch", 1 if gemm.batch is None else gemm.batch)
     m, n, k = Axis("m", as_size(0, gemm.m)), Axis("n", gemm.n), Axis("k", gemm.k)
@@ -121,7 +129,8 @@ class _ConvViews:
 
     def _images(self, role: str, spatial: Iterable[Bound], channel: Axis) -> View:
         channels = self.group, channel
-        return self._tensor(role, image_dimensions(self.conv, self.image, list(spatial), channels))
+        view = self._tensor(role, image_dimensions(self.conv, self.image, list(spatial), channels))
+        return at_its_pitch(self.conv, view, channels)
 
     def _tensor(self, role: str, dimensions: Sequence[Bound]) -> View:
         specs = (*self.conv.operands[:2], self.conv.result)

@@ -210,6 +210,20 @@ class View:
         dimensions = tuple(b.at_index(b.index.substitute(axis, value)) for b in self.dimensions)
         return View(self.tensor, self.offset.substitute(axis, value), dimensions)
 
+    def repitched(self, channel: Affine, old: int, new: int) -> View:
+        """Return the view of a tensor whose pixels lie `new` elements apart, and not `old`."""
+
+        def moved(size: Size) -> Size:
+            return size // old * new
+
+        pixel = self.offset - channel
+        terms = tuple((axis, moved(factor)) for axis, factor in pixel.terms)
+        dimensions = tuple(
+            replace(b, wrap=b.wrap and replace(b.wrap, stride=moved(b.wrap.stride)))
+            for b in self.dimensions
+        )
+        return View(self.tensor, Affine(terms, moved(pixel.constant)) + channel, dimensions)
+
     def bounded(self, axis: Axis) -> View:
         """Return the view with a bound at the end of `axis`, so that the axis can be padded."""
         end = Bound.of(axis)

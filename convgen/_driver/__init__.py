@@ -1,7 +1,7 @@
 """`compile` and `compile_many`: answers from the cache, or has a worker run the compiler."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from threading import Event
 
@@ -14,6 +14,7 @@ from convgen._checks import Checks
 from convgen._driver import isolation
 from convgen._driver.source import Source
 from convgen._errors import BlueprintError, ConvgenError, ProblemError, TargetError
+from convgen._network.network import Network
 from convgen._problem import Problem
 from convgen._progress import progress
 from convgen._runtime.artifact import Artifact
@@ -23,8 +24,8 @@ from convgen._workers import pool
 
 
 def compile(
-    problem: Problem,
-    blueprint: Blueprint | None = None,
+    problem: Problem | Network,
+    blueprint: Blueprint | Mapping[str, Blueprint] | None = None,
     *,
     target: str | Target = "cpu",
     tuned: bool = True,
@@ -32,7 +33,12 @@ def compile(
     """Generate a kernel for `problem`, or take it from the cache.
 
     Whatever `blueprint` leaves open is inferred. If it sets nothing, a tuning record is used.
+    For a network it maps the names of some layers to their blueprints.
     """
+    if isinstance(problem, Network):
+        from convgen._network.compiling import compile_network  # here, as it builds on this module
+
+        return compile_network(problem, blueprint, as_target(target), tuned)
     request, origin = resolve(problem, blueprint, as_target(target), tuned)
     with pool.interruptible():
         return as_artifact(cached(request), origin)
@@ -110,7 +116,7 @@ def listed(problems: Iterable[Problem], executor: object) -> list[Problem]:
 
 
 def resolve(
-    problem: Problem, blueprint: Blueprint | None, target: Target, tuned: bool
+    problem: Problem, blueprint: object, target: Target, tuned: bool
 ) -> tuple[Request, str]:
     """Return what to compile, and the origin of its blueprint."""
     checked(problem)

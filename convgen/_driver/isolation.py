@@ -28,6 +28,8 @@ _compile.compile(
     {0.blueprint!r},
     {0.target!r},
     payload={0.payload!r},
+    pitches={0.pitches!r},
+    packer={0.packer!r},
 )
 '''
 
@@ -48,15 +50,15 @@ def dump(made: Build) -> dict[str, str]:
 def run(
     task: str, *arguments: object, script: str = "", stop: Event | None = None, compiles: float = 1
 ) -> Any:
-    """Call a function of `tasks` in a worker, with a folder for its trail as first argument.
+    """Call a function of `tasks`, or "module:function", in a worker.
 
-    It may take as long as so many `compiles`.
+    Its first argument is a folder for its trail. It may take as long as so many `compiles`.
     """
     if not importlib.util.find_spec("iree.compiler"):
         raise CompileError("Compiling needs IREE's compiler. Install iree-base-compiler==3.14.0.")
     try:
         with scratch_folder() as name, pool.borrowed() as worker:
-            scratch, function = Path(name), f"convgen._driver.tasks:{task}"
+            scratch, function = Path(name), task if ":" in task else f"convgen._driver.tasks:{task}"
             (trail := scratch / "trail").mkdir()
             seconds = TIME_LIMIT_SECONDS * compiles
             try:

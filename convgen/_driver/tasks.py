@@ -17,7 +17,13 @@ from convgen._target import Target
 def build(trail: Path | None, request: Request) -> Build:
     key, start = request.key, time.perf_counter()
     made = _compile.compile(
-        request.problem, request.blueprint, request.target, trail, request.payload
+        request.problem,
+        request.blueprint,
+        request.target,
+        trail,
+        request.payload,
+        request.pitches,
+        request.packer,
     )
     seconds = time.perf_counter() - start
     return Build(key, made.header, made.vmfb, made.stages, Build.compress(made.texts), seconds)

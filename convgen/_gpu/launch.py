@@ -1,5 +1,6 @@
 """What every GPU kernel has: a grid, the tensors that it binds, and somewhere to put its sums."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -7,7 +8,7 @@ from typing import Any, ClassVar
 from convgen._core.borders import BORDERS, borders_size
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div
-from convgen._core.view import Axes, Axis, Bound, View, extent
+from convgen._core.view import Axes, Axis, Bound, View, extent, size_of
 from convgen._gpu.access import VECTOR_BYTES, Access, access
 from convgen._gpu.matrix import Order, axes_along
 from convgen._problem import Epilogue, Problem, TensorSpec
@@ -124,6 +125,18 @@ class Launch:
     def index_bits(self) -> int:
         reaches = (each.reach for each in (self.inputs | self.outputs).values())
         return 32 if max(self.extent, self.shares, *reaches) < 2**31 - 2**24 else 64
+
+    @property
+    def live_shares(self) -> Size:
+        """Return the same as `shares`, in any call."""
+        return ceil_div(size_of(self.items), self.per_workgroup)
+
+    def live_grid(self, target: Target) -> list[tuple[Size, int]]:
+        """Return what a call needs of each side of the grid, and its most. Only the slowest varies."""
+        grid = self.grid(target)
+        slowest = max((side for side, count in enumerate(grid) if count > 1), default=0)
+        needed = ceil_div(self.live_shares, math.prod(grid[:slowest]))
+        return [(needed if side == slowest else most, most) for side, most in enumerate(grid)]
 
     def grid(self, target: Target) -> tuple[int, int, int]:
         """Return a grid of at least `workgroups`, folded over y and z where x cannot hold them."""

@@ -78,6 +78,7 @@ _EMITTERS: dict[str, Callable[..., Any]] = {
     "power": _power,
     "abs": abs,
     "sqrt": _sqrt,
+    "rint": lambda x: emit("math.roundeven", x.type, x),
     "less": operator.lt,
     "less_equal": operator.le,
     "greater": operator.gt,

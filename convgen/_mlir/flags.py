@@ -12,6 +12,14 @@ def toolchain(target: Target) -> Toolchain:
     return _cpu(target) if target.kind == "cpu" else _gpu(target)
 
 
+def executable_format(target: Target) -> str:
+    """Return IREE's name for the kind of executable that a target's device loads."""
+    if target.kind != "cpu":
+        return "cuda-nvptx-fb" if target.kind == "cuda" else "vulkan-spirv-fb"
+    architecture = instruction_set(target.features).architecture
+    return f"embedded-elf-{'arm_64' if architecture == 'aarch64' else architecture}"
+
+
 def _cpu(target: Target) -> Toolchain:
     isa = instruction_set(target.features)
     flags = (
@@ -30,11 +38,11 @@ def _cpu(target: Target) -> Toolchain:
 def _gpu(target: Target) -> Toolchain:
     """Spell the device out, as IREE's own names carry other limits and stop before sm_90."""
     if target.kind == "cuda":
-        backend, arch = '"cuda", "cuda-nvptx-fb"', target.model
+        backend, arch = "cuda", target.model
         features = f"+ptx{ARCHITECTURES[arch].ptx_version}"
         dumps = {"llvm": "*.optimized.ll", "ptx": "*.ptx"}
     else:
-        backend, arch = '"vulkan-spirv", "vulkan-spirv-fb"', ""
+        backend, arch = "vulkan-spirv", ""
         features, dumps = "spirv:v1.3,cap:Shader", {"spirv": "*.spirv.mlir"}
     if cooperative := cooperative_shape(target.features):
         features = "spirv:v1.6,cap:Shader,cap:CooperativeMatrixKHR,ext:SPV_KHR_cooperative_matrix"
@@ -51,7 +59,8 @@ def _gpu(target: Target) -> Toolchain:
     info = (
         f'#iree_gpu.target<arch = "{arch}", features = "{features}", wgp = <{", ".join(limits)}>>'
     )
-    executable = f"#hal.executable.target<{backend}, {{iree_codegen.target_info = {info}}}>"
+    names = f'"{backend}", "{executable_format(target)}"'
+    executable = f"#hal.executable.target<{names}, {{iree_codegen.target_info = {info}}}>"
     device = f'#hal.device.target<"{target.kind}", [{executable}]>'
     flags = f"--iree-hal-target-device={device}", "--iree-hal-link-executables=false"
     return Toolchain(flags, dumps, amend=to_vulkan_memory_model if cooperative else None)

@@ -27,6 +27,14 @@ def join(scheduled: Mapping[str, str]) -> str:
         return text(joined)
 
 
+def prefix_symbols(module: ir.Module, prefix: str) -> None:
+    """Make a module's symbols private and give them a prefix, so that it can join another."""
+    for op in (each.operation for each in module.body.operations):
+        if op.name != "util.initializer":
+            _rename(op, prefix, user=module.operation)
+            ir.SymbolTable.set_visibility(op, "private")
+
+
 def _rename(symbol: Any, prefix: str, user: Any) -> None:
     old = ir.SymbolTable.get_symbol_name(symbol).value
     ir.SymbolTable.replace_all_symbol_uses(old, prefix + old, user)

@@ -5,7 +5,8 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,21 +39,24 @@ class Toolchain:
 
     def compile(self, scheduled: str, trail: Path | None = None) -> bytes:
         """Compile a module. The folder `trail` gets the source and a script that does the same."""
-        with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
-            return self._run(scheduled, Path(folder), trail)
+        with _folder() as folder:
+            return self._run(scheduled, folder, trail)
+
+    def run(self, tool: str, source: str, *flags: str, trail: Path | None = None) -> bytes:
+        """Call one of IREE's tools with just these flags."""
+        with _folder() as folder:
+            return self._call(folder, trail, tool, source, *flags)
 
     def dump(self, scheduled: str, trail: Path | None = None) -> tuple[bytes, dict[str, str]]:
         """Return the vmfb and the text of the later stages, which takes twice as long."""
-        with tempfile.TemporaryDirectory(prefix="convgen-") as folder:
-            vmfb = self._run(scheduled, Path(folder), trail, dumps=True)
+        with _folder() as folder:
+            vmfb = self._run(scheduled, folder, trail, dumps=True)
             return vmfb, {
-                stage: "\n".join(path.read_text() for path in sorted(Path(folder).glob(pattern)))
+                stage: "\n".join(path.read_text() for path in sorted(folder.glob(pattern)))
                 for stage, pattern in self.dumps.items()
             }
 
     def _run(self, scheduled: str, folder: Path, trail: Path | None, dumps: bool = False) -> bytes:
-        # IREE hands its linker's path to a shell unquoted, which breaks on a space.
-        (folder / LINKER).symlink_to(find_tool(LINKER))
         call = functools.partial(self._call, folder, trail)
         if self.passes:
             pipeline = f"--pass-pipeline={self.passes(dumps)}"
@@ -83,3 +87,11 @@ class Toolchain:
             message = "".join(f"\n{line[:240]}" for line in lines[:12])
             raise CompileError(f"{tool} {ending(done.returncode)}.{message}")
         return done.stdout
+
+
+@contextmanager
+def _folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="convgen-") as name:
+        # IREE hands its linker's path to a shell unquoted, which breaks on a space.
+        Path(name, LINKER).symlink_to(find_tool(LINKER))
+        yield Path(name)

@@ -111,6 +111,10 @@ class BaseProblem(ABC):
         """Say whether it is a data gradient whose padding repeats the input."""
         return False
 
+    def _pitch(self, name: str) -> int | None:
+        """Return the elements from one pixel of a tensor to the next, unless it is dense."""
+        return None
+
     @property
     def _is_weight_gradient(self) -> bool:
         return self.result.name == "grad_weight"

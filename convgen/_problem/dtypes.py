@@ -26,6 +26,12 @@ NUMPY: dict[str, np.dtype[Any]] = {
     "u8": np.dtype(np.uint8),
 }
 
+# A network's tensors may also have these, which no kernel multiplies.
+STORED = NUMPY | {
+    **{f"i{n}": np.dtype(f"int{n}") for n in (16, 64)},
+    **{f"u{n}": np.dtype(f"uint{n}") for n in (16, 32, 64)},
+    "bool": np.dtype(bool),
+}
 _BY_SPELLING = {dtype.name: name for name, dtype in NUMPY.items()} | {"float4_e2m1fn_x2": "f4e2m1"}
 
 # QLoRA's NormalFloat: quantiles of the normal distribution, scaled to [-1, 1], with an exact zero.
@@ -87,12 +93,12 @@ def bits(dtype: str) -> int:
     """Return the width of an element in an artifact's memory, not counting scales."""
     if packed := packing(dtype):
         return packed.bits
-    return 4 if dtype == "f4e2m1" else 8 * NUMPY[dtype].itemsize
+    return 4 if dtype == "f4e2m1" else 8 * STORED[dtype].itemsize
 
 
 def itemsize(dtype: str) -> int:
     """Return the bytes of an element on the host. A packed dtype has none."""
-    return NUMPY[dtype].itemsize
+    return STORED[dtype].itemsize
 
 
 def is_integer(dtype: str) -> bool:

@@ -1,12 +1,13 @@
 """Checks the caller's arrays against a problem, and brings them into the form that kernels read."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
 
 from convgen._errors import OperandError
 from convgen._problem import TensorSpec
-from convgen._problem.dtypes import NUMPY, packing
+from convgen._problem.dtypes import STORED, packing
 from convgen._problem.host import Array as Array
 from convgen._problem.host import as_numpy as as_numpy
 from convgen._problem.host import to_nibbles
@@ -28,7 +29,7 @@ def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
 def _imported(name: str, value: Any, spec: TensorSpec) -> Array:
     if not spec.shape and (type(value) in (int, float) or isinstance(value, np.generic)):
         return np.asarray(
-            value, value.dtype if isinstance(value, np.generic) else NUMPY[spec.dtype]
+            value, value.dtype if isinstance(value, np.generic) else STORED[spec.dtype]
         )
     # PyTorch negates lazily, as in `z.conj().imag`, and its DLPack export drops the sign.
     if hasattr(value, "is_neg") and value.is_neg():
@@ -44,14 +45,14 @@ def flat_bytes(spec: TensorSpec, value: Any) -> Array:
 
 
 def check_matches(spec: TensorSpec, array: Any, name: str) -> None:
-    if array.dtype != NUMPY[spec.dtype]:
-        if array.dtype.newbyteorder() == NUMPY[spec.dtype]:
+    if array.dtype != STORED[spec.dtype]:
+        if array.dtype.newbyteorder() == STORED[spec.dtype]:
             raise OperandError(
                 f"{name} has its bytes swapped. Use {name}.byteswap().view({name}.dtype"
                 ".newbyteorder())."
             )
         raise OperandError(
-            f"{name} has dtype {array.dtype} and must have {NUMPY[spec.dtype]}. "
+            f"{name} has dtype {array.dtype} and must have {STORED[spec.dtype]}. "
             "convgen does not convert operands: cast it, or compile for its dtype."
         )
     if array.shape != spec.shape:
@@ -95,3 +96,13 @@ def _overlaps_itself(array: Array) -> bool:
             return True
         reach += stride * (length - 1)
     return False
+
+
+def address_of(array: Array) -> int:
+    """Return `array.ctypes.data` at a tenth of the cost. numpy puts it first after the header."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
+def aligned_bytes(size: int) -> Array:
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return memory[-address_of(memory) % CACHE_LINE :][:size]

@@ -1,17 +1,20 @@
 """A compiled kernel as bytes, and the way from bytes or a file to something callable."""
 
+import io
 import os
 from pathlib import Path
-from typing import Protocol
+from typing import Any, BinaryIO, Protocol
 
 from convgen._blueprint import Blueprint
 from convgen._checks import Checks
 from convgen._errors import ArtifactError
+from convgen._files import failing_to
 from convgen._header import Header
 from convgen._problem import Problem
 from convgen._runtime import container, cpu, gpu
 from convgen._runtime.kernel import Kernel
-from convgen._runtime.module import open_module
+from convgen._runtime.model import Model
+from convgen._runtime.module import open_module, open_network
 from convgen._target import Target
 
 
@@ -35,8 +38,8 @@ class _File:
 
     def load(
         self, *, name: str | None = None, device: str | None = None, threads: int | None = None
-    ) -> Kernel:
-        """Return the kernel, as `convgen.load` would give it from a saved file."""
+    ) -> Any:
+        """Return the kernel or the model, as `convgen.load` would give it from a saved file."""
         return load_bytes(self.vmfb, f"The {type(self).__name__.lower()}", name, device, threads)
 
 
@@ -81,24 +84,42 @@ class Bundle(_File):
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | bytes | BinaryIO,
     *,
     name: str | None = None,
     device: str | None = None,
     threads: int | None = None,
-) -> Kernel:
-    """Check a saved artifact and make it callable.
+) -> Any:
+    """Check a saved artifact, from a path, bytes or an open file, and return a kernel or a model.
 
     `name` picks a kernel of a bundle, and `device` a GPU, as "vulkan:1" does. `threads` defaults to
     the CPU's usable cores.
     """
-    return load_bytes(container.read(Path(path)), os.fspath(path), name, device, threads)
+    if isinstance(path, str | os.PathLike):
+        return load_bytes(container.read(Path(path)), os.fspath(path), name, device, threads)
+    with failing_to("read the file", ArtifactError):
+        is_binary = hasattr(path, "read") and not isinstance(path, io.TextIOBase)
+        contents = path.read() if is_binary else path  # type: ignore[union-attr]
+    if not isinstance(contents, bytes | bytearray | memoryview):
+        kind = type(path).__name__
+        raise ArtifactError(f"load takes a path, bytes or a file in binary mode, and not a {kind}.")
+    return load_bytes(bytes(contents), "The artifact", name, device, threads)
 
 
 def load_bytes(
-    contents: bytes, source: str, name: str | None, device: str | None, threads: int | None
-) -> Kernel:
-    module, header = open_module(container.Contents(contents, source).vmfb(name), source)
-    if header.target.kind == "cpu":
-        return Kernel(header, cpu.start(module, header, device, threads))
-    return gpu.GpuKernel(header, gpu.start(module, header, device, threads))
+    data: bytes | memoryview, source: str, name: str | None, device: str | None, threads: int | None
+) -> Any:
+    contents = container.Contents(data, source)
+    loaded: Kernel | Model
+    if contents.is_network:
+        data = contents.aligned(name)
+        loaded = Model(*open_network(data, source), device, threads)
+    else:
+        module, header = open_module(vmfb := contents.vmfb(name), source)
+        data, name = container.seal(vmfb, contents.version), None  # and not the whole bundle
+        if header.target.kind == "cpu":
+            loaded = Kernel(header, cpu.start(module, header, device, threads))
+        else:
+            loaded = gpu.GpuKernel(header, gpu.start(module, header, device, threads))
+    loaded._loading = load_bytes, data, source, name, device, threads
+    return loaded

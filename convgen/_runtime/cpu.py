@@ -6,13 +6,14 @@ buffer import and lets the work be shared out to threads of our choosing.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import math
 import os
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import iree.runtime as rt
@@ -24,9 +25,10 @@ from convgen._errors import TargetError
 from convgen._header import Header
 from convgen._problem.dynamic import Extents
 from convgen._problem.formula import Size, from_json, size_at
-from convgen._runtime.arrays import CACHE_LINE, Array, dense_copy
+from convgen._runtime.arrays import Array, address_of, aligned_bytes, dense_copy
 from convgen._runtime.module import vm_instance
 from convgen._runtime.team import MAX_THREADS, TEAM, Parallel
+from convgen._target import Target
 from convgen._target.cpu import missing_features
 
 # A daemon thread, or PyTorch's op registry, may hold a kernel to the end. That is no leak to print.
@@ -40,28 +42,24 @@ _REMEMBERED_LAYOUTS = 256
 
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> CpuRunner:
-    if missing := missing_features(header.target.features):
+    threads = min(checked_threads(header.target, device, threads), header.launch["useful_threads"])
+    return CpuRunner(_Code(module), header, threads, {})
+
+
+def checked_threads(target: Target, device: str | None, threads: int | None) -> int:
+    """Check that this CPU can run an artifact, and return the most threads that it may use."""
+    if missing := missing_features(target.features):
         raise TargetError(
-            f"The artifact was compiled for {header.target}, and this CPU lacks "
+            f"The artifact was compiled for {target}, and this CPU lacks "
             f"{missing}. Compile it here, or for a target that this CPU has."
         )
     if device not in (None, "cpu"):
-        raise TargetError(f"device={device!r} cannot run an artifact for {header.target}.")
+        raise TargetError(f"device={device!r} cannot run an artifact for {target}.")
     if threads is None:
         threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
     if Checks(TargetError).integer("threads", threads, least=1) > MAX_THREADS:
         raise TargetError(f"threads={threads} must be at most {MAX_THREADS}.")
-    return CpuRunner(_Code(module), header, min(int(threads), header.launch["useful_threads"]), {})
-
-
-def _address(array: Array) -> int:
-    """Return `array.ctypes.data` at a tenth of the cost. numpy puts it first after the header."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
-
-
-def _aligned_bytes(size: int) -> Array:
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    return memory[-_address(memory) % CACHE_LINE :][:size]
+    return int(threads)
 
 
 class _Memory(NamedTuple):
@@ -83,12 +81,22 @@ class _Workspace(threading.local):
         memory = self.memory
         if memory is None or len(memory.bytes) < size:
             memory = self.memory = None  # before its successor is made
-            array = _aligned_bytes(size)
-            memory = self.memory = _Memory(array.data, _address(array))
+            array = aligned_bytes(size)
+            memory = self.memory = _Memory(array.data, address_of(array))
         return memory
 
 
 _WORKSPACE = _Workspace()
+
+
+@contextlib.contextmanager
+def workspace(size: int) -> Iterator[Array]:
+    """Take the calling thread's workspace out, with at least so many bytes."""
+    memory, _WORKSPACE.memory = _WORKSPACE.at_least(size), None
+    try:
+        yield np.frombuffer(memory.bytes, np.uint8, size)
+    finally:
+        _WORKSPACE.memory = memory
 
 
 class _Code:
@@ -135,7 +143,7 @@ class CpuRunner:
         names = [*passed, *facts["workspaces"]]
         self._open = [name for name in passed if name not in bound]
         self._slots = [names.index(name) for name in self._open]
-        self._buffers = [_address(bound[name]) if name in bound else 0 for name in names]
+        self._buffers = [address_of(bound[name]) if name in bound else 0 for name in names]
         sizes = len(header.problem._extents[1:])
         self._job = struct.Struct(f"{_job.Job.BUFFERS + len(names) + sizes}q")
         live = {name: from_json(each) for name, each in facts.get("live_workspaces", {}).items()}
@@ -151,17 +159,22 @@ class CpuRunner:
             name: array if name == packed else dense_copy(array) for name, array in operands.items()
         }
         if packed in operands:
-            bound["packed"] = _aligned_bytes(facts["workspaces"]["packed"])
-            packer = CpuRunner(self._code, self._header, self._threads, bound)
-            nothing = (0,) * len(self._header.problem._extents)
-            packer._ready([0] * len(packer._open), (0, 1), nothing, self._threads)()
+            bound["packed"] = aligned_bytes(facts["workspaces"]["packed"])
+            self.pack(operands[packed], bound["packed"])
             # Only Winograd goes back to the weights, for tiles that hold a NaN or an infinity.
             reread = self._header.blueprint.method == "winograd"
-            bound[packed] = dense_copy(bound[packed]) if reread else _aligned_bytes(0)
+            bound[packed] = dense_copy(bound[packed]) if reread else aligned_bytes(0)
         return CpuRunner(self._code, self._header, self._threads, bound)
 
+    def pack(self, weights: Array, into: Array) -> None:
+        """Run the round that packs the weights."""
+        bound = {self._facts["packed_operand"]: weights, "packed": into}
+        packer = CpuRunner(self._code, self._header, self._threads, bound)
+        nothing = (0,) * len(self._header.problem._extents)
+        packer._ready([0] * len(packer._open), (0, 1), nothing, self._threads)()
+
     def run(self, operands: dict[str, Array], result: Array, extents: Extents) -> None:
-        addresses = [_address(operands.get(name, result)) for name in self._open]
+        addresses = [address_of(operands.get(name, result)) for name in self._open]
         self.ready(addresses, extents, self._threads)()
 
     def ready(

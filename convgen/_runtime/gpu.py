@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,23 +19,59 @@ from convgen._runtime.device import Device, DeviceArray, open_device
 from convgen._runtime.device.tensor_maps import TensorMaps
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.module import vm_instance
+from convgen._target import Target
 from convgen._target.gpu import runs_on
 
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> GpuRunner:
+    specs, buffers = (
+        (*header.problem.operands, header.problem.result),
+        header.launch["buffer_bytes"],
+    )
+    gpu, context = opened(module, header.target, specs, buffers, device, threads)
+    maps = TensorMaps(gpu, described) if (described := header.launch.get("tensor_maps")) else None
+    return GpuRunner(gpu, header, context, module.lookup_function(INTO), maps)
+
+
+def opened(
+    module: Any,
+    target: Target,
+    specs: Sequence[TensorSpec],
+    buffer_bytes: Mapping[str, int],
+    device: str | None,
+    threads: int | None,
+) -> tuple[Device, Any]:
+    """Open a device that can run a module on such tensors, and return it with a context."""
     if threads is not None:
         raise TargetError(f"threads={threads!r} applies to CPUs only. Leave threads=None.")
-    opened = open_device(header.target.kind, device)
-    _check_device(opened, header)
-    described = header.launch.get("tensor_maps")
-    maps = TensorMaps(opened, described) if described else None
-    with opened:
-        context = rt.VmContext(vm_instance(), [opened.module, module])
-    return GpuRunner(opened, header, context, module.lookup_function(INTO), maps)
+    gpu = open_device(target.kind, device)
+    _check_device(gpu, target, specs, buffer_bytes)
+    with gpu:
+        return gpu, rt.VmContext(vm_instance(), [gpu.module, module])
 
 
-def _check_device(device: Device, header: Header) -> None:
-    target, limits = header.target, device.limits
+def to_device(device: Device, array: Any) -> DeviceArray:
+    array = device.borrow("array", array)
+    if isinstance(array, DeviceArray) and array._device is device:
+        return array.copy()
+    host = array.numpy() if isinstance(array, DeviceArray) else as_numpy("array", array)
+    if host.ndim > 1 and host.mT.flags.c_contiguous and not host.flags.c_contiguous:
+        return device.upload(host.mT).mT
+    return device.upload(np.asarray(host, order="C"))
+
+
+def check_resident(device: Device, array: DeviceArray, name: str) -> None:
+    if array._device is not device:
+        raise OperandError(
+            f"{name} is on {array.device} and the kernel on {device}. "
+            "Move it with kernel.to_device."
+        )
+
+
+def _check_device(
+    device: Device, target: Target, specs: Sequence[TensorSpec], buffer_bytes: Mapping[str, int]
+) -> None:
+    limits = device.limits
     if target.kind == "cuda" and not runs_on(target.model, limits.capability):
         major, minor = limits.capability
         raise TargetError(
@@ -53,10 +90,10 @@ def _check_device(device: Device, header: Header) -> None:
             f"The artifact assumes features={lacking}, and {device} has {list(limits.features)}. "
             "Compile it for one of those, or for none."
         )
-    for spec in (*header.problem.operands, header.problem.result):
+    for spec in specs:
         if not packing(spec.dtype) and bits(spec.dtype) not in limits.element_bits:
             raise TargetError(f"{device} has no {spec.dtype}, which {spec.name} is. Use 'f32'.")
-    for name, size in header.launch["buffer_bytes"].items():
+    for name, size in buffer_bytes.items():
         if size > limits.buffer_bytes:
             raise TargetError(
                 f"{name} has {size:,} bytes, and a buffer of {device} at most "
@@ -133,14 +170,7 @@ class GpuKernel(Kernel):
         return super().bind(**self._borrowed(operands))
 
     def to_device(self, array: Any) -> DeviceArray:
-        device = self._runner.device
-        array = device.borrow("array", array)
-        if isinstance(array, DeviceArray) and array._device is device:
-            return array.copy()
-        host = array.numpy() if isinstance(array, DeviceArray) else as_numpy("array", array)
-        if host.ndim > 1 and host.mT.flags.c_contiguous and not host.flags.c_contiguous:
-            return device.upload(host.mT).mT
-        return device.upload(np.asarray(host, order="C"))
+        return to_device(self._runner.device, array)
 
     def _borrowed(self, given: dict[str, Any]) -> dict[str, Any]:
         return {name: self._runner.device.borrow(name, each) for name, each in given.items()}
@@ -154,11 +184,7 @@ class GpuKernel(Kernel):
     def _stored(self, spec: TensorSpec, array: DeviceArray, name: str) -> DeviceArray:
         """Check `array`, and view it in the storage shape."""
         check_matches(spec, array, name)
-        if array._device is not self._runner.device:
-            raise OperandError(
-                f"{name} is on {array.device} and the kernel on {self._runner.device}. "
-                "Move it with kernel.to_device."
-            )
+        check_resident(self._runner.device, array, name)
         return array.mT if spec.column_major else array
 
 

@@ -25,6 +25,7 @@ from convgen._runtime.arrays import (
     is_dense,
     stored,
 )
+from convgen._runtime.module import Reloadable
 from convgen._target import Target
 
 _REMEMBERED_EXTENTS = 256
@@ -55,7 +56,7 @@ class _Sized(NamedTuple):
         return cls({spec.name: spec for spec in interface.arguments}, interface.result, extents)
 
 
-class Kernel:
+class Kernel(Reloadable):
     """A kernel is a loaded artifact. It may be called from several threads at once."""
 
     def __init__(

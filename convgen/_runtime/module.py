@@ -1,12 +1,15 @@
 """A vmfb opened with IREE's runtime."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import iree.runtime as rt
 
 from convgen._errors import ArtifactError, ConvgenError
 from convgen._header import Header
+from convgen._network.header import NetworkHeader
 
 
 @functools.cache
@@ -16,8 +19,36 @@ def vm_instance() -> Any:
 
 def open_module(vmfb: bytes, source: str) -> tuple[Any, Header]:
     """Return the VM module and the header of its kernel. None of its code runs yet."""
-    try:
+    with _reading(source):
         module = rt.VmModule.copy_buffer(vm_instance(), vmfb)
         return module, Header.from_reflection(module.lookup_function("main").reflection)
+
+
+def open_network(vmfb: memoryview, source: str) -> tuple[Any, NetworkHeader]:
+    """Do the same for a network, whose weights stay where they lie."""
+    with _reading(source):
+        module = rt.VmModule.wrap_buffer(vm_instance(), vmfb)
+        return module, NetworkHeader.from_reflection(module.lookup_function("main").reflection)
+
+
+@contextlib.contextmanager
+def _reading(source: str) -> Iterator[None]:
+    try:
+        yield
     except (ConvgenError, AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ArtifactError(f"{source} holds no kernel that convgen can read: {error}") from error
+
+
+class Reloadable:
+    """What `load` returns is pickled as its file, and loaded anew where it is unpickled."""
+
+    # The function that loaded it, the file's contents, and the function's other arguments.
+    _loading: tuple[Any, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._loading:
+            raise TypeError(
+                "A bound kernel cannot be pickled. Pickle the kernel, and bind it anew."
+            )
+        load, contents, *others = self._loading
+        return load, (bytes(contents), *others)

@@ -89,16 +89,29 @@ class Frame:
     def result(self, out: View, broadcasts: Sequence[View], split: Index | None = None) -> Result:
         """Return where sums go: the problem's result, or with split-K this split's partials."""
         problem, borders = self.plan.problem, tuple(v for v in broadcasts if v.tensor == BORDERS)
+        pitches = self._pitches()
         if split is None or "partials" not in self.buffers:
             whole = replace(self.tensor(out), streams=self._streams())
-            used = tuple(view for view in broadcasts if problem.epilogue._of_kind(view.tensor))
+            kinds = {*problem.epilogue._operands.values(), *["channel"] * bool(pitches)}
+            used = tuple(view for view in broadcasts if view.tensor in kinds)
             exact = problem.accumulator == "i32" and problem.epilogue.trivial
             views = used + borders
-            return Result(whole, problem.epilogue, views, self.buffers, problem.out_dtype, exact)
+            result = Result(whole, problem.epilogue, views, self.buffers, problem.out_dtype, exact)
+            return replace(result, pitches=pitches)
+        if pitches:
+            out = out.repitched(broadcasts[0].offset, pitches[out.tensor], pitches["partials"])
         start = split * live(problem.result._live_size)
         partial = Tensor(self.buffers["partials"], out, self.lanes, start)
         result = Result(partial, Epilogue(), borders, self.buffers, self.step.machine.dtype)
         return replace(result, borders_start=split * live(borders_size(problem)))
+
+    def _pitches(self) -> dict[str, int]:
+        """Return the pitch of each tensor that has the result's shape, unless all are dense."""
+        problem = self.plan.problem
+        names = problem.result.name, *problem.epilogue._of_kind("result"), "partials"
+        if not any(map(problem._pitch, names)):
+            return {}
+        return {name: problem._pitch(name) or problem.result.shape[-1] for name in names}
 
     def _streams(self) -> Condition:
         least, spec = self.plan.streamed_bytes(self.step), self.plan.problem.result

@@ -59,7 +59,7 @@ def staged(plan: CpuPlan, header: Header) -> str:
                 _define_step(plan, symbol, step, routines)
             _define_rounds(plan)
             _define_workgroup(plan, main, [spec.name for spec in inputs] + outputs)
-            _define_entry_points(entry_points)
+            define_entry_points(entry_points)
             declare_function("work", pointer_type())
             declare_function(threads.LIST_FUNCTIONS, ir.IndexType.get())
             isa = instruction_set(plan.target.features)
@@ -148,7 +148,7 @@ def _share(item: Value, total: Index, count: Index) -> Iterable[Index]:
 def _define_workgroup(plan: CpuPlan, export: host.Export, bindings: list[str]) -> None:
     with export.define():
         addresses = {
-            name: _binding_address(export, i).named(name) for i, name in enumerate(bindings)
+            name: binding_address(export, i).named(name) for i, name in enumerate(bindings)
         }
         word = ir.IndexType.get()
         first, *others = [each.convert("index_cast", word) for each in export.extents()] or [
@@ -173,13 +173,13 @@ def _define_workgroup(plan: CpuPlan, export: host.Export, bindings: list[str]) -
         call("work", pointer(job.address))
 
 
-def _define_entry_points(export: host.Export) -> None:
+def define_entry_points(export: host.Export) -> None:
     with export.define():
         words = ir.MemRefType.get([len(_job.FUNCTIONS)], integer_type(64))
         call(threads.LIST_FUNCTIONS, Buffer(export.binding(0, words, alignment=8)).address)
 
 
-def _binding_address(export: host.Export, ordinal: int) -> Value:
+def binding_address(export: host.Export, ordinal: int) -> Value:
     return Buffer(export.binding(ordinal, ir.MemRefType.get([1], integer_type(8)), 1)).address
 
 

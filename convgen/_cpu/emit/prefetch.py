@@ -6,7 +6,7 @@ share of what a later fill will read, and the two overlap.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from convgen._core.integers import ceil_div
 from convgen._core.view import Axes, extent, flatten
@@ -71,7 +71,7 @@ def prefetch(share: Share, tensor: Tensor, at: Point, *ranges: IndexRange) -> No
 def prefetch_result(share: Share, result: Result, at: Point, *ranges: IndexRange) -> None:
     """Prefetch a share of what a store will read: the residual, and the lines it writes."""
     for name in result.epilogue._of_kind("result"):
-        prefetch(share, replace(result.out, buffer=result.buffers[name]), at, *ranges)
+        prefetch(share, result.beside(result.out, name), at, *ranges)
     with when(negate(result.out.streams)):
         prefetch(share, result.out, at, *ranges)
 

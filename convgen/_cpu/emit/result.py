@@ -1,7 +1,7 @@
 """Where a CPU step's finished sums go: through the epilogue, into the result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from convgen._core.borders import BORDERS
@@ -29,6 +29,8 @@ class Result:
     exact: bool = False
     # Where this split's part of the workspace for borders starts.
     borders_start: Index = 0
+    # By name, the pitch of each tensor of the result's shape, if they are not all the same.
+    pitches: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def lanes(self) -> int:
@@ -47,11 +49,19 @@ class Result:
         """Say whether the epilogue is short enough to write out once per register."""
         return self.epilogue._is_cheap
 
+    def beside(self, out: Tensor, name: str) -> Tensor:
+        """Return another tensor of the result's shape, at the points at which `out` has that."""
+        view = out.view
+        if self.pitches:
+            channel = next(each.offset for each in self.broadcasts if each.tensor == "channel")
+            view = view.repitched(channel, self.pitches[view.tensor], self.pitches[name])
+        return replace(out, buffer=self.buffers[name], view=view)
+
     def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:
         def read(name: str) -> Value:
             buffer, kind = self.buffers[name], self.epilogue._operands[name]
             if kind == "result":
-                return replace(out, buffer=buffer).load(point, axis, count)
+                return self.beside(out, name).load(point, axis, count)
             view = next(each for each in self.broadcasts if each.tensor == kind)
             if not view.stride(axis):
                 return buffer.scalar(live_at(view.offset, point))

@@ -1,6 +1,6 @@
 """The second step of split-K."""
 
-from convgen._core.lowering import broadcast_views
+from convgen._core.lowering import at_its_pitch, broadcast_views
 from convgen._core.view import Bound, View
 from convgen._cpu.emit.frame import Frame, emit_item
 from convgen._cpu.emit.ranges import IndexRange
@@ -14,7 +14,8 @@ from convgen._mlir.extents import live
 @emit_item.register
 def split_k_reduce(step: SplitKReduce, frame: Frame, item: Point) -> None:
     spec, lanes = step.problem.result, frame.lanes
-    out = View.dense(spec.name, list(map(Bound.of, step.axes)))
+    dense = View.dense(spec.name, list(map(Bound.of, step.axes)))
+    out = at_its_pitch(step.problem, dense, (step.channel,))
     broadcasts = broadcast_views(step.problem, step.axes[0], (step.channel,))
     result, axes = frame.result(out, broadcasts).coalesced(step.axes)
 
@@ -31,4 +32,5 @@ def split_k_reduce(step: SplitKReduce, frame: Frame, item: Point) -> None:
     for run in IndexRange.whole(*axes).piece(item[step.grid[0]], step.CHUNK).runs():
         for position, count in run.vectors(lanes):
             point = run.point(position)
-            result.store(total(result.out.offset(point), count), point, run.axis, count)
+            offset = result.beside(result.out, "partials").offset(point)
+            result.store(total(offset, count), point, run.axis, count)

@@ -18,7 +18,7 @@ from convgen._ir.value import (
     select,
     unequal,
 )
-from convgen._job import FUNCTIONS, MAILBOX_BYTES, RECORD_BYTES, Job, Mailbox, State
+from convgen._job import FUNCTIONS, MAILBOX_BYTES, NUMBERED, RECORD_BYTES, Job, Mailbox, State
 
 # How often an idle worker looks for a job before it sleeps: some hundred microseconds, which
 # bridges the Python between two layers but does not hold a core that another library wants.
@@ -27,6 +27,8 @@ MEMORY, LIST_FUNCTIONS = "dialects/memory", "list_functions"
 # A kernel defines these. The first takes the job and a round. The second takes the job,
 # the threads' stages, this thread's number, the round and the item.
 COUNT_ITEMS, RUN_ITEM = "count_items", "run_item"
+# A network defines this too. It takes a job, and is launched in the place of `work`.
+WALK = "walk"
 _RECORD = RECORD_BYTES // 8
 
 
@@ -40,13 +42,16 @@ def _define_work() -> None:
     """Define `work(job)`, in which a thread runs its own range of items, then helps others.
 
     A thread waits only for items that another has taken, so any number of threads may turn up, at
-    any time. Which thread runs an item does not change its result.
+    any time. Which thread runs an item does not change its result. A thread that brings its number
+    returns only when all items are finished, so that it may go on to the next layer.
     """
     with function("work", pointer_type(), sym_visibility="private", no_inline=True) as (argument,):
         job = Word(address_of(argument))
-        threads, arrivals = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get())
+        number, threads = divmod((job + Job.THREADS).get(), NUMBERED)
+        arrivals, stages = Word((job + Job.COUNTERS).get()), (job + Job.SCRATCH).get()
         finished, taken = arrivals + _RECORD, arrivals + 2 * _RECORD
-        me, stages = arrivals.fetch_add(1), (job + Job.SCRATCH).get()
+        is_numbered = number > 0
+        (me,) = branch(is_numbered, lambda: [number - 1], lambda: [arrivals.fetch_add(1)])
         (callers_mode,) = call("float_mode", results=[integer_type(64)])
         call("set_float_mode", *call("kernel_float_mode", results=[integer_type(64)]))
 
@@ -69,7 +74,10 @@ def _define_work() -> None:
             finished.fetch_add(*fold(0, threads, [index(0)], run_range))
             return [earlier_items + items]
 
-        fold((job + Job.FIRST_ROUND).get(), (job + Job.END_ROUND).get(), [index(0)], run_round)
+        rounds = (job + Job.FIRST_ROUND).get(), (job + Job.END_ROUND).get()
+        (items,) = fold(*rounds, [index(0)], run_round)
+        with when(is_numbered):
+            _spin_until(lambda: finished.observe() >= items)
         call("set_float_mode", callers_mode)
 
 
@@ -81,11 +89,15 @@ def _define_addresses() -> None:
 
 
 @functools.cache
-def pool() -> str:
-    """Return the library of these functions, which is the same for every kernel."""
+def pool(launched: str) -> str:
+    """Return the library of these functions, whose `launch` offers the function `launched`."""
     with new_module() as module:
-        for define in _define_work, _define_launch, _define_serve, _define_addresses:
-            define()
+        _define_work()
+        _define_launch(launched)
+        _define_serve()
+        _define_addresses()
+        if launched == WALK:
+            declare_function(WALK, pointer_type())
         word = ir.IndexType.get()
         declare_function(COUNT_ITEMS, word, word, results=[word])
         declare_function(RUN_ITEM, *[word] * 5)
@@ -95,12 +107,12 @@ def pool() -> str:
 
 def link_pool(payload: ir.Module) -> None:
     for module in find(payload, "builtin.module"):
-        if RUN_ITEM in ir.SymbolTable(module):
-            link(module, pool())
+        if RUN_ITEM in (symbols := ir.SymbolTable(module)):
+            link(module, pool(WALK if WALK in symbols else "work"))
             link(module, shipped(MEMORY))
 
 
-def _define_launch() -> None:
+def _define_launch(launched: str) -> None:
     """Define `launch(job, mailboxes)`, which offers a job to the workers and helps to finish it."""
     with function("launch", pointer_type(), pointer_type(), sym_visibility="private") as arguments:
         job, mailboxes = (Word(address_of(argument)) for argument in arguments)
@@ -110,11 +122,11 @@ def _define_launch() -> None:
                 (counters + record * _RECORD + word).set(0)
         for worker in loop(0, threads - 1):
             mailbox = Word(mailboxes.address + worker * MAILBOX_BYTES)
-            (mailbox + Mailbox.FUNCTION).set(_function_address("work", 1))
+            (mailbox + Mailbox.FUNCTION).set(_function_address(launched, 1))
             (mailbox + Mailbox.JOB).set(job.address)
             with when(equal((mailbox + Mailbox.STATE).exchange(State.OFFERED), State.ASLEEP)):
-                _call_address((mailbox + Mailbox.POST).get(), (mailbox + Mailbox.SEMAPHORE).address)
-        call("work", arguments[0])
+                call_address((mailbox + Mailbox.POST).get(), (mailbox + Mailbox.SEMAPHORE).address)
+        call(launched, arguments[0])
         for worker in loop(0, threads - 1):
             _release(Word(mailboxes.address + worker * MAILBOX_BYTES) + Mailbox.STATE)
 
@@ -133,7 +145,7 @@ def _define_serve() -> None:
 
         def take_job() -> list[Value]:
             with when(state.replace(State.OFFERED, State.BUSY)):
-                _call_address((mailbox + Mailbox.FUNCTION).get(), (mailbox + Mailbox.JOB).get())
+                call_address((mailbox + Mailbox.FUNCTION).get(), (mailbox + Mailbox.JOB).get())
                 state.replace(State.BUSY, State.IDLE)
             return [index(0)]
 
@@ -143,7 +155,7 @@ def _define_serve() -> None:
                 # A signal can end the wait early, and then the mailbox still says that we sleep.
                 asleep = equal(state.observe(), State.ASLEEP)
                 with when(asleep | state.replace(State.IDLE, State.ASLEEP)):
-                    _call_address(
+                    call_address(
                         (mailbox + Mailbox.WAIT).get(), (mailbox + Mailbox.SEMAPHORE).address
                     )
             return [select(spins >= _SPINS, 0, spins + 1)]
@@ -166,5 +178,5 @@ def _spin_until(condition: Callable[[], Condition]) -> None:
     repeat([], look)
 
 
-def _call_address(target: Value, argument: Value) -> None:
+def call_address(target: Value, argument: Value) -> None:
     call("call_address", pointer(target), pointer(argument))

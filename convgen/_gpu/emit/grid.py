@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from convgen._core.integers import ceil_div
-from convgen._core.view import size_of
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.launch import Launch, Setting
 from convgen._ir import gpu, nvvm
@@ -17,18 +15,8 @@ from convgen._problem.formula import Size, size_at
 from convgen._target.gpu import cooperative_shape
 
 
-def live_workgroups(launch: Launch) -> Size:
-    return ceil_div(size_of(launch.items), launch.per_workgroup)
-
-
-def live_grid(launch: Launch, grid: tuple[int, int, int], extents: list[Value]) -> list[Index]:
-    """Cut the slowest side of `grid` to what a call of this size needs."""
-    slowest = max((side for side, count in enumerate(grid) if count > 1), default=0)
-    inner = math.prod(grid[:slowest])
-    count = maximum(size_at(ceil_div(live_workgroups(launch), inner), extents), 1)
-    if launch.resident:
-        count = minimum(count, grid[slowest])
-    return [*grid[:slowest], count, *grid[slowest + 1 :]]
+def live_grid(sides: list[tuple[Size, int]], extents: list[Value]) -> list[Index]:
+    return [minimum(maximum(size_at(needed, extents), 1), most) for needed, most in sides]
 
 
 def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
@@ -41,7 +29,7 @@ def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
         cores = nvvm.get("cores").convert("extui", thread.id.type)
         count = minimum(cores * launch.resident, count)
     with when(workgroup < count):
-        yield from thread.loop(workgroup, live(live_workgroups(launch)), count)
+        yield from thread.loop(workgroup, live(launch.live_shares), count)
 
 
 @contextmanager
@@ -57,7 +45,7 @@ def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tupl
             x, y, z = map(thread.integer, ids)
             number = (z * along_y + y) * along_x + x
             exact = math.prod(export.grid) == launch.workgroups and not export.dynamic
-            has_work = exact or number < live(live_workgroups(launch))
+            has_work = exact or number < live(launch.live_shares)
             if setting.problem.result.dynamic_axis is not None:
                 has_work &= thread.extents[0] > 0
             with when(has_work):

@@ -38,5 +38,7 @@ def _export(name: str, launch: Launch, setting: Setting) -> Export:
     grid = launch.grid(setting.target)
     export = Export(name, name, len(launch.inputs), len(launch.outputs), grid)
     if dynamic := len(setting.problem._extents):
-        return replace(export, dynamic=dynamic, live_grid=partial(live_grid, launch, grid))
+        return replace(
+            export, dynamic=dynamic, live_grid=partial(live_grid, launch.live_grid(setting.target))
+        )
     return export

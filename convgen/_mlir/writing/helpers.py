@@ -27,6 +27,7 @@ SCALAR_OPS = {
     "minimum": "arith.minimumf",
     "maximum": "arith.maximumf",
     "abs": "math.absf",
+    "rint": "math.roundeven",
     **{f: f"math.{f}" for f in ("sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos")},
     **{f: f"math.{f}" for f in ("erf", "erfc")},
 }

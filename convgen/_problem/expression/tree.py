@@ -19,7 +19,7 @@ PRIMITIVES: dict[str, Any] = {
         *("add", "subtract", "multiply", "divide", "negative", "power", "abs", "sqrt"),
         *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal"),
         *("logical_and", "logical_or", "logical_not", "where", "minimum", "maximum", "clip"),
-        *("exp", "expm1", "log", "log1p", "tanh", "sin", "cos"),
+        *("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "rint"),
     )
 } | {name: np.vectorize(getattr(math, name), otypes=[float]) for name in ("erf", "erfc")}
 # Each comparison, and the one that says the same with its sides exchanged.

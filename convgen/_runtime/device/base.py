@@ -10,7 +10,7 @@ import iree.runtime as rt
 import numpy as np
 
 from convgen._errors import OperandError, TargetError
-from convgen._problem.dtypes import NUMPY
+from convgen._problem.dtypes import NUMPY, STORED
 from convgen._runtime.arrays import Array
 from convgen._runtime.device.array import DeviceArray
 from convgen._runtime.module import vm_instance
@@ -26,6 +26,8 @@ _ELEMENTS = {
     NUMPY["i32"]: rt.HalElementType.SINT_32,
     NUMPY["i8"]: rt.HalElementType.SINT_8,
     NUMPY["u8"]: rt.HalElementType.UINT_8,
+    STORED["i64"]: rt.HalElementType.SINT_64,
+    STORED["bool"]: rt.HalElementType.BOOL_8,
 }
 
 
@@ -75,9 +77,13 @@ class Device(ABC):
             with self:
                 self._read(source, target)
 
-    def invoke(self, context: Any, function: Any, arrays: Sequence[DeviceArray]) -> None:
-        """Call a function of an artifact on arrays that it can use as they lie."""
-        arguments = rt.VmVariantList(len(arrays))
+    def invoke(
+        self, context: Any, function: Any, arrays: Sequence[DeviceArray], first: Sequence[int] = ()
+    ) -> None:
+        """Call a function of an artifact on some numbers, then on arrays as they lie."""
+        arguments = rt.VmVariantList(len(first) + len(arrays))
+        for number in first:
+            arguments.push_int(number)
         with self:
             for each in arrays:
                 view = rt.HalBufferView(self._buffer(each), each.shape, _ELEMENTS[each.dtype])

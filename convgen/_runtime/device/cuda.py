@@ -80,11 +80,13 @@ class CudaDevice(Device):
         except TypeError:  # an exporter from before DLPack 1.0
             return value.__dlpack__(stream=self._stream)
 
-    def invoke(self, context: Any, function: Any, arrays: Sequence[DeviceArray]) -> None:
+    def invoke(
+        self, context: Any, function: Any, arrays: Sequence[DeviceArray], first: Sequence[int] = ()
+    ) -> None:
         with self:
             self._reclaim(*arrays)
             cuda("cuStreamSynchronize", self._stream)
-            super().invoke(context, function, arrays)
+            super().invoke(context, function, arrays, first)
 
     def copy(self, source: DeviceArray, target: DeviceArray) -> None:
         with self:

@@ -1,0 +1,171 @@
+"""Compiles a network: its kernels on all cores and through the cache, then one file of them all."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from convgen import _cache, _driver
+from convgen._backends import search_space
+from convgen._blueprint import Blueprint
+from convgen._cache.build import Build
+from convgen._cache.key import Request, digest, generator
+from convgen._driver import isolation
+from convgen._errors import BlueprintError, CompileError, ProblemError
+from convgen._network.artifact import NetworkArtifact
+from convgen._network.graph import Graph, Layer, Stock
+from convgen._network.network import Network
+from convgen._network.placement import pitches, place
+from convgen._network.program import FAILED, Program, Weights, stock_models, write_program
+from convgen._progress import Bar, progress
+from convgen._runtime import container, cpu
+from convgen._runtime.module import open_module
+from convgen._target import Target
+from convgen._target.cpu import missing_features
+from convgen._workers import pool
+
+_TASKS = "convgen._network.emit.tasks"
+# One dispatch binds all inputs and outputs, and IREE allows it 64 buffers and as many constants.
+_MAX_PORTS = 56
+
+
+def compile_network(
+    network: Network, blueprints: object, target: Target, tuned: bool
+) -> NetworkArtifact:
+    graph = network._graph
+    if max(len(graph.inputs) + len(graph.outputs), len(graph.sizes.allowed)) > _MAX_PORTS:
+        raise ProblemError(f"A network may have {_MAX_PORTS} inputs and outputs, or dynamic axes.")
+    graph = replace(graph, steps=place(graph.steps, target.kind == "cpu"))
+    layers = [step for step in graph.steps if isinstance(step, Layer)]
+    forced = _checked(blueprints, network)
+    asked = {layer: _request(layer, forced.get(layer.name), target, tuned) for layer in layers}
+    requests = list(dict.fromkeys(request for request, _ in asked.values()))
+    names = {request: layer.name for layer, (request, _) in reversed(asked.items())}
+    models = stock_models(graph.steps)
+    with progress("Compiling", len(models) + len(requests) + 2) as bar, pool.interruptible():
+        stock = _each(functools.partial(_lowered, target), models, bar)
+        _refuse_failures(graph, dict(zip(models, stock, strict=True)))
+        builds = _each(functools.partial(_built, names), requests, bar)
+        numbers = {layer: requests.index(request) for layer, (request, _) in asked.items()}
+        kernels = {layer: (number, builds[number].header) for layer, number in numbers.items()}
+        program, weights = write_program(graph, target, kernels)
+        packers = {layer: (asked[layer][0], builds[numbers[layer]]) for layer in weights.packed}
+        jobs = [
+            functools.partial(_linked, program, [each.vmfb for each in builds], stock),
+            functools.partial(_block_of_weights, weights, packers),
+        ]
+        (loops, module), block = _each(lambda job, stop: job(stop), jobs, bar)
+    start = 8 + int.from_bytes(module[:8], "little")
+    vmfb = container.seal_network([module[8:start], block.data, module[start:]])
+    own = {k.name: _driver.as_artifact(builds[n], asked[k][1]) for k, n in numbers.items()}
+    texts = {
+        "loops": functools.partial(isolation.run, f"{_TASKS}:staged_loops", program),
+        "host": functools.partial(
+            isolation.run, f"{_TASKS}:host_text", program, loops, [each.vmfb for each in builds]
+        ),
+    }
+    return NetworkArtifact(network, target, vmfb, graph.steps, own, texts)
+
+
+def _checked(blueprints: object, network: Network) -> Mapping[str, Blueprint]:
+    if not isinstance(blueprints, Mapping | None):
+        raise BlueprintError(f"blueprint={blueprints!r} must map names of layers to blueprints.")
+    for name in (blueprints or {}).keys() - network.layers.keys():
+        raise BlueprintError(f"The network has no layer {name!r}. See network.layers.")
+    return blueprints or {}
+
+
+def _request(
+    layer: Layer, blueprint: Blueprint | None, target: Target, tuned: bool
+) -> tuple[Request, str]:
+    request, origin = _driver.resolve(layer.problem, blueprint, target, tuned)
+    if target.kind == "cuda":
+        request = replace(request, blueprint=_without_tma(layer.name, request, origin))
+    return replace(request, pitches=pitches(layer)), origin
+
+
+def _without_tma(name: str, request: Request, origin: str) -> Blueprint:
+    """Avoid TMA, whose tensor maps only convgen's runtime can make."""
+    space = search_space(request.problem, request.target)
+    if "tma" not in (space.best(request.blueprint)[0].algorithm or ""):
+        return request.blueprint
+    for each in space.ranked(request.blueprint if origin == "given" else Blueprint()):
+        if "tma" not in (each.algorithm or ""):
+            return each
+    raise BlueprintError(f"{name}: a layer of a network cannot use TMA. Leave algorithm=None.")
+
+
+def _each(work: Callable[[Any, Event | None], Any], items: list[Any], bar: Bar) -> list[Any]:
+    """Do some work for each item on all cores, and return the results in order."""
+    results = {}
+
+    def keep(number: int, result: Any) -> None:
+        results[number] = result
+        bar.advance()
+
+    pool.spread(lambda number, stop: work(items[number], stop), range(len(items)), None, keep)
+    return [results[number] for number in range(len(items))]
+
+
+def _remembered(task: str, *arguments: Any, known_by: Any, stop: Event | None) -> bytes:
+    """Run a task in a worker, unless the cache has its result for what it is `known_by`."""
+    hashed = hashlib.sha256(repr(known_by).encode(errors="backslashreplace")).hexdigest()
+    run = functools.partial(isolation.run, f"{_TASKS}:{task}", *arguments, stop=stop)
+    return _cache.remembered(digest(generator("_network"), task, hashed), run, stop)
+
+
+def _lowered(target: Target, model: bytes, stop: Event | None) -> bytes | str:
+    """Return a model in IREE's HAL dialect, or why there is none."""
+    try:
+        lowered = _remembered("lower_stock", model, target, known_by=(model, target), stop=stop)
+    except CompileError as error:  # a crash
+        return str(error).splitlines()[0]
+    return lowered.removeprefix(FAILED).decode() if lowered.startswith(FAILED) else lowered
+
+
+def _refuse_failures(graph: Graph, lowered: Mapping[bytes, bytes | str]) -> None:
+    failures = [
+        f"\n  {step.nodes[0]}: {step.reason}, and IREE says: {why}"
+        for step in graph.steps
+        if isinstance(step, Stock) and isinstance(why := lowered[step.model], str)
+    ]
+    if failures:
+        raise ProblemError(f"Neither convgen nor IREE can compile these nodes:{''.join(failures)}")
+
+
+def _built(names: Mapping[Request, str], request: Request, stop: Event | None) -> Build:
+    try:
+        return _driver.cached(request, stop)
+    except (BlueprintError, CompileError) as error:
+        raise type(error)(f"{names[request]}: {error}") from None
+
+
+def _linked(
+    program: Program, kernels: list[bytes], stock: list[bytes], stop: Event | None
+) -> tuple[bytes, bytes]:
+    """Return the module of the loops, and the whole module with no weights."""
+    loops = b""
+    if program.loops or program.header.target.kind == "cpu":
+        loops = _remembered("compile_loops", program, known_by=program, stop=stop)
+    parts = program, loops, kernels, stock
+    return loops, _remembered("link", *parts, known_by=parts, stop=stop)
+
+
+def _block_of_weights(
+    weights: Weights, packers: Mapping[Layer, tuple[Request, Build]], stop: Event | None
+) -> Any:
+    block = np.zeros(weights.end, np.uint8)
+    for offset, values in weights.arrays.items():
+        block[offset:][: values.nbytes] = values.view(np.uint8)
+    for layer, (request, build) in packers.items():
+        if missing_features(request.target.features):
+            build = _driver.cached(replace(request, packer=Target("cpu")), stop)
+        runner = cpu.start(*open_module(build.vmfb, layer.name), None, 1)
+        runner.pack(layer.operands[1].buffer.values, block[weights.packed[layer] :])  # type: ignore[arg-type]
+    return block

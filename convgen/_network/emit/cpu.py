@@ -1,0 +1,175 @@
+"""The executable in which a CPU's threads walk through a network, and which has its loops.
+
+Each layer is an executable of its own, which the walk enters by address. A thread goes on to the
+next step as soon as the last is finished, so one dispatch runs the whole network.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+from iree.compiler import ir
+
+from convgen._cpu.emit import threads
+from convgen._cpu.emit.memory import Buffer, Word, address_of, pointer, pointer_type
+from convgen._cpu.emit.module import binding_address, define_entry_points
+from convgen._ir import host
+from convgen._ir.build import create, new_module, text
+from convgen._ir.control import branch, when
+from convgen._ir.functions import call, declare, declare_function, function
+from convgen._ir.value import Index, Value, equal, index, maximum
+from convgen._job import FUNCTIONS, NUMBERED, Job, counter_bytes, extent_words
+from convgen._mlir.extents import choosing, live
+from convgen._mlir.schedule import add_schedule
+from convgen._network.emit import cpu_loops
+from convgen._network.emit.elements import stored_type
+from convgen._network.emit.exports import keep_alive
+from convgen._network.loop_nest import CpuLoop
+from convgen._network.program import LayerCall, LoopCall, Place, Program
+from convgen._target.cpu import instruction_set
+
+EXECUTABLE = "steps"
+# What `main` binds before the inputs and the outputs. The table has each executable's entry points.
+BINDINGS = ("weights", "table", "arena")
+# What `main` is passed before the variables. The team's address comes in two halves.
+CONSTANTS = ("first", "end", "threads", "team_low", "team_high")
+TABLE_ROW_BYTES = 8 * len(FUNCTIONS)
+_APART: dict[str, Any] = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
+
+
+class _Walk(IntEnum):
+    """The job of the walk has these words after the usual ones."""
+
+    FIRST_STEP = Job.BUFFERS
+    END_STEP = Job.BUFFERS + 1
+    BINDINGS = Job.BUFFERS + 2  # their addresses, and then the variables
+
+
+class _Loop(IntEnum):
+    """The job of a loop has these. Its word for an extent has the address of the variables."""
+
+    NUMBER = Job.BUFFERS
+    ITEMS = Job.BUFFERS + 1
+    BUFFERS = Job.BUFFERS + 2
+
+
+def staged(program: Program) -> str:
+    header = program.header
+    bindings = len(BINDINGS) + len(header.inputs + header.outputs)
+    constants = len(CONSTANTS) + len(header.variables)
+    main = host.Export(EXECUTABLE, "main", 0, bindings, (2**16, 1, 1), constants)
+    entry_points = host.Export(EXECUTABLE, "entry_points", 0, 1, (1, 1, 1))
+    with new_module() as module:
+        with host.executable(main, entry_points):
+            routines: dict[str, Any] = {}
+            for number, plan in enumerate(program.loops):
+                _define_loop(program, f"loop_{number}", plan, routines)
+            _define_items(len(program.loops))
+            _define_walk(program, bindings)
+            _define_main(program, main)
+            define_entry_points(entry_points)
+            declare_function("work", pointer_type())
+            declare_function("launch", pointer_type(), pointer_type())
+            declare_function(threads.LIST_FUNCTIONS, ir.IndexType.get())
+            isa = instruction_set(header.target.features)
+            declare([threads.MEMORY, f"dialects/{isa.architecture}"])
+        keep_alive([main, entry_points])
+        add_schedule("cpu", lambda _: None)
+        return text(module, to_read=True)
+
+
+def _variables(program: Program, first: Word) -> list[Value]:
+    return [(first + number).get() for number in range(len(program.header.variables))]
+
+
+def _define_loop(program: Program, name: str, plan: CpuLoop, routines: dict[str, Any]) -> None:
+    with function(name, *[ir.IndexType.get()] * 2, routines=routines, **_APART) as (address, item):
+        job, features = Word(address.named("job")), program.header.target.features
+        buffers = [
+            Buffer.at((job + _Loop.BUFFERS + each.number).get(), stored_type(each.dtype))
+            for each in plan.nest.parameters
+        ]
+        memory = cpu_loops.Memory(buffers, "f16c" in features or "neon" in features)
+        with choosing(_variables(program, Word((job + Job.EXTENT).get()))):
+            cpu_loops.emit_item(plan, memory, item.named("item"))
+
+
+def _define_items(loops: int) -> None:
+    """Define what `work` calls, to which a loop is a kernel of one round."""
+    word, results = ir.IndexType.get(), list[Value]()
+    with function(threads.COUNT_ITEMS, word, word, results=results, sym_visibility="private") as at:
+        results.append((Word(at[0]) + _Loop.ITEMS).get())
+    with function(threads.RUN_ITEM, *[word] * 5, sym_visibility="private") as (job, *_, item):
+        wanted = (Word(job) + _Loop.NUMBER).get()
+        for number in range(loops):
+            with when(equal(wanted, number)):
+                call(f"loop_{number}", job, item)
+
+
+def _define_walk(program: Program, bindings: int) -> None:
+    """Define `walk(job)`, in which a thread joins the job of each step in turn."""
+    with function(threads.WALK, pointer_type(), **_APART) as (argument,):
+        job = Word(address_of(argument))
+        count, me = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get()).fetch_add(1)
+        first, end = (job + _Walk.FIRST_STEP).get(), (job + _Walk.END_STEP).get()
+        weights, table, arena, *ports = ((job + _Walk.BINDINGS + n).get() for n in range(bindings))
+        variables = job + _Walk.BINDINGS + bindings
+        values = _variables(program, variables)
+        layout = program.header.arena(values, count, maximum)
+        areas = {"weights": [weights], "port": ports, "slot": [arena + n for n in layout.slots]}
+        steps = [(n, c) for n, c in enumerate(program.calls) if isinstance(c, LayerCall | LoopCall)]
+        # A layer's job has three extents after its buffers at most.
+        longest = max(
+            (_Loop.BUFFERS + len(step.places) + 3 for _, step in steps), default=Job.BUFFERS
+        )
+        own = Buffer.on_stack(longest, ir.IndexType.get())
+        _write(own, {Job.THREADS: count + (me + 1) * NUMBERED, Job.SCRATCH: arena + layout.stages})
+
+        def address(place: Place | None) -> Index:
+            return areas[place.area][place.number] + live(place.offset) if place else 0  # type: ignore[no-any-return]
+
+        def enter(step: LayerCall | LoopCall, counters: Value) -> None:
+            rounds = step.rounds if isinstance(step, LayerCall) else (0, 1)
+            words = {Job.FIRST_ROUND: rounds[0], Job.END_ROUND: rounds[1], Job.COUNTERS: counters}
+            _write(own, words)
+            if isinstance(step, LoopCall):
+                items = live(program.loops[step.loop].items)
+                _write(own, {Job.EXTENT: variables.address, _Loop.NUMBER: step.loop})
+                _write(own, dict(enumerate([items, *map(address, step.places)], _Loop.ITEMS)))
+                call("work", pointer(own.address))
+                return
+            places = extent_words(len(step.extents), len(step.places))
+            _write(own, dict(zip(places, map(live, step.extents), strict=True)))
+            _write(own, dict(enumerate(map(address, step.places), Job.BUFFERS)))
+            work = Word(table + (1 + step.kernel) * TABLE_ROW_BYTES).get()
+            threads.call_address(work, own.address)
+
+        with choosing(values), when(me < count):
+            for number, step in steps:
+                with when((first <= number) & (end > number)):
+                    enter(step, arena + layout.counters + counter_bytes(count) * number)
+
+
+def _define_main(program: Program, export: host.Export) -> None:
+    """Define the workgroup. It walks alone, or if it is given a team, launches that."""
+    with export.define():
+        addresses = [binding_address(export, number) for number in range(export.outputs)]
+        first, end, count, low, high, *values = (
+            each.convert("index_castui", ir.IndexType.get()) for each in export.extents()
+        )
+        layout, team = program.header.arena(values, count, maximum), low + high * 2**32
+        counters = addresses[BINDINGS.index("arena")] + layout.counters + counter_bytes(count) * end
+        words: Sequence[Index] = [first, end, *addresses, *values]
+        job = Buffer.on_stack(Job.BUFFERS + len(words), ir.IndexType.get())
+        _write(job, {Job.THREADS: count, Job.END_ROUND: 0, Job.COUNTERS: counters})
+        _write(job, dict(enumerate(words, Job.BUFFERS)))
+        branch(
+            equal(team, 0),
+            lambda: call(threads.WALK, pointer(job.address)),
+            lambda: call("launch", pointer(job.address), pointer(team)),
+        )
+
+
+def _write(job: Buffer, words: dict[Any, Any]) -> None:
+    for place, word in words.items():
+        create("memref.store", index(word), job.memref, index(int(place)))

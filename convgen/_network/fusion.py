@@ -1,0 +1,154 @@
+"""The fusion rules. A tensor that has one reader is not stored, but computed where it is read.
+
+A loop takes in the loops before it, and a layer takes the loop after it as its epilogue.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from convgen._errors import ProblemError
+from convgen._network import epilogues
+from convgen._network.graph import (
+    Layer,
+    Loop,
+    Step,
+    buffers,
+    leaves,
+    with_leaves,
+    without_dead,
+)
+from convgen._network.tensor import Buffer, Strided, Tensor, inverse
+from convgen._problem.dtypes import is_integer, itemsize
+from convgen._problem.expression.operations import substitute
+from convgen._problem.expression.tree import Call, Node
+
+# Past so many operations in one expression, storing a tensor costs less than the longer compile.
+_MAX_OPERATIONS = 200
+
+
+def fuse(steps: list[Step]) -> list[Step]:
+    """Fuse all but the copies, which may yet be avoided, and settle each layer's epilogue."""
+    # A layer that has been quantised waits for the second round. By then the loop after it reaches
+    # from integers to integers, and its other operands have the dtype that an epilogue needs.
+    for after_rounding in False, True:
+        steps = _Fusion(without_dead(steps), after_rounding).run(lambda loop: not loop.is_copy)
+    return [epilogues.settled(step) if isinstance(step, Layer) else step for step in steps]
+
+
+def fuse_copies(steps: list[Step]) -> list[Step]:
+    """Let the copies that could not be avoided compute what they copy."""
+    return _Fusion(steps, None).run(lambda loop: loop.is_copy)
+
+
+class _Fusion:
+    """This is one round over the steps. With `after_rounding` None, it leaves layers alone."""
+
+    def __init__(self, steps: list[Step], after_rounding: bool | None) -> None:
+        self._after_rounding = after_rounding
+        self._steps: dict[int, Step] = {}
+        self._readers: dict[Buffer, set[int]] = defaultdict(set)
+        self._writers: dict[Buffer, set[int]] = defaultdict(set)
+        for place, step in enumerate(steps):
+            self._put(place, step)
+
+    def run(self, is_wanted: Callable[[Loop], bool]) -> list[Step]:
+        for place, step in list(self._steps.items()):
+            if isinstance(step, Loop) and is_wanted(step):
+                while self._absorb(place):
+                    pass
+        return [self._steps[place] for place in sorted(self._steps)]
+
+    def _put(self, place: int, step: Step) -> None:
+        self._steps[place] = step
+        for users, tensors in (self._readers, step.reads), (self._writers, step.writes):
+            for buffer in buffers(tensors):
+                users[buffer].add(place)
+
+    def _remove(self, place: int) -> None:
+        step = self._steps.pop(place)
+        for users, tensors in (self._readers, step.reads), (self._writers, step.writes):
+            for buffer in buffers(tensors):
+                users[buffer].discard(place)
+
+    def _absorb(self, place: int) -> bool:
+        """Fuse a loop with one producer, if it can: with a loop, or else with the latest layer."""
+        if not isinstance(loop := self._steps[place], Loop):
+            return False
+        made = {at: each for each in loop.reads if (at := self._maker(each, place)) is not None}
+        for at in sorted(made, key=lambda at: (isinstance(self._steps[at], Layer), -at)):
+            with contextlib.suppress(ProblemError):  # an expression that is too deep
+                if fused := self._fused(self._steps[at], loop, made[at]):
+                    nodes = tuple(dict.fromkeys(self._steps[at].nodes + loop.nodes))
+                    self._remove(at)
+                    self._remove(place)
+                    self._put(place, replace(fused, nodes=nodes))
+                    return True
+        return False
+
+    def _maker(self, tensor: Tensor, reader: int) -> int | None:
+        """Find the step that writes a tensor, if each element is read once, and by this reader."""
+        buffer = tensor.buffer
+        views = [each for each in self._steps[reader].reads if each.buffer is buffer]
+        alone = self._readers[buffer] == {reader} and len(self._writers[buffer]) == len(views) == 1
+        if not (alone and buffer.is_temporary and not buffer.rounds and tensor.is_whole):
+            return None
+        (writer,) = self._writers[buffer]
+        return writer if self._steps[writer].writes[0].is_whole else None
+
+    def _fused(self, producer: Step, loop: Loop, between: Tensor) -> Layer | Loop | None:
+        if isinstance(producer, Loop):
+            is_free = producer.is_pointwise or not loop.is_copy
+            return _inlined(producer, loop, between) if is_free else None
+        if not isinstance(producer, Layer) or self._after_rounding is None:
+            return None
+        before, after = between.buffer.dtype, loop.out.buffer.dtype
+        if is_integer(before) and not (self._after_rounding and itemsize(after) == 1):
+            return None
+        return _as_epilogue(producer, loop, between)
+
+
+def _inlined(producer: Loop, loop: Loop, between: Tensor) -> Loop | None:
+    trees = [_carried(tree, producer.out, between) for tree in producer.trees]
+    # An integer stands for itself only while it is stored: f32 would round it.
+    if None in trees or not (producer.is_copy or between.dtype not in ("i32", "i64")):
+        return None
+    reduction = loop.reduction
+    if producer.reduction:
+        if reduction:
+            return None
+        reduction = replace(producer.reduction, body=trees[1])
+    elif reduction:
+        reduction = replace(reduction, body=substitute(reduction.body, {between: trees[0]}))
+    expression = substitute(loop.expression, {between: trees[0]})
+    fused = replace(loop, expression=expression, reduction=reduction)
+    return fused if all(map(_is_short, fused.trees)) else None
+
+
+def _as_epilogue(layer: Layer, loop: Loop, between: Tensor) -> Layer | None:
+    if not (loop.is_pointwise and loop.out.is_whole and loop.out.strides == between.strides):
+        return None
+    after = _carried(substitute(loop.expression, {between: "y"}), between, layer.out)
+    if after is None:
+        return None
+    out = replace(layer.out, buffer=loop.out.buffer, dtype=loop.out.dtype)
+    fused = replace(layer, out=out, expression=substitute(after, {"y": layer.expression}))
+    return fused if _is_short(fused.expression) and epilogues.can_settle(fused) else None
+
+
+def _carried(tree: Node, source: Tensor, target: Tensor) -> Node | None:
+    """Move an expression from the axes of one view of a buffer to those of another, if it can be."""
+
+    def move(index: Strided) -> Strided | None:
+        reduced = range(index.rank - source.rank)
+        shape = (*target.permuted(target.order).shape, *index.shape[source.rank :])
+        laid = index.permuted([*source.order, *(source.rank + n for n in reduced)]).reshaped(shape)
+        return laid and laid.permuted([*inverse(target.order), *(target.rank + n for n in reduced)])
+
+    moved = {leaf: leaf.transformed(move) for leaf in leaves(tree)}
+    return None if None in moved.values() else with_leaves(tree, moved.__getitem__)
+
+
+def _is_short(tree: Node) -> bool:
+    return not isinstance(tree, Call) or tree.size <= _MAX_OPERATIONS

@@ -1,0 +1,78 @@
+"""`Network`: a model, read and fused, that `compile` turns into one file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from convgen._checks import Checks
+from convgen._errors import ProblemError
+from convgen._network.graph import Graph, Layer
+from convgen._network.header import port
+from convgen._problem import Dynamic, Problem
+from convgen._problem.dtypes import dtype_name
+
+Shapes = Mapping[str, Sequence[int | Dynamic]]
+_check = Checks(ProblemError)
+
+
+class Network:
+    """A network is a whole model with its weights. Make one with `from_onnx` or `from_torch`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.inputs, self.outputs = (
+            tuple(port(name, each.shape, each.dtype) for name, each in ports.items())
+            for ports in (graph.inputs, graph.outputs)
+        )
+
+    @property
+    def layers(self) -> Mapping[str, Problem]:
+        """Return the problem of each convolution and matrix product, with all that is fused."""
+        found = {step.name: step.problem for step in self._graph.steps if isinstance(step, Layer)}
+        return MappingProxyType(found)
+
+    @classmethod
+    def from_onnx(
+        cls,
+        model: str | os.PathLike[str] | bytes | Any,
+        *,
+        shapes: Shapes | None = None,
+        dtype: Any = None,
+        strict: bool = False,
+    ) -> Network:
+        """Read an ONNX model from a path, from bytes or from a `ModelProto`.
+
+        `shapes` gives an input's shape where the model leaves it open. `dtype` is that in which the
+        layers multiply, and `strict` rules out Winograd.
+        """
+        try:
+            from convgen._network.onnx import import_model
+        except ModuleNotFoundError as error:
+            raise ProblemError(f"Reading ONNX needs {error.name}. Install convgen[onnx].") from None
+        if dtype is not None:
+            dtype = _check.choice("dtype", dtype_name("dtype", dtype), ("f32", "f16", "bf16"))
+        return cls(import_model(model, shapes, dtype, _check.flag("strict", strict)))
+
+    @classmethod
+    def from_torch(
+        cls,
+        model: Any,
+        inputs: Sequence[Any],
+        *,
+        shapes: Shapes | None = None,
+        dtype: Any = None,
+        strict: bool = False,
+    ) -> Network:
+        """Capture a PyTorch module on example inputs, which are named as `forward` names them."""
+        from convgen._network.pytorch import exported
+
+        return cls.from_onnx(
+            exported(model, inputs, shapes), shapes=shapes, dtype=dtype, strict=strict
+        )
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(s.name for s in each) for each in (self.inputs, self.outputs))
+        return f"<Network({inputs}) -> ({outputs}) of {len(self.layers)} layers>"

@@ -1,0 +1,49 @@
+"""Norms and softmax, as reductions and the elementwise loops that use them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from convgen._network.builder import Builder, Value
+from convgen._network.tensor import Tensor
+
+
+def statistics(
+    b: Builder, x: Tensor, stages: Sequence[Sequence[int]], epsilon: float
+) -> tuple[Tensor, Tensor]:
+    """Return the mean, and one over the standard deviation. Each stage reduces some more axes."""
+
+    def mean(body: str, last: str, **operands: Any) -> Tensor:
+        for axes in stages:
+            out = b.reduce("add", axes, body, last if axes is stages[-1] else "y / n", **operands)
+            body, operands = "x", {"x": out}
+        return out
+
+    centre = mean("x", "y / n", x=x)
+    return centre, mean("(x - mean) ** 2", f"1 / sqrt(y / n + {epsilon})", x=x, mean=centre)
+
+
+def normalise(b: Builder, x: Tensor, mean: Value, factor: Value) -> Tensor:
+    out: Tensor = b.elementwise("(x - mean) * factor", x=x, mean=mean, factor=factor)
+    return out
+
+
+def group_norm(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
+    """Normalise each image's groups of channels. Pixels go first, as vectors run along channels."""
+    batch, channels, *size = x.shape
+    grouped = b.reshape(x, (batch, groups, channels // groups, *size))
+    stages = [range(3, grouped.rank), *[[2]] * (channels != groups)]
+    normal = normalise(b, grouped, *statistics(b, grouped, stages, epsilon))
+    out: Tensor = b.reshape(normal, x.shape)
+    return out
+
+
+def softmax(b: Builder, x: Tensor, axis: int, log: bool) -> Tensor:
+    top = b.reduce("maximum", [axis], x=x)
+    if log:
+        total = b.reduce("add", [axis], "exp(x - top)", "log(y)", x=x, top=top)
+        out: Tensor = b.elementwise("x - top - total", x=x, top=top, total=total)
+    else:
+        powers = b.elementwise("exp(x - top)", "f32", x=x, top=top)
+        share = b.reduce("add", [axis], "x", "1 / y", x=powers)
+        out = b.elementwise("x * share", x.dtype, x=powers, share=share)
+    return out

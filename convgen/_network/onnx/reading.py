@@ -1,0 +1,105 @@
+"""Reads a model as it was published, and has ONNX's own passes bring it into one form."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir
+from google.protobuf.message import Error as ProtobufError
+from onnx_ir.passes import PassError, common
+
+from convgen._errors import ProblemError
+from convgen._files import failing_to, read_file
+
+LEAST_OPSET = 7
+# Older models are converted to this, which IREE's importer knows best.
+_OPSET = 17
+# From this opset on, a model can be read as it is if the converter fails.
+_READABLE_OPSET = 13
+_MAX_BYTES = 2**31  # of a protobuf message
+
+
+def read_model(source: Any) -> onnx_ir.Model:
+    """Return a checked model with no local functions, in order, with every attribute and name."""
+    model, name = _parsed(source)
+    version = model.opset_imports.get("", _OPSET)
+    if not LEAST_OPSET <= version <= onnx.defs.onnx_opset_version():
+        raise ProblemError(
+            f"{name} has opset {version}, and convgen reads {LEAST_OPSET} to "
+            f"{onnx.defs.onnx_opset_version()}, the newest that the installed onnx knows."
+        )
+    try:
+        _load_external_data(model, name)
+        for each in common.InlinePass, common.TopologicalSortPass, common.NameFixPass:
+            each()(model)
+        common.RemoveUnusedNodesPass()(model)
+        if version < _OPSET:
+            _convert(model, version, name)
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+        common.AddDefaultAttributesPass()(model)
+        common.NameFixPass()(model)
+    except ProblemError:
+        raise
+    except (PassError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ProblemError(f"{name} is damaged: {error.__cause__ or error}") from error
+    return model
+
+
+def _parsed(source: Any) -> tuple[onnx_ir.Model, str]:
+    name, folder = "The model", None
+    if isinstance(source, onnx_ir.Model):
+        return source.clone(), name
+    if isinstance(source, str | os.PathLike):
+        name, folder = os.fspath(source), Path(source).absolute().parent
+        with failing_to(f"read {name}", ProblemError):
+            source = read_file(Path(source), _MAX_BYTES)
+    if not isinstance(source, onnx.ModelProto | bytes | bytearray | memoryview):
+        kind = type(source).__name__
+        raise ProblemError(f"The model is a {kind}, and must be a path, bytes or a ModelProto.")
+    try:
+        proto = (
+            source if isinstance(source, onnx.ModelProto) else onnx.load_from_string(bytes(source))
+        )
+        if not proto.graph.output or not proto.opset_import:
+            raise ValueError("it has no outputs or no opset")
+        model = onnx_ir.serde.deserialize_model(proto)
+    except (ProtobufError, RuntimeError, ValueError) as error:
+        is_pointer = isinstance(source, bytes) and source.startswith(b"version https://git-lfs")
+        why = "it is a pointer of Git LFS. Run `git lfs pull`" if is_pointer else error
+        raise ProblemError(f"{name} is not an ONNX model, or is damaged: {why}.") from error
+    if folder:
+        onnx_ir.external_data.set_base_dir(model.graph, folder)
+    return model, name
+
+
+def _load_external_data(model: onnx_ir.Model, name: str) -> None:
+    """Read the tensors that lie in other files. `onnx_ir` refuses those outside the folder."""
+    tensors = [
+        value.const_value for graph in model.graphs() for value in graph.initializers.values()
+    ]
+    for node in model.graph.all_nodes():
+        tensors += [each.value for each in node.attributes.values()]
+    for tensor in (each for each in tensors if isinstance(each, onnx_ir.ExternalTensor)):
+        where = f"{name} keeps {tensor.name!r} in {os.fspath(tensor.location)!r}"
+        if not tensor.base_dir:
+            raise ProblemError(f"{where}. Pass the model's path, so that the file can be found.")
+        try:
+            tensor.numpy()
+        except (OSError, ValueError) as error:
+            raise ProblemError(f"{where}, which cannot be read: {error}") from None
+
+
+def _convert(model: onnx_ir.Model, version: int, name: str) -> None:
+    from onnxscript import version_converter  # here, as it is slow to import
+
+    version_converter.convert_version(model, _OPSET, fallback=True)
+    if model.opset_imports.get("", _OPSET) < _READABLE_OPSET:
+        raise ProblemError(
+            f"ONNX's converter cannot bring {name} from opset {version} to {_OPSET}."
+        )
+    # Before opset 11 a resize had one way to place its samples, which the converter forgets.
+    for node in model.graph.all_nodes() if version < 11 else ():
+        if node.op_type == "Resize":
+            old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "opset_10"}
+            node.attributes.update({key: onnx_ir.AttrString(key, old[key]) for key in old})

@@ -1,0 +1,226 @@
+"""A network as the linker sees it: calls of compiled code on places in memory, and no weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from convgen._core.integers import ceil_div, round_up
+from convgen._gpu import planner as gpu_planner
+from convgen._header import Header
+from convgen._network.graph import Graph, Layer, Loop, Step, Stock, buffers
+from convgen._network.header import ALIGNMENT, NetworkHeader, Variable, port
+from convgen._network.loop_nest import CpuLoop, LoopNest, nest_of, plan_for_cpu
+from convgen._network.memory import plan_memory
+from convgen._network.tensor import Buffer, Shape, Tensor
+from convgen._problem.dtypes import itemsize
+from convgen._problem.formula import Formula, Size, from_json, size_at
+from convgen._problem.host import Array
+from convgen._target import Target
+from convgen._target.cpu import instruction_set
+
+# In the place of a module of stock IREE, this comes before the reason why there is none.
+FAILED = b"failed: "
+# A GPU runs a loop in workgroups of so many threads, and with at most so many of them.
+LOOP_THREADS, LOOP_WORKGROUPS = 128, 2**15
+
+
+class Place(NamedTuple):
+    """This is a part of the "weights", of a "port" or of a "slot", in bytes."""
+
+    area: str
+    number: int
+    offset: Size
+    nbytes: Size
+
+
+class LayerCall(NamedTuple):
+    """A CPU runs these rounds of a kernel. It reads no weight that has no place."""
+
+    kernel: int
+    rounds: tuple[int, int]
+    places: tuple[Place | None, ...]
+    extents: Shape
+
+
+class LoopCall(NamedTuple):
+    loop: int
+    places: tuple[Place, ...]
+
+
+class Dispatch(NamedTuple):
+    """A GPU runs one function of a kernel, or of the loops. Each side of the grid has a limit."""
+
+    kernel: int | None
+    function: str
+    places: tuple[Place, ...]
+    extents: Shape
+    grid: tuple[tuple[Size, int], ...]
+
+
+class StockCall(NamedTuple):
+    function: int
+    inputs: tuple[tuple[Place, Shape, str], ...]
+    outputs: tuple[tuple[Place, Shape], ...]
+
+
+Call = LayerCall | LoopCall | list[Dispatch] | StockCall
+
+
+@dataclass(frozen=True)
+class Program:
+    header: NetworkHeader
+    calls: list[Call]
+    loops: list[Any]  # a `CpuLoop` or, for a GPU, a `LoopNest` each
+    weights_bytes: int
+
+
+@dataclass
+class Weights:
+    """These are the constants of a file, by their offset in its block of weights."""
+
+    arrays: dict[int, Array] = field(default_factory=dict)
+    # For a layer whose kernel packs its weights, the offset of the result.
+    packed: dict[Layer, int] = field(default_factory=dict)
+    # The block starts with a mark, by which the linker finds it.
+    end: int = ALIGNMENT
+
+    def reserve(self, nbytes: int) -> int:
+        start, self.end = self.end, self.end + round_up(max(nbytes, 1), ALIGNMENT)
+        return start
+
+
+def write_program(
+    graph: Graph, target: Target, kernels: Mapping[Layer, tuple[int, Header]]
+) -> tuple[Program, Weights]:
+    """Lay out a placed graph. `kernels` gives each layer the number and the header of its kernel."""
+    writer = _Writer(graph, target, kernels)
+    calls = [writer.call(step) for step in graph.steps]
+    return Program(writer.header(), calls, list(writer.loops), writer.weights.end), writer.weights
+
+
+def stock_models(steps: Sequence[Step]) -> list[bytes]:
+    """List the distinct models of the steps that stock IREE compiles, in the order of `function`."""
+    return list(dict.fromkeys(step.model for step in steps if isinstance(step, Stock)))
+
+
+class _Writer:
+    def __init__(
+        self, graph: Graph, target: Target, kernels: Mapping[Layer, tuple[int, Header]]
+    ) -> None:
+        self._graph, self._target, self._kernels = graph, target, kernels
+        self._on_cpu = target.kind == "cpu"
+        self.weights, self.loops = Weights(), dict[CpuLoop | LoopNest, int]()
+        self._offsets: dict[Buffer, int] = {}
+        self._stock = {model: number for number, model in enumerate(stock_models(graph.steps))}
+        ports = (*graph.inputs.values(), *graph.outputs.values())
+        self._ports = {each.buffer: number for number, each in enumerate(ports)}
+        self._workspaces = {layer: self._workspaces_of(layer) for layer in kernels}
+        own = [list(self._workspaces.get(step, {}).values()) for step in graph.steps]  # type: ignore[call-overload]
+        self._memory = plan_memory(graph.steps, own, graph.sizes, in_place=self._on_cpu)
+
+    def header(self) -> NetworkHeader:
+        graph, headers = self._graph, [header for _, header in self._kernels.values()]
+        inputs, outputs = (
+            tuple(port(name, each.shape, each.dtype) for name, each in ports.items())
+            for ports in (graph.inputs, graph.outputs)
+        )
+        told = {
+            min(size.variables): (number, axis)
+            for number, spec in reversed(list(enumerate(inputs)))
+            for axis, size in enumerate(spec._sizes)
+            if isinstance(size, Formula)
+        }
+        stock = [each for step in graph.steps if isinstance(step, Stock) for each in step.reads]
+        return NetworkHeader(
+            self._target,
+            inputs,
+            outputs,
+            tuple(Variable(*told[n], allowed) for n, allowed in enumerate(graph.sizes.allowed)),
+            tuple(graph.sizes.requirements.items()),
+            tuple(map(tuple, self._memory.slots)),
+            tuple(step.name for step in graph.steps),
+            {k.name: (h.problem, h.blueprint) for k, (_, h) in self._kernels.items()},
+            max((each.launch.get("scratch_bytes", 0) for each in headers), default=0),
+            any(each.is_port for each in buffers(stock)),
+        )
+
+    def call(self, step: Step) -> Call:
+        if isinstance(step, Loop):
+            return self._loop(step)
+        if isinstance(step, Layer):
+            return self._cpu_layer(step) if self._on_cpu else self._gpu_layer(step)
+        inputs = tuple((self._place(each), each.shape, each.dtype) for each in step.reads)
+        outputs = tuple((self._place(each), each.shape) for each in step.writes)
+        return StockCall(self._stock[step.model], inputs, outputs)
+
+    def _whole(self, buffer: Buffer) -> Place:
+        if buffer.is_port:
+            return Place("port", self._ports[buffer], 0, buffer.nbytes)
+        if buffer.values is None:
+            return Place("slot", self._memory.slot_of[buffer], 0, buffer.nbytes)
+        if buffer not in self._offsets:
+            self._offsets[buffer] = self.weights.reserve(buffer.values.nbytes)
+            self.weights.arrays[self._offsets[buffer]] = buffer.values
+        return Place("weights", 0, self._offsets[buffer], buffer.nbytes)
+
+    def _place(self, tensor: Tensor) -> Place:
+        whole, each = self._whole(tensor.buffer), itemsize(tensor.buffer.dtype)
+        return whole._replace(offset=whole.offset + tensor.offset * each, nbytes=tensor.size * each)
+
+    def _loop(self, loop: Loop) -> Call:
+        nest, used = nest_of(loop, sized=not self._on_cpu)
+        places, graph = tuple(map(self._whole, used)), self._graph
+        if self._on_cpu:
+            lanes = instruction_set(self._target.features).vector_bytes // itemsize("f32")
+            planned = plan_for_cpu(nest, lanes, graph.sizes)
+            return LoopCall(self.loops.setdefault(planned, len(self.loops)), places)
+        name = f"loop_{self.loops.setdefault(nest, len(self.loops))}"
+        grid = ((ceil_div(nest.out.size, LOOP_THREADS), LOOP_WORKGROUPS), (1, 1), (1, 1))
+        return [Dispatch(None, name, places, graph.sizes.variables, grid)]
+
+    def _workspaces_of(self, layer: Layer) -> dict[str, Buffer]:
+        facts, problem = self._kernels[layer][1].launch, layer.problem
+        if self._on_cpu:
+            live = facts.get("live_workspaces", {}).items()
+            sizes = facts["workspaces"] | {k: size_at(from_json(n), layer.extents) for k, n in live}
+            taken = {"packed"} if _packs_ahead(layer, facts) else set()
+        else:
+            sizes = facts["buffer_bytes"]
+            taken = {spec.name for spec in (*problem.operands, problem.result)}
+        return {name: Buffer("u8", size) for name, size in sizes.items() if name not in taken}
+
+    def _cpu_layer(self, layer: Layer) -> LayerCall:
+        number, header = self._kernels[layer]
+        facts, ahead = header.launch, _packs_ahead(layer, header.launch)
+        # Only Winograd goes back to the weights, for tiles that hold a NaN or an infinity.
+        unread = 1 if ahead and header.blueprint.method != "winograd" else None
+        tensors = enumerate((*layer.operands, layer.out))
+        places = [None if slot == unread else self._place(each) for slot, each in tensors]
+        for name, size in facts["workspaces"].items():
+            if name in self._workspaces[layer]:
+                places.append(self._whole(self._workspaces[layer][name]))
+            else:
+                self.weights.packed[layer] = self.weights.reserve(size)
+                places.append(Place("weights", 0, self.weights.packed[layer], size))
+        return LayerCall(number, (int(ahead), facts["rounds"]), tuple(places), layer.extents)
+
+    def _gpu_layer(self, layer: Layer) -> list[Dispatch]:
+        (number, header), problem = self._kernels[layer], layer.problem
+        names = (spec.name for spec in (*problem.operands, problem.result))
+        places = dict(zip(names, map(self._place, (*layer.operands, layer.out)), strict=True))
+        places |= {name: self._whole(each) for name, each in self._workspaces[layer].items()}
+        dispatches = []
+        for name, kernel in gpu_planner.plan(
+            problem, header.blueprint, self._target
+        ).kernels.items():
+            bound = tuple(places[each] for each in kernel.launch.inputs | kernel.launch.outputs)
+            sides = kernel.launch.live_grid(self._target)
+            grid = tuple((size_at(side, layer.extents), most) for side, most in sides)
+            dispatches.append(Dispatch(number, name, bound, layer.extents, grid))
+        return dispatches
+
+
+def _packs_ahead(layer: Layer, facts: Mapping[str, Any]) -> bool:
+    return bool(facts["packed_operand"]) and layer.operands[1].buffer.values is not None

@@ -1,0 +1,111 @@
+"""The extents that each call of a network chooses, and what the network requires of them."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+from convgen._errors import ProblemError, Unsupported
+from convgen._problem import Dynamic
+from convgen._problem.formula import Formula, Size, is_never_negative, largest, size_at, variable
+
+# No size of a real model has a longer quotient.
+_MAX_TERMS = 64
+
+
+@dataclass
+class Sizes:
+    """Every size in a network is a formula of variables, which count the steps of some `Dynamic`.
+
+    What cannot be proven of a size is decided for the typical call. It then becomes a requirement,
+    and a call that breaks it is refused.
+    """
+
+    allowed: list[Dynamic] = field(default_factory=list)
+    # Each formula must not be negative. Its text completes "The call is refused, as ...".
+    requirements: dict[Formula, str] = field(default_factory=dict)
+    # The node on whose behalf requirements are now made.
+    asker: str = ""
+
+    def add(self, allowed: Dynamic) -> Size:
+        """Return the size of an axis that has a variable of its own."""
+        steps, rest = divmod(allowed.max, allowed.step)
+        if allowed.max <= allowed.step:
+            return allowed.max
+        self.allowed.append(allowed)
+        size: Size = variable(len(self.allowed) - 1, steps) * allowed.step + rest
+        return size
+
+    @property
+    def variables(self) -> tuple[Size, ...]:
+        return tuple(variable(n, each.max // each.step) for n, each in enumerate(self.allowed))
+
+    def typical(self, size: Size) -> int:
+        return int(size_at(size, [(n.typical or n.max) // n.step for n in self.allowed]))
+
+    def as_extent(self, size: Size, step: int = 1) -> int | Dynamic:
+        """Return what a layer must allow for this size."""
+        if not isinstance(size, Formula):
+            return size
+        most = max(largest(size), self.typical(size))
+        self.require(most - size, "a size that its kernel takes")
+        return Dynamic(most, self.typical(size), step=step)
+
+    def holds(self, size: Size) -> bool:
+        """Decide whether a size is zero or more."""
+        holds = self.typical(size) >= 0
+        self.require(size if holds else -1 - size, "a size more like the typical one")
+        return holds
+
+    def require(self, size: Size, need: str) -> None:
+        """Require a size to be zero or more. `need` completes "The node needs ..."."""
+        if self.typical(size) < 0:
+            at = ", and does not get it at the typical size" * isinstance(size, Formula)
+            raise ProblemError(f"{self.asker} needs {need}{at}.")
+        if isinstance(size, Formula) and not is_never_negative(size):
+            self.requirements.setdefault(size, f"{self.asker} needs {need}")
+
+    def require_equal(self, a: Size, b: Size) -> None:
+        need = "axes of equal length"
+        if (pair := (self.typical(a), self.typical(b)))[0] != pair[1]:
+            need += " (not {} and {})".format(*pair)
+        self.require(a - b, need)
+        self.require(b - a, need)
+
+    def ratio(self, a: Size, b: Size) -> tuple[Size, Size]:
+        """Return the fraction a / b, in numbers if it is the same in every call."""
+        top, bottom = Fraction(self.typical(a), self.typical(b)).as_integer_ratio()
+        return (top, bottom) if a * bottom == b * top else (a, b)
+
+    def minimum(self, a: Size, b: Size) -> Size:
+        return a if self.holds(b - a) else b
+
+    def maximum(self, a: Size, b: Size) -> Size:
+        return a if self.holds(a - b) else b
+
+
+def quotient(dividend: Size, divisor: Size) -> Size:
+    """Divide sizes. A formula must divide the other exactly, as polynomials do."""
+    if not isinstance(divisor, Formula):
+        return dividend // divisor
+
+    def leading(size: Formula) -> tuple[Counter[Any], int]:
+        product, factor = max(size.terms, key=lambda term: (len(term[0]), repr(term[0])))
+        return Counter(product), factor
+
+    result: Size = 0
+    atoms, factor = leading(divisor)
+    for _ in range(_MAX_TERMS):
+        if dividend == 0:
+            return result
+        if not isinstance(dividend, Formula):
+            break
+        own, its = leading(dividend)
+        if atoms - own or its % factor:
+            break
+        term = math.prod(Formula((((atom,), 1),)) for atom in (own - atoms).elements()) * (
+            its // factor
+        )
+        result, dividend = result + term, dividend - term * divisor
+    raise Unsupported("it divides by a dynamic size")

@@ -1,0 +1,33 @@
+"""A convolution on tensors whose channels are a part of each pixel of a wider buffer.
+
+A network uses it to write a concatenation in place, and to read a slice of channels with no copy.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from convgen._checks import assign
+from convgen._problem.conv import Conv
+
+# For some tensors by name, the elements from one pixel to the next.
+Pitches = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class PitchedConv(Conv):
+    """Only the CPU's planner meets one. Files, tuning records and linalg have the plain `Conv`."""
+
+    pitches: Pitches = ()
+
+    def __init__(self, *, pitches: Pitches, **geometry: Any) -> None:
+        super().__init__(**geometry)
+        assign(self, pitches=pitches)
+
+    def _pitch(self, name: str) -> int | None:
+        return dict(self.pitches).get(name)
+
+
+def with_pitches(problem: Any, pitches: Pitches) -> Any:
+    if not pitches:
+        return problem
+    return PitchedConv(pitches=pitches, **{f.name: getattr(problem, f.name) for f in fields(Conv)})

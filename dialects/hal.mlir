@@ -1,0 +1,94 @@
+// What a network's host functions ask of IREE's device. The first device of the context is used.
+
+util.global private @device : !hal.device
+util.initializer {
+  %first = arith.constant 0 : index
+  %device = hal.devices.get %first : !hal.device
+  util.global.store %device, @device : !hal.device
+  util.return
+}
+
+// Returns how many threads the device runs a dispatch on.
+util.func private @workers() -> index {
+  %device = util.global.load @device : !hal.device
+  %ok, %count = hal.device.query<%device : !hal.device> key("hal.dispatch" :: "concurrency") : i1, i32 = 1 : i32
+  %workers = arith.index_castui %count : i32 to index
+  util.return %workers : index
+}
+
+util.func private @allocate(%bytes: index) -> !hal.buffer {
+  %device = util.global.load @device : !hal.device
+  %allocator = hal.device.allocator<%device : !hal.device> : !hal.allocator
+  %any = arith.constant -1 : i64
+  %type = hal.memory_type<"DeviceLocal"> : i32
+  %usage = hal.buffer_usage<"Transfer|DispatchStorage"> : i32
+  %buffer = hal.allocator.allocate<%allocator : !hal.allocator> affinity(%any) type(%type) usage(%usage) : !hal.buffer{%bytes}
+  util.return %buffer : !hal.buffer
+}
+
+// Returns the buffer if it has so many bytes, and else a new one.
+util.func private @at_least(%buffer: !hal.buffer, %bytes: index) -> !hal.buffer {
+  %length = hal.buffer.length<%buffer : !hal.buffer> : index
+  %fits = arith.cmpi uge, %length, %bytes : index
+  cf.cond_br %fits, ^done(%buffer : !hal.buffer), ^grow
+^grow:
+  %larger = util.call @allocate(%bytes) : (index) -> !hal.buffer
+  cf.br ^done(%larger : !hal.buffer)
+^done(%result: !hal.buffer):
+  util.return %result : !hal.buffer
+}
+
+// Gives the device some bytes of the file: where they lie if it can, and else as a copy.
+util.func private @upload(%data: !util.buffer, %bytes: index) -> !hal.buffer {
+  %device = util.global.load @device : !hal.device
+  %allocator = hal.device.allocator<%device : !hal.device> : !hal.allocator
+  %any = arith.constant -1 : i64
+  %zero = arith.constant 0 : index
+  %type = hal.memory_type<"DeviceLocal"> : i32
+  %usage = hal.buffer_usage<"Transfer|DispatchStorage|SharingImmutable"> : i32
+  %is_mapped, %mapped = hal.allocator.import<%allocator : !hal.allocator> source(%data : !util.buffer)[%zero, %bytes] affinity(%any) type(%type) usage(%usage) : i1, !hal.buffer
+  cf.cond_br %is_mapped, ^done(%mapped : !hal.buffer), ^copy
+^copy:
+  %no_flags = arith.constant 0 : i32
+  %start = arith.constant 0 : i64
+  %now = util.null : !hal.fence
+  %buffer = util.call @allocate(%bytes) : (index) -> !hal.buffer
+  %file = hal.ex.file.from_memory device(%device : !hal.device) affinity(%any) access(Read) buffer(%data : !util.buffer)[%zero for %bytes] flags(%no_flags) : !hal.file
+  %read = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence
+  hal.device.queue.read<%device : !hal.device> affinity(%any) wait(%now) signal(%read) source(%file : !hal.file)[%start] target(%buffer : !hal.buffer)[%zero] length(%bytes) flags("None")
+  util.call @wait(%read) : (!hal.fence) -> ()
+  cf.br ^done(%buffer : !hal.buffer)
+^done(%result: !hal.buffer):
+  util.return %result : !hal.buffer
+}
+
+util.func private @begin() -> !hal.command_buffer {
+  %device = util.global.load @device : !hal.device
+  %any = arith.constant -1 : i64
+  %commands = hal.command_buffer.create device(%device : !hal.device) mode(OneShot) categories("Transfer|Dispatch") affinity(%any) : !hal.command_buffer
+  util.return %commands : !hal.command_buffer
+}
+
+util.func private @barrier(%commands: !hal.command_buffer) {
+  hal.command_buffer.execution_barrier<%commands : !hal.command_buffer> source("Dispatch|Transfer|CommandRetire") target("CommandIssue|Dispatch|Transfer") flags("None")
+  util.return
+}
+
+// Runs the commands, and waits until they have finished.
+util.func private @submit(%commands: !hal.command_buffer) {
+  %device = util.global.load @device : !hal.device
+  %any = arith.constant -1 : i64
+  %now = util.null : !hal.fence
+  hal.command_buffer.finalize<%commands : !hal.command_buffer>
+  %done = hal.fence.create device(%device : !hal.device) flags("None") : !hal.fence
+  hal.device.queue.execute<%device : !hal.device> affinity(%any) wait(%now) signal(%done) commands(%commands) flags("None")
+  util.call @wait(%done) : (!hal.fence) -> ()
+  util.return
+}
+
+util.func private @wait(%fence: !hal.fence) {
+  %for_ever = arith.constant -1 : i32
+  %status = hal.fence.await until([%fence]) timeout_millis(%for_ever) flags("None") : i32
+  util.status.check_ok %status, "the device failed"
+  util.return
+}

@@ -1,0 +1,1 @@
+"""Whole networks from ONNX files, beside OpenVINO and ONNX Runtime."""
