@@ -9,6 +9,19 @@ class ProblemError(ConvgenError, ValueError):
     """A problem's parameters describe no computation that convgen can do."""
 
 
+class OpenShape(ProblemError):
+    """A model leaves an input's shape open. The command line words the advice in its own way."""
+
+    def __init__(self, name: str, axes: list[str]) -> None:
+        super().__init__(name, axes)
+        self.name, self.axes = name, axes
+        self.fault = f"The model leaves the shape of {name!r} open."
+
+    def __str__(self) -> str:
+        shapes = f"shapes={{{self.name!r}: ({', '.join(self.axes)}{',' * (len(self.axes) == 1)})}}"
+        return f"{self.fault} Pass {shapes}, with a number or a Dynamic for each open axis."
+
+
 class BlueprintError(ConvgenError, ValueError):
     """A blueprint field is malformed, or cannot be honoured for this problem and target."""
 

@@ -11,7 +11,7 @@ from convgen._cli.command import UsageError
 from convgen._errors import OperandError
 from convgen._files import failing_to, replace_file
 from convgen._problem import TensorSpec
-from convgen._problem.dtypes import NUMPY, packing
+from convgen._problem.dtypes import STORED, packing
 from convgen._problem.host import Array
 from convgen._problem.packed import pack
 
@@ -33,12 +33,16 @@ def read_operands(operands: Sequence[TensorSpec], arguments: Sequence[str]) -> l
 
 
 def write_result(path: Path, result: Array) -> None:
+    with failing_to(f"write {path}", OperandError):
+        replace_file(path, as_npy(result))
+
+
+def as_npy(result: Array) -> bytes:
     contents = io.BytesIO()
     # .npy has no names for ml_dtypes' types. It would call f8e5m2 "f1", which numpy cannot read.
     plain = result if result.dtype.isbuiltin == 1 else result.view(f"V{result.itemsize}")
     np.save(contents, plain, allow_pickle=False)
-    with failing_to(f"write {path}", OperandError):
-        replace_file(path, contents.getvalue())
+    return contents.getvalue()
 
 
 def _read(path: Path, spec: TensorSpec) -> Any:
@@ -51,7 +55,7 @@ def _read(path: Path, spec: TensorSpec) -> Any:
         raise OperandError(f"{path} is not a .npy file of numbers: {error}") from error
     if packed := packing(spec.dtype):
         return pack(array, packed.field, packed.block, gemm=spec.column_major)
-    dtype = NUMPY[spec.dtype]
+    dtype = STORED[spec.dtype]
     if array.dtype == np.dtype(f"V{dtype.itemsize}"):
         return array.view(dtype)
     return array.astype(array.dtype.newbyteorder("="), copy=False)

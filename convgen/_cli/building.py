@@ -3,15 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from convgen import _driver
 from convgen._blueprint import Blueprint
-from convgen._cli import flags
+from convgen._cli import flags, networks
 from convgen._cli.command import Command, UsageError, show, show_rows
 from convgen._driver.bundling import bundle
 from convgen._driver.mlir import compile_mlir
 from convgen._files import replace_file
 from convgen._layers import Layer, file_names
+from convgen._network.network import Network
 from convgen._runtime.artifact import Artifact
 
 CONV = "conv --batch 8 --in-channels 64 --out-channels 64 --size 56x56 --kernel 3 --padding 1"
@@ -27,8 +29,10 @@ def compiled(options: Namespace, layers: Sequence[Layer]) -> list[Artifact]:
     return _driver.compile_each([layer.problem for layer in layers], blueprint, target, tuned)
 
 
-def _from_mlir(options: Namespace) -> Artifact | None:
-    """Compile the subject, if it is a file of MLIR."""
+def _from_file(options: Namespace) -> Any:
+    """Compile the subject, if it is a file of MLIR or of ONNX."""
+    if network := networks.compiled(options):
+        return network
     if not (options.subject or "").lower().endswith(".mlir"):
         if options.script:
             raise UsageError("--script goes with a .mlir file, and none is given.")
@@ -48,7 +52,7 @@ def _add_subject(parser: ArgumentParser, *, tables: bool = False) -> None:
     parser.add_argument(
         "--script", type=Path, metavar="FILE", help="a transform script for the .mlir file"
     )
-    flags.add_problem(parser, tables=tables, files=".mlir")
+    flags.add_problem(parser, tables=tables, files=".mlir or .onnx")
 
 
 def _configure_compile(parser: ArgumentParser) -> None:
@@ -65,7 +69,7 @@ def _configure_compile(parser: ArgumentParser) -> None:
 
 
 def _compile(options: Namespace) -> None:
-    if artifact := _from_mlir(options):
+    if artifact := _from_file(options):
         artifacts, names = [artifact], [Path(options.subject).stem]
     else:
         layers = flags.layers(options)
@@ -84,7 +88,10 @@ def _compile(options: Namespace) -> None:
         | {key: getattr(artifact, key) for key in ("problem", "target", "origin", "blueprint")}
         for name, artifact, file in zip(names, artifacts, files, strict=True)
     ]
-    show_rows(options, rows, ("name", "file", "bytes", "target", "origin", "blueprint"))
+    columns = "name", "file", "bytes", "target", "origin", "blueprint"
+    if isinstance(rows[0]["problem"], Network):
+        rows[0]["problem"], columns = rows[0]["problem"].layers, columns[:4]  # type: ignore[assignment]
+    show_rows(options, rows, columns)
 
 
 def _configure_ir(parser: ArgumentParser) -> None:
@@ -103,9 +110,11 @@ def _configure_ir(parser: ArgumentParser) -> None:
 def _ir(options: Namespace) -> None:
     if options.shown and options.shown[0].isdecimal():
         raise UsageError("Here --stage picks the IR. The blueprint's field is --blueprint-stage.")
-    artifact = _from_mlir(options) or compiled(options, flags.layers(options))[0]
+    artifact = _from_file(options) or compiled(options, flags.layers(options))[0]
     if not options.all:
-        text = artifact.ir(stage := options.shown or "scheduled")
+        text = artifact.ir(
+            stage := options.shown or ("scheduled" if "scheduled" in artifact.stages else "host")
+        )
         show(options, {stage: text}, text.removesuffix("\n"))
         return
     options.all.mkdir(parents=True, exist_ok=True)
@@ -125,7 +134,10 @@ def _configure_explain(parser: ArgumentParser) -> None:
 def _explain(options: Namespace) -> None:
     from convgen._explain import explain  # here, as no other command needs the planner
 
-    if made := _from_mlir(options):
+    if (made := _from_file(options)) and isinstance(made.problem, Network):
+        show(options, made._rows(), made.explain())
+        return
+    if made:
         explanation = explain(made.problem, made.blueprint, made.target, made.origin)
     else:
         (layer,) = flags.layers(options)
@@ -137,8 +149,8 @@ def _explain(options: Namespace) -> None:
 
 COMPILE = Command(
     "compile",
-    "compile a problem, a function of linalg or a table of layers to a vmfb",
-    "(KIND | FILE.mlir | --layers FILE) [-o PATH] [FLAG...]",
+    "compile a problem, a network, a function of linalg or a table of layers to a vmfb",
+    "(KIND | FILE.mlir | FILE.onnx | --layers FILE) [-o PATH] [FLAG...]",
     (f"convgen compile {CONV} -o conv.vmfb", "convgen compile --layers layers.csv -o network.vmfb"),
     _configure_compile,
     _compile,
@@ -146,7 +158,7 @@ COMPILE = Command(
 IR = Command(
     "ir",
     "print the IR of one stage, or write that of all",
-    "(KIND | FILE.mlir) [--stage STAGE | --all DIR] [FLAG...]",
+    "(KIND | FILE.mlir | FILE.onnx) [--stage STAGE | --all DIR] [FLAG...]",
     (f"convgen ir {GEMM} --stage transform", f"convgen ir {GEMM} --target cuda:sm_80 --all ir"),
     _configure_ir,
     _ir,
@@ -154,7 +166,7 @@ IR = Command(
 EXPLAIN = Command(
     "explain",
     "say what is chosen for a problem, and why",
-    "(KIND | FILE.mlir) [FLAG...]",
+    "(KIND | FILE.mlir | FILE.onnx) [FLAG...]",
     (f"convgen explain {CONV}",),
     _configure_explain,
     _explain,

@@ -1,5 +1,6 @@
 """The flags that describe a problem, a blueprint and a target. They carry the API's names."""
 
+import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -19,6 +20,13 @@ _BLUEPRINT_BYTES = 2**16
 def _counts(text: str) -> tuple[int, ...]:
     counts = cells.per_axis(text.strip("()[]").replace(",", "x"))
     return counts if isinstance(counts, tuple) else (counts,)
+
+
+def _named_shape(text: str) -> tuple[str, tuple[Any, ...]]:
+    if not (parts := re.fullmatch(r"(.*?[^<])=(.+)", text)):
+        raise ValueError("must be an input's name and its shape, as in x=1x3x224x224")
+    shape = FIELDS["size"].read(parts[2])
+    return parts[1], shape if isinstance(shape, tuple) else (shape,)
 
 
 _BLUEPRINT = {
@@ -49,9 +57,16 @@ _TARGET = {
 }
 
 
-def add_problem(parser: ArgumentParser, *, tables: bool = False, files: str = "") -> None:
-    kinds = f"conv, gemm or a {files} file" if files else "conv or gemm"
+def add_problem(parser: ArgumentParser, *, tables: bool = False, files: str = ".onnx") -> None:
+    kinds = f"conv, gemm or a {files} file"
     parser.add_argument("subject", nargs="?", metavar="KIND", help=kinds)
+    parser.add_argument(
+        "--shape",
+        action="append",
+        type=typed(_named_shape),
+        metavar="NAME=X",
+        help="the shape of an input that a .onnx file leaves open, as in 'x=1x3x<=1280~640x640'",
+    )
     parser.set_defaults(layers=None)
     if tables:
         parser.add_argument(
@@ -125,7 +140,7 @@ def tuned(options: Namespace) -> bool:
 def refuse_description(options: Namespace) -> None:
     """Refuse the flags that describe a kernel, for a subject that is compiled already."""
     names = [*_given(options, (*FIELDS, *_BLUEPRINT, *_TARGET, "blueprint", "tuned"))]
-    if names := names + ["layers"] * bool(options.layers):
+    if names := names + [each for each in ("layers", "shape") if getattr(options, each)]:
         raise UsageError(f"{options.subject} is compiled already. Drop {_flag(names[0])}.")
 
 
@@ -133,6 +148,14 @@ def refuse_problem(options: Namespace) -> None:
     """Refuse the flags that describe a problem, for a subject that is one."""
     if names := [*_given(options, FIELDS)] + ["layers"] * bool(options.layers):
         raise UsageError(f"{options.subject} says what to compute. Drop {_flag(names[0])}.")
+
+
+def refuse_for_network(options: Namespace) -> None:
+    """Refuse the flags that describe one kernel. A network takes only --dtype and --strict."""
+    names = _given(options, (*FIELDS, *_BLUEPRINT, "blueprint")).keys() - {"dtype", "strict"}
+    names |= {each for each in ("layers", "script", "name") if getattr(options, each, None)}
+    if names:
+        raise UsageError(f"{options.subject} is a whole network. Drop {_flag(min(names))}.")
 
 
 def typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from convgen import _tuning
 from convgen._cache.records import export_tuning
-from convgen._cli import arrays, flags
+from convgen._cli import arrays, flags, networks
 from convgen._cli.building import CONV, GEMM, compiled
 from convgen._cli.command import Command, Row, UsageError, show, show_rows
 from convgen._errors import ConvgenError
@@ -20,6 +20,7 @@ from convgen._progress import progress
 from convgen._runtime import container
 from convgen._runtime.artifact import load_bytes
 from convgen._runtime.kernel import Kernel
+from convgen._runtime.model import Model
 from convgen._tuning import stopwatch
 from convgen._verify import Expected, random_operands, reshaped
 
@@ -27,9 +28,11 @@ _ROUNDS = 15
 _UNCHECKED = {"error": None, "error_bound": None, "ok": None}
 
 
-def _kernels(options: Namespace, *, several: bool) -> dict[str, Kernel]:
-    """Load the kernels of a file, or else those of the problems that the flags describe."""
+def _kernels(options: Namespace, *, several: bool) -> dict[str, Any]:
+    """Load a file's model or kernels, or else those of the problems that the flags describe."""
     subject, loading = options.subject, (options.device, options.threads)
+    if network := networks.compiled(options):
+        return {"main": load_bytes(network.vmfb, subject, None, *loading)}
     if subject in (None, *KINDS) or not ("." in subject or Path(subject).exists()):
         if options.name:
             raise UsageError("--name picks a kernel of a .vmfb file, and none is given.")
@@ -48,7 +51,7 @@ def _add_kernels(parser: ArgumentParser, *, tables: bool) -> None:
     parser.add_argument("--name", help="which kernel of a bundle")
     parser.add_argument("--no-check", action="store_true", help="skip the reference")
     flags.add_loading(parser)
-    flags.add_problem(parser, tables=tables, files=".vmfb")
+    flags.add_problem(parser, tables=tables, files=".vmfb or .onnx")
     flags.add_blueprint(parser)
 
 
@@ -97,6 +100,9 @@ def _configure_run(parser: ArgumentParser) -> None:
 
 def _run(options: Namespace) -> None:
     ((name, kernel),) = _kernels(options, several=False).items()
+    if isinstance(kernel, Model):
+        networks.run(options, kernel)
+        return
     if options.input:
         operands = arrays.read_operands(kernel.operands, options.input)
     else:
@@ -125,6 +131,9 @@ def _configure_bench(parser: ArgumentParser) -> None:
 
 def _bench(options: Namespace) -> None:
     kernels = _kernels(options, several=True)
+    if isinstance(model := kernels.get("main"), Model):
+        networks.bench(options, model)
+        return
     rows = list(_timed(kernels, check=not options.no_check))
     columns = "name", "milliseconds", "gflops", "error", "blueprint"
     show_rows(options, rows, columns, several=len(rows) > 1)
@@ -168,7 +177,8 @@ def _configure_tune(parser: ArgumentParser) -> None:
 
 
 def _tune(options: Namespace) -> None:
-    layers = flags.layers(options)
+    if (layers := networks.layers(options)) is None:
+        layers = flags.layers(options)
     how = _tuning.Options(flags.target(options), options.budget, options.device, options.threads)
     try:
         outcomes = _tuning.tune_each([layer.problem for layer in layers], how)
@@ -189,7 +199,12 @@ def _tune(options: Namespace) -> None:
                 "gain": record and record.inferred_seconds / record.seconds,
             }
         )
-    show_rows(options, rows, ("name", "timed", "milliseconds", "gain", "blueprint"))
+    show_rows(
+        options,
+        rows,
+        ("name", "timed", "milliseconds", "gain", "blueprint"),
+        several=len(rows) != 1,
+    )
     if options.export:
         export_tuning(options.export)
 
@@ -197,7 +212,7 @@ def _tune(options: Namespace) -> None:
 RUN = Command(
     "run",
     "run a kernel on .npy files or random data, and check it against the reference",
-    "(KIND | FILE.vmfb) [--input FILE...] [-o FILE] [FLAG...]",
+    "(KIND | FILE.vmfb | FILE.onnx) [--input FILE...] [-o FILE] [FLAG...]",
     (f"convgen run {GEMM}", "convgen run conv.vmfb --input x.npy w.npy -o y.npy"),
     _configure_run,
     _run,
@@ -205,7 +220,7 @@ RUN = Command(
 BENCH = Command(
     "bench",
     "time a kernel, a bundle or a table of layers",
-    "(KIND | FILE.vmfb | --layers FILE) [FLAG...]",
+    "(KIND | FILE.vmfb | FILE.onnx | --layers FILE) [FLAG...]",
     (f"convgen bench {CONV}", "convgen bench --layers layers.csv --batch 1 --csv times.csv"),
     _configure_bench,
     _bench,
@@ -213,7 +228,7 @@ BENCH = Command(
 TUNE = Command(
     "tune",
     "find the fastest blueprint by timing, and keep it for compile",
-    "(KIND | --layers FILE) [--budget SECONDS] [FLAG...]",
+    "(KIND | FILE.onnx | --layers FILE) [--budget SECONDS] [FLAG...]",
     (f"convgen tune {GEMM} --budget 10", "convgen tune --layers layers.csv --export tuning.json"),
     _configure_tune,
     _tune,

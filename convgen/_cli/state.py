@@ -10,7 +10,7 @@ from convgen._errors import TargetError
 from convgen._problem import TensorSpec
 from convgen._runtime import container
 from convgen._runtime.device import open_device
-from convgen._runtime.module import open_module
+from convgen._runtime.module import open_module, open_network
 from convgen._target import Target
 from convgen._workers.pool import usable_cores
 
@@ -23,7 +23,15 @@ def _inspect(options: Namespace) -> None:
     source, data = str(options.file), container.read(options.file)
     contents, kernels = container.Contents(data, source), []
     lines = [f"{source}: {len(data):,} bytes, intact, format version {contents.version}"]
-    for name in contents.names:
+    if contents.is_network:
+        _, network = open_network(contents.aligned(None), source)
+        held = {key: getattr(network, key) for key in ("inputs", "outputs", "target", "layers")}
+        kernels.append({"name": "main", **held})
+        lines += ["", f"main({', '.join(map(_typed, network.inputs))})"]
+        lines += [f"  {'output':11}{_typed(each)}" for each in network.outputs]
+        lines += [f"  {'steps':11}{len(network.steps)}, of which {len(network.layers)} are layers"]
+        lines += [f"  {'target':11}{network.target!r}"]
+    for name in () if contents.is_network else contents.names:
         _, header = open_module(contents.vmfb(name), source)
         problem, operands, result = (
             header.problem,

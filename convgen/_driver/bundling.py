@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from convgen._driver import isolation
 from convgen._errors import ArtifactError
+from convgen._network.network import Network
 from convgen._runtime import container
 from convgen._runtime.artifact import Artifact, Bundle
 from convgen._workers import pool
@@ -24,6 +25,8 @@ def bundle(artifacts: Mapping[str, Artifact]) -> Bundle:
                 f"The name {name!r} must be text of 1 to 255 characters, with no control "
                 "character and no '__' or 'hal.' at its start."
             )
+        if isinstance(getattr(artifact, "problem", None), Network):
+            raise ArtifactError(f"{name!r} is a network, which is a file of its own.")
         if not isinstance(artifact, Artifact):
             raise ArtifactError(f"{name!r} is {artifact!r} and must be what compile returns.")
         if artifact.target != artifacts[first].target:

@@ -34,7 +34,8 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="scripts/run bench", description=__doc__)
     modes = top.add_subparsers(dest="mode", required=True)
     layers = modes.add_parser("layers", help="time tables of layers (the default)", epilog=__doc__)
-    network = modes.add_parser("resnet18", help="time ResNet-18 beside ONNX Runtime")
+    networks = modes.add_parser("networks", help="time networks beside OpenVINO and ONNX Runtime")
+    network = modes.add_parser("resnet18", help="the same for ResNet-18 on one image")
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
     tuning = modes.add_parser("tuning", help="time what tuning gains over inference")
     dynamic = modes.add_parser("dynamic", help="time a dynamic batch beside a fixed one")
@@ -45,7 +46,7 @@ def parser() -> argparse.ArgumentParser:
     declare_models(modes.add_parser("models", help="time PyTorch models, converted"), positive)
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
-    for mode in layers, network, packed, tuning, dynamic, sizes, padding, epilogues:
+    for mode in layers, networks, network, packed, tuning, dynamic, sizes, padding, epilogues:
         add = mode.add_argument
         add(
             "--threads",
@@ -63,6 +64,15 @@ def parser() -> argparse.ArgumentParser:
             help="turns that each contender takes (default: %(default)s)",
         )
 
+    add = networks.add_argument
+    add(
+        "names", nargs="*", metavar="NETWORK", help="such as resnet50 or yolo (default: nine kinds)"
+    )
+    add("--batches", nargs="+", type=positive, default=[1, 8], metavar="N", help="default: 1 8")
+    add("--dtype", choices=DTYPES, default="f32", help="int8 quantises the model for all")
+    add("--costs", action="store_true", help="also the load, peak memory and plain IREE's time")
+    networks.set_defaults(threads=[usable_cores()], rounds=5)
+    network.set_defaults(names=["resnet18"], batches=[1], dtype="f32", costs=False)
     add = packed.add_argument
     add("--shape", nargs=3, type=positive, default=[1, 4096, 4096], metavar=("M", "N", "K"))
     add("--block", type=positive, default=32, help="weights per scale (default: %(default)s)")
@@ -158,11 +168,10 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import layers
 
         layers.run(options)
-    elif options.mode == "resnet18":
+    elif options.mode in ("networks", "resnet18", "models"):
         environment.enter(Target("cpu"))
-        from scripts.bench import network
-
-        network.run(options.threads, options.rounds)
+        package = "models" if options.mode == "models" else "networks"
+        importlib.import_module(f"scripts.bench.{package}.compare").run(options)
     elif options.mode in ("dynamic", "sizes", "padding", "epilogues"):
         environment.enter(Target("cpu"))
         from scripts.bench import features
@@ -171,11 +180,6 @@ def main(arguments: list[str]) -> None:
     elif options.mode in ("packed", "tuning", "costs"):
         environment.enter(Target("cpu"))
         importlib.import_module(f"scripts.bench.{options.mode}").run(options)
-    elif options.mode == "models":
-        environment.enter(Target("cpu"))
-        from scripts.bench.models import compare
-
-        compare.run(options)
     else:
         from scripts.bench import chart
 

@@ -1,19 +1,19 @@
-"""Names what a photograph shows, with a pretrained ResNet-18 that runs on convgen kernels."""
+"""Names what a photograph shows, with a pretrained ResNet-18 that convgen compiles."""
 
 import argparse
-import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
-from scripts.compiling import compile_all
+import convgen
+from scripts.bench.networks.peers import onnx_runtime
+from scripts.bench.timing import take_turns
+from scripts.compiling import usable_cores
 from scripts.errors import plain_errors
 from scripts.resnet18 import files
-from scripts.resnet18.model import build
-from scripts.resnet18.network import Network
+from scripts.resnet18.model import as_onnx
 
-_RUNS = 30
+_ROUNDS = 10
 
 
 def parser() -> argparse.ArgumentParser:
@@ -44,32 +44,21 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     options = parser().parse_args()
-    image = files.read_photograph(options.photograph)
-    names = files.read_class_names(options.names)
-    model = build(files.read_tensors(options.weights))
+    image, names = files.read_photograph(options.photograph), files.read_class_names(options.names)
+    exported = as_onnx(files.read_tensors(options.weights))
 
-    start = time.perf_counter()
-    compiled = compile_all(layer.problem for layer in model.layers)
-    seconds = time.perf_counter() - start
-    print(f"Compiled {len(compiled)} kernels for {len(model.layers)} layers in {seconds:.1f} s.\n")
+    model = convgen.compile(convgen.Network.from_onnx(exported)).load(threads=options.threads)
+    logits = model(image)[0]
 
-    network = Network(model, compiled, options.threads)
-    logits = network(image)[0]
     odds = np.exp(logits - logits.max())
     print(options.photograph.name)
     for best in np.argsort(-logits)[:5]:
         print(f"{odds[best] / odds.sum():8.1%}  {names[best]}")
-
-    whole, kernels = [], []
-    for _ in range(_RUNS):
-        start = time.perf_counter()
-        network(image)
-        whole.append(time.perf_counter() - start)
-        kernels.append(network.kernel_seconds)
-    print(
-        f"\n{median(whole) * 1e3:.2f} ms an image (median of {_RUNS}), of which "
-        f"{median(kernels) * 1e3:.2f} ms in the convolutions and the classifier."
-    )
+    peer = onnx_runtime(exported, options.threads or usable_cores())
+    ours, theirs = take_turns(
+        {"ours": lambda: model(image), "theirs": lambda: peer(image)}, _ROUNDS
+    ).values()
+    print(f"\n{ours * 1e3:.2f} ms an image, and {theirs * 1e3:.2f} ms in ONNX Runtime.")
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 
 from scripts.compiling import Array
 from scripts.errors import ScriptError
-from scripts.resnet18.model import CLASSES, IMAGE_SIZE
 
+IMAGE_SIZE, CLASSES = 224, 1000
 WEIGHTS_REPOSITORY = "timm/resnet18.a1_in1k"
 NAMES_REPOSITORY = "microsoft/resnet-50"
 SAMPLE_PHOTOGRAPH = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
@@ -60,7 +60,7 @@ def read_photograph(path: Path = SAMPLE_PHOTOGRAPH) -> Array:
         (IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC, (left, top, left + side, top + side)
     )
     pixels: Array = (np.asarray(square) / 255 - _MEAN) / _DEVIATION
-    return pixels.astype(np.float32)[None]
+    return pixels.transpose(2, 0, 1).astype(np.float32, order="C")[None]
 
 
 def _download(repository: str, name: str, option: str) -> Path:

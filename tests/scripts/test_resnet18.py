@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from scripts.compiling import compile_all
+import convgen
 from scripts.errors import ScriptError
 from scripts.resnet18 import files
-from scripts.resnet18.model import build
-from scripts.resnet18.network import Network
+from scripts.resnet18.model import as_onnx
 from tests.support.process import python
 
 
@@ -25,7 +24,7 @@ def pytorch_logits(tensors, image):
         )
         return F.batch_norm(F.conv2d(x, weight, None, stride, weight.shape[-1] // 2), *statistics)
 
-    x = conv(torch.tensor(image).permute(0, 3, 1, 2), "conv1", "bn1", stride=2)
+    x = conv(torch.tensor(image), "conv1", "bn1", stride=2)
     x = F.max_pool2d(x.relu(), 3, 2, 1)
     for block in (f"layer{stage}.{number}" for stage in (1, 2, 3, 4) for number in (0, 1)):
         halves = f"{block}.downsample.0.weight" in t
@@ -37,23 +36,22 @@ def pytorch_logits(tensors, image):
 
 def test_logits_are_pytorchs():
     tensors, photograph = files.read_tensors(), files.read_photograph()
-    model = build(tensors)
-    network = Network(model, compile_all(layer.problem for layer in model.layers))
-    for image in photograph, photograph[:, ::-1].copy():
+    network = convgen.compile(convgen.Network.from_onnx(as_onnx(tensors))).load()
+    for image in photograph, photograph[:, :, ::-1].copy():
         np.testing.assert_allclose(
             network(image), pytorch_logits(tensors, image), rtol=0, atol=1e-4
         )
 
 
-def test_the_program_names_the_top_five_without_pytorch():
-    without_torch = "import runpy, sys; sys.modules['torch'] = None; "
-    done = python("-c", without_torch + "runpy.run_module('scripts.resnet18', run_name='__main__')")
+def test_the_program_names_the_top_five():
+    done = python("-m", "scripts.resnet18")
     assert done.returncode == 0, done.stderr
     logits = pytorch_logits(files.read_tensors(), files.read_photograph())[0]
     names = files.read_class_names()
     printed = [line.split("%  ")[1] for line in done.stdout.splitlines() if "%  " in line]
     assert printed == [names[best] for best in np.argsort(-logits)[:5]]
     assert "military uniform" in printed
+    assert done.stdout.endswith(" ms in ONNX Runtime.\n")
 
 
 @pytest.mark.parametrize("form", ["RGBA", "CMYK", "16-bit", "rotated"])
@@ -85,5 +83,5 @@ def test_bad_files_are_refused_by_name(tmp_path):
         files.read_photograph(junk)
     with pytest.raises(ScriptError, match="id2label"):
         files.read_class_names(junk)
-    with pytest.raises(ScriptError, match=r"no ResNet-18: it has no bn1\.weight"):
-        build({})
+    with pytest.raises(ScriptError, match=r"no ResNet-18: it has no conv1\.weight"):
+        as_onnx({})

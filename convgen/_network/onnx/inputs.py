@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir
 
 from convgen._checks import Checks, is_sequence
-from convgen._errors import ProblemError, Unsupported
+from convgen._errors import OpenShape, ProblemError, Unsupported
 from convgen._network.onnx.node import name_of
 from convgen._network.sizes import Sizes
 from convgen._network.tensor import Buffer, Tensor
@@ -45,19 +45,12 @@ def _extents(
     """Return for each axis the model's length or name, and what a call may have."""
     if not isinstance(value.type, onnx_ir.TensorType):
         raise ProblemError(f"The input {value.name!r} is a {value.type}, and must be a tensor.")
-    own = value.shape and [
-        n if isinstance(n, int) and n >= 0 else getattr(n, "value", None) for n in value.shape
-    ]
-    own = [] if value.shape is not None and not own else own
+    own = None if value.shape is None else list(map(_label, value.shape))
     if given is None:
         if own is not None and all(isinstance(n, int) or n in named for n in own):
             return [(n, n if isinstance(n, int) else named[n][0]) for n in own]
-        spelled = ", ".join(str(n) if isinstance(n, int) else f"<{n or 'size'}>" for n in own or ())
-        raise ProblemError(
-            f"The model leaves the shape of {value.name!r} open. Pass "
-            f"shapes={{{value.name!r}: ({spelled or '...'}{',' * (len(own or ()) == 1)})}}, with a "
-            "number or a Dynamic for each open axis."
-        )
+        axes = [str(n) if isinstance(n, int) else f"<{n or 'size'}>" for n in own or ["shape"]]
+        raise OpenShape(str(value.name), axes)
     if not is_sequence(given) or (own is not None and len(own) != len(given)):
         raise ProblemError(f"shapes[{value.name!r}]={given!r} must be a shape like {value.shape}.")
     pairs = list(zip(own or [None] * len(given), given, strict=True))
@@ -68,6 +61,11 @@ def _extents(
         if isinstance(fixed, int) and fixed != extent:
             raise ProblemError(f"{where}={extent!r}, but the model fixes that axis at {fixed}.")
     return pairs
+
+
+def _label(axis: Any) -> int | str | None:
+    """Return an axis' length, or its name. Some exporters leave it open with -1."""
+    return axis if isinstance(axis, int) and axis >= 0 else getattr(axis, "value", None)
 
 
 def _tensor(value: onnx_ir.Value, shape: list[Size]) -> Tensor:

@@ -10,40 +10,24 @@ import transformers
 from torch import Tensor, nn
 
 import convgen.torch
+from scripts.bench.networks.zoo import NETWORKS, Classifier
 from scripts.errors import ScriptError
 
 _CLASSES, _IMAGE = 1000, (3, 224, 224)
 _PRETRAINED = {"resnet50": "microsoft/resnet-50"}
-_RESNET18 = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
-_ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
-    "resnet18": ("resnet", _RESNET18),
-    "mobilenet_v2": ("mobilenet_v2", {}),
-    "convnext_t": ("convnext", {}),
-}
 
 Step = Callable[[], Tensor]
 
 
-class Classifier(nn.Module):
-    """Takes images and gives logits, which every exporter understands."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        models: Any = transformers.AutoModelForImageClassification
-        if name in _PRETRAINED:
-            try:
-                self.model = models.from_pretrained(_PRETRAINED[name])
-            except OSError as error:
-                raise ScriptError(f"Cannot download {_PRETRAINED[name]}: {error}") from None
-        else:
-            kind, settings = _ARCHITECTURES[name]
-            config = transformers.AutoConfig.for_model(kind, num_labels=_CLASSES, **settings)
-            self.model = models.from_config(config)
-
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.model(images).logits
-        return logits
+def _classifier(name: str) -> nn.Module:
+    if name not in _PRETRAINED:
+        return NETWORKS[name][0]()
+    transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    models: Any = transformers.AutoModelForImageClassification
+    try:
+        return Classifier(models.from_pretrained(_PRETRAINED[name]))
+    except OSError as error:
+        raise ScriptError(f"Cannot download {_PRETRAINED[name]}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -68,7 +52,7 @@ class Case:
         torch.manual_seed(0)
         form = torch.channels_last if layout == "channels_last" else torch.contiguous_format
         images = torch.randn(self.batch, *_IMAGE).contiguous(memory_format=form)
-        model: Any = Classifier(self.name).train(self.trains)
+        model: Any = _classifier(self.name).train(self.trains)
         return model.to(memory_format=form), images
 
     def eager(self, layout: str) -> Step:

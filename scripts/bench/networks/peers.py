@@ -2,7 +2,10 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+import convgen
 
 Runner = Callable[[Any], Any]
 
@@ -32,3 +35,16 @@ def openvino(model: bytes | str, threads: int) -> Runner:
 
 
 PEERS = {"openvino": openvino, "onnxruntime": onnx_runtime}
+
+
+def peak_mebibytes(path: str, x: Any, threads: int) -> float:
+    """In a fresh process, load a vmfb or an ONNX file, run it, and return the most memory held."""
+    run = (
+        convgen.load(path, threads=threads)
+        if path.endswith(".vmfb")
+        else onnx_runtime(path, threads)
+    )
+    for _ in range(3):
+        run(x)
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) / 1024

@@ -1,4 +1,4 @@
-"""Nine kinds of network, with random weights. The classifiers are those of `transformers`."""
+"""Networks of nine kinds, with random weights. The classifiers are those of `transformers`."""
 
 import io
 import warnings
@@ -32,6 +32,18 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.model(images).logits
         return logits
+
+
+def resnet18() -> Classifier:
+    widths = [64, 128, 256, 512]
+    return Classifier.untrained("resnet", layer_type="basic", depths=[2] * 4, hidden_sizes=widths)
+
+
+def efficientnet_b0() -> Classifier:
+    """Pool globally. The original has a window of 1,280 pixels, which OpenVINO refuses."""
+    network = Classifier.untrained("efficientnet", **_EFFICIENTNET_B0)
+    network.model.efficientnet.pooler = nn.AdaptiveAvgPool2d(1)
+    return network
 
 
 class UNet(nn.Module):
@@ -168,12 +180,10 @@ class Detector(nn.Module):
 
 # Each network, and the shape of one of its inputs.
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
+    "resnet18": (resnet18, (3, 224, 224)),
     "resnet50": (partial(Classifier.untrained, "resnet"), (3, 224, 224)),
     "mobilenet_v2": (partial(Classifier.untrained, "mobilenet_v2"), (3, 224, 224)),
-    "efficientnet_b0": (
-        partial(Classifier.untrained, "efficientnet", **_EFFICIENTNET_B0),
-        (3, 224, 224),
-    ),
+    "efficientnet_b0": (efficientnet_b0, (3, 224, 224)),
     "convnext_t": (partial(Classifier.untrained, "convnext"), (3, 224, 224)),
     "unet2d": (partial(UNet, 2, 3, (32, 64, 128, 256, 512)), (3, 256, 256)),
     "unet3d": (partial(UNet, 3, 1, (16, 32, 64, 128)), (1, 64, 64, 64)),
