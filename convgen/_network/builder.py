@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -64,31 +64,44 @@ class Builder:
         self.arithmetic, self.strict = arithmetic, strict
         self.steps: list[Step] = []
         self.sizes = Sizes()
-        self._name, self._node = "", ""
+        self._name, self._first = "", 0
+        self._nodes: tuple[str, ...] = ()
         self._names = Counter[str]()
         self._joined: dict[tuple[int, tuple[Tensor, ...]], Tensor] = {}
-        self._origins: dict[object, tuple[Value, object]] = {}
+        self._origins: dict[object, tuple[Value, object, tuple[str, ...]]] = {}
 
     def begin(self, name: str, kind: str) -> None:
         """Make the steps that follow those of this node."""
-        self._name, self._node = name, f"{kind} {name!r}"
-        self.sizes.asker = self._node
+        self._name, self.sizes.asker = name, f"{kind} {name!r}"
+        self._nodes, self._first = (self.sizes.asker,), len(self.steps)
+
+    def take_in(self, value: Value) -> None:
+        """Count the node that made a value among those that the next steps stand for."""
+        self._nodes = (*self._origins[_key(value)][2], *self._nodes)
 
     def label(self) -> tuple[str, tuple[str, ...]]:
-        """Return a name that no step has yet, and the node that the step stands for."""
+        """Return a name that no step has yet, and the nodes that the step stands for."""
         name = self._name
         while name in self._names:
             self._names[self._name] += 1
             name = f"{self._name}.{self._names[self._name]}"
         self._names[name] += 0
-        return name, (self._node,)
+        return name, self._nodes
+
+    def add_layer(self, make: Callable[[str, tuple[str, ...]], Step]) -> None:
+        """Add a layer. It gets its node's name, even if a copy for it has taken that."""
+        name, nodes = self.label()
+        for place in range(self._first, len(self.steps)):
+            if isinstance(step := self.steps[place], Loop) and step.name == self._name:
+                self.steps[place], name = replace(step, name=name), self._name
+        self.steps.append(make(name, nodes))
 
     def remember(self, value: Value, origin: object) -> None:
         """Note how a value was made, so that a layer that reads it can take in that work."""
-        self._origins[value if isinstance(value, Tensor) else id(value)] = value, origin
+        self._origins[_key(value)] = value, origin, self._nodes
 
     def origin(self, value: Value) -> object:
-        return self._origins.get(value if isinstance(value, Tensor) else id(value), (0, None))[1]
+        return self._origins.get(_key(value), (0, None))[1]
 
     def empty(
         self, shape: Sequence[Size], dtype: str, order: Sequence[int] = (), stored: str = ""
@@ -214,6 +227,10 @@ class Builder:
         leader = max(tensors, key=lambda each: (each.footprint, each.buffer.is_temporary))
         is_narrowed = dtype in FLOATS and leader.buffer.dtype == self.arithmetic
         return self.empty(shape, dtype, leader.order, leader.buffer.dtype * is_narrowed)
+
+
+def _key(value: Value) -> object:
+    return value if isinstance(value, Tensor) else id(value)
 
 
 def _in_numpy(tree: Node, operands: dict[str, Any]) -> Array:

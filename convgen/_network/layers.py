@@ -91,6 +91,7 @@ def _multiply(
         return run(_as_floats(b, x, w))
     if not isinstance(w, np.ndarray) or data.axis is not None or weight.axis not in (None, axis):
         return run(_as_floats(b, x, w))
+    b.take_in(x)
     centred = np.asarray(weight.integers, np.int16) - weight.zero_point
     others = tuple(each for each in range(w.ndim) if each != axis)
     # A filter that does not fit i8 once its zero point is off is shifted until it does.
@@ -125,6 +126,7 @@ def _take_in_padding(b: Builder, x: Tensor, geometry: Geometry) -> tuple[Tensor,
     mixes = padded.mode != "zeros" and any(map(any, geometry.padding))
     if mixes or any(amounts[:4]) or not _are_fixed(*amounts) or min(amounts) < 0:  # type: ignore[type-var,operator]
         return x, geometry
+    b.take_in(x)
     pairs = zip(padded.pads[2:], geometry.padding, strict=True)
     padding = [(a + c, b + d) for (a, b), (c, d) in pairs]
     return padded.source, replace(geometry, padding=padding, padding_mode=padded.mode)
@@ -147,6 +149,7 @@ def _after_upsampling(b: Builder, x: Tensor, w: Value, geometry: Geometry) -> Te
         for copy, each in enumerate(ends):
             each[axis] = copy, factor - 1 - copy
         taps = np.sum([np.pad(taps, each) for each in ends], axis=0)
+    b.take_in(x)
     spread = replace(geometry, stride=upsampled.factors[2:], padding=cropped)
     return transposed_convolution(b, upsampled.source, taps, spread)
 
@@ -244,7 +247,7 @@ def _add(
         b.sizes.require(size - max(extent.least, 1), "a larger input")
     out = b.empty(shape, factors.dtype, stored=factors.stored[2])
     own = tuple(extents[: len(problem._extents)])
-    b.steps.append(Layer(*b.label(), problem, own, tuple(operands), out))
+    b.add_layer(lambda name, nodes: Layer(name, nodes, problem, own, tuple(operands), out))
     return out
 
 

@@ -40,7 +40,10 @@ def group_norm(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
 def softmax(b: Builder, x: Tensor, axis: int, log: bool) -> Tensor:
     top = b.reduce("maximum", [axis], x=x)
     if log:
-        total = b.reduce("add", [axis], "exp(x - top)", "log(y)", x=x, top=top)
+        # The largest terms are counted apart, or the 1 of each would swallow the small ones.
+        ties = b.reduce("add", [axis], "x == top", "y - 1", x=x, top=top)
+        rest = b.reduce("add", [axis], "where(x - top == 0, 0, exp(x - top))", x=x, top=top)
+        total = b.elementwise("log1p(rest + ties)", "f32", rest=rest, ties=ties)
         out: Tensor = b.elementwise("x - top - total", x=x, top=top, total=total)
     else:
         powers = b.elementwise("exp(x - top)", "f32", x=x, top=top)

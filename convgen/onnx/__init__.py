@@ -32,7 +32,8 @@ class _Prepared(base.BackendRep):
             [each.name for each in inputs],
             functools.lru_cache(_KEPT_SHAPES)(load),
         )
-        self._is_open = not options.get("shapes") and any(map(_is_open, inputs))
+        are_tensors = all(each.type.HasField("tensor_type") for each in inputs)
+        self._is_open = are_tensors and not options.get("shapes") and any(map(_is_open, inputs))
         if not self._is_open:
             self._load(())
 
@@ -55,7 +56,7 @@ class _Prepared(base.BackendRep):
 def _is_open(value: onnx.ValueInfoProto) -> bool:
     tensor = value.type.tensor_type
     fixed = (axis.HasField("dim_value") and axis.dim_value >= 0 for axis in tensor.shape.dim)
-    return value.type.HasField("tensor_type") and not (tensor.HasField("shape") and all(fixed))
+    return not (tensor.HasField("shape") and all(fixed))
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> base.BackendRep:

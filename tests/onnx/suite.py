@@ -1,5 +1,6 @@
 """ONNX's own tests of single nodes, through `convgen.onnx`. Each runs in a process that may crash."""
 
+import functools
 import sys
 import warnings
 from collections import Counter
@@ -11,8 +12,10 @@ from onnx.backend.test.loader import load_model_tests
 import convgen.onnx
 from convgen import ProblemError
 from convgen._workers import WorkerError, pool
+from tests.network.models import reference
 
 
+@functools.cache
 def cases():
     with warnings.catch_warnings(action="ignore"):
         return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
@@ -22,28 +25,45 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def mismatch(results, expected, rtol, atol):
+    """Say how results differ from what is expected, if they do."""
+    try:
+        for result, wanted in zip(results, map(as_array, expected), strict=True):
+            assert (result.shape, result.dtype) == (np.shape(wanted), wanted.dtype), (
+                "shape or dtype"
+            )
+            if result.dtype.kind in "iub":
+                np.testing.assert_array_equal(result, wanted)
+                continue
+            # ONNX's own runner allows bf16 this much.
+            own = max(rtol, 2**-6) if result.dtype.name == "bfloat16" else rtol
+            np.testing.assert_allclose(result.astype(float), wanted.astype(float), own, atol)
+    except AssertionError as error:
+        return str(error)
+    return None
+
+
 def judge(model, data_sets, rtol, atol):
+    ((inputs, expected),) = data_sets
     try:
         prepared = convgen.onnx.prepare(model)
-        for inputs, expected in data_sets:
-            results = prepared.run([np.asarray(as_array(each)) for each in inputs])
-            for result, wanted in zip(results, map(as_array, expected), strict=True):
-                assert (result.shape, result.dtype) == (np.shape(wanted), wanted.dtype)
-                if result.dtype.kind in "iub":
-                    np.testing.assert_array_equal(result, wanted)
-                    continue
-                # ONNX's own runner allows bf16 this much.
-                own = max(rtol, 2**-6) if result.dtype.name == "bfloat16" else rtol
-                np.testing.assert_allclose(result.astype(float), wanted.astype(float), own, atol)
+        results = prepared.run(inputs := [np.asarray(as_array(each)) for each in inputs])
     except ProblemError as error:
         return "refused", str(error)
-    except AssertionError as error:
-        return "wrong", str(error) or "Its shape or its dtype differs."
-    return "passed", ""
+    if not (difference := mismatch(results, expected, rtol, atol)):
+        return "passed", ""
+    # Some cases spell an operator out in others, which lose digits that the operator keeps.
+    if len(model.graph.node) > 1 and not mismatch(results, reference(model, inputs), rtol, atol):
+        return "as_evaluated", difference
+    # Fusion skips the roundings to f16 between those.
+    is_fused = len(model.graph.node) > 1 and all(each.dtype == np.float16 for each in results)
+    if is_fused and not mismatch(results, expected, 2**-9, atol):
+        return "rounds_less", difference
+    return "wrong", difference
 
 
 def outcomes(chosen, report=lambda name, outcome: None):
-    """Return "passed", "refused", "wrong" or "failed" for each case by name, with the reason."""
+    """Return what `judge` says of each case by name, or "failed", with the reason."""
     found = {}
 
     def run(case, _):

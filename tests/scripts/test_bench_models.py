@@ -13,7 +13,7 @@ from tests.torch.tools import classifier
 @pytest.fixture(autouse=True)
 def _small(monkeypatch):
     """A network whose kernels other tests compile, on one thread."""
-    monkeypatch.setattr(cases, "Classifier", lambda _: classifier())
+    monkeypatch.setattr(cases, "_classifier", lambda _: classifier())
     monkeypatch.setattr(cases, "_IMAGE", (8, 6, 6))
     monkeypatch.setattr(compare, "_BLOCK_SECONDS", 0)
     threads = torch.get_num_threads()

@@ -102,11 +102,13 @@ class Elements(ABC):
 
     def _moved(self, tensor: Tensor) -> Any:
         """Return what a tensor's clamped coordinates add to its offset."""
-        return sum(
+        terms = [
             minimum(maximum(self.index(each.index), 0) // live(each.divisor), live(each.size - 1))
             * live(each.stride)
             for each in tensor.coordinates
-        )
+        ]
+        # A vector comes first, as a sum of scalar indices is affine and takes none.
+        return sum(sorted(terms, key=lambda each: not getattr(each, "shape", ())))
 
     def _decoded(self, tensor: Tensor, stored: Value) -> Value:
         dtype = "u8" if tensor.dtype == "bool" else tensor.dtype

@@ -44,7 +44,8 @@ def lower_stock(_: Path, model: bytes, target: Target) -> bytes:
             return tools.run("iree-compile", module.get_asm(), *flags)
         except (CompileError, onnx_importer.OnnxImportError, ir.MLIRError) as error:
             said = re.search(r"error: (.*)", str(error))
-            return FAILED + (said[1] if said else str(error).splitlines()[0])[:160].encode()
+            first = said[1] if said else str(error).splitlines()[0]
+            return FAILED + re.split(r" that was explicitly|: %", first)[0][:160].encode()
 
 
 def host_text(_: Path, program: Program, loops: bytes, kernels: Sequence[bytes]) -> str:

@@ -25,10 +25,12 @@ _ON_FLOATS = {
     "Elu": "where(a < 0, alpha * expm1(a), a)",
     "Erf": "erf(a)",
     "Exp": "exp(a)",
+    "Expm1": "expm1(a)",
     "HardSigmoid": "clip(alpha * a + beta, 0, 1)",
     "HardSwish": "hardswish(a)",
     "LeakyRelu": "where(a < 0, alpha * a, a)",
     "Log": "log(a)",
+    "Log1p": "log1p(a)",
     "Mish": "mish(a)",
     "Mul": "a * b",
     "Neg": "-a",
@@ -212,6 +214,13 @@ def _layer_norm(b: Builder, node: Node) -> Any:
     if (bias := node.value(2)) is not None:
         out = b.elementwise("x + bias", x=out, bias=bias)
     return out, replace(mean, dtype="f32"), replace(factor, dtype="f32")
+
+
+@lowers("LpNormalization")
+def _lp_norm(b: Builder, node: Node) -> Any:
+    x, how = floats(node), _REDUCTIONS[f"ReduceL{node['p']}"]
+    norm = b.reduce(how[0], [node.axis(x.rank)], *how[1:], x=x)
+    return b.elementwise("where(norm == 0, 0, x / norm)", x=x, norm=norm)
 
 
 @lowers("LRN")

@@ -25,9 +25,6 @@ _MOVES = {
     *("Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"),
     *("Squeeze", "Tile", "Transpose", "Unsqueeze"),
 }
-# These are lowered even on constants: a layer wants the integers of its weights, and a random
-# draw is not a constant.
-_UNFOLDED = {"DequantizeLinear", "Bernoulli", "Multinomial", "Dropout"}
 _MAX_ELEMENTS = 2**28  # of a constant that is made from a shape
 # A float with a larger denominator may have been rounded, and so may its product with a size.
 _MAX_DENOMINATOR = 2**10
@@ -50,7 +47,12 @@ def folded(b: Builder, node: Node, opsets: Mapping[str, int]) -> list[Any]:
         like = given[1].dtype if isinstance(given[1], Tensor | Symbolic) else dtype_of(given[1])
         if like in ("f64", "f32", "f16", "bf16"):
             return [given[0].astype(STORED[like])]
-    if kind in _UNFOLDED or "Random" in kind or any(isinstance(each, Tensor) for each in given):
+    # A layer wants the integers of its weights, so those are dequantised as any tensor is.
+    if (
+        kind == "DequantizeLinear"
+        or node.is_random
+        or any(isinstance(each, Tensor) for each in given)
+    ):
         raise Unsupported
     if not any(isinstance(each, Symbolic) for each in given):
         if kind in ("ConstantOfShape", "Expand") and math.prod(given[-1].tolist()) > _MAX_ELEMENTS:

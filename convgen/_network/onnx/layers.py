@@ -145,6 +145,8 @@ def _max_pool(b: Builder, node: Node) -> Any:
 def _average_pool(b: Builder, node: Node) -> Any:
     x = floats(node)
     windows = _windows(b, node, x.shape[2:], node["kernel_shape"])
+    if node["count_include_pad"] and node["ceil_mode"] and any(w.dilation > 1 for w in windows):
+        raise Unsupported("runtimes differ on what a dilated window counts past the padding")
     return spatial.average_pool(b, x, windows, bool(node["count_include_pad"]))
 
 

@@ -29,7 +29,7 @@ def _identity(b: Builder, node: Node) -> Any:
 
 @lowers("Dropout")
 def _dropout(b: Builder, node: Node) -> Any:
-    if any(node.known(2, default=[])):
+    if node.is_random:
         raise Unsupported("it is in training mode")
     return node.inputs[0], constant(np.array(True)).broadcast(node.inputs[0].shape)
 

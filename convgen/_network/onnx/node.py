@@ -73,6 +73,12 @@ class Node:
     def kind(self) -> str:
         return kind_of(self.raw)
 
+    @property
+    def is_random(self) -> bool:
+        if self.kind == "Dropout":
+            return isinstance(training := self.given(2), Tensor) or bool(training)
+        return self.kind.startswith(("Random", "Bernoulli", "Multinomial"))
+
     def __getitem__(self, name: str) -> Any:
         return self.raw.attributes[name].value
 

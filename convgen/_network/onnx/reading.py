@@ -93,6 +93,8 @@ def _load_external_data(model: onnx_ir.Model, name: str) -> None:
 def _convert(model: onnx_ir.Model, version: int, name: str) -> None:
     from onnxscript import version_converter  # here, as it is slow to import
 
+    if version < 9 and any(node.op_type == "Scan" for node in model.graph.all_nodes()):
+        raise ProblemError(f"{name} has a Scan of opset 8, whose batch axis the converter drops.")
     version_converter.convert_version(model, _OPSET, fallback=True)
     if model.opset_imports.get("", _OPSET) < _READABLE_OPSET:
         raise ProblemError(

@@ -1,6 +1,6 @@
 """Leaves a node to stock IREE, as a model of its own. ONNX infers the shapes of its results."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,16 @@ from convgen._problem.formula import Formula, Size
 # one is a weight, and is passed.
 _INLINED_ELEMENTS = 64
 # IREE compiles these, and then gives wrong results in ONNX's own tests.
-_MISCOMPILED: set[str] = set()
+# An operator is left out whole, or where its test says.
+_MISCOMPILED: dict[str, Callable[[Node], object]] = {
+    **dict.fromkeys(
+        ("AveragePool", "BitShift", "Det", "DynamicQuantizeLinear", "GridSample"), bool
+    ),
+    **dict.fromkeys(("LogSoftmax", "LpNormalization", "QLinearConv", "QLinearMatMul"), bool),
+    "LSTM": lambda node: node.given(7) is not None,  # peepholes
+    "ScatterElements": lambda node: node.get("reduction") == "mean",
+    "SoftmaxCrossEntropyLoss": lambda node: node.given(2) is not None,  # weights
+}
 
 
 def captured(node: onnx_ir.Node) -> list[onnx_ir.Value]:
@@ -38,7 +47,9 @@ def captured(node: onnx_ir.Node) -> list[onnx_ir.Value]:
 def lowered(
     b: Builder, node: Node, outer: Mapping[onnx_ir.Value, Any], model: onnx_ir.Model, reason: str
 ) -> list[Any]:
-    if node.kind in _MISCOMPILED or "Random" in node.kind:
+    if node.is_random:
+        raise Unsupported("it draws random numbers")
+    if node.kind in _MISCOMPILED and _MISCOMPILED[node.kind](node):
         raise Unsupported(f"{reason}, and IREE computes it wrongly")
     given = {raw: value for raw, value in zip(node.raw.inputs, node.inputs, strict=True) if raw}
     proto, dimensions = onnx_ir.serde.serialize_node(node.raw), dict[Size, str]()

@@ -1,0 +1,47 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.network.models import assert_close, block, reference
+
+SHAPE = "--shape 'x=1x3x<=32~9x7'"
+
+
+@pytest.fixture
+def proto(cli):
+    onnx.save(proto := block("h, 7", "n"), "m.onnx")
+    return proto
+
+
+def test_a_model_is_compiled_inspected_and_run(proto, cli):
+    assert set(cli.json(f"compile m.onnx {SHAPE} -o m.vmfb")["blueprint"]) == {"a", "c", "logits"}
+    assert "main(x: f32[1, 3, <=32, 7])" in cli("inspect m.vmfb")
+    np.save("x.npy", x := np.random.default_rng(0).standard_normal((1, 3, 12, 7), np.float32))
+    assert "features: f32 of shape (1, 24, 6, 3)" in cli("run m.vmfb --input x=x.npy -o y.npz")
+    assert_close(tuple(np.load("y.npz").values()), reference(proto, [x]))
+    assert {"(all)", "a", "logits"} < {row["name"] for row in cli.json("bench m.vmfb")}
+
+
+def test_every_command_takes_a_model(proto, cli, own_cache):
+    assert "y: f32 of shape (1, 10)" in cli(f"run m.onnx {SHAPE}")
+    assert "Conv 'a', Relu 'b'" in cli(f"explain m.onnx {SHAPE}")
+    assert "@walk" in cli(f"ir m.onnx {SHAPE} --stage loops")
+    _, printed, _ = cli.outcome(f"tune m.onnx {SHAPE} --budget 0.1 --json")
+    assert [row["name"] for row in json.loads(printed)] == ["a", "c", "logits"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("compile m.onnx", "Pass --shape x=<n>x3x<h>x7."),
+        ("compile m.onnx --shape 1x3", "must be an input's name and its shape"),
+        (f"compile m.onnx {SHAPE} --kernel 3", "is a whole network. Drop --kernel."),
+        ("compile gemm --m 1 --n 1 --k 1 --shape x=1", "--shape goes with a .onnx file"),
+    ],
+)
+def test_flags_that_do_not_suit_are_refused(line, message, proto, cli):
+    status, _, errors = cli.outcome(line)
+    assert status == 2
+    assert message in errors

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import convgen
+from convgen import Dynamic, Network, OperandError, ProblemError
+from tests.network.models import assert_close, block, model, random_inputs, reference
+
+SKIP = """(float[1, 8, n] x) => (float[] y) { p = MaxPool<kernel_shape = [2], strides = [2]>(x)
+    u = ConvTranspose<strides = [2]>(p, w) y = Concat<axis = 1>(x, u) }"""
+
+
+def loaded(proto, **shapes):
+    return convgen.compile(Network.from_onnx(proto, shapes=shapes)).load()
+
+
+def test_one_file_takes_any_batch_height_and_width():
+    proto = block("h, w", "n")
+    network = loaded(proto, x=(Dynamic(4), 3, Dynamic(4096, 16), Dynamic(4096, 16)))
+    for shape in (1, 3, 2, 2), (4, 3, 17, 9), (2, 3, 3, 41):
+        inputs = random_inputs(network.inputs, shape)
+        assert_close(network(*inputs), reference(proto, inputs))
+    assert network._call_for(((1, 3, 16, 16),)).arena_bytes < 2**20
+    for shape, message in ((5, 3, 9, 9), "axis 0 is Dynamic"), ((1, 3, 1, 9), "MaxPool 'e' needs"):
+        with pytest.raises(OperandError, match=message):
+            network(np.ones(shape, np.float32))
+
+
+def test_a_size_that_the_model_cannot_take_is_refused_by_the_node():
+    proto = model(SKIP, w=(8, 8, 2))
+    for allowed, message in (
+        (Dynamic(64), "Concat 'y' needs axes of equal"),
+        (Dynamic(64, step=2), "step=2"),
+    ):
+        network = loaded(proto, x=(1, 8, allowed))
+        inputs = random_inputs(network.inputs, (1, 8, 10))
+        assert_close(network(*inputs), reference(proto, inputs))
+        with pytest.raises(OperandError, match=message):
+            network(np.ones((1, 8, 11), np.float32))
+    with pytest.raises(ProblemError, match="does not get it at the typical size"):
+        loaded(proto, x=(1, 8, Dynamic(63)))
+
+
+def test_arithmetic_on_shapes():
+    proto = model(
+        """(float[n, 4, w] x, float[n, 1, 1] gain) => (float[] y, int64[] shape, int64[] steps) {
+        s = Shape(x) length = Gather(s, two) real = Cast<to = 1>(length) more = Mul(real, factor)
+        down = Floor(more) count = Cast<to = 7>(down) last = Unsqueeze(count, zero)
+        first = Slice(s, zero, pair) shape = Concat<axis = 0>(first, last)
+        r = Resize<mode = "linear">(x, , , shape) g = Mul(r, gain) flat = Reshape(g, rows)
+        y = Div(flat, real) steps = Range(two, length, two) }""",
+        two=np.int64(2),
+        factor=np.float32(1.5),
+        zero=[0],
+        pair=[2],
+        rows=[0, -1],
+    )
+    network = loaded(proto, x=(Dynamic(3), 4, Dynamic(99, 9)))
+    for n, w in (1, 3), (3, 8), (2, 31):
+        inputs = random_inputs(network.inputs, (n, 4, w), (n, 1, 1))
+        assert_close(network(*inputs), reference(proto, inputs))
+
+
+class Segmenter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(
+            nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.GELU(), nn.Dropout()
+        )
+        self.head = nn.Sequential(nn.GroupNorm(2, 8), nn.Conv2d(8, 2, 1))
+
+    def forward(self, images):
+        return F.interpolate(self.head(self.down(images)), images.shape[2:], mode="bilinear")
+
+
+def test_a_pytorch_module_of_any_size():
+    module, example = Segmenter(), (torch.randn(1, 3, 12, 12),)
+    with pytest.raises(ProblemError, match=r"down\.1 is in training mode"):
+        Network.from_torch(module, example)
+    shapes = {"images": (Dynamic(4, 1), 3, Dynamic(64, 12), Dynamic(64, 12))}
+    network = convgen.compile(Network.from_torch(module.eval(), example, shapes=shapes)).load()
+    for images in *example, torch.randn(3, 3, 21, 8):
+        assert_close(network(images=images), [module(images).detach().numpy()])
