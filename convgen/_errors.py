@@ -39,7 +39,7 @@ class CompileError(ConvgenError):
 
 
 class Unsupported(Exception):
-    """convgen does not generate a node of a model, for the reason in the text. No user meets this."""
+    """convgen does not generate a model's node, for the reason in the text. No user meets this."""
 
 
 class ArtifactError(ConvgenError):

@@ -6,6 +6,7 @@ item is left. Every field is a 64-bit word.
 """
 
 from enum import IntEnum
+from typing import Any
 
 
 class Job(IntEnum):
@@ -53,7 +54,8 @@ ENTRY_POINTS = "convgen_entry_points_v1"
 FUNCTIONS = ("work", "launch", "serve")
 
 
-def counter_bytes(threads: int) -> int:
+def counter_bytes(threads: Any) -> Any:
+    """Return the size of a job's counters, for threads that are an int or an IR value."""
     return (2 + threads) * RECORD_BYTES
 
 

@@ -54,7 +54,7 @@ def compiled(options: Namespace) -> Any:
 
 def layers(options: Namespace) -> list[Layer] | None:
     network = read(options)
-    return network and [Layer(name, problem) for name, problem in network.layers.items()]
+    return [Layer(*each) for each in network.layers.items()] if network else None
 
 
 def run(options: Namespace, model: Model) -> None:

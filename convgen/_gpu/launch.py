@@ -132,7 +132,7 @@ class Launch:
         return ceil_div(size_of(self.items), self.per_workgroup)
 
     def live_grid(self, target: Target) -> list[tuple[Size, int]]:
-        """Return what a call needs of each side of the grid, and its most. Only the slowest varies."""
+        """Return what a call needs of each side of the grid, and its most. One side varies."""
         grid = self.grid(target)
         slowest = max((side for side, count in enumerate(grid) if count > 1), default=0)
         needed = ceil_div(self.live_shares, math.prod(grid[:slowest]))

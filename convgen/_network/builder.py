@@ -114,7 +114,7 @@ class Builder:
         return out
 
     def dense(self, value: Value, order: Sequence[int] = (), stored: str = "") -> Tensor:
-        """Return a value alone in a buffer, with its axes in this order and stored as this dtype."""
+        """Return a value alone in a buffer, with its axes in this order and in this dtype."""
         stored, order = stored or dtype_of(value), order or range(len(value.shape))
         if not isinstance(value, Tensor):
             laid = constant(value.transpose(order).astype(STORED[stored], copy=False))
@@ -125,7 +125,7 @@ class Builder:
 
     def reshape(self, value: Value, shape: Sequence[Size]) -> Any:
         if not isinstance(value, Tensor) and not any(isinstance(n, Formula) for n in shape):
-            return value.reshape(shape)  # type: ignore[arg-type]
+            return value.reshape(shape)
         x = as_tensor(value)
         if x.size != math.prod(shape):
             self.sizes.require_equal(x.size, math.prod(shape))
@@ -187,7 +187,7 @@ class Builder:
         for part in parts:
             place = whole.sliced(axis, start, part.shape[axis])
             self.assign(place, replace(part, shape=place.shape))
-            start += part.shape[axis]  # type: ignore[assignment]
+            start += part.shape[axis]
         return self._joined.setdefault((axis, every), whole)
 
     def _reduce(
@@ -215,7 +215,7 @@ class Builder:
                 value = as_tensor(value)
                 if value.buffer.dtype not in READABLE:
                     raise Unsupported(f"it computes in {value.dtype}")
-            return value if isinstance(value, float) else value.broadcast(shape)  # type: ignore[no-any-return]
+            return value if isinstance(value, float) else value.broadcast(shape)
 
         return as_number(substitute(parse(text), {k: leaf(v) for k, v in operands.items()}))
 

@@ -138,7 +138,7 @@ def _as_epilogue(layer: Layer, loop: Loop, between: Tensor) -> Layer | None:
 
 
 def _carried(tree: Node, source: Tensor, target: Tensor) -> Node | None:
-    """Move an expression from the axes of one view of a buffer to those of another, if it can be."""
+    """Move an expression from the axes of one view of a buffer to another's, if it can be."""
 
     def move(index: Strided) -> Strided | None:
         reduced = range(index.rank - source.rank)

@@ -85,7 +85,7 @@ def _as_floats(b: Builder, x: Value, w: Value) -> _Factors:
 def _multiply(
     b: Builder, x: Tensor, w: Value, axis: int, groups: int, run: Callable[[_Factors], Tensor]
 ) -> Tensor:
-    """Run a layer, on integers if both factors come from them. `axis` counts the weight's filters."""
+    """Run a layer, on integers if both factors come from them. `axis` counts the filters."""
     data, weight = b.origin(x), b.origin(w)
     if not (isinstance(data, Quantised) and isinstance(weight, Quantised)):
         return run(_as_floats(b, x, w))
@@ -141,9 +141,9 @@ def _after_upsampling(b: Builder, x: Tensor, w: Value, geometry: Geometry) -> Te
     cropped = [(k - 1 - a, k - 1 - c) for k, (a, c) in zip(kernel, geometry.padding, strict=True)]
     if not plain or geometry.padding_mode != "zeros" or b.strict or _counts(w):
         return None
-    if upsampled.factors[:2] != [1, 1] or min(map(min, cropped)) < 0:  # type: ignore[type-var,operator]
+    if upsampled.factors[:2] != [1, 1] or min(map(min, cropped)) < 0:
         return None
-    taps = np.flip(w.astype(np.float32), range(2, w.ndim)).swapaxes(0, 1)
+    taps = np.flip(w.astype(np.float32), tuple(range(2, w.ndim))).swapaxes(0, 1)
     for axis, factor in enumerate(upsampled.factors):
         ends = [[(0, 0)] * w.ndim for _ in range(factor)]
         for copy, each in enumerate(ends):
@@ -172,7 +172,7 @@ def _convolve(b: Builder, factors: _Factors, geometry: Geometry, op: str) -> Ten
         sizes.require(length - 1, "an input as large as its window")
     problem = Conv(
         batch=sizes.as_extent(batch),
-        in_channels=wide,  # type: ignore[arg-type]
+        in_channels=wide,
         out_channels=filters,  # type: ignore[arg-type]
         size=list(map(sizes.as_extent, own, steps)),
         kernel=kernel,  # type: ignore[arg-type]

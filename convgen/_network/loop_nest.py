@@ -70,7 +70,7 @@ def nest_of(loop: Loop, sized: bool) -> tuple[LoopNest, list[Buffer]]:
 
 
 def _merged(order: Sequence[int], shape: Shape, used: Sequence[Strided]) -> Shape:
-    """Return the sizes of some axes, with neighbours joined where every index steps through both."""
+    """Return the sizes of some axes, with neighbours joined where all indices allow."""
     indices = [*used, *(c.index for x in used if isinstance(x, Tensor) for c in x.coordinates)]
     sizes: list[Size] = []
     before = None

@@ -94,14 +94,14 @@ class Weights:
 def write_program(
     graph: Graph, target: Target, kernels: Mapping[Layer, tuple[int, Header]]
 ) -> tuple[Program, Weights]:
-    """Lay out a placed graph. `kernels` gives each layer the number and the header of its kernel."""
+    """Lay out a placed graph. `kernels` gives each layer its kernel's number and header."""
     writer = _Writer(graph, target, kernels)
     calls = [writer.call(step) for step in graph.steps]
     return Program(writer.header(), calls, list(writer.loops), writer.weights.end), writer.weights
 
 
 def stock_models(steps: Sequence[Step]) -> list[bytes]:
-    """List the distinct models of the steps that stock IREE compiles, in the order of `function`."""
+    """List the distinct models that stock IREE compiles, in the order of `function`."""
     return list(dict.fromkeys(step.model for step in steps if isinstance(step, Stock)))
 
 
@@ -116,8 +116,10 @@ class _Writer:
         self._stock = {model: number for number, model in enumerate(stock_models(graph.steps))}
         ports = (*graph.inputs.values(), *graph.outputs.values())
         self._ports = {each.buffer: number for number, each in enumerate(ports)}
-        self._workspaces = {layer: self._workspaces_of(layer) for layer in kernels}
-        own = [list(self._workspaces.get(step, {}).values()) for step in graph.steps]  # type: ignore[call-overload]
+        self._workspaces: dict[Step, dict[str, Buffer]] = {
+            layer: self._workspaces_of(layer) for layer in kernels
+        }
+        own = [list(self._workspaces.get(step, {}).values()) for step in graph.steps]
         self._memory = plan_memory(graph.steps, own, graph.sizes, in_place=self._on_cpu)
 
     def header(self) -> NetworkHeader:

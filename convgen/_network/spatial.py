@@ -67,14 +67,14 @@ def _borders(
 
 
 class Window(NamedTuple):
-    """A window slides along one axis. It meets `count` positions, and may run past the padding."""
+    """A window slides along one axis. It meets some `positions`, and may run past the padding."""
 
     kernel: int
     stride: int
     dilation: int
     before: Size
     after: Size
-    count: Size
+    positions: Size
 
 
 def max_pool(b: Builder, x: Tensor, windows: Sequence[Window]) -> Tensor:
@@ -98,7 +98,7 @@ def _pool(
     b: Builder, x: Tensor, windows: Sequence[Window], op: str, body: Tensor, y: Node
 ) -> Tensor:
     for window in windows:
-        b.sizes.require(window.count - 1, "an input as large as its window")
+        b.sizes.require(window.positions - 1, "an input as large as its window")
     out = b.empty(body.shape[: x.rank], x.dtype, x.order, x.buffer.dtype)
     return b.assign(out, y, Reduction(op, body.shape[x.rank :], body))
 
@@ -106,14 +106,14 @@ def _pool(
 def _under(x: Tensor, windows: Sequence[Window], fill: float) -> Tensor:
     """View what each position's window covers, along further axes."""
     first = x.rank - len(windows)
-    shape = (*x.shape[:first], *(w.count for w in windows), *(w.kernel for w in windows))
+    shape = (*x.shape[:first], *(w.positions for w in windows), *(w.kernel for w in windows))
     strides, offset, coordinates = [*x.strides, *[0] * len(windows)], x.offset, []
     for axis, w in enumerate(windows, first):
         steps, tap = [0] * len(shape), axis + len(windows)
         steps[axis], steps[tap] = w.stride, w.dilation
         strides[axis], strides[tap] = x.strides[axis] * w.stride, x.strides[axis] * w.dilation
         offset -= x.strides[axis] * w.before
-        last = (w.count - 1) * w.stride + (w.kernel - 1) * w.dilation - w.before
+        last = (w.positions - 1) * w.stride + (w.kernel - 1) * w.dilation - w.before
         if w.before != 0 or not is_never_negative(x.shape[axis] - 1 - last):
             coordinates.append(Coordinate(Strided(shape, (*steps,), 0 - w.before), x.shape[axis]))
     outside = fill if coordinates else None
@@ -121,9 +121,9 @@ def _under(x: Tensor, windows: Sequence[Window], fill: float) -> Tensor:
 
 
 class Sampling(NamedTuple):
-    """Position p of `count` lies at (p · step + start) / divisor in the source."""
+    """Position p of the `positions` lies at (p · step + start) / divisor in the source."""
 
-    count: Size
+    positions: Size
     step: Size
     start: Size
     divisor: Size
@@ -139,7 +139,7 @@ class Sampling(NamedTuple):
 
 def resize(b: Builder, x: Tensor, samplings: dict[int, Sampling], linear: bool) -> Tensor:
     """Resample some axes. Unless it is `linear`, a position takes the element at or below it."""
-    shape = tuple(samplings[a].count if a in samplings else n for a, n in enumerate(x.shape))
+    shape = tuple(samplings[a].positions if a in samplings else n for a, n in enumerate(x.shape))
     out = b.empty(shape, x.dtype, x.order, x.buffer.dtype)
     factors = [samplings[a].repeats if a in samplings else 1 for a in range(x.rank)]
     if not linear and all(n * f == m for n, f, m in zip(x.shape, factors, shape, strict=True)):

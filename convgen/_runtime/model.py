@@ -90,9 +90,9 @@ class Model(Reloadable):
 
     def _checked(self, inputs: Sequence[Any], named: dict[str, Any]) -> tuple[_Call, list[Any]]:
         if len(inputs) > len(self._names) or named.keys() != set(self._names[len(inputs) :]):
-            given = [f"{len(inputs)} by position"] * bool(inputs) + list(map(repr, named))
+            got = [f"{len(inputs)} by position"] * bool(inputs) + list(map(repr, named))
             raise OperandError(
-                f"The model takes the inputs {self._names}, and got {', '.join(given) or 'none'}."
+                f"The model takes the inputs {self._names}, and got {', '.join(got) or 'none'}."
             )
         given = [*inputs, *map(named.get, self._names[len(inputs) :])]
         shapes = tuple(map(array_shape, given)) if self._header.variables else ()

@@ -22,7 +22,9 @@ class _Prepared(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto, target: str, options: dict[str, Any]) -> None:
         def load(shapes: tuple[tuple[int, ...], ...]) -> Any:
-            given = {"shapes": dict(zip(self._names, shapes, strict=True))} if shapes else {}
+            given: dict[str, Any] = (
+                {"shapes": dict(zip(self._names, shapes, strict=True))} if shapes else {}
+            )
             network = convgen.Network.from_onnx(model, **options | given)
             return convgen.compile(network, target=target).load()
 

@@ -11,6 +11,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -31,6 +32,7 @@ from convgen._cache import records
 from convgen._cache.records import Record
 from convgen._runtime import container
 from tests.mlir.payloads import SHUFFLED, assert_computes_shuffled
+from tests.network import models
 from tests.ptx import device_for, emulated
 from tests.support import cpu
 from tests.support.numbers import assert_matches_reference, check_kernel, random_operands
@@ -192,11 +194,20 @@ def test_a_file_has_the_earliest_version_that_can_describe_it(problem, version, 
     assert json.loads((tmp_path / "tuning.json").read_text())["version"] == version
 
 
+@on_x86
+def test_a_network_runs():
+    x = np.random.default_rng(0).standard_normal((2, 3, 11, 7), np.float32)
+    expected = models.reference(models.block("h, 7"), [x])
+    models.assert_close(convgen.load(FOLDERS[1] / "network.vmfb")(x), expected)
+
+
 def write(folder):
     folder.mkdir()
     convgen.compile(NEWER, target="cpu:x86-64").save(folder / "layer.vmfb")
     convgen.compile(ANY_SIZE, target="cpu:x86-64").save(folder / "any_size.vmfb")
     convgen.compile_mlir(SHUFFLED, target="cpu:x86-64").save(folder / "from_linalg.vmfb")
+    network = convgen.Network.from_onnx(models.block("h, 7"), shapes={"x": (2, 3, Dynamic(32), 7)})
+    convgen.compile(network, target="cpu:x86-64").save(folder / "network.vmfb")
     records.keep(replace(RECORD, problem=NEWER))
     convgen.export_tuning(folder / "tuning.json")
 

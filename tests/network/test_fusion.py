@@ -18,7 +18,8 @@ def channels_last(body, shape="1, 10, 9, 16", **weights):
 
 def test_padding_a_norm_a_scale_a_residual_and_an_activation_are_one_layer():
     proto = channels_last(
-        """p = Pad<mode = "reflect">(t, pads) c = Conv(p, w, b) n = BatchNormalization(c, g, b, g, v)
+        """p = Pad<mode = "reflect">(t, pads) c = Conv(p, w, b)
+        n = BatchNormalization(c, g, b, g, v)
         s = Mul(n, half) r = Add(s, t) u = Relu(r)""",
         pads=[0, 0, 1, 1] * 2,
         w=(16, 16, 3, 3),
@@ -41,8 +42,8 @@ def test_padding_a_norm_a_scale_a_residual_and_an_activation_are_one_layer():
 
 
 def test_a_chain_that_uses_its_input_twice_and_a_gate_are_an_epilogue():
-    body = """m = GlobalAveragePool(t) c = Conv(t, w) s = Sigmoid(c) a = Mul(c, s) p = PRelu(a, slope)
-        u = Mul(p, m)"""
+    body = """m = GlobalAveragePool(t) c = Conv(t, w) s = Sigmoid(c) a = Mul(c, s)
+        p = PRelu(a, slope) u = Mul(p, m)"""
     artifact = checked(channels_last(body, "3, 5, 4, 16", w=(16, 16, 1, 1), slope=(16, 1, 1)))
     assert kinds(artifact) == ["reduction", "layer"]
     assert sorted(artifact.problem.layers["c"].epilogue.extra.values()) == [

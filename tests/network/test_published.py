@@ -19,7 +19,8 @@ from scripts.resnet18 import files
 from tests.network.models import assert_close
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
-ARCHITECTURES = "squeezenet shufflenet bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 vgg19 zfnet512"
+ARCHITECTURES = """squeezenet shufflenet bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50
+    vgg19 zfnet512"""
 
 
 def compare(file, calls, tolerance=1e-4, **options):

@@ -38,7 +38,8 @@ def test_a_layer_is_within_one_step(data, weight, groups):
     )
     proto = model(
         f"""({data}[2, 16, 9, 8] x) => ({data}[a, b, c, d] y) {{
-        y = QLinearConv<pads = [1, 1, 1, 1], group = {groups}>(x, s, z, w, ws, wz, ys, z, bias) }}""",
+        y = QLinearConv<pads = [1, 1, 1, 1], group = {groups}>(
+            x, s, z, w, ws, wz, ys, z, bias) }}""",
         s=np.float32(0.02),
         z=np.array(120 if data == "uint8" else -9, data),
         w=w,

@@ -67,7 +67,8 @@ def test_opset_9_keeps_its_meaning(mode):
     """Its resize, softmax and padding all differ from today's."""
     text = f"""(float[2, 4, 5, 6] x) => (float[a, b, c, d] y) {{
         p = Pad<pads = [0, 0, 1, 0, 0, 0, 0, 2], value = 3.0>(x)
-        u = Upsample<mode = "{mode}">(p, scales) c = Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>(u, w)
+        u = Upsample<mode = "{mode}">(p, scales)
+        c = Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>(u, w)
         r = Clip<min = -1.0>(c) y = Softmax<axis = 2>(r) }}"""
     proto = model(text, opset=9, scales=np.float32([1, 1, 2, 1.5]), w=(3, 4, 3, 2))
     loaded = convgen.compile(Network.from_onnx(proto)).load()
@@ -103,7 +104,8 @@ def test_every_node_that_cannot_be_compiled_is_named(monkeypatch):
     )
     with pytest.raises(ProblemError, match=r"(?s)Odd 'a'.*Other 'y'.*NonZero 'z'.*no shape"):
         Network.from_onnx(proto)
-    text = "(float[1, 2, 4] x) => (float[] y, float[] z) { c = Conv(x, w) y = DFT(c) z = DFT<axis = 1>(c) }"
+    text = """(float[1, 2, 4] x) => (float[] y, float[] z) {
+        c = Conv(x, w) y = DFT(c) z = DFT<axis = 1>(c) }"""
     monkeypatch.setattr(convgen._driver, "cached", lambda *_: pytest.fail("A layer was compiled."))
     with pytest.raises(ProblemError, match=r"(?s)DFT 'y'.*IREE says.*DFT 'z'"):
         convgen.compile(Network.from_onnx(model(text, opset=17, w=(2, 2, 3))))

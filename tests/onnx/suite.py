@@ -1,4 +1,4 @@
-"""ONNX's own tests of single nodes, through `convgen.onnx`. Each runs in a process that may crash."""
+"""ONNX's own tests of single nodes, through `convgen.onnx`. Each runs in a worker."""
 
 import functools
 import sys

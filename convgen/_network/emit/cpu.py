@@ -126,7 +126,7 @@ def _define_walk(program: Program, bindings: int) -> None:
         _write(own, {Job.THREADS: count + (me + 1) * NUMBERED, Job.SCRATCH: arena + layout.stages})
 
         def address(place: Place | None) -> Index:
-            return areas[place.area][place.number] + live(place.offset) if place else 0  # type: ignore[no-any-return]
+            return areas[place.area][place.number] + live(place.offset) if place else 0
 
         def enter(step: LayerCall | LoopCall, counters: Value) -> None:
             rounds = step.rounds if isinstance(step, LayerCall) else (0, 1)

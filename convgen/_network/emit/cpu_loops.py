@@ -88,7 +88,7 @@ def emit_item(plan: CpuLoop, memory: Memory, item: Value) -> None:
     outer = tuple(Axis(f"axis{number}", size) for number, size in enumerate(shape[: plan.axis]))
     length, start = live(shape[plan.axis]), chunk * plan.chunk
     end = length if plan.chunks == 1 else minimum(start + plan.chunk, length)
-    rows = live(functools.reduce(lambda size, axis: size * axis.size, outer, 1))  # type: ignore[arg-type,return-value]
+    rows = live(functools.reduce(lambda size, axis: size * axis.size, outer, 1))
     first = block * plan.rows
     for row in loop(first, minimum(first + plan.rows, rows)) if outer else [0]:
         point = list(live_point(outer, row).values())
@@ -155,7 +155,7 @@ def _reduce_row(plan: CpuLoop, memory: Memory, point: list[Index]) -> None:
     def term(at: Sequence[Index], count: Index = lanes) -> Value:
         vector = _Vector(memory, [*point, *at], len(point) + len(outer), lanes, count)
         value = vector.computed(reduction.body)
-        return value if vector.mask is None else select(vector.mask, value, empty)  # type: ignore[no-any-return]
+        return value if vector.mask is None else select(vector.mask, value, empty)
 
     def row(at: Sequence[Index]) -> Sums:
         width = plan.vectors * lanes

@@ -126,9 +126,8 @@ class Writer:
         codes = ", ".join(
             [self.pure(f"arith.constant {n} : i32") for n in (_STATUS_CODES[status], 0)]
         )
-        self.add(
-            f"util.status.check_ok {self.pure(f'arith.select {condition}, {codes} : i32')}, {quoted(message)}"
-        )
+        code = self.pure(f"arith.select {condition}, {codes} : i32")
+        self.add(f"util.status.check_ok {code}, {quoted(message)}")
 
     def load(self, name: str, type_: str) -> str:
         return self.pure(f"util.global.load @{name} : {type_}", name)

@@ -84,9 +84,8 @@ def _write_server(w: Writer) -> None:
     with w.block(f"util.func public @{SERVER}() -> (i64, !hal.executable)"):
         table, offset = w.load("table", _BUFFER), w.index(8 * FUNCTIONS.index("serve"))
         address = w.define(f"hal.buffer.load<{table} : {_BUFFER}>[{offset}] : i64")
-        w.add(
-            f"util.return {address}, {w.load(cpu.EXECUTABLE, '!hal.executable')} : i64, !hal.executable"
-        )
+        executable = w.load(cpu.EXECUTABLE, "!hal.executable")
+        w.add(f"util.return {address}, {executable} : i64, !hal.executable")
 
 
 def _shape(spec: TensorSpec, values: Sequence[Index]) -> list[Any]:
@@ -182,7 +181,7 @@ class _Run:
         return Range(self._w.load("weights", _BUFFER), offset, length)
 
     def _walk(self, first: Index, end: Index) -> None:
-        w, each = self._w, counter_bytes(self._threads)  # type: ignore[arg-type]
+        w, each = self._w, counter_bytes(self._threads)
         table = Range(w.load("table", _BUFFER), 0, cpu.TABLE_ROW_BYTES)
         arena = Range(self._arena, 0, self._layout.end)
         ports = [

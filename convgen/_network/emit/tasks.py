@@ -22,7 +22,7 @@ _AS_TYPED = ("--iree-input-demote-f64-to-f32=false", "--iree-input-demote-i64-to
 
 
 def staged_loops(_: Path, program: Program) -> str:
-    return (cpu if program.header.target.kind == "cpu" else gpu).staged(program)
+    return (cpu.staged if program.header.target.kind == "cpu" else gpu.staged)(program)
 
 
 def compile_loops(trail: Path, program: Program) -> bytes:

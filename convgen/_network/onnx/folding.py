@@ -64,7 +64,7 @@ def folded(b: Builder, node: Node, opsets: Mapping[str, int]) -> list[Any]:
 
 
 def _evaluated(node: Node, inputs: list[Any], opsets: Mapping[str, int]) -> list[Any]:
-    feeds = {raw.name: each for raw, each in zip(node.raw.inputs, inputs, strict=True) if raw}
+    feeds = {str(raw.name): each for raw, each in zip(node.raw.inputs, inputs, strict=True) if raw}
     try:
         with warnings.catch_warnings(action="ignore"):
             proto = onnx_ir.serde.serialize_node(node.raw)

@@ -25,7 +25,7 @@ def input_tensors(graph: onnx_ir.Graph, shapes: Any, sizes: Sizes) -> dict[onnx_
     for name in (shapes := shapes or {}).keys() - inputs.keys():
         raise ProblemError(f"shapes names {name!r}, and the model's inputs are {list(inputs)}.")
     named: dict[object, tuple[int | Dynamic, Size]] = {}
-    settled = {}
+    settled: dict[onnx_ir.Value, list[Size]] = {}
     for name in sorted(inputs, key=lambda name: name not in shapes):
         value, earlier = inputs[name], dict(named)
         settled[value] = shape = []
@@ -53,7 +53,7 @@ def _extents(
         raise OpenShape(str(value.name), axes)
     if not is_sequence(given) or (own is not None and len(own) != len(given)):
         raise ProblemError(f"shapes[{value.name!r}]={given!r} must be a shape like {value.shape}.")
-    pairs = list(zip(own or [None] * len(given), given, strict=True))
+    pairs: list[tuple[object, Any]] = list(zip(own or [None] * len(given), given, strict=True))
     for axis, (fixed, extent) in enumerate(pairs):
         where = f"shapes[{value.name!r}][{axis}]"
         if not isinstance(extent, Dynamic):

@@ -186,8 +186,8 @@ def _sampling(b: Builder, node: Node, length: Size, count: Size, up: Size, down:
     if placing not in ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"):
         raise Unsupported(f"its samples are placed by {placing}")
     if placing in ("align_corners", "pytorch_half_pixel") and not b.sizes.holds(count - 2):
-        step, start, divisor = 0, 0, 1
-    elif placing == "align_corners":
+        return Sampling(count, 0, 0, 1)
+    if placing == "align_corners":
         if count * down != length * up:
             raise Unsupported("runtimes differ on its corners")
         step, start, divisor = length - 1, 0, count - 1

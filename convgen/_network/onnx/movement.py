@@ -172,7 +172,7 @@ def _pad(b: Builder, node: Node) -> Any:
     x, amounts = node.tensor(0), node.known(1)
     axes, pads = node.known(3, default=range(x.rank)), [(0, 0)] * x.rank
     for axis, *pair in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        pads[checked_axis(axis, x.rank)] = tuple(pair)  # type: ignore[assignment]
+        pads[checked_axis(axis, x.rank)] = tuple(pair)
     mode = _PADDING_MODES[node["mode"]]
     return spatial.pad(b, x, pads, mode, node.value(2) if mode == "zeros" else None)
 

@@ -55,7 +55,7 @@ def lowered(
     proto, dimensions = onnx_ir.serde.serialize_node(node.raw), dict[Size, str]()
     # Names that say nothing of the model let equal nodes share their code.
     names = {raw: raw.name if outer else f"input{n}" for n, raw in enumerate(given | dict(outer))}
-    proto.input[:] = [names.get(raw, "") for raw in node.raw.inputs]  # type: ignore[arg-type,misc]
+    proto.input[:] = [names.get(raw, "") for raw in node.raw.inputs]  # type: ignore[arg-type]
     proto.output[:] = [f"output{n}" * bool(name) for n, name in enumerate(proto.output)]
     for field in "name", "doc_string", "metadata_props":
         proto.ClearField(field)

@@ -54,7 +54,7 @@ def run(options: Namespace) -> None:
     for (batch, threads), own in ratios.items():
         mean = statistics.geometric_mean(own)
         print(
-            f"Batch {batch}, {threads} threads: {mean:.2f}× the faster peer, at least {min(own):.2f}×."
+            f"Batch {batch}, {threads} threads: {mean:.2f}× the best peer, least {min(own):.2f}×."
         )
 
 

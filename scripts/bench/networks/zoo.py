@@ -169,11 +169,11 @@ class Detector(nn.Module):
         top = self.widen(torch.cat(pooled, 1))
         middle = self.neck[0](torch.cat([F.interpolate(top, scale_factor=2.0), levels[-2]], 1))
         maps = [self.neck[1](torch.cat([F.interpolate(middle, scale_factor=2.0), levels[-3]], 1))]
-        for shrink, block, beside in zip(self.shrink, self.neck[2:], (middle, top), strict=True):  # type: ignore[call-overload]
+        for shrink, block, beside in zip(self.shrink, self.neck[2:], (middle, top), strict=True):
             maps.append(block(torch.cat([shrink(maps[-1]), beside], 1)))
         heads = zip(maps, self.boxes, self.scores, strict=True)
         found = torch.cat([torch.cat([a(x), b(x)], 1).flatten(2) for x, a, b in heads], 2)
-        sides = found[:, : 4 * self.bins].unflatten(1, (4, self.bins)).softmax(2)
+        sides = torch.unflatten(found[:, : 4 * self.bins], 1, (4, self.bins)).softmax(2)
         distances = (sides * torch.arange(float(self.bins))[:, None]).sum(2)
         return torch.cat([distances, found[:, 4 * self.bins :].sigmoid()], 1)
 
