@@ -7,8 +7,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 import convgen
+from convgen._cores import usable_cores as usable_cores
 from convgen._driver.source import Source
-from convgen._workers.pool import usable_cores as usable_cores
 
 Problem = convgen.Conv | convgen.Gemm
 Array = NDArray[Any]

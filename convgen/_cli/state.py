@@ -6,13 +6,13 @@ from pathlib import Path
 from convgen import _cache, _devices
 from convgen._cache import folder, records
 from convgen._cli.command import Command, Row, UsageError, show, show_rows
+from convgen._cores import usable_cores
 from convgen._errors import TargetError
 from convgen._problem import TensorSpec
 from convgen._runtime import container
 from convgen._runtime.device import open_device
 from convgen._runtime.module import open_module, open_network
 from convgen._target import Target
-from convgen._workers.pool import usable_cores
 
 
 def _configure_inspect(parser: ArgumentParser) -> None:

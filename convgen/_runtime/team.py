@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from convgen._cores import untie
 from convgen._job import MAILBOX_BYTES, Mailbox, State
 
 # More than any machine gains from, and it keeps the seats at one address.
@@ -44,6 +45,7 @@ class Team:
             self._workers.append(worker)  # first, or Ctrl-C could put two on one mailbox
             try:
                 worker.start()
+                untie(worker.native_id or 0)
             except RuntimeError:  # the process may have no more threads; fewer will do
                 self._workers.pop()
                 break

@@ -14,6 +14,7 @@ from convgen import _devices, _driver
 from convgen._blueprint import Blueprint
 from convgen._cache import records
 from convgen._cache.records import Record
+from convgen._cores import usable_cores
 from convgen._errors import BlueprintError, TargetError
 from convgen._problem import Problem
 from convgen._progress import progress
@@ -130,7 +131,7 @@ def _tune(options: Options, problem: Problem, stop: Event | None, label: str = "
     with progress(f"{label}: waiting for another timing", budget if label else 0) as bar, alone():
         bar.show(0, label)
         trials = Trials(problem, target, options.device, options.threads, time.monotonic() + budget)
-        search = Search(space, trials, min(2 * pool.usable_cores(), _LARGEST_BATCH), report)
+        search = Search(space, trials, min(2 * usable_cores(), _LARGEST_BATCH), report)
         legal = space.legal([earlier.blueprint] if earlier else [])
         first = {each: cost for each, cost in legal.items() if space.may_replace_inferred(each)}
         try:

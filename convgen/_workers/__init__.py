@@ -20,6 +20,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from convgen._cores import untie
 from convgen._errors import ConvgenError
 
 POLL_SECONDS = 0.02
@@ -57,6 +58,7 @@ class Worker:
                 start_new_session=True,
             )
             self._connection = Connection(ours.detach())
+        untie(self._process.pid)
         _WORKERS.add(self)
 
     @property

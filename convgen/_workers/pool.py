@@ -9,6 +9,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from threading import Event
 from typing import TypeVar
 
+from convgen._cores import usable_cores
 from convgen._workers import Worker, WorkerError
 
 Item = TypeVar("Item")
@@ -16,10 +17,6 @@ Result = TypeVar("Result")
 
 _PING_SECONDS = 5
 _IDLE: deque[Worker] = deque()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 @contextlib.contextmanager

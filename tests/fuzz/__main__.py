@@ -13,7 +13,7 @@ import sys
 import tempfile
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 
-from convgen._workers.pool import usable_cores
+from convgen._cores import usable_cores
 from tests.fuzz import campaign
 from tests.fuzz.cases import CASES
 
