@@ -1,4 +1,4 @@
-"""Times convgen beside PyTorch, ONNX Runtime, numpy's BLAS and stock IREE.
+"""Times convgen beside PyTorch, ONNX Runtime, OpenVINO, ncnn, numpy's BLAS and stock IREE.
 
 Every result is checked, then the contenders take turns and each returns a fresh result. A peer is
 shown at its fastest layout and call. Weights are bound or packed ahead for the forward pass only.
@@ -142,7 +142,10 @@ def _add_cases(mode: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="names or families, such as depthwise or 'resnet50_*'",
     )
-    add(
+    source = mode.add_mutually_exclusive_group()
+    source.add_argument("--draw", type=positive, metavar="N", help="fresh layers of each family")
+    add("--seed", type=int, default=0, help="for --draw")
+    source.add_argument(
         "--tables",
         nargs="+",
         type=Path,

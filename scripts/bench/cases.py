@@ -4,11 +4,13 @@ from argparse import Namespace
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from convgen import Conv, Epilogue, Gemm
 from convgen._layers import read_layers
+from scripts.bench.drawing import FAMILIES, GEMM_SHAPES, describe, drawn_layers
 from scripts.compiling import Problem
 from scripts.errors import ScriptError
 
@@ -68,14 +70,23 @@ def read_table(path: Path, layout: str = "channels_last") -> list[Case]:
             raise ScriptError(f"{path}: {layer.name} is empty, so there is nothing to time.")
         if problem._dynamic or problem != DTYPES["f32"].applied(problem):
             raise ScriptError(f"{path}: {layer.name} must have a fixed size, f32 and no epilogue.")
-        if isinstance(problem, Gemm):
-            cases.append(Case(layer.name, "gemm", problem))
-        elif min(map(min, problem.padding)) < 0 or any(a != b for a, b in problem.padding):
+        if isinstance(problem, Conv) and any(not 0 <= a == b for a, b in problem.padding):
             raise ScriptError(f"{path}: the peers cannot crop {layer.name}, or pad it unevenly.")
-        else:
-            passes = (replace(problem, op=op, layout=layout) for op in PASSES[:3])
-            cases += [Case(layer.name, layer.family, each) for each in passes]
+        family = layer.family if isinstance(problem, Conv) else "gemm"
+        cases += _passes(layer.name, family, problem, layout)
     return cases
+
+
+def drawn_cases(count: int, seed: int, layout: str) -> list[Case]:
+    """Draw so many layers of each family, and as many GEMMs of each shape."""
+    layers = islice(drawn_layers(seed), count * len((*FAMILIES, *GEMM_SHAPES)))
+    return [case for kind, each in layers for case in _passes(describe(each), kind, each, layout)]
+
+
+def _passes(name: str, family: str, problem: Problem, layout: str) -> list[Case]:
+    if isinstance(problem, Gemm):
+        return [Case(name, family, problem)]
+    return [Case(name, family, replace(problem, op=op, layout=layout)) for op in PASSES[:3]]
 
 
 def select(cases: Sequence[Case], passes: Collection[str], patterns: Sequence[str]) -> list[Case]:
@@ -94,7 +105,10 @@ def select(cases: Sequence[Case], passes: Collection[str], patterns: Sequence[st
 
 def chosen_cases(options: Namespace) -> list[Case]:
     """Those that a command line asks for."""
-    listed = [case for table in options.tables for case in read_table(table, options.layout)]
+    if options.draw:
+        listed = drawn_cases(options.draw, options.seed, options.layout)
+    else:
+        listed = [case for table in options.tables for case in read_table(table, options.layout)]
     passes = options.passes or DTYPES[options.dtype].passes
     return in_dtype(select(listed, passes, options.layers), options.dtype)
 

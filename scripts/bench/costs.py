@@ -19,18 +19,18 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 import convgen
-from convgen import Blueprint, Conv, Gemm, Target
+from convgen import Blueprint, Conv, Target
 from convgen._cpu import planner
 from convgen._cpu.costs import FAMILIES, Costs, Policy, family
 from convgen._cpu.method import Method
 from convgen._cpu.steps import Choice, PackWeights
 from convgen._devices import processor
 from convgen._tuning.stopwatch import alone, race
+from scripts.bench.drawing import drawn_layers
 from scripts.compiling import Problem, usable_cores
 
 FITTED = [each.name for each in fields(Costs)[len(fields(Policy)) :]]
 
-_FLOPS, _MOST_ELEMENTS = (5e6, 1e9), 2**22  # of a drawn layer, and of each of its tensors
 _HELD_OUT_EVERY = 3  # layers
 # A blueprint that is estimated to take more times as long as the best could never be chosen.
 _RIVAL_TIME_RATIO = 3
@@ -82,32 +82,14 @@ def run(options: Namespace) -> None:
 
 
 def draw_problems(seed: int) -> Iterator[Problem]:
-    """Yield layers of the kinds and sizes that networks have, without end."""
+    """Yield drawn layers in the passes and layouts that networks have, without end."""
     pick = random.Random(seed).choice
-    widths = 16, 24, 32, 48, 64, 96, 128, 160, 256, 384, 512, 768, 1024
-    while True:
-        problem: Problem
-        if (kind := pick(["dense", "dense", "pointwise", "depthwise", "stem", "gemm"])) == "gemm":
-            m = pick([1, 4, *widths])
-            problem = Gemm(m, 2 * pick(widths), 2 * pick(widths), b_layout=pick(["row", "col"]))
-        else:
-            inputs = 3 if kind == "stem" else pick(widths)
-            kernel = 1 if kind == "pointwise" else pick([3, 3, 3, 5, 7])
+    for _, problem in drawn_layers(seed):
+        if isinstance(problem, Conv):
+            op = pick(["forward", "forward", "backward_data", "backward_weight"])
             layout = pick(["channels_last", "channels_last", "channels_first"])
-            problem = Conv(
-                batch=pick([1, 2, 8]),
-                in_channels=inputs,
-                out_channels=inputs if kind == "depthwise" else pick(widths),
-                size=(pick([8, 12, 16, 20, 30, 40, 60, 96]),) * 2,
-                kernel=kernel,
-                stride=pick([1, 1, 2]),
-                padding=kernel // 2,
-                groups=inputs if kind == "depthwise" else 1,
-                op=pick(["forward", "forward", "backward_data", "backward_weight"]),
-                layout=layout,
-            )
-        largest = max(spec.size for spec in (*problem.operands, problem.result))
-        if _FLOPS[0] <= problem.flops <= _FLOPS[1] and largest <= _MOST_ELEMENTS:
+            yield replace(problem, op=op, layout=layout)
+        elif pick([True, False]):
             yield problem
 
 

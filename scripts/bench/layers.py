@@ -15,7 +15,7 @@ from scripts.bench.peak import PeakMeter
 from scripts.bench.results import PEERS, STOCK, Results
 from scripts.compiling import compile_all
 
-_PACKAGES = ("torch", "onnxruntime", "numpy", "iree-base-compiler")
+_PACKAGES = ("torch", "onnxruntime", "openvino", "ncnn", "numpy", "iree-base-compiler")
 
 
 def run(options: Namespace) -> None:
@@ -24,9 +24,10 @@ def run(options: Namespace) -> None:
     cases = [case.enlarged(factor) for factor in options.batch_factors for case in chosen]
     able = (*PEERS, STOCK) if options.dtype == "f32" else ("pytorch",)
     peers = [peer for peer in able if peer not in options.without]
-    if "onnxruntime" in peers and environment.holds_peers_back(target):
-        print(f"ONNX Runtime is left out: it cannot be held to {target}.")
-        peers.remove("onnxruntime")
+    for peer in "onnxruntime", "ncnn":
+        if peer in peers and environment.holds_peers_back(target):
+            print(f"{peer} is left out: it cannot be held to {target}.")
+            peers.remove(peer)
 
     meters = {threads: PeakMeter(target, threads) for threads in options.threads}
     results = Results(

@@ -11,13 +11,19 @@ import numpy as np
 import convgen
 from scripts.bench.cases import DTYPES, Case
 from scripts.bench.forms import Form, forms, random_operands
-from scripts.bench.peers import blas, onnx_runtime, pytorch, stock_iree
+from scripts.bench.peers import blas, ncnn, onnx_runtime, openvino, pytorch, stock_iree
 from scripts.bench.results import STOCK, Row
 from scripts.bench.timing import Call, take_turns
 from scripts.compiling import Array, Compiled, Problem
 from scripts.errors import ScriptError
 
-_WAYS = {"pytorch": pytorch.ways, "onnxruntime": onnx_runtime.ways, "numpy": blas.ways}
+_WAYS = {
+    "pytorch": pytorch.ways,
+    "onnxruntime": onnx_runtime.ways,
+    "openvino": openvino.ways,
+    "ncnn": ncnn.ways,
+    "numpy": blas.ways,
+}
 
 # Both sides of the check round in f32, and not every peer sums in blocks. The tests hold convgen
 # to its own, tighter bounds.

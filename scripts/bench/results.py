@@ -8,7 +8,7 @@ from typing import Self
 from scripts.errors import ScriptError
 
 # Stock IREE is shown beside these, and is no part of a ratio.
-PEERS = ("pytorch", "onnxruntime", "numpy")
+PEERS = ("pytorch", "onnxruntime", "openvino", "ncnn", "numpy")
 STOCK = "iree"
 
 

@@ -11,7 +11,7 @@ from convgen import Conv, Gemm, Target
 from scripts.bench.cases import DTYPES, PASSES, TABLES, in_dtype, read_table, select
 from scripts.bench.forms import forms, random_operands
 from scripts.bench.measure import check_result, expected_result
-from scripts.bench.peers import blas, onnx_runtime, pytorch, stock_iree
+from scripts.bench.peers import blas, ncnn, onnx_runtime, openvino, pytorch, stock_iree
 from scripts.bench.results import Results, Row
 from scripts.errors import ScriptError
 from tests.support.numbers import NUMPY, assert_matches_reference, cast
@@ -53,7 +53,7 @@ def test_every_way_of_every_peer_computes_the_problem(problem):
     results = [
         form.restore(way.read(way.call()))
         for form in forms(problem, operands)
-        for peer in (pytorch, onnx_runtime, blas)
+        for peer in (pytorch, onnx_runtime, openvino, ncnn, blas)
         for way in peer.ways(form, threads=1)
     ]
     assert results
@@ -158,7 +158,7 @@ def test_a_run_writes_results_that_make_a_chart(tmp_path):
         (2, 1),
         (2, 3),
     ]
-    assert rows[0].seconds.keys() == {"convgen", "pytorch", "onnxruntime"}
+    assert rows[0].seconds.keys() == {"convgen", "pytorch", "onnxruntime", "openvino", "ncnn"}
     assert python("-m", "scripts.bench", "chart", results, chart).returncode == 0
     assert "small" in chart.read_text()
 

@@ -29,7 +29,12 @@ def ways(form: Form, threads: int) -> Iterator[Way]:
         attributes: dict[str, Any] = geometry(problem) | {"output_padding": output_padding(problem)}
         node = helper.make_node("ConvTranspose", ["a", "b"], ["c"], **attributes)
         inputs = {"a": a, "b": b}
-    runner = session([node], inputs, constants, problem.result.shape, threads)
+    model, options = (
+        as_model([node], inputs, constants, problem.result.shape),
+        onnxruntime.SessionOptions(),
+    )
+    options.intra_op_num_threads = threads
+    runner = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     yield Way(node.op_type, lambda: runner.run(None, inputs)[0])
 
 
@@ -45,14 +50,13 @@ def geometry(conv: Conv) -> dict[str, Any]:
     }
 
 
-def session(
+def as_model(
     nodes: Sequence[onnx.NodeProto],
     inputs: Mapping[str, Array],
     constants: Mapping[str, Array],
     result_shape: Sequence[int],
-    threads: int,
-) -> Any:
-    """A fully optimised session that computes the last node's output."""
+) -> bytes:
+    """Make an ONNX file that computes the last node's output."""
     f32 = onnx.TensorProto.FLOAT
     graph = helper.make_graph(
         nodes,
@@ -62,8 +66,4 @@ def session(
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    return bytes(model.SerializeToString())
