@@ -73,7 +73,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if size < _ALIGN_FROM_BYTES:
         return np.empty(shape, dtype)
     memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
 
 
 def dense_copy(array: Array) -> Array:

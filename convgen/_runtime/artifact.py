@@ -12,6 +12,7 @@ from convgen._files import failing_to
 from convgen._header import Header
 from convgen._problem import Problem
 from convgen._runtime import container, cpu, gpu
+from convgen._runtime.cpu_kernel import CpuKernel
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.model import Model
 from convgen._runtime.module import open_module, open_network
@@ -118,7 +119,7 @@ def load_bytes(
         module, header = open_module(vmfb := contents.vmfb(name), source)
         data, name = container.seal(vmfb, contents.version), None  # and not the whole bundle
         if header.target.kind == "cpu":
-            loaded = Kernel(header, cpu.start(module, header, device, threads))
+            loaded = CpuKernel(header, cpu.start(module, header, device, threads))
         else:
             loaded = gpu.GpuKernel(header, gpu.start(module, header, device, threads))
     loaded._loading = load_bytes, data, source, name, device, threads

@@ -10,7 +10,7 @@ import contextlib
 import ctypes
 import functools
 import math
-import os
+import operator
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -21,10 +21,11 @@ import numpy as np
 
 from convgen import _job
 from convgen._checks import Checks
+from convgen._cores import usable_cores
 from convgen._errors import TargetError
 from convgen._header import Header
 from convgen._problem.dynamic import Extents
-from convgen._problem.formula import Size, from_json, size_at
+from convgen._problem.formula import from_json, size_at
 from convgen._runtime.arrays import Array, address_of, aligned_bytes, dense_copy
 from convgen._runtime.module import vm_instance
 from convgen._runtime.team import MAX_THREADS, TEAM, Parallel
@@ -34,11 +35,13 @@ from convgen._target.cpu import missing_features
 # A daemon thread, or PyTorch's op registry, may hold a kernel to the end. That is no leak to print.
 rt._binding.disable_leak_checker()
 
-# Makes a call that has been worked out ahead, on the thread that worked it out.
+# Makes a call on the unchecked addresses of the open operands and the result.
+Starter = Callable[..., None]
+# Makes a call whose addresses are given already.
 Start = Callable[[], None]
 # Room for the words of a job that has every operand there can be.
 _JOB_BYTES = 512
-_REMEMBERED_LAYOUTS = 256
+_REMEMBERED_LAYOUTS, _REMEMBERED_WORKSPACES = 256, 16
 
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> CpuRunner:
@@ -56,7 +59,7 @@ def checked_threads(target: Target, device: str | None, threads: int | None) -> 
     if device not in (None, "cpu"):
         raise TargetError(f"device={device!r} cannot run an artifact for {target}.")
     if threads is None:
-        threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
+        threads = min(usable_cores(), MAX_THREADS)
     if Checks(TargetError).integer("threads", threads, least=1) > MAX_THREADS:
         raise TargetError(f"threads={threads} must be at most {MAX_THREADS}.")
     return int(threads)
@@ -118,39 +121,18 @@ class _Code:
         self._serve(mailbox)
 
 
-def _laid_out(
-    buffers: list[tuple[int, Size]], extents: Extents
-) -> tuple[list[tuple[int, int]], int]:
-    """Return the offset of each slot's buffer in a call's workspace, and where they end.
-
-    The workspace holds the job, the shared buffers, the counters, then each thread's stages.
-    """
-    placed, end = [], _JOB_BYTES
-    for slot, size in buffers:
-        placed.append((slot, end))
-        end += size_at(size, extents)
-    return placed, end
-
-
 class CpuRunner:
     """This runs a CPU kernel. `bound` holds what `bind` fixed or packed, by buffer name."""
 
     def __init__(self, code: _Code, header: Header, threads: int, bound: dict[str, Array]) -> None:
         self._code, self._header, self._threads, self._bound = code, header, threads, bound
         self._facts = facts = header.launch
-        self._rounds = (1 if "packed" in bound else 0), facts["rounds"]
+        rounds = (1 if "packed" in bound else 0), facts["rounds"]
         passed = [*(spec.name for spec in header.problem.operands), "result"]
-        names = [*passed, *facts["workspaces"]]
         self._open = [name for name in passed if name not in bound]
-        self._slots = [names.index(name) for name in self._open]
-        self._buffers = [address_of(bound[name]) if name in bound else 0 for name in names]
-        sizes = len(header.problem._extents[1:])
-        self._job = struct.Struct(f"{_job.Job.BUFFERS + len(names) + sizes}q")
-        live = {name: from_json(each) for name, each in facts.get("live_workspaces", {}).items()}
-        shared = (facts["workspaces"] | live).items()
-        unbound = [(names.index(name), size) for name, size in shared if name not in bound]
-        self._layout = functools.lru_cache(_REMEMBERED_LAYOUTS)(
-            functools.partial(_laid_out, unbound)
+        self._starter = functools.partial(_starter, code, facts, passed, bound)
+        self._starters = functools.lru_cache(_REMEMBERED_LAYOUTS)(
+            functools.partial(self._starter, rounds)
         )
 
     def bind(self, operands: dict[str, Array]) -> CpuRunner:
@@ -171,11 +153,14 @@ class CpuRunner:
         bound = {self._facts["packed_operand"]: weights, "packed": into}
         packer = CpuRunner(self._code, self._header, self._threads, bound)
         nothing = (0,) * len(self._header.problem._extents)
-        packer._ready([0] * len(packer._open), (0, 1), nothing, self._threads)()
+        packer._starter((0, 1), nothing, self._threads)([0] * len(packer._open))
 
     def run(self, operands: dict[str, Array], result: Array, extents: Extents) -> None:
-        addresses = [address_of(operands.get(name, result)) for name in self._open]
-        self.ready(addresses, extents, self._threads)()
+        self.starter(extents)([address_of(operands.get(name, result)) for name in self._open])
+
+    def starter(self, extents: Extents) -> Starter:
+        """Prepare the calls that have these extents."""
+        return self._starters(extents, min(self._threads, self._useful_threads(extents)))
 
     def ready(
         self,
@@ -184,57 +169,73 @@ class CpuRunner:
         threads: int,
         parallel: Parallel | None = None,
     ) -> Start:
-        """Prepare a call on the unchecked addresses of the open operands and the result.
+        """Prepare one call.
 
         With `parallel` it runs on that OpenMP runtime's team of `threads`: on all of it or on the
         caller alone, as asking for a part would make the runtime end its other workers.
         """
-        useful = self._facts["useful_threads"]
-        if extents:
-            useful = min(useful, 1 + int(math.prod(extents) * self._facts["threads_per_extent"]))
+        useful = self._useful_threads(extents)
         if not parallel or useful == 1 or threads == 1:
             threads, parallel = min(threads, useful), None
-        return self._ready(addresses, self._rounds, extents, threads, parallel)
+        return functools.partial(self._starters(extents, threads), list(addresses), parallel)
 
-    def _ready(
-        self,
-        addresses: Sequence[int],
-        rounds: tuple[int, int],
-        extents: Extents,
-        threads: int,
-        parallel: Parallel | None = None,
-    ) -> Start:
-        shared, counters = self._layout(extents)
-        stages = counters + _job.counter_bytes(threads)
-        memory, job = _WORKSPACE.at_least(stages + threads * self._facts["scratch_bytes"])
-        buffers = self._buffers.copy()
-        for slot, address in zip(self._slots, addresses, strict=True):
-            buffers[slot] = address
-        for slot, offset in shared:
-            buffers[slot] = job + offset
-        fields = (
-            *rounds,
-            job + counters,
-            job + stages,
-            *(extents[:1] or (0,)),
-            *buffers,
-            *extents[1:],
-        )
+    def _useful_threads(self, extents: Extents) -> int:
+        useful: int = self._facts["useful_threads"]
+        if extents:
+            useful = min(useful, 1 + int(math.prod(extents) * self._facts["threads_per_extent"]))
+        return useful
 
-        def start() -> None:
-            kept, _WORKSPACE.memory = _WORKSPACE.memory, None
-            if parallel:
-                self._job.pack_into(memory, 0, threads, *fields)
-                memory[counters:stages] = bytes(stages - counters)
-                parallel(self._code.work, job, threads, 0)
-            elif threads > 1 and not TEAM.lock.locked():
-                with TEAM.lock:
-                    workers = TEAM.grow(threads - 1, self._code.serve)
-                    self._job.pack_into(memory, 0, 1 + workers, *fields)
-                    self._code.launch(job, TEAM.mailboxes)
-            else:  # When another thread has the team, the cores are busy anyway.
-                self._job.pack_into(memory, 0, 1, *fields)
-                self._code.launch(job, None)
-            _WORKSPACE.memory = kept
 
-        return start
+def _starter(
+    code: _Code,
+    facts: dict[str, Any],
+    passed: list[str],
+    bound: dict[str, Array],
+    rounds: tuple[int, int],
+    extents: Extents,
+    threads: int,
+) -> Starter:
+    """Work out all of a call but its addresses.
+
+    The workspace holds the job, the shared buffers, the counters, then each thread's stages.
+    """
+    names, offsets, counters = [*passed, *facts["workspaces"]], {}, _JOB_BYTES
+    live = {name: from_json(each) for name, each in facts.get("live_workspaces", {}).items()}
+    for name, size in (facts["workspaces"] | live).items():
+        if name not in bound:
+            offsets[name], counters = counters, counters + size_at(size, extents)
+    stages = counters + _job.counter_bytes(threads)
+    end = stages + threads * facts["scratch_bytes"]
+    opened = [name for name in passed if name not in bound]
+    # The job's words are picked from the call's addresses, followed by all the other words.
+    count, buffers = _job.Job.BUFFERS - 1 + len(names) + len(extents[1:]), _job.Job.BUFFERS - 1
+    places = {buffers + names.index(name): number for number, name in enumerate(opened)}
+    picked = operator.itemgetter(*(places.get(n, len(opened) + n) for n in range(count)))
+    write, launch = struct.Struct(f"{1 + count}q").pack_into, code.launch
+
+    @functools.lru_cache(_REMEMBERED_WORKSPACES)
+    def other_words(job: int) -> list[int]:
+        own = (address_of(bound[n]) if n in bound else job + offsets.get(n, 0) for n in names)
+        return [*rounds, job + counters, job + stages, *(extents[:1] or (0,)), *own, *extents[1:]]
+
+    def start(addresses: list[int], parallel: Parallel | None = None) -> None:
+        kept = _WORKSPACE.memory
+        if kept is None or len(kept[0]) < end:
+            del kept
+            kept = _WORKSPACE.at_least(end)
+        (memory, job), _WORKSPACE.memory = kept, None
+        words = picked(addresses + other_words(job))
+        if parallel:
+            write(memory, 0, threads, *words)
+            memory[counters:stages] = bytes(stages - counters)
+            parallel(code.work, job, threads, 0)
+        elif threads > 1 and not TEAM.lock.locked():
+            with TEAM.lock:
+                write(memory, 0, 1 + TEAM.grow(threads - 1, code.serve), *words)
+                launch(job, TEAM.mailboxes)
+        else:  # When another thread has the team, the cores are busy anyway.
+            write(memory, 0, 1, *words)
+            launch(job, None)
+        _WORKSPACE.memory = kept
+
+    return start
