@@ -6,6 +6,12 @@ func.func private @relax() {
   return
 }
 
+// Lets another thread have this core, by Linux's `sched_yield`.
+func.func private @give_way() {
+  llvm.inline_asm has_side_effects "mov x8, #124\0Asvc #0", "~{x0},~{x8},~{memory}" : () -> ()
+  return
+}
+
 func.func private @float_mode() -> i64 {
   %mode = llvm.call_intrinsic "llvm.aarch64.get.fpcr"() : () -> i64
   return %mode : i64

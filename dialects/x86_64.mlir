@@ -6,6 +6,12 @@ func.func private @relax() {
   return
 }
 
+// Lets another thread have this core, by Linux's `sched_yield`.
+func.func private @give_way() {
+  llvm.inline_asm has_side_effects "mov $$24, %eax; syscall", "~{rax},~{rcx},~{r11},~{memory}" : () -> ()
+  return
+}
+
 func.func private @float_mode() -> i64 {
   %one = arith.constant 1 : i32
   %slot = llvm.alloca %one x i32 : (i32) -> !llvm.ptr

@@ -23,6 +23,9 @@ from convgen._job import FUNCTIONS, MAILBOX_BYTES, NUMBERED, RECORD_BYTES, Job, 
 # How often an idle worker looks for a job before it sleeps: some hundred microseconds, which
 # bridges the Python between two layers but does not hold a core that another library wants.
 _SPINS = 10_000
+# A waiting thread gives way after so many looks, some microseconds, as the one that it waits for
+# may want its core.
+_SPINS_PER_YIELD = 128
 MEMORY, LIST_FUNCTIONS = "dialects/memory", "list_functions"
 # A kernel defines these. The first takes the job and a round. The second takes the job,
 # the threads' stages, this thread's number, the round and the item.
@@ -150,7 +153,7 @@ def _define_serve() -> None:
             return [index(0)]
 
         def idle(spins: Value) -> list[Value]:
-            call("relax")
+            _wait(spins)
             with when(spins >= _SPINS):
                 # A signal can end the wait early, and then the mailbox still says that we sleep.
                 asleep = equal(state.observe(), State.ASLEEP)
@@ -169,13 +172,19 @@ def _define_serve() -> None:
 
 
 def _spin_until(condition: Callable[[], Condition]) -> None:
-    def look() -> tuple[Condition, list[Value]]:
+    def look(spins: Value) -> tuple[Condition, list[Value]]:
         waiting = negate(condition())
         with when(waiting):
-            call("relax")
-        return waiting, []
+            _wait(spins)
+        return waiting, [spins + 1]
 
-    repeat([], look)
+    repeat([index(0)], look)
+
+
+def _wait(spins: Value) -> None:
+    call("relax")
+    with when(equal(spins % _SPINS_PER_YIELD, _SPINS_PER_YIELD - 1)):
+        call("give_way")
 
 
 def call_address(target: Value, argument: Value) -> None:
