@@ -53,7 +53,7 @@ def _conv(family: str, generator: random.Random) -> Problem:
         kernel, outputs = pick([3, 3, 5, 7]), inputs
         fields |= {"groups": inputs, "stride": pick([1, 1, 2])}
     elif family == "other":
-        audio = {"size": (64 * side,), "dilation": pick([1, 3, 5])}
+        audio: dict[str, Any] = {"size": (64 * side,), "dilation": pick([1, 3, 5])}
         more = [(pick([3, 7, 11]), audio), (5, {}), (3, {"groups": 8}), (3, {"size": (side,) * 3})]
         kernel, chosen = pick(more)
         fields |= chosen
