@@ -15,7 +15,11 @@ from convgen._problem.packed import checked_packed
 
 CACHE_LINE = 64
 # Below this size, aligning an array costs more time than it saves the kernel.
-_ALIGN_FROM_BYTES = 16 * 1024
+ALIGN_FROM_BYTES = 32 * 1024
+# By an object's address in words, the word after its header. There numpy keeps an array's address.
+FIRST_FIELDS = (
+    memoryview((ctypes.c_uint64 * 2**59).from_address(object.__basicsize__)).cast("B").cast("Q")
+)
 
 
 def stored(spec: TensorSpec, value: Any, name: str | None = None) -> Array:
@@ -70,7 +74,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     size = dtype.itemsize
     for length in shape:
         size *= length
-    if size < _ALIGN_FROM_BYTES:
+    if size < ALIGN_FROM_BYTES:
         return np.empty(shape, dtype)
     memory = np.empty(size + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
@@ -99,8 +103,8 @@ def _overlaps_itself(array: Array) -> bool:
 
 
 def address_of(array: Array) -> int:
-    """Return `array.ctypes.data` at a tenth of the cost. numpy puts it first after the header."""
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    """Return `array.ctypes.data` at a small part of the cost."""
+    return FIRST_FIELDS[id(array) >> 3]
 
 
 def aligned_bytes(size: int) -> Array:

@@ -2,13 +2,15 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from convgen._problem import TensorSpec
 from convgen._problem.dtypes import NUMPY
-from convgen._runtime.arrays import address_of, empty
-from convgen._runtime.cpu import CpuRunner, Starter
+from convgen._runtime.arrays import ALIGN_FROM_BYTES, FIRST_FIELDS, empty
+from convgen._runtime.cpu import CpuRunner
 from convgen._runtime.kernel import Kernel
 
 
@@ -17,38 +19,43 @@ class CpuKernel(Kernel):
 
     _runner: CpuRunner
 
-    @functools.cached_property
-    def _usual(self) -> list[tuple[Any, ...]]:
-        """Return the shape, the strides and the dtype of each operand in such a call, if any."""
-        if not self._fixed or self._header.signature or self._fixed.result.column_major:
-            return []
-        if any(spec.flat or not spec.size for spec in self.operands):
-            return []
-        usual = []
-        for spec in self.operands:
-            shape, dtype = spec.storage_shape, NUMPY[spec.dtype]
-            strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
-            strides[-2:] = strides[:-3:-1] if spec.column_major else strides[-2:]
-            usual.append((spec.shape, tuple(strides), dtype, dtype.itemsize))
-        return usual
-
-    @functools.cached_property
-    def _short_way(self) -> tuple[Starter, tuple[int, ...], Any]:
-        result = self.problem.result
-        return self._runner.starter(()), result.shape, NUMPY[result.dtype]
-
     def __call__(self, *operands: Any, out: Any = None, size: Any = None, **named: Any) -> Any:
-        usual, addresses = self._usual, []
-        if usual and len(operands) == len(usual) and out is size is None and not named:
-            for array, (shape, strides, dtype, alignment) in zip(operands, usual):  # noqa: B905
-                if type(array) is not np.ndarray or array.dtype is not dtype:
-                    break
-                addresses.append(address := address_of(array))
-                if array.shape != shape or array.strides != strides or address % alignment:
-                    break
-            else:
-                start, shape, dtype = self._short_way
-                addresses.append(address_of(result := empty(shape, dtype)))
-                start(addresses)
-                return result
+        if out is size is None and not named and (result := self._short_way(operands)) is not None:
+            return result
         return super().__call__(*operands, out=out, size=size, **named)
+
+    @functools.cached_property
+    def _short_way(self) -> Callable[[tuple[Any, ...]], Any]:
+        """Return a function that makes such a call, and gives None for any other."""
+        specs, spec = self.operands, self.problem.result
+        is_plain = self._fixed and not (self._header.signature or spec.column_major)
+        if not is_plain or any(each.flat or not each.size for each in specs):
+            return lambda _: None
+        usual, start, ndarray = list(map(_usual, specs)), self._runner.starter(()), np.ndarray
+        allocate: Any = np.empty if spec.nbytes < ALIGN_FROM_BYTES else empty
+        result_shape, result_dtype = spec.shape, NUMPY[spec.dtype]
+
+        def call(operands: tuple[Any, ...]) -> Any:
+            if len(operands) != len(usual):
+                return None
+            addresses = []
+            for array, (shape, strides, dtype, alignment) in zip(operands, usual):  # noqa: B905
+                if type(array) is not ndarray or array.dtype is not dtype:
+                    return None
+                addresses.append(address := FIRST_FIELDS[id(array) >> 3])
+                if array.shape != shape or array.strides != strides or address % alignment:
+                    return None
+            result = allocate(result_shape, result_dtype)
+            addresses.append(FIRST_FIELDS[id(result) >> 3])
+            start(addresses)
+            return result
+
+        return call
+
+
+def _usual(spec: TensorSpec) -> tuple[Any, ...]:
+    """Return the shape, the strides, the dtype and the alignment of a dense operand."""
+    shape, dtype = spec.storage_shape, NUMPY[spec.dtype]
+    strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    strides[-2:] = strides[:-3:-1] if spec.column_major else strides[-2:]
+    return spec.shape, tuple(strides), dtype, dtype.itemsize
