@@ -18,6 +18,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import memref
 
+from convgen._cpu.emit.cursor import prefetch_at_cursor
 from convgen._cpu.emit.fused_decode import READER
 from convgen._cpu.emit.memory import Buffer
 from convgen._ir.build import find
@@ -31,6 +32,7 @@ def unroll_into_registers(module: ir.Module) -> None:
     for op in find(module, "vector.contract"):
         if "convgen.registers" in op.attributes:
             with ir.InsertionPoint(op):
+                prefetch_at_cursor(op)
                 op.result.replace_all_uses_with(_unroll(op).raw)
             op.erase()
 

@@ -13,7 +13,7 @@ from iree.compiler import ir
 from convgen import _job
 from convgen._core.methods import method_modules
 from convgen._core.view import size_of
-from convgen._cpu.emit import threads
+from convgen._cpu.emit import cursor, threads
 from convgen._cpu.emit.frame import Frame, buffer_names, emit_item
 from convgen._cpu.emit.memory import Buffer, Word, pointer, pointer_type
 from convgen._cpu.emit.schedule import schedule_steps
@@ -64,7 +64,8 @@ def staged(plan: CpuPlan, header: Header) -> str:
             declare_function(threads.LIST_FUNCTIONS, ir.IndexType.get())
             isa = instruction_set(plan.target.features)
             drop_unused_calls(ir.InsertionPoint.current.block.owner, r"load_word|\w+_at")
-            declare([threads.MEMORY, f"dialects/{isa.architecture}", f"dialects/{isa.dialect}"])
+            own = f"dialects/{isa.architecture}", f"dialects/{isa.dialect}"
+            declare([threads.MEMORY, cursor.LIBRARY, *own])
         with host_function(
             "main", problem, problem.operands, interface, header.to_reflection()
         ) as operands:

@@ -12,7 +12,6 @@ from convgen._core.integers import ceil_div
 from convgen._core.view import Axes, extent, flatten
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.result import Result
-from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._ir.control import loop, when
 from convgen._ir.functions import routine
@@ -74,12 +73,3 @@ def prefetch_result(share: Share, result: Result, at: Point, *ranges: IndexRange
         prefetch(share, result.beside(result.out, name), at, *ranges)
     with when(negate(result.out.streams)):
         prefetch(share, result.out, at, *ranges)
-
-
-def prefetch_stage(share: Share, stage: Stage, length: int) -> None:
-    """Prefetch a share of `length` consecutive elements."""
-    line = stage.buffer.line
-    group = 4 * line
-    for number in loop(*share.interval(ceil_div(length, group))):
-        for offset in range(0, group, line):
-            stage.buffer.prefetch(stage.offset(0, number * group + offset))

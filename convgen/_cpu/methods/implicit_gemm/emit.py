@@ -1,14 +1,16 @@
 """The loop nest of implicit GEMM."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
 from convgen._core.view import Affine, Axis
+from convgen._cpu.emit.cursor import Cursor
 from convgen._cpu.emit.frame import Frame, GemmBlock, emit_item
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.multiply import Factor, Sums, multiply
 from convgen._cpu.emit.panels import Panels
-from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result, prefetch_stage
+from convgen._cpu.emit.prefetch import WHOLE, Share, prefetch, prefetch_result
 from convgen._cpu.emit.ranges import IndexRange, Piece
 from convgen._cpu.emit.stages import Stage, fill, store_result_tile, store_stage
 from convgen._cpu.emit.tensors import Point, Tensor
@@ -41,6 +43,7 @@ class _GemmItem(GemmBlock):
         self.sums = Stage(frame.stages["sums"], step.sums_pitch)
         self.height, self.width, _ = step.choice.tile
         self.shifts = Stage(frame.stages["shifts"], self.width)
+        self.cursor = Cursor(step.prefetched_bytes) if step.prefetched_bytes else None
         # Rows that are multiplied ahead of the block's own, so that no tile reads past the end.
         self.early: Index = 0
         if step.starts_early:
@@ -57,7 +60,9 @@ class _GemmItem(GemmBlock):
             rhs = panels.first.factor(k, tile_n.index * panels.distance + tiling.column)
             self._sum_shifts(panels, ks)
             ahead = self.after(self.frame, self.step, ks)
+            aim = self._weights_ahead(ks, *ahead)
             for band in self.rows.blocks(self.step.band):
+                aim(band.number * tile_m.extent, 0)
                 if self.step.window_run:
                     lhs = self._window_or_stage(band, ks, tiling)
                 elif self.step.stages_ragged_band:
@@ -73,6 +78,8 @@ class _GemmItem(GemmBlock):
                     i += band.number * tile_m.extent
                     self._accumulate(i, j, self._unshifted(j, sums), ks.is_first, ks.is_last)
                     self._prefetch_next(i, j, ks, *ahead)
+                    is_last = equal(j + 1, counts[tile_n])
+                    aim(select(is_last, i + 1, i), select(is_last, 0, j + 1))
         if self.operands.out.transposed:
             self._store(self.sums.corner(self.early, 0))
 
@@ -187,6 +194,31 @@ class _GemmItem(GemmBlock):
             )
         store_result_tile(sums, kept, last, self.result, self.at, rows, columns, (skipped, 0))
 
+    def _weights_ahead(
+        self, ks: Piece, block: GemmBlock, next_ks: IndexRange
+    ) -> Callable[[Index, Index], None]:
+        """Return what gives each tile its share of the packed weights that come next."""
+        step, cursor = self.step, self.cursor
+        if not (step.packed and cursor):
+            return lambda i, j: None
+        first: Index = 0
+        stride: Index = step.prefetched_bytes
+        if step.holds_rhs and (sharers := step.grid[-1]).extent > 1:
+            # Of the items that share weights, the first fetches them, and all fetch the next ones.
+            number, count = self.rows.start // step.block[0], live(sharers.size)
+            block = GemmBlock(step, self.frame.item_ahead(select(ks.is_last, count - number, 0)))
+            next_ks = block.interval.piece(select(ks.is_last, 0, ks.number + 1), step.block[2])
+            first = select(ks.is_last, number * (step.block[0] // self.height), 0)
+            own = select(equal(number, 0), stride, 0)
+            stride = select(ks.is_last, (stride + count - 1) // count, own)
+        panels = Panels.packed(self.frame, step.packed, block.at, next_ks, block.columns)
+
+        def aim(i: Index, j: Index) -> None:
+            panel = panels.first.corner(0, j * panels.distance)
+            cursor.aim(panel, (first + i) * stride * step.block[2], stride)
+
+        return aim
+
     def _prefetch_next(
         self, i: Index, j: Index, ks: Piece, block: GemmBlock, next_ks: IndexRange
     ) -> None:
@@ -201,10 +233,6 @@ class _GemmItem(GemmBlock):
             prefetch(of_block, frame.tensor(c.lhs), block.at, block.rows, next_ks)
         if not step.packed:
             prefetch(of_block, frame.tensor(c.rhs), block.at, next_ks, block.columns)
-        elif not step.holds_rhs:
-            panels = Panels.packed(frame, step.packed, block.at, next_ks, block.columns)
-            panel = panels.first.corner(0, j * panels.distance)
-            prefetch_stage(Share(i, down), panel, step.block[2] * self.width)
         if not self.operands.out.transposed:
             tile = self.rows.beyond(i + 1, self.height), self.columns.beyond(j, self.width)
             with when(ks.is_last):

@@ -122,6 +122,15 @@ class GemmStep(BlockedStep):
             self.packed is not None and held <= self.machine.l2 * self.machine.costs.panels_l2_share
         )
 
+    @property
+    def prefetched_bytes(self) -> int:
+        """Return how much of the next block of packed weights a tile fetches at each step of K."""
+        (rows, width, _), sets = self.choice.tile, self.grid[:-1]
+        is_all = self.holds_rhs and extent(sets) == 1 and self.interval <= self.block[2]
+        if not self.packed or is_all:
+            return 0
+        return ceil_div(width * self.machine.itemsize, self.block[0] // rows)
+
     @cached_property
     def stages(self) -> dict[str, int]:
         m, n, k = self.block

@@ -116,6 +116,13 @@ class WinogradStep(BlockedStep):
         held = sum(self.stages.values()) + weights
         return self.machine.crowding(held, self.machine.costs.winograd_l2_share) > 0
 
+    @property
+    def prefetched_bytes(self) -> int:
+        """Return how much of the next packed weights a tile fetches at each step of K."""
+        rows, width, _ = self.choice.tile
+        each = ceil_div(width * self.machine.itemsize, self.block[0] // rows)
+        return each if self.packed and self.streams_weights else 0
+
     def error(self, growth: float) -> float:
         """Estimate the relative error on independent data, with K `growth` times as long."""
         rounding = float(np.finfo(NUMPY[self.machine.dtype]).eps) / 2

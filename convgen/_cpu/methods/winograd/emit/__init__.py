@@ -1,9 +1,10 @@
 """The loop nest of fused Winograd."""
 
 from convgen._core.view import Axis
+from convgen._cpu.emit.cursor import Cursor
 from convgen._cpu.emit.frame import Frame, GemmBlock, emit_item
 from convgen._cpu.emit.multiply import multiply
-from convgen._cpu.emit.prefetch import Share, prefetch_stage
+from convgen._cpu.emit.prefetch import Share
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point
@@ -18,6 +19,9 @@ from convgen._cpu.methods.winograd.patches import TiledContraction
 from convgen._cpu.methods.winograd.steps import TransformFilter, WinogradStep
 from convgen._ir.control import fold, when
 from convgen._ir.value import Index, Value, fma, select
+
+# Packed weights are prefetched so many points' panels before they are multiplied.
+_POINTS_AHEAD = 2
 
 
 @emit_item.register
@@ -39,6 +43,8 @@ def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
     m = tile_m.index * row.extent + row.index
     lhs = left.factor(point, *((m, k.index) if t.lhs_by_rows else (k.index, m)))
 
+    cursor = Cursor(step.prefetched_bytes) if step.prefetched_bytes else None
+
     def of_lhs(rows: IndexRange, ks: IndexRange) -> tuple[IndexRange, IndexRange]:
         return (rows, ks) if t.lhs_by_rows else (ks, rows)
 
@@ -58,6 +64,8 @@ def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
             sums = Planes(Stage(frame.stages["sums"], width, start), step.planes["sums"])
             rhs = right.factor(point, k.index, tiling.column)
             counts = {tile_m: block.rows.pieces(row.extent), k: ks.count}
+            if cursor:
+                cursor.aim(right.at(_POINTS_AHEAD), 0, step.prefetched_bytes)
             with multiply(tiling, lhs, rhs, counts) as ((p, i), tile):
                 kept = sums.at(p).corner(i * row.extent, 0)
                 kept.store_tile(kept.accumulate(tile, ks.is_first))
@@ -71,8 +79,6 @@ def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
                         panel.is_last, next_block.columns.piece(0, width)
                     )
                     prefetch_patches(share, frame, t.rhs, next_block.at, depth, across)
-                elif step.streams_weights:
-                    prefetch_stage(Share(i, tile_m.extent), right.at(p + 1), k.extent * width)
             with when(ks.is_last):
                 transform_out(frame, t.out, sums, result, block.at, block.rows, panel, redo)
 

@@ -1,0 +1,47 @@
+"""Prefetches packed weights from within a multiply's innermost loop.
+
+In a network, weights come from memory on every call. Hundreds of prefetches in a row would stall
+the core for as long as the loads would, so each step along K asks for a little of the next panel.
+"""
+
+from typing import Any
+
+from iree.compiler import ir
+
+from convgen._core.integers import ceil_div
+from convgen._cpu.emit.memory import Buffer
+from convgen._cpu.emit.stages import Stage
+from convgen._cpu.machine import CACHE_LINE
+from convgen._ir.build import find, integer_type
+from convgen._ir.functions import call
+from convgen._ir.structured import allocate
+from convgen._ir.value import Index, Value, index
+
+LIBRARY = "dialects/prefetch"
+# The attribute of a cursor's memory, which says how many cache lines a step asks for.
+_LINES = "convgen.prefetched_lines"
+
+
+class Cursor:
+    """The step's multiply prefetches where this points, and advances it by at most `most` bytes."""
+
+    def __init__(self, most: int) -> None:
+        lines = {_LINES: ceil_div(most, CACHE_LINE)}
+        self._memory = allocate("alloca", [2], ir.IndexType.get(), **lines).named("cursor")
+
+    def aim(self, stage: Stage, offset: Index, stride: Index) -> None:
+        """Point so many bytes into a stage, and advance by `stride` bytes at each step."""
+        first = stage.buffer.address + stage.start * stage.buffer.itemsize
+        call("aim_cursor", self._memory, first + offset, index(stride))
+
+
+def prefetch_at_cursor(contract: Any) -> None:
+    """Emit one step's prefetches, if the function of this contraction has a cursor."""
+    function = contract.operation
+    while function.name != "func.func":
+        function = function.parent
+    for op in find(function, "memref.alloca"):
+        if _LINES in op.attributes:
+            (address,) = call("advance_cursor", Value(op.result), results=[ir.IndexType.get()])
+            for line in range(op.attributes[_LINES].value):
+                Buffer.at(address, integer_type(8)).prefetch(line * CACHE_LINE)
