@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +29,10 @@ class SlidingWindow:
     phases: Axes
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
+
+    def lattices(self, axis: int) -> int:
+        """Say how many taps apart two are that meet the same data at different positions."""
+        return self.strides[axis] // math.gcd(self.strides[axis], self.dilations[axis])
 
 
 @dataclass(frozen=True)

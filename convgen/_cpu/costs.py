@@ -15,8 +15,8 @@ class Policy:
     """These numbers steer the planner. Timing one kernel cannot tell them, so none is fitted."""
 
     # The ranking is a mean over machines with so many cores, as (weight, cores).
-    core_mix: tuple[tuple[float, int], ...] = ((0.94, 2), (0.05, 8), (0.01, 64))
-    thread_cycles: int = 10_000  # of work, below which one more thread is of no use
+    core_mix: tuple[tuple[float, int], ...] = ((0.8, 2), (0.19, 16), (0.01, 64))
+    thread_cycles: int = 6_000  # of work, below which one more thread is of no use
     big_problem_cycles: int = 50_000_000  # of work, from which a step must feed the most cores
     few_items_penalty: float = 0.25  # share of its cycles that such a step pays if it does not
     round_cycles: int = 10_000  # for threads to meet between two steps

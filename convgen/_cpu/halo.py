@@ -38,6 +38,11 @@ class Halo(ConvPart):
         return self.sliding.image, *counts
 
     @property
+    def cuts(self) -> list[tuple[int, int]]:
+        """Return the extent and the block along each spatial axis."""
+        return [(p.extent, n) for p, n in zip(self.sliding.positions, self.block, strict=True)]
+
+    @property
     def outer(self) -> Axes:
         """Return the loops over a block's rows."""
         return tuple(map(Axis, (p.name for p in self.sliding.positions[:-1]), self.block))

@@ -8,7 +8,7 @@ from typing import Any
 
 from convgen._blueprint import Blueprint
 from convgen._core.borders import BORDERS, borders_size
-from convgen._core.integers import ceil_div, round_up
+from convgen._core.integers import round_up
 from convgen._core.methods import method_modules
 from convgen._core.split_k import MAX_PARTIAL_BYTES, partial_bytes
 from convgen._core.view import extent
@@ -114,6 +114,8 @@ class CpuPlan:
             "useful_threads": max(1, min(items, busy)),
             "threads_per_extent": busy / max(math.prod(most), 1) if most else None,
         }
+        if self.blueprint.method == "winograd":
+            launch["rereads_weights"] = False
         if live := {k: to_json(n) for k, n in self.live_workspaces.items() if n != largest(n)}:
             launch["live_workspaces"] = live
         return Header(self.problem, self.blueprint, self.target, launch)
@@ -213,7 +215,7 @@ def _estimate(method: Method, steps: list[Step]) -> float:
         items, cycles = extent(step.grid), step.cycles
         for weight, cores in costs.core_mix:
             cores = max(1, min(cores, int(cycles) // (costs.thread_cycles * cores.bit_length())))
-            total += weight * cycles * ceil_div(items, cores) * cores / items
+            total += weight * cycles / step.efficiency(cores)
         if is_big and items < max(cores for _, cores in costs.core_mix):
             total += cycles * costs.few_items_penalty
     return total

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -91,6 +92,32 @@ class Step(ABC):
         """Return the estimated work of all items together."""
 
     @property
+    def cuts(self) -> Sequence[tuple[int, int]]:
+        """Return the extent and the block of each axis of the grid whose last may be ragged."""
+        return ()
+
+    def efficiency(self, cores: int) -> float:
+        """Estimate the share of their time that so many cores are busy. Ragged items come last."""
+        items, whole, work = self._loads
+        turns = ceil_div(whole, cores)
+        if items == whole:
+            return items / (turns * cores)
+        ragged = (work - whole) / (items - whole)
+        left = items - whole - (turns * cores - whole) * int(1 / ragged)
+        return min(1, work / cores / (turns + max(0, ceil_div(left, cores)) * ragged))
+
+    @cached_property
+    def _loads(self) -> tuple[int, int, float]:
+        """Count the items and those that are whole, and say how many whole ones all are worth."""
+        items = whole = extent(self.grid)
+        work = float(items)
+        for total, block in self.cuts:
+            if total > block:
+                count = ceil_div(total, block)
+                whole, work = whole // count * (total // block), work * total / block / count
+        return items, whole, work
+
+    @property
     def stages(self) -> dict[str, int]:
         """Return how many elements of scratch memory an item needs, by name."""
         return {}
@@ -164,6 +191,11 @@ class BlockedStep(Step):
         most = round_up(m, rows), round_up(n, width), max(1, self.interval)
         block_m, block_n, block_k = map(min, self.choice.block, most)
         return block_m, block_n, block_k
+
+    @property
+    def cuts(self) -> list[tuple[int, int]]:
+        sides = zip(self.shape[:2], self.choice.tile, self.block, strict=False)
+        return [(round_up(total, tile), block) for total, tile, block in sides]
 
     @property
     def vector_axis(self) -> tuple[int, int]:

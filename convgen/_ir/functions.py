@@ -17,6 +17,8 @@ from convgen._ir.value import Value
 
 # The attribute of a module that lists the libraries whose functions it declares.
 LIBRARIES = "convgen.libraries"
+# The attributes of a function that is never inlined, so that it has the registers to itself.
+APART: dict[str, Any] = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
 
 
 @contextmanager
@@ -67,8 +69,8 @@ class Routine:
     holds, such as a Python int, is built in, and a call that differs in that gets a new function.
     """
 
-    def __init__(self, name: str, body: Callable[..., Any]) -> None:
-        self._name, self._body = name, body
+    def __init__(self, name: str, body: Callable[..., Any], **attributes: Any) -> None:
+        self._name, self._body, self._attributes = name, body, attributes
         self._made: list[tuple[Any, _Definition, Any]] = []
 
     def __call__(self, *arguments: Any, **tags: Any) -> Any:
@@ -82,7 +84,7 @@ class Routine:
     def _define(
         self, pattern: Any, arguments: Any, values: list[Value]
     ) -> tuple["_Definition", Any]:
-        with _defining(self._name, [each.type for each in values]) as made:
+        with _defining(self._name, [each.type for each in values], **self._attributes) as made:
             pairs = zip(made.parameters, values, strict=True)
             parameters = (own.named(given.name) if given.name else own for own, given in pairs)
             returned = self._body(*_mapped(arguments, lambda _: next(parameters)))
@@ -128,16 +130,15 @@ class _Definition:
 
 
 @contextmanager
-def _defining(name: str, types: Sequence[ir.Type]) -> Iterator[_Definition]:
+def _defining(name: str, types: Sequence[ir.Type], **attributes: Any) -> Iterator[_Definition]:
     outer = SCOPE.get()
     assert outer
     numbered = (f"{name}_{n}" if n else name for n in itertools.count())
     name = next(each for each in numbered if each not in outer.routines)
     outer.routines[name] = None
     results: list[Value] = []
-    inner = function(
-        name, *types, results=results, routines=outer.routines, sym_visibility="private"
-    )
+    attributes |= {"sym_visibility": "private"}
+    inner = function(name, *types, results=results, routines=outer.routines, **attributes)
     with ir.InsertionPoint(outer.block.owner), inner as parameters:
         scope = SCOPE.get()
         assert scope

@@ -143,8 +143,8 @@ class CpuRunner:
         if packed in operands:
             bound["packed"] = aligned_bytes(facts["workspaces"]["packed"])
             self.pack(operands[packed], bound["packed"])
-            # Only Winograd goes back to the weights, for tiles that hold a NaN or an infinity.
-            reread = self._header.blueprint.method == "winograd"
+            # Winograd kernels of the first release go back to the weights where they meet a NaN.
+            reread = facts.get("rereads_weights", self._header.blueprint.method == "winograd")
             bound[packed] = dense_copy(bound[packed]) if reread else aligned_bytes(0)
         return CpuRunner(self._code, self._header, self._threads, bound)
 

@@ -36,6 +36,7 @@ def parser() -> argparse.ArgumentParser:
     layers = modes.add_parser("layers", help="time tables of layers (the default)", epilog=__doc__)
     networks = modes.add_parser("networks", help="time networks beside OpenVINO and ONNX Runtime")
     network = modes.add_parser("resnet18", help="the same for ResNet-18 on one image")
+    scaling = modes.add_parser("scaling", help="simulate a network's layers on many cores")
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
     tuning = modes.add_parser("tuning", help="time what tuning gains over inference")
     dynamic = modes.add_parser("dynamic", help="time a dynamic batch beside a fixed one")
@@ -73,6 +74,11 @@ def parser() -> argparse.ArgumentParser:
     add("--costs", action="store_true", help="also the load, peak memory and plain IREE's time")
     networks.set_defaults(threads=[usable_cores()], rounds=5)
     network.set_defaults(names=["resnet18"], batches=[1], dtype="f32", costs=False)
+    add = scaling.add_argument
+    add("name", nargs="?", default="resnet50", metavar="NETWORK", help="default: %(default)s")
+    add("--batch", type=positive, default=1, help="default: %(default)s")
+    add("--threads", nargs="+", type=positive, default=[2, 4, 8, 16, 32, 64], metavar="N")
+    add("--rounds", type=positive, default=15, help="timings of each item (default: %(default)s)")
     add = packed.add_argument
     add("--shape", nargs=3, type=positive, default=[1, 4096, 4096], metavar=("M", "N", "K"))
     add("--block", type=positive, default=32, help="weights per scale (default: %(default)s)")
@@ -180,7 +186,7 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import features
 
         features.run(options)
-    elif options.mode in ("packed", "tuning", "costs"):
+    elif options.mode in ("packed", "tuning", "costs", "scaling"):
         environment.enter(Target("cpu"))
         importlib.import_module(f"scripts.bench.{options.mode}").run(options)
     else:

@@ -26,7 +26,7 @@ class Cursor:
     """The step's multiply prefetches where this points, and advances it by at most `most` bytes."""
 
     def __init__(self, most: int) -> None:
-        lines = {_LINES: ceil_div(most, CACHE_LINE)}
+        lines: dict[str, Any] = {_LINES: ceil_div(most, CACHE_LINE)}
         self._memory = allocate("alloca", [2], ir.IndexType.get(), **lines).named("cursor")
 
     def aim(self, stage: Stage, offset: Index, stride: Index) -> None:

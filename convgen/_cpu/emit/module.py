@@ -24,7 +24,14 @@ from convgen._header import Header
 from convgen._ir import host
 from convgen._ir.build import integer_type, new_module, text
 from convgen._ir.control import loop, when
-from convgen._ir.functions import call, declare, declare_function, drop_unused_calls, function
+from convgen._ir.functions import (
+    APART,
+    call,
+    declare,
+    declare_function,
+    drop_unused_calls,
+    function,
+)
 from convgen._ir.host_function import give, host_function, tensor_type
 from convgen._ir.value import Index, Value, constant, emit, equal, index, maximum, select, shaped
 from convgen._job import Job
@@ -90,8 +97,7 @@ def staged(plan: CpuPlan, header: Header) -> str:
 
 def _define_step(plan: CpuPlan, symbol: str, step: Step, routines: dict[str, Any]) -> None:
     """Give a step a function of its own, so that no two steps compete for registers."""
-    apart: dict[str, Any] = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
-    with function(symbol, *[ir.IndexType.get()] * 3, routines=routines, **apart) as arguments:
+    with function(symbol, *[ir.IndexType.get()] * 3, routines=routines, **APART) as arguments:
         job, scratch, item = map(Value.named, arguments, ("job", "scratch", "item"))
         frame = Frame.enter(plan, step, Word(job), scratch, item)
         with choosing(_extents(plan, job)):

@@ -105,6 +105,10 @@ class StagedForward(StagedStep):
             return self.halo.blocks[0], *self.channel_blocks, *self.halo.blocks[1:]
         return self.halo.blocks + self.channel_blocks
 
+    @property
+    def cuts(self) -> list[tuple[int, int]]:
+        return [*self.halo.cuts, (self.lanes.vectors, self.vectors)]
+
     @cached_property
     def _reductions(self) -> tuple[Axes, Axis]:
         s = self.halo.sliding

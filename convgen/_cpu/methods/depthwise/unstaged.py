@@ -93,6 +93,11 @@ class UnstagedForward(UnstagedStep):
         return blocked("positions", self.lanes.part.m, self.choice.block[0]), *self.channel_blocks
 
     @property
+    def cuts(self) -> list[tuple[int, int]]:
+        positions, channels, _ = self.choice.block
+        return [(extent(self.lanes.part.m), positions), (self.channels, channels)]
+
+    @property
     def stages(self) -> dict[str, int]:
         return {"sums": self.choice.tile[1] + self.machine.lanes}
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from convgen._core.contraction import Contraction, SlidingWindow
+from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, even_piece, round_up
 from convgen._core.view import Affine, Axes, Axis, View, extent
 from convgen._cpu.machine import Machine
@@ -85,6 +85,8 @@ class TiledContraction:
     rhs: Patches
     out: Patches
     amplification: float
+    # For each axis, what takes the filter's transform back.
+    inverses: tuple[Rows, ...]
 
     @cached_property
     def points(self) -> int:
@@ -102,15 +104,10 @@ class TiledContraction:
 def sliding_taps(part: Contraction) -> list[int]:
     """Count, along each axis, the taps that slide over the same inputs, in chunks if many."""
     s = part.window
-    lattices = (ceil_div(tap.extent, _interleave(s, axis)) for axis, tap in enumerate(s.taps))
+    lattices = (ceil_div(tap.extent, s.lattices(axis)) for axis, tap in enumerate(s.taps))
     return [
         taps if taps < MAX_PRODUCTS else even_piece(taps, MAX_PRODUCTS - 2) for taps in lattices
     ]
-
-
-def _interleave(s: SlidingWindow, axis: int) -> int:
-    """Return how many lattices the taps fall on. One that is a tap short gets a tap of zero."""
-    return s.strides[axis] // math.gcd(s.strides[axis], s.dilations[axis])
 
 
 def output_counts(taps: int) -> range:
@@ -122,6 +119,7 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
     """Cut a convolution into Winograd tiles with so many outputs along each axis.
 
     A position is (tile · m + i) · spacing + lattice, and a tap is (chunk · r + j) · gap + offset.
+    A lattice of taps that is one short gets a tap of zero.
     """
     s, c = part.window, part
     tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
@@ -133,7 +131,7 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
         lattice = Axis(f"lattice_{axis}", min(spacing, position.extent))
         tile = Axis(f"tile_{axis}", ceil_div(position.size, m * spacing))
         i, j = Axis(f"i_{axis}", m), Axis(f"j_{axis}", r)
-        offset = Axis(f"offset_{axis}", _interleave(s, axis) if m > 1 else tap.extent)
+        offset = Axis(f"offset_{axis}", s.lattices(axis) if m > 1 else tap.extent)
         c = c.substitute(position, (tile.index * m + i.index) * spacing + lattice.index)
         chunk = Axis(f"chunk_{axis}", ceil_div(tap.extent, r * offset.extent))
         c = c.substitute(tap, (chunk.index * r + j.index) * offset.extent + offset.index)
@@ -157,10 +155,11 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
     whole = tuple(j.extent for j in j_axes)
     taps = Patches(filter_view, data_side, plain_side, (*j_axes,), of_filter, whole, slides=False)
     amplification = math.prod(form.amplification for form in forms)
+    facts = amplification, tuple(form.inverse for form in forms)
     if part.sums_positions:
         taps = replace(taps, rows=plain_side, columns=data_side)
         c = replace(c, m=plain_side, n=data_side, k=rows)
-        return TiledContraction(c, plain.local, plain, data, taps, amplification)
+        return TiledContraction(c, plain.local, plain, data, taps, *facts)
     return TiledContraction(
-        replace(c, m=rows, n=plain_side, k=data_side), taps.local, data, taps, plain, amplification
+        replace(c, m=rows, n=plain_side, k=data_side), taps.local, data, taps, plain, *facts
     )

@@ -34,6 +34,12 @@ class Transforms:
     plain: Rows
 
     @functools.cached_property
+    def inverse(self) -> Rows:
+        """Return what takes a transformed filter back to its taps: its responses to impulses."""
+        rows = list(zip(self.data, self.plain, strict=True))
+        return tuple(tuple(d[j] * p[0] for d, p in rows) for j in range(len(self.filter[0])))
+
+    @functools.cached_property
     def amplification(self) -> float:
         """Return how much rounding errors in the products grow, relative to a direct sum's."""
         norms = (

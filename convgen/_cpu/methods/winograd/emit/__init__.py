@@ -1,6 +1,7 @@
 """The loop nest of fused Winograd."""
 
-from convgen._core.view import Axis
+from functools import partial
+
 from convgen._cpu.emit.cursor import Cursor
 from convgen._cpu.emit.frame import Frame, GemmBlock, emit_item
 from convgen._cpu.emit.multiply import multiply
@@ -8,17 +9,23 @@ from convgen._cpu.emit.prefetch import Share
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point
-from convgen._cpu.method import MAX_RUN
+from convgen._cpu.method import MAX_RUN as MAX_RUN
+from convgen._cpu.methods.winograd.emit.direct_sum import direct_sum
 from convgen._cpu.methods.winograd.emit.patches import (
     Planes,
+    packed_planes,
     prefetch_patches,
     transform_in,
     transform_out,
 )
-from convgen._cpu.methods.winograd.patches import TiledContraction
+from convgen._cpu.methods.winograd.patches import TiledContraction as TiledContraction
 from convgen._cpu.methods.winograd.steps import TransformFilter, WinogradStep
-from convgen._ir.control import fold, when
-from convgen._ir.value import Index, Value, fma, select
+from convgen._ir.control import fold as fold
+from convgen._ir.control import when
+from convgen._ir.value import Index as Index
+from convgen._ir.value import Value as Value
+from convgen._ir.value import fma as fma
+from convgen._ir.value import select as select
 
 # Packed weights are prefetched so many points' panels before they are multiplied.
 _POINTS_AHEAD = 2
@@ -29,7 +36,7 @@ def transform_filter(step: TransformFilter, frame: Frame, item: Point) -> None:
     c, (group, k_block, panel) = step.tiled.contraction, step.grid
     ks = IndexRange.whole(*c.k).piece(item[k_block], step.depth)
     columns = IndexRange.whole(*c.n).piece(item[panel], step.width)
-    planes = _packed(frame, step, item, ks, columns)
+    planes = packed_planes(frame, step, item, ks, columns)
     transform_in(frame, step.tiled.rhs, planes, {group: item[group]}, ks, columns)
 
 
@@ -48,15 +55,12 @@ def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
     def of_lhs(rows: IndexRange, ks: IndexRange) -> tuple[IndexRange, IndexRange]:
         return (rows, ks) if t.lhs_by_rows else (ks, rows)
 
-    def redo(where: Point, axis: Axis, count: Index) -> Value:
-        return _direct_sum(frame, t, block.interval, where, axis, count)
-
     for ks in block.interval.blocks(k.extent):
         transform_in(frame, t.lhs, left, block.at, *of_lhs(block.rows, ks))
         next_block, next_ks = block.after(frame, step, ks)
         for panel in block.columns.blocks(width):
             if step.packed:
-                right = _packed(frame, step.packed, block.at, ks, panel)
+                right = packed_planes(frame, step.packed, block.at, ks, panel)
             else:
                 right = Planes(Stage(frame.stages["rhs"], width), step.planes["rhs"])
                 transform_in(frame, t.rhs, right, block.at, ks, panel)
@@ -80,36 +84,5 @@ def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
                     )
                     prefetch_patches(share, frame, t.rhs, next_block.at, depth, across)
             with when(ks.is_last):
+                redo = partial(direct_sum, frame, step, block.interval, panel)
                 transform_out(frame, t.out, sums, result, block.at, block.rows, panel, redo)
-
-
-def _packed(
-    frame: Frame, step: TransformFilter, at: Point, ks: IndexRange, columns: IndexRange
-) -> Planes:
-    group, k_block, panel = step.grid
-    number = (at[group] * k_block.extent + ks.start // step.depth) * panel.extent
-    number += columns.start // step.width
-    start = step.start + number * step.tiled.points * step.plane
-    return Planes(Stage(frame.buffers["packed"], step.width, start), step.plane)
-
-
-def _direct_sum(
-    frame: Frame, t: TiledContraction, interval: IndexRange, where: Point, axis: Axis, count: Index
-) -> Value:
-    """Sum one vector of the result with no transform, so that a NaN stays in its windows."""
-    c = t.contraction
-    terms = interval.by(t.summed)
-
-    def add_block(number: Value, total: Value) -> list[Value]:
-        block = terms.piece(number, MAX_RUN)
-
-        def add_term(i: Value, partial: Value) -> list[Value]:
-            point = {**where, **block.point(i)}
-            lhs, rhs = (frame.tensor(view).unwrapped(point, axis) for view in (c.lhs, c.rhs))
-            inside = lhs.holds(point, axis, 1) & rhs.holds(point, axis, 1)
-            a = lhs.buffer.scalar(select(inside, lhs.offset(point), 0))
-            return [select(inside, fma(a, rhs.load(point, axis, count), partial), partial)]
-
-        return [total + fold(0, block.count, [frame.zeros()], add_term)[0]]
-
-    return fold(0, terms.pieces(MAX_RUN), [frame.zeros()], add_block)[0]

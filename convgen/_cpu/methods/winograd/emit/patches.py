@@ -22,8 +22,9 @@ from convgen._cpu.methods.winograd.emit.patch_loops import (
 )
 from convgen._cpu.methods.winograd.emit.transforms import transform, transposed
 from convgen._cpu.methods.winograd.patches import Patches
+from convgen._cpu.methods.winograd.steps import TransformFilter
 from convgen._ir.control import branch, loop
-from convgen._ir.functions import Routine, routine
+from convgen._ir.functions import APART, Routine, routine
 from convgen._ir.value import Index, Value, index
 
 # Computes some lanes of the result with no transform, from a point along an axis.
@@ -42,6 +43,17 @@ class Planes:
 
     def factor(self, point: Axis, row: Affine, column: Affine) -> Factor:
         return self.first.factor(row, point.index * self.distance + column)
+
+
+def packed_planes(
+    frame: Frame, step: TransformFilter, at: Point, ks: IndexRange, columns: IndexRange
+) -> Planes:
+    """Return the transformed weights of one block of K and one panel."""
+    group, k_block, panel = step.grid
+    number = (at[group] * k_block.extent + ks.start // step.depth) * panel.extent
+    number += columns.start // step.width
+    start = step.start + number * step.tiled.points * step.plane
+    return Planes(Stage(frame.buffers["packed"], step.width, start), step.plane)
 
 
 def transform_in(
@@ -97,7 +109,7 @@ def transform_out(
         put = Routine("store_vector", partial(patch.store, result))
         lines = transform(read, matrices, lambda _, value: value)
         is_spoiled = _any_not_finite([each for line in lines for each in line], patch.count)
-        branch(is_spoiled, Routine("store_without_transforms", directly), as_transformed)
+        branch(is_spoiled, Routine("store_without_transforms", directly, **APART), as_transformed)
 
     matrices = [transposed(matrix) for matrix in patches.matrices]
     with routine(f"store_to_{result.view.tensor}"):
