@@ -1,12 +1,14 @@
 """The step of direct convolution, whose vectors run along a row of positions.
 
-The data is staged channel by channel, so that a tap is only a shift along the row.
+The data is staged channel by channel, so that a tap is only a shift along the row. With a stride,
+the taps fall on several lattices of the row, and each lattice is staged on its own.
 """
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.split_k import split_length
 from convgen._core.view import Axes, Axis, extent
@@ -20,11 +22,40 @@ from convgen._cpu.steps import Choice, Step, Tiling, blocks, register_axes
 _MAX_WINDOW = 5
 
 
+def _lattice(part: Contraction) -> Axis:
+    s = part.window
+    return Axis("lattice", min(s.lattices(-1), s.taps[-1].extent))
+
+
+def polyphase(part: Contraction) -> Contraction:
+    """Rewrite a convolution as a sum, over the lattices, of ones whose last stride is 1."""
+    s, lattice = part.window, _lattice(part)
+    if s.strides[-1] == 1:
+        return part
+    tap = Axis(s.taps[-1].name, ceil_div(s.taps[-1].extent, lattice.extent))
+    dilation = s.dilations[-1] // math.gcd(s.strides[-1], s.dilations[-1])
+    sliding = replace(
+        s,
+        taps=(*s.taps[:-1], tap),
+        strides=(*s.strides[:-1], 1),
+        dilations=(*s.dilations[:-1], dilation),
+    )
+    split = part.substitute(s.taps[-1], tap.index * lattice.extent + lattice.index)
+    return replace(split, sliding=sliding)
+
+
 @dataclass(frozen=True)
 class DirectOperands(ConvPart):
-    """This views a part's tensors as matrices that have a row for each channel."""
+    """This views a polyphase part's tensors as matrices that have a row for each channel."""
 
     machine: Machine
+    # The taps of a row, on all its lattices.
+    row_taps: int
+    lattice: Axis
+
+    @classmethod
+    def of(cls, part: Contraction, machine: Machine) -> "DirectOperands":
+        return cls(polyphase(part), machine, part.window.taps[-1].extent, _lattice(part))
 
     @cached_property
     def data(self) -> Matrix:
@@ -37,7 +68,8 @@ class DirectOperands(ConvPart):
 
     @cached_property
     def filter(self) -> GemmOperands:
-        by_channel = replace(self.part, k=(self.sliding.data_channel, *self.sliding.taps))
+        k = self.lattice, self.sliding.data_channel, *self.sliding.taps
+        by_channel = replace(self.part, k=k)
         return GemmOperands.of(self.machine, by_channel)
 
 
@@ -70,8 +102,15 @@ class DirectStep(Step):
     def grid(self) -> Axes:
         image, *spatial = self.halo.blocks
         channels = blocks(channels=(extent(self.rows.part.n), self.channels))
-        split = Axis("split", self.choice.split_k)
-        return split, image, self.rows.sliding.group, *spatial, *channels
+        split, group = Axis("split", self.choice.split_k), self.rows.sliding.group
+        data = self.rows.data
+        if data.view.stride(group) < data.view.stride(data.columns[0]):  # groups share cache lines
+            return split, image, *spatial, group, *channels
+        return split, image, group, *spatial, *channels
+
+    @property
+    def cuts(self) -> list[tuple[int, int]]:
+        return [*self.halo.cuts, (extent(self.rows.part.n), self.channels)]
 
     @property
     def pitch(self) -> int:
@@ -92,7 +131,7 @@ class DirectStep(Step):
         s, (rows, width, unroll), lanes = self.rows.sliding, self.choice.tile, self.machine.lanes
         # Taps a whole vector apart would share loads, and hold more registers than there are.
         short = s.taps[-1].extent <= _MAX_WINDOW and self.halo.reach(-1, 1) <= lanes
-        looped = len(s.taps) - short
+        looped = len(s.taps) - (short and self.rows.row_taps % self.rows.lattice.extent == 0)
         return Tiling(
             tiles=(
                 *self.halo.outer,
@@ -113,12 +152,14 @@ class DirectStep(Step):
         machine, s, (rows, width, _) = self.machine, self.rows.sliding, self.choice.tile
         costs, vectors = machine.costs, width // machine.lanes
         channels, row = extent(self.rows.part.n), s.positions[-1].extent
-        k_blocks = self.choice.split_k * ceil_div(self.interval, self.depth)
+        lattices = self.rows.lattice.extent
+        k_blocks = self.choice.split_k * ceil_div(self.interval, self.depth) * lattices
         loads = rows + vectors * (1 + machine.lanes / machine.line)  # a shifted one straddles lines
         per_tile = extent(self.rows.part.k) * machine.step_cycles(rows * vectors, loads)
         per_tile += k_blocks * (costs.direct_tile_cycles + costs.accumulate_cycles * rows * vectors)
         cycles = per_tile * ceil_div(channels, rows) * ceil_div(row, width) / row
-        staged = self.halo.overlap * s.data_channel.extent * ceil_div(channels, self.channels)
+        staged = self.halo.overlap * s.data_channel.extent * lattices
+        staged *= ceil_div(channels, self.channels)
         idle = round_up(self.depth, machine.lanes) / self.depth if self.rows.data.transposed else 1
         far = machine.far_cycles(1) * costs.direct_exposed
         cycles += staged * (idle * self.rows.data.cycles + far)

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from convgen._blueprint import Blueprint
+from convgen._core.contraction import Contraction
 from convgen._core.view import extent
 from convgen._cpu.method import MAX_RUN, ConvMethod, Method, cuts
 from convgen._cpu.methods.direct.convolution import DirectOperands, DirectStep
 from convgen._cpu.methods.direct.gemv import Gemv
+from convgen._cpu.methods.direct.stencil import StencilStep, interleaved, is_stencil, is_written_out
 from convgen._cpu.panels import PackPanels
 from convgen._cpu.steps import Choice, Step
 from convgen._problem import Gemm, Problem
@@ -15,6 +17,8 @@ from convgen._target import Target
 
 # A block has between so many result channels, at least so many data channels, and these positions.
 _RESULT_CHANNELS, _LEAST_CHANNELS, _POSITIONS = (128, 32), 16, (256, 512, 1024, 2048, 4096)
+# A stencil's block has between so many rows, and so many elements of each.
+_STENCIL_ROWS, _STENCIL_RUN = (128, 16), (2048, 512)
 
 
 class Direct(ConvMethod):
@@ -31,8 +35,6 @@ class Direct(ConvMethod):
             return "does not compute a weight gradient"
         if self.has_packed_dtype:
             return "would hold packed weights as f32"
-        if self.sliding.strides[-1] != 1:
-            return "needs a stride of 1 along the last axis of a forward convolution"
         return None
 
     @property
@@ -41,9 +43,16 @@ class Direct(ConvMethod):
 
     @cached_property
     def _rows(self) -> list[DirectOperands]:
-        return [DirectOperands(part, self.machine) for part in self.live_parts]
+        return [DirectOperands.of(part, self.machine) for part in self.parts if part.products]
+
+    @cached_property
+    def live_parts(self) -> list[Contraction]:
+        return [each.part for each in self._rows]
 
     def choices(self, asked: Blueprint) -> Iterator[Choice]:
+        if self._is_stencil and (asked.split_k or 1) == 1:
+            yield from self._stencils(asked)
+            return
         part, s = self.parts[0], self.sliding
         shape = extent(part.n), s.positions[-1].extent, extent(part.k)
         most = max(1, MAX_RUN // extent(s.taps))
@@ -53,7 +62,28 @@ class Direct(ConvMethod):
             for partition in self.partitions(asked, tile, channels, _POSITIONS, depths):
                 yield Choice(tile, partition, asked.split_k or 1)
 
+    @cached_property
+    def _is_stencil(self) -> bool:
+        return len(self.parts) == 1 and is_stencil(self.parts[0], self.machine)
+
+    def _stencils(self, asked: Blueprint) -> Iterator[Choice]:
+        machine, part = self.machine, self.parts[0]
+        tiles = {
+            tile: StencilStep(machine, part, Choice(tile, (MAX_RUN, MAX_RUN, 1), 1)).cycles
+            for tile in self.outer_product_tiles((1, 1, 1))
+            if tile[0] == 1 or is_written_out(part, tile, machine)
+        }
+        *_, y, x = self.sliding.positions
+        for tile in self.shortlist(asked, tiles):
+            rows = cuts(y.extent, tile[0], *_STENCIL_ROWS)
+            runs = cuts(extent((x, *interleaved(part))), tile[1], *_STENCIL_RUN)
+            yield from (
+                Choice(tile, each, 1) for each in self.partitions(asked, tile, rows, runs, [1])
+            )
+
     def step(self, number: int, choice: Choice, start: int) -> Step:
+        if self._is_stencil and choice.split_k == 1:
+            return StencilStep(self.machine, self.parts[0], choice)
         rows = self._rows[number]
         packed = PackPanels(self.machine, start, rows.filter, choice.tile[0])
         halo = self.halo(number, choice.tile[1], choice.partition[1], whole_rows=True)
