@@ -5,7 +5,7 @@ from typing import Any
 
 from convgen._checks import Checks
 from convgen._errors import ArtifactError
-from convgen._network.graph import Layer, Step, Stock
+from convgen._network.graph import Chain, Layer, Step, Stock
 from convgen._network.network import Network
 from convgen._runtime.artifact import Artifact
 from convgen._target import Target
@@ -44,7 +44,7 @@ class NetworkArtifact(Artifact):
         lines = []
         for row in self._rows():
             lines += [f"{row['name']}: {row['kind']}, by {row['generator']}"]
-            shown = "fused", "shape", "problem", "blueprint", "reason"
+            shown = "fused", "layers", "rows", "shape", "problem", "blueprint", "reason"
             spelled = row | {"fused": ", ".join(row["fused"])}
             lines += [f"    {key:11}{spelled[key]}" for key in shown if key in row]
         return "\n".join(lines)
@@ -56,6 +56,10 @@ class NetworkArtifact(Artifact):
             if isinstance(step, Layer):
                 row |= {"kind": "layer", "problem": step.problem}
                 row |= {"blueprint": self.blueprint[step.name], "origin": self.origin[step.name]}
+            elif isinstance(step, Chain):
+                names = [layer.name for layer in step.layers]
+                row |= {"kind": "chain", "layers": names, "rows": step.bands.rows}
+                row |= {"blueprint": [self.blueprint[name] for name in names]}
             elif isinstance(step, Stock):
                 row |= {"kind": "operator", "generator": "stock IREE", "reason": step.reason}
             else:

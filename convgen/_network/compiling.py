@@ -19,7 +19,8 @@ from convgen._cache.key import Request, digest, generator
 from convgen._driver import isolation
 from convgen._errors import BlueprintError, CompileError, ProblemError
 from convgen._network.artifact import NetworkArtifact
-from convgen._network.graph import Graph, Layer, Stock
+from convgen._network.chains import chained
+from convgen._network.graph import Chain, Graph, Layer, Stock
 from convgen._network.network import Network
 from convgen._network.placement import pitches, place
 from convgen._network.program import FAILED, Program, Weights, stock_models, write_program
@@ -34,6 +35,9 @@ _TASKS = "convgen._network.emit.tasks"
 # One dispatch binds all inputs and outputs, and IREE allows it 64 buffers and as many constants.
 _MAX_PORTS = 56
 
+# What to compile for each layer, and where its blueprint came from.
+_Asked = dict[Layer, tuple[Request, str]]
+
 
 def compile_network(
     network: Network, blueprints: object, target: Target, tuned: bool
@@ -42,9 +46,14 @@ def compile_network(
     if max(len(graph.inputs) + len(graph.outputs), len(graph.sizes.allowed)) > _MAX_PORTS:
         raise ProblemError(f"A network may have {_MAX_PORTS} inputs and outputs, or dynamic axes.")
     graph = replace(graph, steps=place(graph.steps, target.kind == "cpu"))
-    layers = [step for step in graph.steps if isinstance(step, Layer)]
     forced = _checked(blueprints, network)
-    asked = {layer: _request(layer, forced.get(layer.name), target, tuned) for layer in layers}
+    asked = {
+        step: _request(step, forced.get(step.name), target, tuned)
+        for step in graph.steps
+        if isinstance(step, Layer)
+    }
+    if target.kind == "cpu":
+        graph, asked = _with_chains(graph, asked, target)
     requests = list(dict.fromkeys(request for request, _ in asked.values()))
     names = {request: layer.name for layer, (request, _) in reversed(asked.items())}
     models = stock_models(graph.steps)
@@ -88,6 +97,19 @@ def _request(
     if target.kind == "cuda":
         request = replace(request, blueprint=_without_tma(layer.name, request, origin))
     return replace(request, pitches=pitches(layer)), origin
+
+
+def _with_chains(graph: Graph, asked: _Asked, target: Target) -> tuple[Graph, _Asked]:
+    """Chain the layers whose blueprints are open. One thread runs a band, so none splits K."""
+    assert target.caches
+    steps = list(chained(graph, target.caches[1], lambda layer: asked[layer][1] == "inferred"))
+    kept: _Asked = {}
+    for step in steps:
+        if isinstance(step, Layer):
+            kept[step] = asked[step]
+        for layer in step.layers if isinstance(step, Chain) else ():
+            kept[layer] = _request(layer, Blueprint(split_k=1), target, False)[0], "inferred"
+    return replace(graph, steps=steps), kept
 
 
 def _without_tma(name: str, request: Request, origin: str) -> Blueprint:

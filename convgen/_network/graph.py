@@ -1,4 +1,4 @@
-"""A network as a list of steps in the order in which they run. There are three kinds of step."""
+"""A network as a list of steps in the order in which they run. There are four kinds of step."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from convgen._network.bands import Bands
 from convgen._network.sizes import Sizes
 from convgen._network.tensor import Buffer, Shape, Strided, Tensor
 from convgen._problem import Problem
@@ -137,7 +138,47 @@ class Stock:
         return replace(self, reads=reads, writes=writes)
 
 
-Step = Layer | Loop | Stock
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """On a CPU, these layers run band by band, and the tensors between them stay in a core's cache.
+
+    Each layer keeps its whole tensors, and its problem is that of the rows that one call covers.
+    """
+
+    layers: tuple[Layer, ...]
+    bands: Bands
+    # The place of the depthwise layer among them.
+    depthwise: int | None
+
+    @property
+    def window(self) -> Layer | None:
+        return None if self.depthwise is None else self.layers[self.depthwise]
+
+    @property
+    def name(self) -> str:
+        return self.layers[0].name
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(node for layer in self.layers for node in layer.nodes)
+
+    @property
+    def between(self) -> list[Buffer]:
+        return [layer.out.buffer for layer in self.layers[:-1]]
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [x for layer in self.layers for x in layer.reads if x.buffer not in self.between]
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return self.layers[-1].writes
+
+    def changed(self, change: Change) -> Self:
+        return replace(self, layers=tuple(layer.changed(change) for layer in self.layers))
+
+
+Step = Layer | Loop | Stock | Chain
 
 
 @dataclass(frozen=True)

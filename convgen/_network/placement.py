@@ -55,10 +55,10 @@ def _images(layer: Layer) -> Iterator[tuple[str, Tensor]]:
 
 def _misplaced(step: Step, on_cpu: bool) -> list[Tensor]:
     """List the tensors that a step's code cannot reach where they lie."""
-    if isinstance(step, Loop):
-        return []
     if isinstance(step, Stock):
         return [each for each in step.reads + step.writes if each.offset or not each.is_dense]
+    if not isinstance(step, Layer):
+        return []
     images = [each for _, each in _images(step)] if on_cpu else []
     specs, tensors = (*step.problem.operands, step.problem.result), (*step.operands, step.out)
 

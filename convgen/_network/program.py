@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from convgen._core.integers import ceil_div, round_up
 from convgen._gpu import planner as gpu_planner
 from convgen._header import Header
-from convgen._network.graph import Graph, Layer, Loop, Step, Stock, buffers
+from convgen._network.bands import CpuChain
+from convgen._network.calls import Call, Dispatch, LayerCall, LoopCall, Place, StockCall
+from convgen._network.chain_calls import plan_chain
+from convgen._network.graph import Chain, Graph, Layer, Loop, Step, Stock, buffers
 from convgen._network.header import ALIGNMENT, NetworkHeader, Variable, port
 from convgen._network.loop_nest import CpuLoop, LoopNest, nest_of, plan_for_cpu
 from convgen._network.memory import plan_memory
-from convgen._network.tensor import Buffer, Shape, Tensor
+from convgen._network.tensor import Buffer, Tensor
 from convgen._problem.dtypes import itemsize
-from convgen._problem.formula import Formula, Size, from_json, size_at
+from convgen._problem.formula import Formula, from_json, size_at
 from convgen._problem.host import Array
 from convgen._target import Target
 from convgen._target.cpu import instruction_set
@@ -26,53 +29,11 @@ FAILED = b"failed: "
 LOOP_THREADS, LOOP_WORKGROUPS = 128, 2**15
 
 
-class Place(NamedTuple):
-    """This is a part of the "weights", of a "port" or of a "slot", in bytes."""
-
-    area: str
-    number: int
-    offset: Size
-    nbytes: Size
-
-
-class LayerCall(NamedTuple):
-    """A CPU runs these rounds of a kernel. It reads no weight that has no place."""
-
-    kernel: int
-    rounds: tuple[int, int]
-    places: tuple[Place | None, ...]
-    extents: Shape
-
-
-class LoopCall(NamedTuple):
-    loop: int
-    places: tuple[Place, ...]
-
-
-class Dispatch(NamedTuple):
-    """A GPU runs one function of a kernel, or of the loops. Each side of the grid has a limit."""
-
-    kernel: int | None
-    function: str
-    places: tuple[Place, ...]
-    extents: Shape
-    grid: tuple[tuple[Size, int], ...]
-
-
-class StockCall(NamedTuple):
-    function: int
-    inputs: tuple[tuple[Place, Shape, str], ...]
-    outputs: tuple[tuple[Place, Shape], ...]
-
-
-Call = LayerCall | LoopCall | list[Dispatch] | StockCall
-
-
 @dataclass(frozen=True)
 class Program:
     header: NetworkHeader
     calls: list[Call]
-    loops: list[Any]  # a `CpuLoop` or, for a GPU, a `LoopNest` each
+    loops: list[Any]  # a `CpuLoop`, a `CpuChain` or, for a GPU, a `LoopNest` each
     weights_bytes: int
 
 
@@ -111,7 +72,7 @@ class _Writer:
     ) -> None:
         self._graph, self._target, self._kernels = graph, target, kernels
         self._on_cpu = target.kind == "cpu"
-        self.weights, self.loops = Weights(), dict[CpuLoop | LoopNest, int]()
+        self.weights, self.loops = Weights(), dict[CpuLoop | CpuChain | LoopNest, int]()
         self._offsets: dict[Buffer, int] = {}
         self._stock = {model: number for number, model in enumerate(stock_models(graph.steps))}
         ports = (*graph.inputs.values(), *graph.outputs.values())
@@ -135,6 +96,8 @@ class _Writer:
             if isinstance(size, Formula)
         }
         stock = [each for step in graph.steps if isinstance(step, Stock) for each in step.reads]
+        scratch = [each.launch.get("scratch_bytes", 0) for each in headers]
+        scratch += [each.scratch_bytes for each in self.loops if isinstance(each, CpuChain)]
         return NetworkHeader(
             self._target,
             inputs,
@@ -144,13 +107,15 @@ class _Writer:
             tuple(map(tuple, self._memory.slots)),
             tuple(step.name for step in graph.steps),
             {k.name: (h.problem, h.blueprint) for k, (_, h) in self._kernels.items()},
-            max((each.launch.get("scratch_bytes", 0) for each in headers), default=0),
+            max(scratch, default=0),
             any(each.is_port for each in buffers(stock)),
         )
 
     def call(self, step: Step) -> Call:
         if isinstance(step, Loop):
             return self._loop(step)
+        if isinstance(step, Chain):
+            return self._chain(step)
         if isinstance(step, Layer):
             return self._cpu_layer(step) if self._on_cpu else self._gpu_layer(step)
         inputs = tuple((self._place(each), each.shape, each.dtype) for each in step.reads)
@@ -193,13 +158,14 @@ class _Writer:
             taken = {spec.name for spec in (*problem.operands, problem.result)}
         return {name: Buffer("u8", size) for name, size in sizes.items() if name not in taken}
 
-    def _cpu_layer(self, layer: Layer) -> LayerCall:
+    def _cpu_layer(self, layer: Layer, cached: Collection[Buffer] = ()) -> LayerCall:
         number, header = self._kernels[layer]
         facts, ahead = header.launch, _packs_ahead(layer, header.launch)
-        # Only Winograd goes back to the weights, for tiles that hold a NaN or an infinity.
-        unread = 1 if ahead and header.blueprint.method != "winograd" else None
         tensors = enumerate((*layer.operands, layer.out))
-        places = [None if slot == unread else self._place(each) for slot, each in tensors]
+        places = [
+            None if (ahead and slot == 1) or each.buffer in cached else self._place(each)
+            for slot, each in tensors
+        ]
         for name, size in facts["workspaces"].items():
             if name in self._workspaces[layer]:
                 places.append(self._whole(self._workspaces[layer][name]))
@@ -207,6 +173,12 @@ class _Writer:
                 self.weights.packed[layer] = self.weights.reserve(size)
                 places.append(Place("weights", 0, self.weights.packed[layer], size))
         return LayerCall(number, (int(ahead), facts["rounds"]), tuple(places), layer.extents)
+
+    def _chain(self, chain: Chain) -> LoopCall:
+        calls = [self._cpu_layer(layer, chain.between) for layer in chain.layers]
+        scratch = max(self._kernels[layer][1].launch["scratch_bytes"] for layer in chain.layers)
+        plan, places = plan_chain(chain, calls, scratch)
+        return LoopCall(self.loops.setdefault(plan, len(self.loops)), places)
 
     def _gpu_layer(self, layer: Layer) -> list[Dispatch]:
         (number, header), problem = self._kernels[layer], layer.problem

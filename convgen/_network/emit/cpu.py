@@ -16,16 +16,19 @@ from convgen._cpu.emit.module import binding_address, define_entry_points
 from convgen._ir import host
 from convgen._ir.build import create, new_module, text
 from convgen._ir.control import branch, when
-from convgen._ir.functions import call, declare, declare_function, function
+from convgen._ir.functions import APART, call, declare, declare_function, function
 from convgen._ir.value import Index, Value, equal, index, maximum
 from convgen._job import FUNCTIONS, NUMBERED, Job, counter_bytes, extent_words
 from convgen._mlir.extents import choosing, live
 from convgen._mlir.schedule import add_schedule
+from convgen._network.bands import CpuChain
+from convgen._network.calls import LayerCall, LoopCall, Place
 from convgen._network.emit import cpu_loops
+from convgen._network.emit.cpu_chains import emit_band
 from convgen._network.emit.elements import stored_type
 from convgen._network.emit.exports import keep_alive
 from convgen._network.loop_nest import CpuLoop
-from convgen._network.program import LayerCall, LoopCall, Place, Program
+from convgen._network.program import Program
 from convgen._target.cpu import instruction_set
 
 EXECUTABLE = "steps"
@@ -34,7 +37,6 @@ BINDINGS = ("weights", "table", "arena")
 # What `main` is passed before the variables. The team's address comes in two halves.
 CONSTANTS = ("first", "end", "threads", "team_low", "team_high")
 TABLE_ROW_BYTES = 8 * len(FUNCTIONS)
-_APART: dict[str, Any] = {"sym_visibility": "private", "no_inline": True, "llvm.no_inline": True}
 
 
 class _Walk(IntEnum):
@@ -46,11 +48,12 @@ class _Walk(IntEnum):
 
 
 class _Loop(IntEnum):
-    """The job of a loop has these. Its word for an extent has the address of the variables."""
+    """The job of a loop or a chain has these. Its extent is the address of the variables."""
 
     NUMBER = Job.BUFFERS
     ITEMS = Job.BUFFERS + 1
-    BUFFERS = Job.BUFFERS + 2
+    EXPECTED_ITEM = Job.BUFFERS + 2  # of a chain
+    BUFFERS = Job.BUFFERS + 3
 
 
 def staged(program: Program) -> str:
@@ -64,7 +67,7 @@ def staged(program: Program) -> str:
             routines: dict[str, Any] = {}
             for number, plan in enumerate(program.loops):
                 _define_loop(program, f"loop_{number}", plan, routines)
-            _define_items(len(program.loops))
+            _define_items(program)
             _define_walk(program, bindings)
             _define_main(program, main)
             define_entry_points(entry_points)
@@ -82,33 +85,40 @@ def _variables(program: Program, first: Word) -> list[Value]:
     return [(first + number).get() for number in range(len(program.header.variables))]
 
 
-def _define_loop(program: Program, name: str, plan: CpuLoop, routines: dict[str, Any]) -> None:
-    with function(name, *[ir.IndexType.get()] * 2, routines=routines, **_APART) as (address, item):
-        job, features = Word(address.named("job")), program.header.target.features
+def _define_loop(
+    program: Program, name: str, plan: CpuLoop | CpuChain, routines: dict[str, Any]
+) -> None:
+    with function(name, *[ir.IndexType.get()] * 3, routines=routines, **APART) as arguments:
+        address, scratch, item = map(Value.named, arguments, ("job", "scratch", "item"))
+        job, features = Word(address), program.header.target.features
+        if isinstance(plan, CpuChain):
+            emit_band(plan, job + _Loop.BUFFERS, job + _Loop.EXPECTED_ITEM, scratch, item)
+            return
         buffers = [
             Buffer.at((job + _Loop.BUFFERS + each.number).get(), stored_type(each.dtype))
             for each in plan.nest.parameters
         ]
         memory = cpu_loops.Memory(buffers, "f16c" in features or "neon" in features)
         with choosing(_variables(program, Word((job + Job.EXTENT).get()))):
-            cpu_loops.emit_item(plan, memory, item.named("item"))
+            cpu_loops.emit_item(plan, memory, item)
 
 
-def _define_items(loops: int) -> None:
+def _define_items(program: Program) -> None:
     """Define what `work` calls, to which a loop is a kernel of one round."""
     word, results = ir.IndexType.get(), list[Value]()
     with function(threads.COUNT_ITEMS, word, word, results=results, sym_visibility="private") as at:
         results.append((Word(at[0]) + _Loop.ITEMS).get())
-    with function(threads.RUN_ITEM, *[word] * 5, sym_visibility="private") as (job, *_, item):
+    with function(threads.RUN_ITEM, *[word] * 5, sym_visibility="private") as arguments:
+        job, stages, thread, _, item = arguments
         wanted = (Word(job) + _Loop.NUMBER).get()
-        for number in range(loops):
+        for number in range(len(program.loops)):
             with when(equal(wanted, number)):
-                call(f"loop_{number}", job, item)
+                call(f"loop_{number}", job, stages + thread * program.header.scratch_bytes, item)
 
 
 def _define_walk(program: Program, bindings: int) -> None:
     """Define `walk(job)`, in which a thread joins the job of each step in turn."""
-    with function(threads.WALK, pointer_type(), **_APART) as (argument,):
+    with function(threads.WALK, pointer_type(), **APART) as (argument,):
         job = Word(address_of(argument))
         count, me = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get()).fetch_add(1)
         first, end = (job + _Walk.FIRST_STEP).get(), (job + _Walk.END_STEP).get()
@@ -117,6 +127,9 @@ def _define_walk(program: Program, bindings: int) -> None:
         values = _variables(program, variables)
         layout = program.header.arena(values, count, maximum)
         areas = {"weights": [weights], "port": ports, "slot": [arena + n for n in layout.slots]}
+        areas["kernel"] = [
+            table + (1 + n) * TABLE_ROW_BYTES for n in range(len(program.header.layers))
+        ]
         steps = [(n, c) for n, c in enumerate(program.calls) if isinstance(c, LayerCall | LoopCall)]
         # A layer's job has three extents after its buffers at most.
         longest = max(
@@ -135,14 +148,13 @@ def _define_walk(program: Program, bindings: int) -> None:
             if isinstance(step, LoopCall):
                 items = live(program.loops[step.loop].items)
                 _write(own, {Job.EXTENT: variables.address, _Loop.NUMBER: step.loop})
-                _write(own, dict(enumerate([items, *map(address, step.places)], _Loop.ITEMS)))
+                _write(own, dict(enumerate([items, 0, *map(address, step.places)], _Loop.ITEMS)))
                 call("work", pointer(own.address))
                 return
             places = extent_words(len(step.extents), len(step.places))
             _write(own, dict(zip(places, map(live, step.extents), strict=True)))
             _write(own, dict(enumerate(map(address, step.places), Job.BUFFERS)))
-            work = Word(table + (1 + step.kernel) * TABLE_ROW_BYTES).get()
-            threads.call_address(work, own.address)
+            threads.call_address(Word(areas["kernel"][step.kernel]).get(), own.address)
 
         with choosing(values), when(me < count):
             for number, step in steps:

@@ -7,10 +7,11 @@ from typing import Any
 from convgen._header import REFLECTION_KEY
 from convgen._ir.functions import shipped
 from convgen._job import FUNCTIONS, counter_bytes
+from convgen._network.calls import Dispatch, Place, StockCall
 from convgen._network.emit import cpu
 from convgen._network.emit.hal import Commands, Index, Number, Range, Writer, element_type, quoted
 from convgen._network.header import ALIGNMENT, RUN, SERVER
-from convgen._network.program import Dispatch, Place, Program, StockCall
+from convgen._network.program import Program
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import itemsize
 from convgen._problem.formula import Size, size_at
