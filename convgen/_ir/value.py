@@ -6,6 +6,7 @@ is written once folds to constants wherever the plan makes it static.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -250,6 +251,10 @@ def _constant(number: float | Sequence[float], element: Any, shape: Sequence[int
 
 def index(value: Index) -> Value:
     return value if isinstance(value, Value) else constant(value, ir.IndexType.get())
+
+
+def concatenate(vectors: Sequence[Value]) -> Value:
+    return functools.reduce(lambda a, b: a.shuffle(range(a.shape[0] + b.shape[0]), b), vectors)
 
 
 def unify(*operands: Operand) -> list[Value]:

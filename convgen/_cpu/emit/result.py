@@ -1,7 +1,8 @@
 """Where a CPU step's finished sums go: through the epilogue, into the result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 from convgen._core.borders import BORDERS
@@ -10,7 +11,7 @@ from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.tensors import Point, Tensor
 from convgen._ir.build import integer_type
 from convgen._ir.control import when
-from convgen._ir.value import Index, Value, negate
+from convgen._ir.value import Index, Value, concatenate, negate
 from convgen._mlir.epilogue import apply_epilogue
 from convgen._mlir.extents import live_at
 from convgen._problem import Epilogue
@@ -58,15 +59,6 @@ class Result:
         return replace(out, buffer=self.buffers[name], view=view)
 
     def store(self, sums: Value, point: Point, axis: Axis, count: Index) -> None:
-        def read(name: str) -> Value:
-            buffer, kind = self.buffers[name], self.epilogue._operands[name]
-            if kind == "result":
-                return self.beside(out, name).load(point, axis, count)
-            view = next(each for each in self.broadcasts if each.tensor == kind)
-            if not view.stride(axis):
-                return buffer.scalar(live_at(view.offset, point))
-            return Tensor(buffer, view, self.lanes).load(point, axis, count)
-
         if bands := [view for view in self.broadcasts if view.tensor == BORDERS]:
             with when(negate(self.out.holds(point, axis, count))):
                 for view in bands:
@@ -76,4 +68,30 @@ class Result:
         if self.exact:
             sums = sums.convert("fptosi", integer_type(32))
         with self.out.along(point, axis) as out:
+            read = partial(self._read, out, point, axis, count)
             out.store(apply_epilogue(self.epilogue, sums, read, self.dtype), point, axis, count)
+
+    def store_together(self, sums: Sequence[Value], points: Sequence[Point], axis: Axis) -> None:
+        """Store whole vectors that meet no bound, and take them through the epilogue as one.
+
+        Their instructions then alternate, so that a long chain of one hides behind the others.
+        """
+        lanes = self.lanes
+
+        def read(name: str) -> Value:
+            parts = (self._read(self.out, point, axis, lanes, name) for point in points)
+            return concatenate([part.broadcast(lanes) for part in parts])
+
+        values = apply_epilogue(self.epilogue, concatenate(sums), read, self.dtype)
+        for number, point in enumerate(points):
+            own = values.shuffle(range(number * lanes, (number + 1) * lanes))
+            self.out.store(own, point, axis, lanes)
+
+    def _read(self, out: Tensor, point: Point, axis: Axis, count: Index, name: str) -> Value:
+        buffer, kind = self.buffers[name], self.epilogue._operands[name]
+        if kind == "result":
+            return self.beside(out, name).load(point, axis, count)
+        view = next(each for each in self.broadcasts if each.tensor == kind)
+        if not view.stride(axis):
+            return buffer.scalar(live_at(view.offset, point))
+        return Tensor(buffer, view, self.lanes).load(point, axis, count)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
+from convgen._core.integers import divisor_below
 from convgen._core.view import Affine, grain
 from convgen._cpu.emit.memory import Buffer
 from convgen._cpu.emit.multiply import Factor, Sums, Tile
@@ -19,6 +20,9 @@ Side = TypeVar("Side", Tensor, Result)
 
 # Vectors that a fill loads before it stores them, so that the loop's own work is shared.
 _BATCH = 4
+
+# A long epilogue takes up to so many vectors at once. More would spill its values.
+_TOGETHER = 5
 
 
 @dataclass(frozen=True)
@@ -258,6 +262,22 @@ def store_result_tile(
 
         _by_rows("store_row", sums, store_row)
 
+    def in_groups() -> None:
+        flat, row_axes = joined.coalesced(rows.axes)
+        across = divisor_below(vectors, _TOGETHER)
+        down, lanes = divisor_below(height, _TOGETHER // across), result.lanes
+        kept.store_tile(sums)
+        with routine("store_groups"):
+            for top in loop(0, height, down):
+                starts = [
+                    {**at, **rows.over(row_axes).point(top + n), **first} for n in range(down)
+                ]
+                for left in loop(0, width, across * lanes):
+                    places = [(n, left + v * lanes) for n in range(down) for v in range(across)]
+                    values = [kept.load(top + n, column, lanes) for n, column in places]
+                    points = [starts[n] | {run: starts[n][run] + column} for n, column in places]
+                    flat.store_together(values, points, run)
+
     def through_stage() -> None:
         kept.store_tile(sums)
         with when(last):
@@ -266,5 +286,5 @@ def store_result_tile(
     whole = last & equal(rows.count, height) & equal(columns.count, width)
     if len(axes) > 1 and grain([run]) % width:
         whole &= first[run] + width <= live(run.size)
-    plain = joined.view.stride(run) == 1 and not joined.view.bounds and joined.is_cheap
-    branch(plain and whole, from_registers, through_stage)
+    plain = joined.view.stride(run) == 1 and not joined.view.bounds
+    branch(plain and whole, from_registers if joined.is_cheap else in_groups, through_stage)

@@ -12,7 +12,7 @@ from convgen._core.view import Axis
 from convgen._cpu.emit.memory import Buffer, all_lanes
 from convgen._cpu.emit.tensors import first_lanes
 from convgen._ir.control import fold, loop, when
-from convgen._ir.value import Index, Value, constant, minimum, select
+from convgen._ir.value import Index, Value, concatenate, constant, minimum, select
 from convgen._mlir.extents import live, live_point
 from convgen._network.emit.elements import IDENTITIES, Elements, combine
 from convgen._network.graph import Reduction
@@ -68,9 +68,7 @@ class _Vector(Elements):
 
     def store_interleaved(self, tensor: Tensor, values: Sequence[Value]) -> None:
         """Store a vector for each element of a short last axis, as one run."""
-        joined = functools.reduce(
-            lambda a, b: a.shuffle(range(a.shape[0] + self._lanes), b), values
-        )
+        joined = concatenate(values)
         order = [n * self._lanes + lane for lane in range(self._lanes) for n in range(len(values))]
         mask = first_lanes(self.count * len(values), len(order))
         self._buffer(tensor).store(joined.shuffle(order), self.first(tensor), mask)
