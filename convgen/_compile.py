@@ -74,7 +74,8 @@ def compile(
         left = run_script(keep("transform", write_script(filled, read.op)), "transform", module)
         plan = backend.plan(stored, blueprint_on(read.op, left, "transform"), target)
     if packer:
-        plan, target = replace(plan, target=packer, steps=tuple(plan.packings)), packer
+        plain, target = replace(plan.blueprint, tile_kind="register"), packer
+        plan = replace(plan, blueprint=plain, target=packer, steps=tuple(plan.packings))
     is_own = read.signature == plan.header.interface
     header = replace(plan.header, problem=problem, signature=None if is_own else read.signature)
     texts["scheduled"] = schedule(keep("staged", backend.staged(plan, header)))

@@ -20,6 +20,7 @@ from convgen._files import failing_to, locked_folder, parse_json, read_file, rep
 from convgen._header import to_plain
 from convgen._problem import Problem, format_version, from_record, to_record
 from convgen._target import Target
+from convgen._target.cpu import AMX
 
 # The latest that this release reads. A file has the earliest that can describe its problems.
 FORMAT_VERSION = 2
@@ -107,7 +108,10 @@ def import_tuning(path: str | os.PathLike[str]) -> int:
 
 
 def _folder(problem: Problem, target: Target) -> Path:
-    return folder.root() / "tuned" / digest(to_record(problem), asdict(target))
+    """Leave AMX out of the name, as the first release's records are for targets that lack it."""
+    features = [each for each in target.features if each not in AMX]
+    described = asdict(target) | {"features": features}
+    return folder.root() / "tuned" / digest(to_record(problem), described)
 
 
 def _read(path: Path) -> list[Record]:

@@ -7,7 +7,7 @@ of a transfer from beyond L2 that no other work hides. `scripts/run bench costs`
 from dataclasses import dataclass
 
 from convgen._target import Target
-from convgen._target.cpu import instruction_set
+from convgen._target.cpu import AMX, instruction_set
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +54,9 @@ class Costs(Policy):
     loop_cycles: float = 0.1  # for each step of a register tile along K
     i32_fmas: float = 3  # that take as long as one multiply-add of i32
     i16_dot_fmas: float = 1.5  # that take as long as one dot product of i16, with its addition
+    bf16_dot_fmas: float = 1  # the same for one of bf16
+    amx_cycles: float = 24  # for one product of two tile registers, with its share of the loads
+    amx_tile_cycles: float = 150  # to start an AMX tile and to store it, in each block of K
     decode_cycles: float = 0.5  # for each narrow vector that is decoded beside its multiply
 
     # Memory.
@@ -122,13 +125,13 @@ class Costs(Policy):
     winograd_time_ratio: float = 1.1  # measured over estimated time, beside implicit GEMM's
 
 
-# No family has been given figures of its own yet.
 FAMILIES = {
     "x86-64": Costs(),
     "x86-64-v2": Costs(),
     "x86-64-v3": Costs(),
     "x86-64-v4": Costs(),  # Skylake to Cooper Lake
     "x86-64-v4+vbmi": Costs(),  # Zen 4, Ice Lake and later
+    "x86-64-v4+vbmi+amx": Costs(bf16_dot_fmas=2.2),  # Sapphire Rapids and later
     "aarch64": Costs(),
 }
 
@@ -137,4 +140,6 @@ def family(target: Target) -> str:
     """Name a target's entry in `FAMILIES`. Only its features count, as it may name no model."""
     isa = instruction_set(target.features)
     name = isa.llvm_name if isa.architecture == "x86_64" else isa.architecture
-    return name + "+vbmi" * ("avx512vbmi" in target.features)
+    if "avx512vbmi" not in target.features:
+        return name
+    return f"{name}+vbmi" + "+amx" * AMX.issubset(target.features)

@@ -100,7 +100,7 @@ class Machine:
         """Estimate one step of a register tile along K."""
         costs = self.costs
         if self.dot:
-            slowdown = costs.i16_dot_fmas if self.dot.lhs == "i16" else 1
+            slowdown = {"i16": costs.i16_dot_fmas, "bf16": costs.bf16_dot_fmas}.get(self.dot.lhs, 1)
         else:
             slowdown = costs.i32_fmas if self.dtype == "i32" else 1
         issue = max(fmas * slowdown / costs.fmas_per_cycle, loads / costs.loads_per_cycle)

@@ -17,7 +17,7 @@ _LONG_K, _PANELS, _SHORT_K = 1024, 16, 32
 
 @dataclass(frozen=True)
 class GemmOperands:
-    """These are a contraction's matrices. The left one is staged as it is read fastest."""
+    """These are a contraction's matrices. The left one is staged by rows or by columns."""
 
     contraction: Contraction
     lhs: Matrix
@@ -25,9 +25,10 @@ class GemmOperands:
     out: Matrix
 
     @classmethod
-    def of(cls, machine: Machine, c: Contraction) -> "GemmOperands":
+    def of(cls, machine: Machine, c: Contraction, by_rows: bool = False) -> "GemmOperands":
+        """Stage the left operand as it is read fastest, unless it must be `by_rows`."""
         lhs = Matrix(machine, c.lhs, c.m, c.k)
-        if lhs.transposed:
+        if lhs.transposed and not by_rows:
             lhs = Matrix(machine, c.lhs, c.k, c.m)
         return cls(c, lhs, Matrix(machine, c.rhs, c.k, c.n), Matrix(machine, c.out, c.m, c.n))
 

@@ -154,6 +154,7 @@ def ranked(
 def eligible(problem: Problem, asked: Blueprint, target: Target) -> Iterator[tuple[str, Method]]:
     """Yield each variant of each method that `asked` allows and that can compute the problem."""
     wanted = asked.method or ("winograd" if asked.winograd else None)
+    wanted = "implicit_gemm" if asked.tile_kind == "mma" else wanted
     modules = method_modules("_cpu", "method")
     if wanted and wanted not in modules:
         raise BlueprintError(f"method={wanted!r} is for GPUs only. Use method='implicit_gemm'.")
@@ -227,7 +228,9 @@ def _check_fields(problem: Problem, asked: Blueprint) -> None:
             raise BlueprintError(
                 f"{field}={value!r} means nothing on a CPU: {reason}. Leave {field}=None."
             )
-    if asked.tile_kind not in (None, "register"):
+    if asked.tile_kind == "mma" and (asked.winograd or asked.method not in (None, "implicit_gemm")):
+        raise BlueprintError("tile_kind='mma' is for implicit GEMM. Use tile_kind='register'.")
+    if asked.tile_kind not in (None, "register", "mma"):
         raise BlueprintError(
             f"tile_kind={asked.tile_kind!r} needs a GPU's tensor cores. Use tile_kind='register'."
         )

@@ -26,6 +26,7 @@ class Choice(NamedTuple):
     partition: Triple
     split_k: int
     winograd: tuple[int, ...] | None = None
+    tile_kind: str = "register"
     # No field: the splits that a call of a dynamic size has beyond `split_k`.
     more_splits: Size = 0
 
@@ -35,7 +36,7 @@ class Choice(NamedTuple):
 
     def as_blueprint(self, method: str) -> Blueprint:
         given: dict[str, Any] = dict(zip(self._fields[:-1], self, strict=False))
-        return Blueprint(method=method, tile_kind="register", **given)
+        return Blueprint(method=method, **given)
 
     @property
     def splits(self) -> Size:

@@ -186,7 +186,7 @@ def _block_of_weights(
     for offset, values in weights.arrays.items():
         block[offset:][: values.nbytes] = values.view(np.uint8)
     for layer, (request, build) in packers.items():
-        if missing_features(request.target.features):
+        if missing_features(request.target.features, build.header.blueprint.tile_kind == "mma"):
             build = _driver.cached(replace(request, packer=Target("cpu")), stop)
         runner = cpu.start(*open_module(build.vmfb, layer.name), None, 1)
         runner.pack(layer.operands[1].buffer.values, block[weights.packed[layer] :])  # type: ignore[arg-type]

@@ -13,13 +13,14 @@ import math
 import operator
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import iree.runtime as rt
 import numpy as np
 
 from convgen import _job
+from convgen._blueprint import Blueprint
 from convgen._checks import Checks
 from convgen._cores import usable_cores
 from convgen._errors import TargetError
@@ -45,13 +46,16 @@ _REMEMBERED_LAYOUTS, _REMEMBERED_WORKSPACES = 256, 16
 
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> CpuRunner:
-    threads = min(checked_threads(header.target, device, threads), header.launch["useful_threads"])
-    return CpuRunner(_Code(module), header, threads, {})
+    threads = checked_threads(header.target, [header.blueprint], device, threads)
+    return CpuRunner(_Code(module), header, min(threads, header.launch["useful_threads"]), {})
 
 
-def checked_threads(target: Target, device: str | None, threads: int | None) -> int:
+def checked_threads(
+    target: Target, blueprints: Iterable[Blueprint], device: str | None, threads: int | None
+) -> int:
     """Check that this CPU can run an artifact, and return the most threads that it may use."""
-    if missing := missing_features(target.features):
+    uses_amx = any(each.tile_kind == "mma" for each in blueprints)
+    if missing := missing_features(target.features, uses_amx):
         raise TargetError(
             f"The artifact was compiled for {target}, and this CPU lacks "
             f"{missing}. Compile it here, or for a target that this CPU has."

@@ -140,7 +140,8 @@ class _OnCpu:
     def __init__(
         self, module: Any, header: NetworkHeader, device: str | None, threads: int | None
     ) -> None:
-        self.threads = cpu.checked_threads(header.target, device, threads)
+        blueprints = (blueprint for _, blueprint in header.layers.values())
+        self.threads = cpu.checked_threads(header.target, blueprints, device, threads)
         self._module, self._aligns = module, header.aligns_inputs
         self._device, self._run = rt.get_device("local-sync"), module.lookup_function(RUN)
         self._hal = rt.create_hal_module(vm_instance(), self._device)

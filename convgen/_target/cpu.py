@@ -1,5 +1,6 @@
 """CPU models: the instruction sets that convgen uses, their caches, and the host's own."""
 
+import ctypes
 import functools
 import platform
 import re
@@ -36,7 +37,11 @@ _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 SSE2 = InstructionSet("x86-64", "x86_64", _V1, 16, 16, "sse2")
 SSE4 = InstructionSet("x86-64-v2", "x86_64", _V2, 16, 16, "sse2")
 AVX2 = InstructionSet("x86-64-v3", "x86_64", _V3, 32, 16, "avx2", frozenset({"avxvnni"}))
-_AVX512_OPTIONS = frozenset({"avx512vnni", "avx512bf16", "avx512vbmi"})
+# Only a kernel whose `tile_kind` is "mma" needs these. Its process must ask Linux for them first.
+AMX = frozenset({"amx-bf16", "amx-int8"})
+ARCH_PRCTL, ASK_FOR_STATE, TILE_STATE = 158, 0x1023, 18
+_SUPPORTED_STATES = 0x1021
+_AVX512_OPTIONS = frozenset({"avx512vnni", "avx512bf16", "avx512vbmi", *AMX})
 AVX512 = InstructionSet("x86-64-v4", "x86_64", _V4, 64, 32, "avx512", _AVX512_OPTIONS)
 NEON = InstructionSet(
     "generic", "aarch64", frozenset({"neon"}), 16, 32, "neon", frozenset({"dotprod", "bf16"})
@@ -69,7 +74,8 @@ _MODELS = {
 }
 # The models that have each of the instruction sets' options.
 _ICE_LAKES = "icelake-client icelake-server rocketlake tigerlake"
-_SINCE_ZEN_4 = "znver4 znver5 sapphirerapids emeraldrapids graniterapids"
+_RAPIDS = "sapphirerapids emeraldrapids graniterapids"
+_SINCE_ZEN_4 = f"znver4 znver5 {_RAPIDS}"
 _WITH_ARM_BF16 = (
     "cortex-a710 cortex-a720 cortex-x2 cortex-x3 cortex-x4 neoverse-n2 neoverse-v1 neoverse-v2 "
     "neoverse-v3 grace ampere1 apple-m2 apple-m3 apple-m4"
@@ -79,6 +85,7 @@ _OPTIONS = {
     "avx512vnni": f"{_SINCE_ZEN_4} {_ICE_LAKES} cascadelake cooperlake",
     "avx512vbmi": f"{_SINCE_ZEN_4} {_ICE_LAKES}",
     "avx512bf16": f"{_SINCE_ZEN_4} cooperlake",
+    **dict.fromkeys(AMX, _RAPIDS),
     "dotprod": f"{_WITH_ARM_BF16} cortex-a55 cortex-a76 cortex-a77 cortex-a78 cortex-x1 "
     "neoverse-n1 apple-m1",
     "bf16": _WITH_ARM_BF16,
@@ -96,6 +103,8 @@ _LINUX_NAMES = {
     "avxvnni": "avx_vnni",
     "avx512vnni": "avx512_vnni",
     "avx512bf16": "avx512_bf16",
+    "amx-bf16": "amx_bf16",
+    "amx-int8": "amx_int8",
 }
 
 
@@ -132,12 +141,24 @@ def host_features() -> frozenset[str]:
     listed = re.search(r"^(?:flags|Features)\s*:(.*)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
     flags = set(listed[1].split()) if listed else set()
     known = (feature for isa in _BEST_FIRST for feature in isa.features | isa.options)
-    return frozenset(feature for feature in known if _LINUX_NAMES.get(feature, feature) in flags)
+    found = frozenset(feature for feature in known if _LINUX_NAMES.get(feature, feature) in flags)
+    if found & AMX:  # a sandbox may list the CPU's flags, and yet not save the tile registers
+        _arch_prctl(_SUPPORTED_STATES, ctypes.addressof(states := ctypes.c_uint64()))
+        return found if states.value >> TILE_STATE & 1 else found - AMX
+    return found
 
 
-def missing_features(features: Collection[str]) -> str:
-    """List those of `features` that this machine lacks, between commas."""
-    return ", ".join(sorted(set(features) - host_features()))
+def missing_features(features: Collection[str], uses_amx: bool = False) -> str:
+    """List those of `features` that a kernel needs and this process cannot use, between commas."""
+    has_amx = uses_amx and AMX.issubset(host_features())
+    lacking = set(features) - host_features() - AMX
+    if uses_amx and not (has_amx and _arch_prctl(ASK_FOR_STATE, TILE_STATE)):
+        lacking |= AMX
+    return ", ".join(sorted(lacking))
+
+
+def _arch_prctl(code: int, argument: int) -> bool:
+    return not ctypes.CDLL(None).syscall(*map(ctypes.c_long, (ARCH_PRCTL, code, argument)))
 
 
 @functools.cache

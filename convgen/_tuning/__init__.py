@@ -20,7 +20,7 @@ from convgen._problem import Problem
 from convgen._progress import progress
 from convgen._runtime import device as gpu_device
 from convgen._target import Target, as_target
-from convgen._target.cpu import missing_features
+from convgen._target.cpu import AMX, missing_features
 from convgen._tuning.stopwatch import alone
 from convgen._tuning.trials import Trials
 from convgen._workers import pool
@@ -150,7 +150,7 @@ def _device_name(target: Target, device: str | None) -> str:
     """Name the device to tune on, or raise `TargetError` if this machine has none."""
     if target.kind != "cpu":
         return str(gpu_device.open_device(target.kind, device).name)
-    if missing := missing_features(target.features):
+    if missing := missing_features(target.features, AMX.issubset(target.features)):
         raise TargetError(
             f"Tuning runs kernels, and this CPU lacks {missing} of {target}. "
             "Tune on a machine that has them, and import its records."

@@ -2,7 +2,7 @@
 
 Every result is checked, then the contenders take turns and each returns a fresh result. A peer is
 shown at its fastest layout and call. Weights are bound or packed ahead for the forward pass only.
-In bf16 and int8 the one peer is PyTorch, with oneDNN held below AMX.
+In bf16 and int8 the one peer is PyTorch, whose oneDNN may use AMX.
 """
 
 import argparse

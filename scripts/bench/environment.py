@@ -12,8 +12,6 @@ _FAIR = {
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
     # OpenBLAS's idle threads spin for 2**24 cycles, which spans any gap between two calls.
     "OPENBLAS_THREAD_TIMEOUT": "24",
-    # Everything up to AMX, whose tile registers convgen does not use.
-    "ONEDNN_MAX_CPU_ISA": "AVX512_CORE_FP16",
 }
 _AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",

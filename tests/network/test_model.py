@@ -110,7 +110,7 @@ def test_the_profile_has_each_step(artifact):
 
 
 def test_weights_are_packed_for_a_cpu_that_cannot_be_run(artifact, monkeypatch):
-    monkeypatch.setattr("convgen._network.compiling.missing_features", lambda _: "all")
+    monkeypatch.setattr("convgen._network.compiling.missing_features", lambda *_: "all")
     assert convgen.compile(artifact.problem).vmfb == artifact.vmfb
     for target in "cpu:neoverse-n1", "cpu:sapphirerapids":
         assert convgen.compile(artifact.problem, target=target).target == convgen.Target(target)

@@ -44,12 +44,9 @@ def convs_for(method, **fixed):
         kernel = st.sampled_from([3, 3, 3, 3, 1, 2, 4, 5])
         return convs(stride=st.sampled_from([1, 1, 1, 2]), kernel=kernel, **fixed)
     if method == "direct":
-        return convs(**{"op": st.sampled_from(OPS[:2])} | fixed).map(_as_direct_takes_it)
+        passes = {"op": st.sampled_from(OPS[:2])} | fixed
+        return convs(**passes) | convs(multiplier=st.just(1), **passes)
     return convs(**fixed)
-
-
-def _as_direct_takes_it(conv):
-    return replace(conv, stride=(*conv.stride[:-1], 1)) if conv.op == "forward" else conv
 
 
 @st.composite

@@ -1,4 +1,4 @@
-"""Runs a kernel that was planned for another CPU, with its dot instruction in plain arithmetic.
+"""Runs a kernel that was planned for another CPU, with its dot instructions in plain arithmetic.
 
 Everything but the instruction itself is then checked on any host: words, signs and corrections.
 """
@@ -11,14 +11,14 @@ from iree.compiler import ir
 from convgen import Blueprint, Target, _compile
 from convgen._cpu.emit import staged
 from convgen._cpu.planner import plan
-from convgen._ir.build import block, create, element_type, integer_type, new_module, text
+from convgen._ir.build import block, create, element_type, new_module, text
 from convgen._ir.value import Value, shaped
-from convgen._mlir.codec import decode
 from convgen._mlir.flags import toolchain
 from convgen._runtime import cpu
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.module import open_module
 from convgen._target.cpu import instruction_set
+from tests.support import amx, dots
 
 
 def emulated(problem, target, blueprint=None):
@@ -36,10 +36,12 @@ def emulated(problem, target, blueprint=None):
     with (
         mock.patch.object(_compile, "shipped", shipped),
         mock.patch("convgen._ir.functions.shipped", shipped),
+        mock.patch("convgen._cpu.emit.amx._assemble", amx.TileRegisters()),
     ):
         scheduled = _compile.schedule(staged(planned, planned.header))
     module, header = open_module(toolchain(host).compile(scheduled), target)
-    return Kernel(header, cpu.start(module, header, None, None)), machine.dot.function
+    plain = replace(header, blueprint=replace(header.blueprint, tile_kind="register"))
+    return Kernel(header, cpu.start(module, plain, None, None)), machine.dot.function
 
 
 def _define(machine):
@@ -47,11 +49,4 @@ def _define(machine):
     signature = ir.FunctionType.get([vector] * 3, [vector])
     how = {"sym_name": dot.function, "sym_visibility": "private", "function_type": signature}
     with block(create("func.func", regions=1, **how), *[vector] * 3) as arguments:
-        total, *words = map(Value, arguments)
-        for place in range(0, 32, dot.bits):
-            a, b = (
-                decode(dtype, word.convert("bitcast", integer_type(32)) >> place & 2**dot.bits - 1)
-                for word, dtype in zip(words, (dot.lhs, dot.rhs), strict=True)
-            )
-            total += a * b
-        create("func.return", total)
+        create("func.return", dots.dot(*map(Value, arguments), (dot.lhs, dot.rhs)))

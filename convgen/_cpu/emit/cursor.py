@@ -23,16 +23,24 @@ _LINES = "convgen.prefetched_lines"
 
 
 class Cursor:
-    """The step's multiply prefetches where this points, and advances it by at most `most` bytes."""
+    """The step's multiply prefetches where this points, and advances it by at most `most` bytes.
 
-    def __init__(self, most: int) -> None:
-        lines: dict[str, Any] = {_LINES: ceil_div(most, CACHE_LINE)}
-        self._memory = allocate("alloca", [2], ir.IndexType.get(), **lines).named("cursor")
+    With `steps`, the caller advances it instead, by so many steps of K at once.
+    """
+
+    def __init__(self, most: int, steps: int | None = None) -> None:
+        self._steps = steps or 1
+        self._lines = ceil_div(most * self._steps, CACHE_LINE)
+        tag: dict[str, Any] = {} if steps else {_LINES: self._lines}
+        self._memory = allocate("alloca", [2], ir.IndexType.get(), **tag).named("cursor")
 
     def aim(self, stage: Stage, offset: Index, stride: Index) -> None:
         """Point so many bytes into a stage, and advance by `stride` bytes at each step."""
         first = stage.buffer.address + stage.start * stage.buffer.itemsize
-        call("aim_cursor", self._memory, first + offset, index(stride))
+        call("aim_cursor", self._memory, first + offset, index(stride * self._steps))
+
+    def advance(self) -> None:
+        _advance(self._memory, self._lines)
 
 
 def prefetch_at_cursor(contract: Any) -> None:
@@ -42,6 +50,10 @@ def prefetch_at_cursor(contract: Any) -> None:
         function = function.parent
     for op in find(function, "memref.alloca"):
         if _LINES in op.attributes:
-            (address,) = call("advance_cursor", Value(op.result), results=[ir.IndexType.get()])
-            for line in range(op.attributes[_LINES].value):
-                Buffer.at(address, integer_type(8)).prefetch(line * CACHE_LINE)
+            _advance(Value(op.result), op.attributes[_LINES].value)
+
+
+def _advance(cursor: Value, lines: int) -> None:
+    (address,) = call("advance_cursor", cursor, results=[ir.IndexType.get()])
+    for line in range(lines):
+        Buffer.at(address, integer_type(8)).prefetch(line * CACHE_LINE)

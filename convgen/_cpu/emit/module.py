@@ -14,6 +14,7 @@ from convgen import _job
 from convgen._core.methods import method_modules
 from convgen._core.view import size_of
 from convgen._cpu.emit import cursor, threads
+from convgen._cpu.emit.amx import ask_for_amx
 from convgen._cpu.emit.frame import Frame, buffer_names, emit_item
 from convgen._cpu.emit.memory import Buffer, Word, pointer, pointer_type
 from convgen._cpu.emit.schedule import schedule_steps
@@ -66,7 +67,7 @@ def staged(plan: CpuPlan, header: Header) -> str:
                 _define_step(plan, symbol, step, routines)
             _define_rounds(plan)
             _define_workgroup(plan, main, [spec.name for spec in inputs] + outputs)
-            define_entry_points(entry_points)
+            define_entry_points(entry_points, plan.blueprint.tile_kind == "mma")
             declare_function("work", pointer_type())
             declare_function(threads.LIST_FUNCTIONS, ir.IndexType.get())
             isa = instruction_set(plan.target.features)
@@ -177,11 +178,15 @@ def _define_workgroup(plan: CpuPlan, export: host.Export, bindings: list[str]) -
         job = Buffer.on_stack(len(words), integer_type(64))
         whole = emit("vector.from_elements", shaped(word, [len(words)]), *map(index, words))
         job.store(whole.convert("index_cast", job.element).named("job"), 0)
+        if plan.blueprint.tile_kind == "mma":
+            ask_for_amx()
         call("work", pointer(job.address))
 
 
-def define_entry_points(export: host.Export) -> None:
+def define_entry_points(export: host.Export, uses_amx: bool = False) -> None:
     with export.define():
+        if uses_amx:
+            ask_for_amx()
         words = ir.MemRefType.get([len(_job.FUNCTIONS)], integer_type(64))
         call(threads.LIST_FUNCTIONS, Buffer(export.binding(0, words, alignment=8)).address)
 

@@ -48,7 +48,11 @@ class Factor:
     strides: Mapping[Axis, Index] = field(default_factory=dict)
 
     def advanced(self, axis: Axis, steps: Index) -> Self:
-        return replace(self, start=self.start + steps * self.offset[axis])
+        return replace(self, start=self.start + steps * self.stride(axis))
+
+    def stride(self, axis: Axis) -> Index:
+        stride: Index = self.strides.get(axis, live(self.offset[axis]))
+        return stride
 
     def in_elements(self, within: Axis) -> "Factor":
         """Return a factor of words, as the narrow elements in them."""
@@ -127,5 +131,5 @@ def _operand(factor: Factor, sizes: Mapping[Axis, Index]) -> Value:
         return decoded(
             factor.buffer, factor.start, extents, [factor.offset[a] for a in sizes], counts
         )
-    strides = [factor.strides.get(axis, live(factor.offset[axis])) for axis in sizes]
+    strides = list(map(factor.stride, sizes))
     return strided(factor.buffer.memref, factor.start, extents, strides, counts)

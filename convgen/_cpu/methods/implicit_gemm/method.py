@@ -5,12 +5,13 @@ from functools import cached_property
 
 from convgen._blueprint import Blueprint, Triple
 from convgen._core.contraction import Contraction
-from convgen._core.integers import ceil_div, even_piece
+from convgen._core.integers import ceil_div, divisor_below, even_piece
 from convgen._core.lowering import contractions
 from convgen._core.view import coalesce, extent
 from convgen._cpu.arithmetic import dot_for
 from convgen._cpu.machine import L1_WAYS, PAGE, Machine, vnni_name
 from convgen._cpu.method import MAX_RUN, Method, cuts
+from convgen._cpu.methods.implicit_gemm.amx import SIDE, AmxStep, amx_cycles
 from convgen._cpu.methods.implicit_gemm.step import GemmStep
 from convgen._cpu.methods.implicit_gemm.vnni import in_vnni_layout
 from convgen._cpu.panels import GemmOperands, PackPanels
@@ -18,8 +19,10 @@ from convgen._cpu.steps import (
     Choice,
     Step,
 )
+from convgen._errors import BlueprintError
 from convgen._problem import Problem
 from convgen._target import Target
+from convgen._target.cpu import AMX
 
 _WEIGHTS = ("weight", "b", vnni_name("weight"), vnni_name("b"))
 # The most and the least elements along a block's M and N, and the most along its K.
@@ -33,8 +36,14 @@ class ImplicitGemm(Method):
 
     @classmethod
     def variants(cls, problem: Problem, asked: Blueprint, target: Target) -> Iterator[Method]:
-        """Offer the dot instruction too. A given tile asks for it if its K is whole words."""
-        dot = dot_for(problem, target)
+        """Offer the dot instruction and AMX too. A tile asks for a dot if its K is whole words."""
+        dot, unfit = dot_for(problem, target), _unfit_for_amx(problem, target)
+        if asked.tile_kind == "mma" and unfit:
+            raise BlueprintError(f"tile_kind='mma' {unfit}. Use tile_kind='register'.")
+        if asked.tile_kind == "mma" or not (unfit or asked.tile or asked.tile_kind):
+            yield AmxGemm(problem, contractions(problem), Machine.of(target, problem, dot))
+            if asked.tile_kind:
+                return
         if dot and not (asked.tile and asked.tile[2] % dot.group):
             yield VnniGemm(problem, contractions(problem), Machine.of(target, problem, dot))
             if asked.tile:
@@ -53,10 +62,11 @@ class ImplicitGemm(Method):
     @cached_property
     def _operands(self) -> list[GemmOperands]:
         if self.model._swaps_operands:
-            return [
-                GemmOperands.of(self.machine.swapped(), c.transposed()) for c in self.multiplied
-            ]
-        return [GemmOperands.of(self.machine, c) for c in self.multiplied]
+            return [self._matrices(self.machine.swapped(), c.transposed()) for c in self.multiplied]
+        return [self._matrices(self.machine, c) for c in self.multiplied]
+
+    def _matrices(self, machine: Machine, c: Contraction) -> GemmOperands:
+        return GemmOperands.of(machine, c)
 
     @cached_property
     def _swaps_operands(self) -> bool:
@@ -72,7 +82,7 @@ class ImplicitGemm(Method):
         if self.machine.dot and self.machine.dot.shift:  # only the left operand can be shifted
             return False
         largest = self.multiplied[0]
-        plain, swapped = (GemmOperands.of(self.machine, c) for c in (largest, largest.transposed()))
+        plain, swapped = (self._matrices(self.machine, c) for c in (largest, largest.transposed()))
         fills_vectors = not plain.out.transposed and plain.shape[1] >= self.machine.lanes
         bound = self.weights_are_bound and not self.has_packed_dtype and fills_vectors
         ratio = self.machine.costs.swap_time_ratio
@@ -84,7 +94,7 @@ class ImplicitGemm(Method):
         tiles, lhs = self.outer_product_tiles(shape), self._operands[0].lhs
         if lhs.pitch and lhs.pitch * self.machine.itemsize % PAGE == 0:
             # All rows of a tile then compete for one set of L1.
-            tiles = {tile: cycles for tile, cycles in tiles.items() if tile[0] <= L1_WAYS}
+            tiles = {tile: cycles for tile, cycles in tiles.items() if tile[0] <= L1_WAYS} or tiles
         for tile in self.shortlist(asked, tiles):
             down, across = cuts(m, tile[0], *_BLOCK_M), cuts(n, tile[1], *_BLOCK_N)
             for partition in self.partitions(asked, tile, down, across, self._depths(k)):
@@ -108,7 +118,8 @@ class ImplicitGemm(Method):
         is_weight = operands.rhs.view.tensor in _WEIGHTS and not self.has_packed_dtype
         if is_weight and operands.shape[2] and reused:
             packed = PackPanels(operands.lhs.machine, start, operands, choice.tile[1])
-        return GemmStep(operands.lhs.machine, choice, operands, packed)
+        kind = AmxStep if choice.tile_kind == "mma" else GemmStep
+        return kind(operands.lhs.machine, choice, operands, packed)
 
 
 class VnniGemm(ImplicitGemm):
@@ -136,6 +147,43 @@ class VnniGemm(ImplicitGemm):
 
     def _in_elements(self, tile: Triple) -> Triple:
         return tile[0], tile[1], tile[2] * self.machine.group
+
+
+class AmxGemm(VnniGemm):
+    """This is implicit GEMM in AMX's tile registers, which take the left operand by rows."""
+
+    @property
+    def least_cycles(self) -> float:
+        return 0
+
+    def _matrices(self, machine: Machine, c: Contraction) -> GemmOperands:
+        return GemmOperands.of(machine, c, by_rows=True)
+
+    def outer_product_tiles(self, shape: Triple) -> dict[Triple, float]:
+        k_blocks = max(1, ceil_div(shape[2], MAX_RUN))
+        depths = dict.fromkeys((SIDE, divisor_below(max(shape[2], 1), SIDE)))
+        tiles = [(m, n, k) for m in (SIDE, 2 * SIDE) for n in (SIDE, 2 * SIDE) for k in depths]
+        return {tile: amx_cycles(self.machine, tile, shape, shape[2], k_blocks) for tile in tiles}
+
+    def check_tile(self, tile: Triple) -> None:
+        group = self.machine.group
+        if {*tile[:2]} - {SIDE, 2 * SIDE} or tile[2] % group or tile[2] > SIDE * group:
+            raise BlueprintError(
+                f"tile={tile} with tile_kind='mma' must have an M and an N of 16 or 32, "
+                f"and a K of up to {SIDE} times {group}. Use tile={(32, 32, SIDE * group)}."
+            )
+
+    def choices(self, asked: Blueprint) -> Iterator[Choice]:
+        return (choice._replace(tile_kind="mma") for choice in super().choices(asked))
+
+
+def _unfit_for_amx(problem: Problem, target: Target) -> str | None:
+    dot = dot_for(problem, target)
+    if not (AMX.issubset(target.features) and dot and dot.lhs != "i16"):
+        return "needs a GPU's tensor cores, or a CPU with AMX and operands of bf16 or of bytes"
+    if problem.strict and dot.lhs == "bf16":
+        return "sums in an order that depends on the batch, so strict=True rules it out"
+    return None
 
 
 METHOD = ImplicitGemm

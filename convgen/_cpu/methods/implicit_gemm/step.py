@@ -168,13 +168,16 @@ class GemmStep(BlockedStep):
         in_flight = (m // rows) * (n // width) * self.machine.costs.lines_in_flight * line
         return self.machine.far_cycles(max(0, asked - in_flight))
 
+    def _multiply_cycles(self, k_blocks: int) -> float:
+        return self.machine.multiply_cycles(self.choice.tile, self.shape, k_blocks)
+
     @cached_property
     def cycles(self) -> float:
         machine, operands, splits = self.machine, self.operands, self.choice.split_k
         (m, n, k), (block_m, block_n, block_k), costs = self.shape, self.block, machine.costs
         down, across = ceil_div(m, block_m), ceil_div(n, block_n)
         k_blocks = splits * max(1, ceil_div(self.interval, block_k))
-        cycles = machine.multiply_cycles(self.choice.tile, self.shape, k_blocks)
+        cycles = self._multiply_cycles(k_blocks)
         cycles += (costs.block_cycles + self._waiting_cycles) * down * across * k_blocks
         cycles += splits * m * n * operands.out.cycles
         far = machine.far_cycles(1)
