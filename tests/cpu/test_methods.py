@@ -160,3 +160,16 @@ def test_an_unstaged_window_that_is_all_padding():
     channels = {"in_channels": 32, "out_channels": 32, "groups": 32}
     problem = Conv(batch=1, **channels, size=1, kernel=1, stride=9, padding=3)
     check_thoroughly(problem, Blueprint(method="depthwise", tile=(1, 32, 1)))
+
+
+def test_a_bound_winograd_kernel_keeps_only_transformed_weights():
+    problem = LAYERS["winograd"]
+    kernel, (x, w) = (
+        compiled(problem, Blueprint(method="winograd")).load(),
+        random_operands(problem),
+    )
+    bound, x[1, 5, 5, 0] = kernel.bind(weight=w), np.inf
+    assert not bound._runner._bound["weight"].size
+    np.testing.assert_array_equal(
+        np.isfinite(bound(x)), np.isfinite(convgen.reference(problem, x, w))
+    )

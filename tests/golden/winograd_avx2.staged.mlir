@@ -12,7 +12,7 @@ module {
       %c1_1 = arith.constant 1 : index
       hal.return %c1, %c1_0, %c1_1 : index, index, index
     }
-    builtin.module attributes {convgen.libraries = ["dialects/memory", "dialects/x86_64", "dialects/avx2"]} {
+    builtin.module attributes {convgen.libraries = ["dialects/memory", "dialects/prefetch", "dialects/x86_64", "dialects/avx2"]} {
       func.func private @f32_at(%arg0: index) -> memref<?xf32> {
         %0 = arith.index_cast %arg0 : index to i64
         %1 = llvm.inttoptr %0 : i64 to !llvm.ptr
@@ -262,49 +262,92 @@ module {
         %0:2 = call @times_matrix_2(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
         return %0#0, %0#1 : vector<8xf32>, vector<8xf32>
       }
-      func.func private @store_without_transforms(%tile_0: index, %tile_1: index, %image: index, %input: memref<?xf32>, %weight: memref<?xf32>, %arg5: index, %bias: memref<?xf32>, %output: memref<?xf32>) {
+      func.func private @times_matrix_3(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %cst = arith.constant dense<-1.000000e+00> : vector<8xf32>
+        %0 = arith.addf %arg1, %arg2 : vector<8xf32>
+        %1 = arith.subf %arg1, %arg2 : vector<8xf32>
+        %2 = arith.mulf %arg0, %cst : vector<8xf32>
+        %3 = arith.addf %arg0, %0 : vector<8xf32>
+        return %2, %1, %3 : vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_slice_3(%arg0: index, %in_channel: index, %packed: memref<?xf32>, %arg3: index, %arg4: index, %arg5: index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %c32 = arith.constant 32 : index
+        %0 = arith.remui %in_channel, %c32 : index
+        %1 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + d1 * 2112 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
+        %2 = vector.load %packed[%1] : memref<?xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 1) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
+        %4 = vector.load %packed[%3] : memref<?xf32>, vector<8xf32>
+        %5 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 2) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
+        %6 = vector.load %packed[%5] : memref<?xf32>, vector<8xf32>
+        %7 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 3) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
+        %8 = vector.load %packed[%7] : memref<?xf32>, vector<8xf32>
+        %9:3 = call @times_matrix_3(%2, %4, %6, %8) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        return %9#0, %9#1, %9#2 : vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_line_3(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %arg4: vector<8xf32>, %arg5: memref<72xf32>) {
+        %0:3 = call @times_matrix_3(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        %1 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg0)
+        vector.store %0#0, %arg5[%1] : memref<72xf32>, vector<8xf32>
+        %2 = affine.apply affine_map<(d0) -> ((d0 + 3) * 8)>(%arg0)
+        vector.store %0#1, %arg5[%2] : memref<72xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0) -> ((d0 + 6) * 8)>(%arg0)
+        vector.store %0#2, %arg5[%3] : memref<72xf32>, vector<8xf32>
+        return
+      }
+      func.func private @store_without_transforms(%arg0: index, %packed: memref<?xf32>, %arg2: index, %tile_0: index, %tile_1: index, %image: index, %input: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) attributes {llvm.no_inline, no_inline} {
         %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
-        %cst_0 = arith.constant dense<[0, 288, 576, 864, 1152, 1440, 1728, 2016]> : vector<8xi32>
-        %cst_1 = arith.constant dense<true> : vector<8xi1>
-        %c16 = arith.constant 16 : index
+        %c9 = arith.constant 9 : index
         %c3 = arith.constant 3 : index
-        %c288 = arith.constant 288 : index
+        %c16 = arith.constant 16 : index
+        %c32 = arith.constant 32 : index
         %c2 = arith.constant 2 : index
         %c1 = arith.constant 1 : index
         %c4 = arith.constant 4 : index
         %c0 = arith.constant 0 : index
-        scf.for %arg8 = %c0 to %c4 step %c1 {
-          %0 = arith.divui %arg8, %c2 : index
-          %1 = arith.remui %arg8, %c2 : index
-          %2 = scf.for %arg9 = %c0 to %c1 step %c1 iter_args(%arg10 = %cst) -> (vector<8xf32>) {
-            %8 = scf.for %arg11 = %c0 to %c288 step %c1 iter_args(%arg12 = %cst) -> (vector<8xf32>) {
-              %10 = arith.divui %arg11, %c3 : index
-              %j_1 = arith.remui %arg11, %c3 : index
-              %in_channel = arith.divui %10, %c3 : index
-              %j_0 = arith.remui %10, %c3 : index
-              %11 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %0, %j_0)
-              %12 = arith.cmpi ult, %11, %c16 : index
-              %13 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %1, %j_1)
-              %14 = arith.cmpi ult, %13, %c16 : index
-              %15 = arith.andi %12, %14 : i1
-              %16 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %0, %j_0, %tile_1, %1, %j_1)
-              %17 = arith.select %15, %16, %c0 : index
-              %18 = memref.load %input[%17] : memref<?xf32>
-              %19 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 * 288 + d2 * 96 + d3 * 32)>(%in_channel, %arg5, %j_0, %j_1)
-              %20 = vector.gather %weight[%19] [%cst_0], %cst_1, %cst : memref<?xf32>, vector<8xi32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
-              %21 = vector.broadcast %18 : f32 to vector<8xf32>
-              %22 = vector.fma %21, %20, %arg12 : vector<8xf32>
-              %23 = arith.select %15, %22, %arg12 : vector<8xf32>
-              scf.yield %23 : vector<8xf32>
+        scf.for %arg9 = %c0 to %c4 step %c1 {
+          %0 = arith.divui %arg9, %c2 : index
+          %1 = arith.remui %arg9, %c2 : index
+          %2 = scf.for %arg10 = %c0 to %c1 step %c1 iter_args(%arg11 = %cst) -> (vector<8xf32>) {
+            %8 = scf.for %in_channel = %c0 to %c32 step %c1 iter_args(%arg13 = %cst) -> (vector<8xf32>) {
+              %10 = arith.divui %in_channel, %c32 : index
+              %11 = arith.divui %arg0, %c16 : index
+              %alloca = memref.alloca() alignment = 64 : memref<72xf32>
+              %12 = affine.apply affine_map<(d0, d1) -> ((d0 * 2 + d1) * 8448)>(%10, %11)
+              %13:3 = func.call @transform_slice_3(%c0, %in_channel, %packed, %12, %arg2, %arg0) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+              %14:3 = func.call @transform_slice_3(%c1, %in_channel, %packed, %12, %arg2, %arg0) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+              %15:3 = func.call @transform_slice_3(%c2, %in_channel, %packed, %12, %arg2, %arg0) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+              %16:3 = func.call @transform_slice_3(%c3, %in_channel, %packed, %12, %arg2, %arg0) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+              func.call @transform_line_3(%c0, %13#0, %14#0, %15#0, %16#0, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+              func.call @transform_line_3(%c1, %13#1, %14#1, %15#1, %16#1, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+              func.call @transform_line_3(%c2, %13#2, %14#2, %15#2, %16#2, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+              %17 = scf.for %arg14 = %c0 to %c9 step %c1 iter_args(%arg15 = %arg13) -> (vector<8xf32>) {
+                %j_0 = arith.divui %arg14, %c3 : index
+                %j_1 = arith.remui %arg14, %c3 : index
+                %18 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %0, %j_0)
+                %19 = arith.cmpi ult, %18, %c16 : index
+                %20 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %1, %j_1)
+                %21 = arith.cmpi ult, %20, %c16 : index
+                %22 = arith.andi %19, %21 : i1
+                %23 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %0, %j_0, %tile_1, %1, %j_1)
+                %24 = arith.select %22, %23, %c0 : index
+                %25 = memref.load %input[%24] : memref<?xf32>
+                %26 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg14)
+                %27 = vector.load %alloca[%26] : memref<72xf32>, vector<8xf32>
+                %28 = vector.broadcast %25 : f32 to vector<8xf32>
+                %29 = vector.fma %28, %27, %arg15 : vector<8xf32>
+                %30 = arith.select %22, %29, %arg15 : vector<8xf32>
+                scf.yield %30 : vector<8xf32>
+              }
+              scf.yield %17 : vector<8xf32>
             }
-            %9 = arith.addf %arg10, %8 : vector<8xf32>
+            %9 = arith.addf %arg11, %8 : vector<8xf32>
             scf.yield %9 : vector<8xf32>
           }
-          %3 = vector.load %bias[%arg5] : memref<?xf32>, vector<8xf32>
+          %3 = vector.load %bias[%arg2] : memref<?xf32>, vector<8xf32>
           %4 = arith.addf %2, %3 : vector<8xf32>
           %5 = arith.cmpf olt, %4, %cst : vector<8xf32>
           %6 = arith.select %5, %cst, %4 : vector<8xi1>, vector<8xf32>
-          %7 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg5, %image, %tile_0, %0, %tile_1, %1)
+          %7 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg2, %image, %tile_0, %0, %tile_1, %1)
           vector.store %6, %output[%7] : memref<?xf32>, vector<8xf32>
         }
         return
@@ -319,7 +362,7 @@ module {
         vector.store %3, %output[%4] : memref<?xf32>, vector<8xf32>
         return
       }
-      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %input: memref<?xf32>, %weight: memref<?xf32>, %arg4: index, %bias: memref<?xf32>, %output: memref<?xf32>) {
+      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %arg2: index, %packed: memref<?xf32>, %input: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) {
         %cst = arith.constant dense<true> : vector<8xi1>
         %cst_0 = arith.constant dense<0x7F800000> : vector<8xf32>
         %c3 = arith.constant 3 : index
@@ -349,10 +392,10 @@ module {
             %13 = arith.xori %12, %cst : vector<8xi1>
             %14 = vector.reduction <or>, %13 : vector<8xi1> into i1
             scf.if %14 {
-              %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg4, %arg8)
-              func.call @store_without_transforms(%tile_0, %tile_1, %image, %input, %weight, %15, %bias, %output) : (index, index, index, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
+              %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg2, %arg8)
+              func.call @store_without_transforms(%arg2, %packed, %15, %tile_0, %tile_1, %image, %input, %bias, %output) : (index, memref<?xf32>, index, index, index, index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
             } else {
-              %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg4, %arg8)
+              %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg2, %arg8)
               func.call @store_vector(%6#0, %c0, %c0, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
               func.call @store_vector(%6#1, %c1, %c0, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
               func.call @store_vector(%7#0, %c0, %c1, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
@@ -370,35 +413,32 @@ module {
         %c15 = arith.constant 15 : index
         %0 = affine.apply affine_map<(d0) -> (d0 + 48)>(%job)
         %1 = call @load_word(%0) : (index) -> index
-        %2 = affine.apply affine_map<(d0) -> (d0 + 56)>(%job)
+        %2 = affine.apply affine_map<(d0) -> (d0 + 64)>(%job)
         %3 = call @load_word(%2) : (index) -> index
-        %4 = affine.apply affine_map<(d0) -> (d0 + 64)>(%job)
+        %4 = affine.apply affine_map<(d0) -> (d0 + 72)>(%job)
         %5 = call @load_word(%4) : (index) -> index
-        %6 = affine.apply affine_map<(d0) -> (d0 + 72)>(%job)
+        %6 = affine.apply affine_map<(d0) -> (d0 + 80)>(%job)
         %7 = call @load_word(%6) : (index) -> index
-        %8 = affine.apply affine_map<(d0) -> (d0 + 80)>(%job)
-        %9 = call @load_word(%8) : (index) -> index
-        %packed = call @f32_at(%9) : (index) -> memref<?xf32>
-        %bias = call @f32_at(%5) : (index) -> memref<?xf32>
-        %output = call @f32_at(%7) : (index) -> memref<?xf32>
+        %packed = call @f32_at(%7) : (index) -> memref<?xf32>
+        %bias = call @f32_at(%3) : (index) -> memref<?xf32>
+        %output = call @f32_at(%5) : (index) -> memref<?xf32>
         %input = call @f32_at(%1) : (index) -> memref<?xf32>
-        %weight = call @f32_at(%3) : (index) -> memref<?xf32>
         %lhs_stage = call @f32_at(%scratch) : (index) -> memref<?xf32>
-        %10 = affine.apply affine_map<(d0) -> (d0 + 50176)>(%scratch)
-        %sums_stage = call @f32_at(%10) : (index) -> memref<?xf32>
-        %11 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
-        call @fill_from_input(%11, %input, %lhs_stage) : (index, memref<?xf32>, memref<?xf32>) -> ()
-        %12 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
-        %m = arith.minsi %12, %c15 : index
+        %8 = affine.apply affine_map<(d0) -> (d0 + 50176)>(%scratch)
+        %sums_stage = call @f32_at(%8) : (index) -> memref<?xf32>
+        %9 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
+        call @fill_from_input(%9, %input, %lhs_stage) : (index, memref<?xf32>, memref<?xf32>) -> ()
+        %10 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
+        %m = arith.minsi %10, %c15 : index
         scf.for %arg3 = %c0 to %c2 step %c1 {
-          %13 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
-          %14 = arith.divui %13, %c16 : index
+          %11 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
+          %12 = arith.divui %11, %c16 : index
           %sums = memref.alloc() : memref<16x4x4x2x8xf32>
-          %15 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%14)
-          func.call @multiply(%sums, %lhs_stage, %packed, %15) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
-          %16 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
-          func.call @store_tiles(%sums, %sums_stage, %arg3, %16, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
-          func.call @store_to_output(%11, %sums_stage, %input, %weight, %13, %bias, %output) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
+          %13 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%12)
+          func.call @multiply(%sums, %lhs_stage, %packed, %13) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
+          %14 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
+          func.call @store_tiles(%sums, %sums_stage, %arg3, %14, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
+          func.call @store_to_output(%9, %sums_stage, %11, %packed, %input, %bias, %output) : (index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
         }
         return
       }
@@ -468,7 +508,7 @@ module {
       func.func private @pointer(index) -> !llvm.ptr
     }
   }
-  util.func public @main(%arg0: !hal.buffer_view, %arg1: !hal.buffer_view, %arg2: !hal.buffer_view) -> !hal.buffer_view attributes {iree.reflection = {convgen = "{\22problem\22: {\22kind\22: \22conv\22, \22batch\22: 4, \22in_channels\22: 32, \22out_channels\22: 32, \22size\22: [16, 16], \22kernel\22: [3, 3], \22stride\22: [1, 1], \22padding\22: [[1, 1], [1, 1]], \22dilation\22: [1, 1], \22groups\22: 1, \22op\22: \22forward\22, \22layout\22: \22channels_last\22, \22dtype\22: \22f32\22, \22accumulator\22: \22f32\22, \22out_dtype\22: \22f32\22, \22epilogue\22: {\22alpha\22: 1.0, \22beta\22: 0.0, \22scale\22: false, \22bias\22: true, \22activation\22: \22relu\22, \22output_zero_point\22: 0}, \22input_zero_point\22: 0, \22precision\22: \22full\22, \22strict\22: false}, \22blueprint\22: {\22version\22: 1, \22method\22: \22winograd\22, \22tile_kind\22: \22register\22, \22tile\22: [4, 16, 1], \22partition\22: [4, 2, 32], \22split_k\22: 1, \22winograd\22: [2, 2]}, \22target\22: {\22name\22: \22cpu:x86-64-v3\22, \22shared_memory\22: null, \22max_threads\22: null, \22subgroup_size\22: null, \22features\22: [\22avx\22, \22avx2\22, \22bmi\22, \22bmi2\22, \22cx16\22, \22f16c\22, \22fma\22, \22lzcnt\22, \22movbe\22, \22popcnt\22, \22sse2\22, \22sse3\22, \22sse4.1\22, \22sse4.2\22, \22ssse3\22], \22caches\22: [32768, 524288]}, \22launch\22: {\22rounds\22: 2, \22packed_operand\22: \22weight\22, \22scratch_bytes\22: 80896, \22workspaces\22: {\22packed\22: 67584}, \22useful_threads\22: 16, \22threads_per_extent\22: null}}"}} {
+  util.func public @main(%arg0: !hal.buffer_view, %arg1: !hal.buffer_view, %arg2: !hal.buffer_view) -> !hal.buffer_view attributes {iree.reflection = {convgen = "{\22problem\22: {\22kind\22: \22conv\22, \22batch\22: 4, \22in_channels\22: 32, \22out_channels\22: 32, \22size\22: [16, 16], \22kernel\22: [3, 3], \22stride\22: [1, 1], \22padding\22: [[1, 1], [1, 1]], \22dilation\22: [1, 1], \22groups\22: 1, \22op\22: \22forward\22, \22layout\22: \22channels_last\22, \22dtype\22: \22f32\22, \22accumulator\22: \22f32\22, \22out_dtype\22: \22f32\22, \22epilogue\22: {\22alpha\22: 1.0, \22beta\22: 0.0, \22scale\22: false, \22bias\22: true, \22activation\22: \22relu\22, \22output_zero_point\22: 0}, \22input_zero_point\22: 0, \22precision\22: \22full\22, \22strict\22: false}, \22blueprint\22: {\22version\22: 1, \22method\22: \22winograd\22, \22tile_kind\22: \22register\22, \22tile\22: [4, 16, 1], \22partition\22: [4, 2, 32], \22split_k\22: 1, \22winograd\22: [2, 2]}, \22target\22: {\22name\22: \22cpu:x86-64-v3\22, \22shared_memory\22: null, \22max_threads\22: null, \22subgroup_size\22: null, \22features\22: [\22avx\22, \22avx2\22, \22bmi\22, \22bmi2\22, \22cx16\22, \22f16c\22, \22fma\22, \22lzcnt\22, \22movbe\22, \22popcnt\22, \22sse2\22, \22sse3\22, \22sse4.1\22, \22sse4.2\22, \22ssse3\22], \22caches\22: [32768, 524288]}, \22launch\22: {\22rounds\22: 2, \22packed_operand\22: \22weight\22, \22scratch_bytes\22: 80896, \22workspaces\22: {\22packed\22: 67584}, \22useful_threads\22: 16, \22threads_per_extent\22: null, \22rereads_weights\22: false}}"}} {
     %0 = hal.tensor.import %arg0 "input" : !hal.buffer_view -> tensor<4x16x16x32xf32>
     %1 = hal.tensor.import %arg1 "weight" : !hal.buffer_view -> tensor<32x3x3x32xf32>
     %2 = hal.tensor.import %arg2 "bias" : !hal.buffer_view -> tensor<32xf32>

@@ -13,7 +13,7 @@ from tests.torch.tools import assert_close
 @torch.no_grad()
 def test_resnet50_fused_gives_pytorchs_logits(launches):
     model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
-    photograph = torch.from_numpy(read_photograph()).permute(0, 3, 1, 2).contiguous()
+    photograph = torch.from_numpy(read_photograph())
     images = photograph, photograph.flip(-1)
     expected = [model(pixel_values=image).logits for image in images]
     convert(model, fuse=True)

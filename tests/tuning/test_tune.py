@@ -112,11 +112,11 @@ def test_it_shows_progress_and_keeps_what_it_had_on_ctrl_c(monkeypatch, tmp_path
     code = f"""
         import psutil, signal
         from convgen import *
-        from convgen._workers import pool
+        from convgen import _tuning
         from tests.support.tuning import offer_only
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        pool.usable_cores = lambda: 1  # so that the inferred blueprint is timed first
+        _tuning.usable_cores = lambda: 1  # so that the inferred blueprint is timed first
         offer_only(Blueprint(split_k=3))
         try:
             tune({TINY}, budget={AMPLE})

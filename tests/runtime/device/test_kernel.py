@@ -112,8 +112,8 @@ def test_wrong_device_arrays_are_refused(kernel):
         kernel(kernel.to_device(A[1:]), B, RESIDUAL)
     with pytest.raises(OperandError, match="out has dtype float64"):
         kernel(*OPERANDS, out=kernel.to_device(A.astype(np.float64)))
-    with pytest.raises(OperandError, match="dtype int64"):
-        kernel.to_device(np.arange(3))
+    with pytest.raises(OperandError, match="dtype complex64"):
+        kernel.to_device(np.ones(3, np.complex64))
 
 
 def test_calls_from_several_threads(kernel, expected):

@@ -1,0 +1,70 @@
+"""Layers that run band by band. A target with a small L2 makes small tensors worth a chain."""
+
+import numpy as np
+import pytest
+
+import convgen
+from convgen import Blueprint, Dynamic
+from tests.network.models import assert_close, checked, kinds, model, random_inputs, reference
+
+SMALL_L2 = convgen.Target("cpu", caches=(16 * 1024, 128 * 1024))
+
+
+def bottleneck(batch="2", window="pads = [1, 1, 1, 1]", taps=3, last="Add(e, x)"):
+    return model(
+        f"""(float[{batch}, 8, 24, 50] x) => (float[] y) {{
+        a = Conv(x, w1, b1)
+        b = Relu(a)
+        c = Conv<group = 24, {window}>(b, w2, b2)
+        d = HardSwish(c)
+        e = Conv(d, w3)
+        y = {last}
+        }}""",
+        **{"w1": (24, 8, 1, 1), "b1": (24,), "w2": (24, 1, taps, taps), "b2": (24,)},
+        w3=(8, 24, 1, 1),
+    )
+
+
+def chains(artifact):
+    return [row["layers"] for row in artifact._rows() if row["kind"] == "chain"]
+
+
+@pytest.mark.parametrize(
+    "proto",
+    [
+        bottleneck(),
+        bottleneck("3", "pads = [1, 2, 2, 2], strides = [2, 1]", taps=5, last="Relu(e)"),
+    ],
+    ids=["residual", "strided"],
+)
+def test_a_bottleneck_is_one_chain_with_the_same_bits_on_any_threads(proto):
+    artifact = checked(proto, SMALL_L2)
+    assert chains(artifact) == [["a", "c", "e"]]
+    (x,) = random_inputs(artifact.problem.inputs)
+    np.testing.assert_array_equal(artifact.load(threads=1)(x), artifact.load(threads=5)(x))
+
+
+@pytest.mark.parametrize(("forced", "chain"), [("a", ["c", "e"]), ("e", ["a", "c"])])
+def test_a_layer_with_a_given_blueprint_stays_out(forced, chain):
+    blueprints = {forced: Blueprint(method="implicit_gemm")}
+    assert chains(checked(bottleneck(), SMALL_L2, blueprints=blueprints)) == [chain]
+
+
+def test_a_dynamic_batch():
+    proto, shapes = bottleneck("n"), {"x": (Dynamic(4, typical=2), 8, 24, 50)}
+    artifact = convgen.compile(convgen.Network.from_onnx(proto, shapes=shapes), target=SMALL_L2)
+    assert chains(artifact)
+    for batch in 1, 4:
+        inputs = random_inputs(artifact.problem.inputs, (batch, 8, 24, 50))
+        assert_close(artifact.load()(*inputs), reference(proto, inputs))
+
+
+def test_a_pair_of_linear_layers():
+    text = """(float[1, 1024, 16] x) => (float[] y) {
+        a = MatMul(x, w1)  b = Tanh(a)  c = MatMul(b, w2)  y = Add(c, x) }"""
+    assert chains(checked(model(text, w1=(16, 64), w2=(64, 16)), SMALL_L2)) == [["a", "c"]]
+
+
+def test_strict_layers_and_small_tensors_are_not_chained():
+    assert "chain" not in kinds(checked(bottleneck(), SMALL_L2, strict=True))
+    assert "chain" not in kinds(checked(bottleneck(), convgen.Target("cpu", caches=(2**15, 2**21))))
