@@ -32,8 +32,8 @@ from convgen._target.cpu import missing_features
 from convgen._workers import pool
 
 _TASKS = "convgen._network.emit.tasks"
-# One dispatch binds all inputs and outputs, and IREE allows it 64 buffers and as many constants.
-_MAX_PORTS = 56
+# One dispatch binds all inputs and outputs after three buffers of its own, and IREE allows it 32.
+MAX_PORTS = 29
 
 # What to compile for each layer, and where its blueprint came from.
 _Asked = dict[Layer, tuple[Request, str]]
@@ -43,8 +43,8 @@ def compile_network(
     network: Network, blueprints: object, target: Target, tuned: bool
 ) -> NetworkArtifact:
     graph = network._graph
-    if max(len(graph.inputs) + len(graph.outputs), len(graph.sizes.allowed)) > _MAX_PORTS:
-        raise ProblemError(f"A network may have {_MAX_PORTS} inputs and outputs, or dynamic axes.")
+    if max(len(graph.inputs) + len(graph.outputs), len(graph.sizes.allowed)) > MAX_PORTS:
+        raise ProblemError(f"A network may have {MAX_PORTS} inputs and outputs, or dynamic axes.")
     graph = replace(graph, steps=place(graph.steps, target.kind == "cpu"))
     forced = _checked(blueprints, network)
     asked = {
