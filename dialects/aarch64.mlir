@@ -36,3 +36,15 @@ func.func private @call_address(%target: !llvm.ptr, %argument: !llvm.ptr)
     %target, %argument : (!llvm.ptr, !llvm.ptr) -> ()
   return
 }
+
+// Calls an OpenMP runtime's GOMP_parallel(function, argument, threads, 0) in the same way.
+func.func private @call_parallel(%target: index, %function: index, %argument: index, %threads: index)
+    attributes {no_inline, llvm.no_inline} {
+  %0 = arith.index_cast %target : index to i64
+  %1 = arith.index_cast %function : index to i64
+  %2 = arith.index_cast %argument : index to i64
+  %3 = arith.index_cast %threads : index to i64
+  llvm.inline_asm has_side_effects "mov x3, xzr; blr x4", "{x4},{x0},{x1},{x2},~{lr},~{memory}"
+    %0, %1, %2, %3 : (i64, i64, i64, i64) -> ()
+  return
+}

@@ -45,3 +45,16 @@ func.func private @call_address(%target: !llvm.ptr, %argument: !llvm.ptr)
     %target, %argument : (!llvm.ptr, !llvm.ptr) -> ()
   return
 }
+
+// Calls an OpenMP runtime's GOMP_parallel(function, argument, threads, 0) in the same way.
+func.func private @call_parallel(%target: index, %function: index, %argument: index, %threads: index)
+    attributes {no_inline, llvm.no_inline} {
+  %0 = arith.index_cast %target : index to i64
+  %1 = arith.index_cast %function : index to i64
+  %2 = arith.index_cast %argument : index to i64
+  %3 = arith.index_cast %threads : index to i64
+  llvm.inline_asm has_side_effects
+    "push %rbp; mov %rsp, %rbp; and $$-16, %rsp; xor %ecx, %ecx; call *%r8; leave",
+    "{r8},{rdi},{rsi},{rdx},~{memory}" %0, %1, %2, %3 : (i64, i64, i64, i64) -> ()
+  return
+}

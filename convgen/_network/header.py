@@ -16,7 +16,8 @@ from convgen._target import Target
 # Of slots and weights, in bytes. No Vulkan device asks for more.
 ALIGNMENT = 256
 # The function that `main` and convgen's runtime call. It takes the first step and the end, the
-# threads, their mailboxes' address or 0, the variables, the arena, the inputs and the outputs.
+# threads, their team, the variables, the arena, the inputs and the outputs. The team is 0 for none,
+# the address of convgen's mailboxes, or one more than twice that of OpenMP's `GOMP_parallel`.
 RUN = "convgen_run_v1"
 # On a CPU, the function that returns the address of `serve`, and the executable that has it.
 SERVER = "convgen_server_v1"

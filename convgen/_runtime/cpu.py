@@ -17,7 +17,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import iree.runtime as rt
-import numpy as np
 
 from convgen import _job
 from convgen._blueprint import Blueprint
@@ -97,11 +96,11 @@ _WORKSPACE = _Workspace()
 
 
 @contextlib.contextmanager
-def workspace(size: int) -> Iterator[Array]:
-    """Take the calling thread's workspace out, with at least so many bytes."""
+def workspace(size: int) -> Iterator[int]:
+    """Take the calling thread's workspace out, of at least so many bytes. Yield its address."""
     memory, _WORKSPACE.memory = _WORKSPACE.at_least(size), None
     try:
-        yield np.frombuffer(memory.bytes, np.uint8, size)
+        yield memory.address
     finally:
         _WORKSPACE.memory = memory
 

@@ -33,7 +33,7 @@ from convgen._runtime.arrays import (
 )
 from convgen._runtime.device import DeviceArray
 from convgen._runtime.module import Reloadable, vm_instance
-from convgen._runtime.team import TEAM
+from convgen._runtime.team import TEAM, Parallel, function_address
 
 _REMEMBERED_SHAPES = 256
 _PROFILE_ROUNDS = 9
@@ -46,10 +46,12 @@ Run = Callable[[int, int], None]
 class _Call(NamedTuple):
     """These are the variables of one call, and what follows from them."""
 
+    threads: int
     values: tuple[int, ...]
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
-    arena_bytes: int
+    # Of the arena, then of each input and output.
+    nbytes: list[int]
 
 
 class Model(Reloadable):
@@ -63,7 +65,7 @@ class Model(Reloadable):
         kind = _OnCpu if header.target.kind == "cpu" else _OnGpu
         self._runner = kind(module, header, device, threads)
         self._call_for = functools.lru_cache(_REMEMBERED_SHAPES)(
-            functools.partial(_call_for, header, self._runner.threads)
+            functools.partial(_call_for, header)
         )
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
@@ -96,7 +98,13 @@ class Model(Reloadable):
             )
         given = [*inputs, *map(named.get, self._names[len(inputs) :])]
         shapes = tuple(map(array_shape, given)) if self._header.variables else ()
-        return self._call_for(shapes), given
+        return self._call_for(self._runner.threads, shapes), given
+
+    def _run_at(self, call: _Call, addresses: Sequence[int], parallel: Parallel | None) -> None:
+        """Run on a CPU, with the inputs and outputs at addresses that the caller has checked."""
+        assert isinstance(self._runner, _OnCpu)
+        with self._runner.at(call, addresses, parallel) as run:
+            run(0, len(self._header.steps))
 
     def __repr__(self) -> str:
         return f"<Model({', '.join(self._names)}) for {self.target}>"
@@ -119,7 +127,8 @@ def _call_for(header: NetworkHeader, threads: int, shapes: tuple[tuple[int, ...]
     inputs, outputs = (
         [s.at(*values or [0]) for s in each] for each in (header.inputs, header.outputs)
     )
-    return _Call(tuple(values), inputs, outputs, header.arena(values, threads).end)
+    nbytes = [header.arena(values, threads).end, *(spec.nbytes for spec in inputs + outputs)]
+    return _Call(threads, tuple(values), inputs, outputs, nbytes)
 
 
 class _Server:
@@ -156,17 +165,22 @@ class _OnCpu:
     def prepared(self, call: _Call, given: list[Any], results: list[Any]) -> Iterator[Run]:
         inputs = list(map(self._input, call.inputs, given))
         results += map(_aligned, call.outputs)
+        with self.at(call, list(map(address_of, inputs + results)), None) as run:
+            yield run
+
+    @contextlib.contextmanager
+    def at(self, call: _Call, addresses: Sequence[int], parallel: Parallel | None) -> Iterator[Run]:
         try:
             context = self._idle.pop()
         except IndexError:
             context = self._context()
-        with cpu.workspace(call.arena_bytes) as arena, self._team() as (threads, team):
-            buffers = [self._imported(each) for each in (arena, *inputs, *results)]
+        with cpu.workspace(call.nbytes[0]) as arena, self._team(call.threads, parallel) as team:
+            buffers = list(map(self._imported, (arena, *addresses), call.nbytes))
             views = [rt.HalBufferView(each, [0], rt.HalElementType.INT_8) for each in buffers]
 
             def run(first: int, end: int) -> None:
                 arguments = rt.VmVariantList(4 + len(call.values) + len(views))
-                for number in first, end, threads, team, *call.values:
+                for number in first, end, *team, *call.values:
                     arguments.push_int(number)
                 for view in views:
                     arguments.push_ref(view)
@@ -179,13 +193,15 @@ class _OnCpu:
         return rt.VmContext(vm_instance(), [self._hal, self._module])
 
     @contextlib.contextmanager
-    def _team(self) -> Iterator[tuple[int, int]]:
-        """Yield the threads and their mailboxes. If another call has them, the cores are busy."""
-        if self.threads == 1 or TEAM.lock.locked():
+    def _team(self, threads: int, parallel: Parallel | None) -> Iterator[tuple[int, int]]:
+        """Yield the threads and their team. If another call has ours, the cores are busy."""
+        if threads > 1 and parallel:
+            yield threads, 2 * function_address(parallel) + 1
+        elif threads == 1 or TEAM.lock.locked():
             yield 1, 0
-            return
-        with TEAM.lock:
-            yield 1 + TEAM.grow(self.threads - 1, self._server), TEAM.mailboxes
+        else:
+            with TEAM.lock:
+                yield 1 + TEAM.grow(threads - 1, self._server), TEAM.mailboxes
 
     def _input(self, spec: TensorSpec, value: Any) -> Array:
         array = stored(spec, value)
@@ -194,9 +210,9 @@ class _OnCpu:
         np.copyto(copy := _aligned(spec), array)
         return copy
 
-    def _imported(self, array: Array) -> Any:
-        """Lend an array's memory to IREE, which would refuse the array if it is read-only."""
-        memory = (ctypes.c_char * max(array.nbytes, 1)).from_address(address_of(array))
+    def _imported(self, address: int, nbytes: int) -> Any:
+        """Lend memory to IREE, which would refuse an array that is read-only."""
+        memory = (ctypes.c_char * max(nbytes, 1)).from_address(address)
         return self._device.allocator.import_host_allocation(memory, *_HOST)
 
 
@@ -229,8 +245,8 @@ class _OnGpu:
         with device:
             inputs = list(map(self._input, call.inputs, given))
             outputs = [device.empty(spec.shape, STORED[spec.dtype]) for spec in call.outputs]
-            if self._arena.shape[0] < call.arena_bytes:
-                self._arena = device.empty((call.arena_bytes,), STORED["u8"])
+            if self._arena.shape[0] < call.nbytes[0]:
+                self._arena = device.empty((call.nbytes[0],), STORED["u8"])
             arrays = [self._arena, *inputs, *outputs]
             yield lambda *steps: device.invoke(
                 self._context, self._run, arrays, (*steps, 1, 0, *call.values)

@@ -37,8 +37,8 @@ class Team:
         """Start workers on `serve` until there are `wanted`. Returns how many of them there are."""
         while self._open and len(self._workers) < wanted:
             mailbox = self._mailbox(len(self._workers))
-            mailbox[Mailbox.WAIT] = _address(_libc.sem_wait)
-            mailbox[Mailbox.POST] = _address(_libc.sem_post)
+            mailbox[Mailbox.WAIT] = function_address(_libc.sem_wait)
+            mailbox[Mailbox.POST] = function_address(_libc.sem_post)
             _libc.sem_init(_semaphore(mailbox), 0, 0)
             address = ctypes.addressof(mailbox)
             worker = threading.Thread(target=serve, args=(address,), name="convgen", daemon=True)
@@ -69,7 +69,7 @@ class Team:
         )
 
 
-def _address(function: Any) -> int:
+def function_address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

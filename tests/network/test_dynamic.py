@@ -22,7 +22,7 @@ def test_one_file_takes_any_batch_height_and_width():
     for shape in (1, 3, 2, 2), (4, 3, 17, 9), (2, 3, 3, 41):
         inputs = random_inputs(network.inputs, shape)
         assert_close(network(*inputs), reference(proto, inputs))
-    assert network._call_for(((1, 3, 16, 16),)).arena_bytes < 2**20
+    assert network._call_for(2, ((1, 3, 16, 16),)).nbytes[0] < 2**20
     for shape, message in ((5, 3, 9, 9), "axis 0 is Dynamic"), ((1, 3, 1, 9), "MaxPool 'e' needs"):
         with pytest.raises(OperandError, match=message):
             network(np.ones(shape, np.float32))

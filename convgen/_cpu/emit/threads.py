@@ -35,7 +35,7 @@ WALK = "walk"
 _RECORD = RECORD_BYTES // 8
 
 
-def _function_address(name: str, pointers: int) -> Value:
+def function_address(name: str, pointers: int) -> Value:
     signature = ir.FunctionType.get([pointer_type()] * pointers, [])
     op = create("func.constant", results=[signature], value=ir.FlatSymbolRefAttr.get(name))
     return address_of(reinterpret(Value(op.result), pointer_type()))
@@ -88,7 +88,7 @@ def _define_addresses() -> None:
     """Define the function that writes the others' addresses to a table, for convgen's runtime."""
     with function(LIST_FUNCTIONS, ir.IndexType.get(), sym_visibility="private") as (table,):
         for slot, name in enumerate(FUNCTIONS):
-            (Word(table) + slot).set(_function_address(name, pointers=2 if name == "launch" else 1))
+            (Word(table) + slot).set(function_address(name, pointers=2 if name == "launch" else 1))
 
 
 @functools.cache
@@ -125,7 +125,7 @@ def _define_launch(launched: str) -> None:
                 (counters + record * _RECORD + word).set(0)
         for worker in loop(0, threads - 1):
             mailbox = Word(mailboxes.address + worker * MAILBOX_BYTES)
-            (mailbox + Mailbox.FUNCTION).set(_function_address(launched, 1))
+            (mailbox + Mailbox.FUNCTION).set(function_address(launched, 1))
             (mailbox + Mailbox.JOB).set(job.address)
             with when(equal((mailbox + Mailbox.STATE).exchange(State.OFFERED), State.ASLEEP)):
                 call_address((mailbox + Mailbox.POST).get(), (mailbox + Mailbox.SEMAPHORE).address)

@@ -175,11 +175,16 @@ def _define_main(program: Program, export: host.Export) -> None:
         job = Buffer.on_stack(Job.BUFFERS + len(words), ir.IndexType.get())
         _write(job, {Job.THREADS: count, Job.END_ROUND: 0, Job.COUNTERS: counters})
         _write(job, dict(enumerate(words, Job.BUFFERS)))
-        branch(
-            equal(team, 0),
-            lambda: call(threads.WALK, pointer(job.address)),
-            lambda: call("launch", pointer(job.address), pointer(team)),
-        )
+        openmp, is_openmp = divmod(team, 2)
+        with when(equal(team, 0)):
+            call(threads.WALK, pointer(job.address))
+        with when(team > 0):
+            walk = threads.function_address(threads.WALK, pointers=1)
+            branch(
+                is_openmp > 0,
+                lambda: call("call_parallel", openmp, walk, job.address, count),
+                lambda: call("launch", pointer(job.address), pointer(team)),
+            )
 
 
 def _write(job: Buffer, words: dict[Any, Any]) -> None:
