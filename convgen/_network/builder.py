@@ -154,6 +154,28 @@ class Builder:
         tree = self._tree(text, shape, operands)
         return self.assign(self._like(leaves(tree), shape, dtype), tree)
 
+    def divide(self, a: Any, b: Any, dtype: str = "") -> Any:
+        """Divide by a tensor, as an expression multiplies by a number's rounded reciprocal."""
+        is_number = isinstance(b, float | np.ndarray) and not np.ndim(b)
+        if is_number and math.frexp(float(b))[0] != 0.5:
+            b = constant(np.asarray(np.float32(b) if isinstance(b, float) else b))
+        return self.elementwise("a / b", dtype, a=a, b=b)
+
+    def cast(self, x: Tensor, dtype: str) -> Any:
+        if dtype == x.dtype:
+            return x
+        if dtype not in (*FLOATS, "bool") or x.dtype not in READABLE:
+            raise Unsupported(f"it casts {x.dtype} to {dtype}")
+        if dtype == "bool":
+            return self.elementwise("x != 0", dtype, x=x)
+        out = self.empty(x.shape, dtype, x.order)
+        out.buffer.rounds = dtype != "f32"
+        return self.assign(out, x)
+
+    def per_channel(self, vector: Value, x: Tensor) -> Any:
+        """Shape a vector so that it broadcasts along the second axis of `x`."""
+        return self.reshape(vector, (vector.size, *[1] * (x.rank - 2)))
+
     def reduce(
         self, op: str, axes: Sequence[int], body: str = "x", final: str = "y", /, **operands: Any
     ) -> Tensor:

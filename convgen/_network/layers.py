@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convgen._errors import ProblemError, Unsupported
+from convgen._network import norms
 from convgen._network.builder import FLOATS, Builder, Value, as_tensor, constant, dtype_of
 from convgen._network.graph import Layer
 from convgen._network.quantisation import Quantised
@@ -75,6 +76,10 @@ def matmul(b: Builder, x: Value, w: Value, transposed: bool = False) -> Tensor:
     return _multiply(b, x, w, int(not transposed), 1, lambda f: _linear(b, f, transposed))
 
 
+def with_bias(b: Builder, y: Tensor, bias: Value | None) -> Tensor:
+    return norms.affine(b, y, None, None if bias is None else b.per_channel(bias, y))
+
+
 def _as_floats(b: Builder, x: Value, w: Value) -> _Factors:
     if (dtype := dtype_of(x)) not in FLOATS or dtype_of(w) not in FLOATS:
         raise Unsupported(f"it multiplies {dtype}")
@@ -139,7 +144,7 @@ def _after_upsampling(b: Builder, x: Tensor, w: Value, geometry: Geometry) -> Te
         return None
     plain = {*geometry.stride, *geometry.dilation, geometry.groups} == {1}
     cropped = [(k - 1 - a, k - 1 - c) for k, (a, c) in zip(kernel, geometry.padding, strict=True)]
-    if not plain or geometry.padding_mode != "zeros" or b.strict or _counts(w):
+    if not plain or geometry.padding_mode != "zeros" or b.strict or counts(w):
         return None
     if upsampled.factors[:2] != [1, 1] or min(map(min, cropped)) < 0:
         return None
@@ -177,7 +182,7 @@ def _convolve(b: Builder, factors: _Factors, geometry: Geometry, op: str) -> Ten
         size=list(map(sizes.as_extent, own, steps)),
         kernel=kernel,  # type: ignore[arg-type]
         op=op,
-        strict=b.strict or (math.prod(kernel) != 1 and _counts(w)),
+        strict=b.strict or (math.prod(kernel) != 1 and counts(w)),
         **vars(geometry),
         **factors.numerics,
     )
@@ -258,7 +263,7 @@ def _weight(b: Builder, w: Value, order: Sequence[int], stored: str) -> Tensor:
     return constant(w.transpose(order)).permuted(inverse(order))
 
 
-def _counts(w: Value) -> bool:
+def counts(w: Value) -> bool:
     """Say whether weights are floats that are all small integers, which Winograd would round."""
 
     def are_small(values: Array) -> bool:

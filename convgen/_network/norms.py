@@ -27,6 +27,21 @@ def normalise(b: Builder, x: Tensor, mean: Value, factor: Value) -> Tensor:
     return out
 
 
+def affine(b: Builder, x: Tensor, gain: Value | None, bias: Value | None) -> Tensor:
+    x = x if gain is None else b.elementwise("x * gain", x=x, gain=gain)
+    return x if bias is None else b.elementwise("x + bias", x=x, bias=bias)
+
+
+def batch_norm(
+    b: Builder, x: Tensor, gain: Any, bias: Any, mean: Value, variance: Value, epsilon: float
+) -> Tensor:
+    """Apply running statistics. The gain and the bias may be None."""
+    gain, bias = 1.0 if gain is None else gain, 0.0 if bias is None else bias
+    scale = b.elementwise("g / sqrt(v + e)", "f32", g=gain, v=variance, e=epsilon)
+    shift = b.elementwise("b - m * s", "f32", b=bias, m=mean, s=scale)
+    return affine(b, x, b.per_channel(scale, x), b.per_channel(shift, x))
+
+
 def group_norm(b: Builder, x: Tensor, groups: int, epsilon: float) -> Tensor:
     """Normalise each image's groups of channels. Pixels go first, as vectors run along channels."""
     batch, channels, *size = x.shape

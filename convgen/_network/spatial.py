@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +64,17 @@ def _borders(
         value = np.zeros((), STORED[x.dtype]) if fill is None else b.reshape(fill, ())
         x = as_tensor(value).broadcast(x.shape)
     return x.sliced(axis, 0, before, 0), x.sliced(axis, size - 1, after, 0)
+
+
+def depth_to_space(b: Builder, x: Tensor, side: int, channels_outermost: bool) -> Any:
+    """Spread the channels of each pixel over a square of pixels, as a pixel shuffle does."""
+    n, wide, h, w = x.shape
+    c = wide // side**2
+    if channels_outermost:
+        turned = b.reshape(x, (n, c, side, side, h, w)).permuted((0, 1, 4, 2, 5, 3))
+    else:
+        turned = b.reshape(x, (n, side, side, c, h, w)).permuted((0, 3, 4, 1, 5, 2))
+    return b.reshape(turned, (n, c, h * side, w * side))
 
 
 class Window(NamedTuple):

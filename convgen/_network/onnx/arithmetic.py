@@ -1,7 +1,6 @@
 """Lowers elementwise operators, reductions, norms and quantisation."""
 
 import functools
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import onnx_ir
 
 from convgen._errors import Unsupported
 from convgen._network import norms
-from convgen._network.builder import FLOATS, READABLE, Builder, checked_axis, dtype_of
+from convgen._network.builder import FLOATS, Builder, checked_axis, dtype_of
 from convgen._network.onnx.node import Node, lowers, name_of
 from convgen._network.quantisation import dequantise, quantise
 from convgen._network.spatial import Window, average_pool
@@ -94,11 +93,7 @@ def _elementwise(b: Builder, node: Node) -> Any:
 
 @lowers("Div")
 def _divide(b: Builder, node: Node) -> Any:
-    """Divide by a tensor, as an expression would multiply by the rounded reciprocal of a number."""
-    operands = _operands(node)
-    if isinstance(divisor := operands["b"], np.ndarray) and not divisor.ndim:
-        operands["b"] = divisor if math.frexp(float(divisor))[0] == 0.5 else node.tensor(1)
-    return b.elementwise("a / b", **operands)
+    return b.divide(**_operands(node))
 
 
 @lowers("Gelu")
@@ -155,15 +150,7 @@ def _where(b: Builder, node: Node) -> Any:
 def _cast(b: Builder, node: Node) -> Any:
     x, is_like = node.tensor(0), node.kind == "CastLike"
     dtype = node.tensor(1).dtype if is_like else name_of(onnx_ir.DataType(node["to"]))
-    if dtype == x.dtype:
-        return x
-    if dtype not in (*FLOATS, "bool") or x.dtype not in READABLE:
-        raise Unsupported(f"it casts {x.dtype} to {dtype}")
-    if dtype == "bool":
-        return b.elementwise("x != 0", dtype, x=x)
-    out = b.empty(x.shape, dtype, x.order)
-    out.buffer.rounds = dtype != "f32"
-    return b.assign(out, x)
+    return b.cast(x, dtype)
 
 
 @lowers(*_REDUCTIONS)
@@ -183,36 +170,28 @@ def _softmax(b: Builder, node: Node) -> Any:
     return norms.softmax(b, x, node.axis(x.rank), log=node.kind == "LogSoftmax")
 
 
-def _per_channel(b: Builder, node: Node, place: int) -> Any:
-    return b.reshape(value := node.value(place), (value.size, *[1] * (node.tensor(0).rank - 2)))
-
-
 @lowers("BatchNormalization")
 def _batch_norm(b: Builder, node: Node) -> Any:
     if node.get("training_mode") or node.wants(1):
         raise Unsupported("it is in training mode")
-    x, (gain, bias, mean, variance) = floats(node), (_per_channel(b, node, n) for n in range(1, 5))
-    scale = b.elementwise("g / sqrt(v + e)", "f32", g=gain, v=variance, e=node["epsilon"])
-    shift = b.elementwise("b - m * s", "f32", b=bias, m=mean, s=scale)
-    return b.elementwise("x * scale + shift", x=x, scale=scale, shift=shift)
+    gain, bias, mean, variance = map(node.value, range(1, 5))
+    return norms.batch_norm(b, floats(node), gain, bias, mean, variance, node["epsilon"])
 
 
 @lowers("InstanceNormalization", "GroupNormalization")
 def _group_norm(b: Builder, node: Node) -> Any:
-    x, (gain, bias) = floats(node), (_per_channel(b, node, place) for place in (1, 2))
+    x, (gain, bias) = floats(node), (node.value(place) for place in (1, 2))
     if gain.size != x.shape[1] or not isinstance(channels := x.shape[1], int):
         raise Unsupported("it has a scale for each group")
     normal = norms.group_norm(b, x, node.get("num_groups", channels), node["epsilon"])
-    return b.elementwise("x * gain + bias", x=normal, gain=gain, bias=bias)
+    return norms.affine(b, normal, b.per_channel(gain, x), b.per_channel(bias, x))
 
 
 @lowers("LayerNormalization")
 def _layer_norm(b: Builder, node: Node) -> Any:
     x = floats(node)
     mean, factor = norms.statistics(b, x, [range(node.axis(x.rank), x.rank)], node["epsilon"])
-    out = b.elementwise("x * gain", x=norms.normalise(b, x, mean, factor), gain=node.value(1))
-    if (bias := node.value(2)) is not None:
-        out = b.elementwise("x + bias", x=out, bias=bias)
+    out = norms.affine(b, norms.normalise(b, x, mean, factor), node.value(1), node.value(2))
     return out, replace(mean, dtype="f32"), replace(factor, dtype="f32")
 
 

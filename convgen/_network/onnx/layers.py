@@ -45,12 +45,6 @@ def _halves(total: Size, more_after: bool) -> tuple[Size, Size]:
     return (total // 2, total - total // 2) if more_after else (total - total // 2, total // 2)
 
 
-def _with_bias(b: Builder, y: Any, bias: Any) -> Any:
-    if bias is None:
-        return y
-    return b.elementwise("y + bias", y=y, bias=b.reshape(bias, (y.shape[1], *[1] * (y.rank - 2))))
-
-
 def _convolved(b: Builder, node: Node, x: Any, w: Any) -> Any:
     _, strides, dilations, *ends, _ = zip(*_windows(b, node, x.shape[2:], w.shape[2:]), strict=True)
     geometry = Geometry(strides, list(zip(*ends, strict=True)), dilations, node["group"])
@@ -59,13 +53,13 @@ def _convolved(b: Builder, node: Node, x: Any, w: Any) -> Any:
 
 @lowers("Conv")
 def _convolution(b: Builder, node: Node) -> Any:
-    return _with_bias(b, _convolved(b, node, node.value(0), node.value(1)), node.value(2))
+    return layers.with_bias(b, _convolved(b, node, node.value(0), node.value(1)), node.value(2))
 
 
 @lowers("QLinearConv")
 def _quantised_convolution(b: Builder, node: Node) -> Any:
     y = _convolved(b, node, real(b, node, 0), real(b, node, 3, axis=0))
-    return requantised(b, node, _with_bias(b, y, _real_bias(b, node, 8)), 6)
+    return requantised(b, node, layers.with_bias(b, y, _real_bias(b, node, 8)), 6)
 
 
 def _real_bias(b: Builder, node: Node, place: int) -> Any:
@@ -92,7 +86,7 @@ def _transposed_convolution(b: Builder, node: Node) -> Any:
             before, after = _halves(total, mode == "SAME_UPPER") if total > 0 else (0, total)
         padding.append((before, after - added[axis]))
     y = layers.transposed_convolution(b, x, w, Geometry(strides, padding, dilations, node["group"]))
-    return _with_bias(b, y, node.value(2))
+    return layers.with_bias(b, y, node.value(2))
 
 
 @lowers("MatMul")

@@ -11,7 +11,7 @@ from convgen._network import spatial
 from convgen._network.builder import Builder, checked_axis, constant, dtype_of
 from convgen._network.onnx.node import Node, Symbolic, lowers
 from convgen._network.sizes import quotient
-from convgen._network.tensor import Strided, Tensor
+from convgen._network.tensor import Strided
 from convgen._problem.formula import Formula, Size
 
 _PADDING_MODES = {
@@ -179,14 +179,7 @@ def _pad(b: Builder, node: Node) -> Any:
 
 @lowers("DepthToSpace")
 def _depth_to_space(b: Builder, node: Node) -> Any:
-    x, side = node.tensor(0), node["blocksize"]
-    n, wide, h, w = x.shape
-    c = wide // side**2
-    if node["mode"] == "CRD":
-        turned: Tensor = b.reshape(x, (n, c, side, side, h, w)).permuted((0, 1, 4, 2, 5, 3))
-    else:
-        turned = b.reshape(x, (n, side, side, c, h, w)).permuted((0, 3, 4, 1, 5, 2))
-    return b.reshape(turned, (n, c, h * side, w * side))
+    return spatial.depth_to_space(b, node.tensor(0), node["blocksize"], node["mode"] == "CRD")
 
 
 @lowers("SpaceToDepth")
