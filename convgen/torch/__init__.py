@@ -15,7 +15,7 @@ from convgen.torch._functional import (
     linear,
 )
 from convgen.torch._listing import Problems, problems
-from convgen.torch._modules import convert, refresh
+from convgen.torch._modules import convert, explain, refresh, unconvert
 from convgen.torch._report import FallbackWarning
 
 __all__ = [
@@ -28,7 +28,9 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "convert",
+    "explain",
     "linear",
     "problems",
     "refresh",
+    "unconvert",
 ]

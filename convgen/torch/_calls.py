@@ -136,6 +136,11 @@ def _dtype(input: Tensor, weight: Tensor, bias: Tensor | None) -> torch.dtype:
     return dtypes[0]
 
 
+def is_exported() -> bool:
+    """Say whether the call is being recorded for a file, which must not need convgen."""
+    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
+
+
 def is_transformed() -> bool:
     return (
         torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()

@@ -1,62 +1,132 @@
-"""Converts a layer: changes its class to a subclass whose `forward` routes to convgen.
+"""Converts a module: changes its class to a subclass whose `forward` goes through convgen.
 
 The module itself stays, and with it its parameters, hooks and whatever else refers to it.
 """
 
+import copyreg
 import functools
-from typing import Any, ClassVar
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import parametrize
 
-from convgen.torch._report import report
+from convgen.torch import _capture
+from convgen.torch._calls import is_exported
 from convgen.torch._routing import Function, Routing, route
 
 _PLAIN: dict[type, Function] = {nn.Conv1d: F.conv1d, nn.Conv2d: F.conv2d, nn.Conv3d: F.conv3d}
 
 
-def swap(module: nn.Module, name: str) -> None:
-    kind: type = type(module)
-    if isinstance(module, Converted):
-        return
-    if "forward" in vars(module):
-        report(f"{name} stays with PyTorch: its forward has been replaced.")
-    elif parametrize.is_parametrized(module):
-        # PyTorch has put a class of its own on top, and expects to find it there.
-        module.__class__ = type(kind.__name__, (_converted(kind.__bases__[0]),), dict(vars(kind)))
-    else:
-        module.__class__ = _converted(kind)
+class Role(NamedTuple):
+    """A role says what `convert` has made of a module. Pickles hold these fields, in this order."""
+
+    # Whether its convolutions or its `linear` run on convgen's kernels.
+    is_layer: bool = True
+    # Whether a call of it in eval mode is captured whole.
+    fuses: bool = False
+    strict: bool = False
+
+
+UNCONVERTED = Role(is_layer=False)
 
 
 class Converted:
-    """This comes before the layer's own class, which may be any subclass of PyTorch's."""
+    """This comes before the module's own class. TorchScript would read any annotation in it."""
 
-    # For PyTorch's own convolutions: the function that `forward` calls, to spare entering a mode.
-    _convolve: ClassVar[Function | None] = None
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        reduced: Any = super().__reduce_ex__(max(protocol, 2))
+        make, arguments, *state = reduced
+        if make is copyreg.__newobj__:  # type: ignore[attr-defined]
+            make, arguments = _blank, (original_class(type(self)), *role_of(self))
+        return make, arguments, *state
 
-    def forward(self: Any, *arguments: Any, **named: Any) -> Any:
-        if self._convolve and len(arguments) == 1 and not named and self.padding_mode == "zeros":
-            window = self.stride, self.padding, self.dilation, self.groups
-            return route(self._convolve, *arguments, self.weight, self.bias, *window)
-        with Routing():
-            return super().forward(*arguments, **named)  # type: ignore[misc]
+    def __getstate__(self) -> Any:
+        state: Any = super().__getstate__()
+        if isinstance(state, dict) and _capture.STATE in state:
+            state = {name: each for name, each in state.items() if name != _capture.STATE}
+        return state
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        original = next(kind for kind in type(self).__mro__ if not issubclass(kind, Converted))
-        return _blank, (original,), self.__getstate__()
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)  # type: ignore[misc]
+        if isinstance(old := vars(self).get("forward"), Superseded):
+            del vars(self)["forward"]
+            vars(self).update({"forward": old.inner} if old.inner else {})
+
+
+class Superseded(NamedTuple):
+    """This is the `forward` of a fused module from a pickle of version 1, while it is loaded."""
+
+    inner: Callable[..., Any] | None
+
+
+def role_of(module: nn.Module) -> Role:
+    return getattr(type(module), "_convgen_role", UNCONVERTED)
+
+
+def original_class(kind: type) -> type:
+    return next(each for each in kind.__mro__ if not issubclass(each, Converted))
+
+
+def give_role(module: nn.Module, role: Role) -> None:
+    vars(module).pop(_capture.STATE, None)
+    kind: type = type(module)
+    if role == role_of(module):
+        return
+    if parametrize.is_parametrized(module):
+        # PyTorch has put a class of its own on top, and expects to find it there.
+        base = _subclass(original_class(kind.__bases__[0]), role)
+        module.__class__ = type(kind.__name__, (base,), dict(vars(kind)))
+    else:
+        module.__class__ = _subclass(original_class(kind), role)
 
 
 @functools.cache
-def _converted(kind: type) -> type:
-    # A lazy module changes its class once it knows its shapes.
-    becomes = getattr(kind, "cls_to_become", None)
-    members: dict[str, Any] = {"cls_to_become": _converted(becomes)} if becomes else {}
-    if kind in _PLAIN:
-        members["_convolve"] = staticmethod(_PLAIN[kind])
-    return type(kind.__name__, (Converted, kind), {"__module__": __name__, **members})
+def _subclass(kind: Any, role: Role) -> type:
+    if role == UNCONVERTED:
+        return kind  # type: ignore[no-any-return]
+    members = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    members |= {"_convgen_role": role, "forward": _forward(kind, role)}
+    if becomes := getattr(kind, "cls_to_become", None):  # as a lazy module does, once it has shapes
+        members["cls_to_become"] = _subclass(becomes, role)
+    return type(kind)(kind.__name__, (Converted, kind), members)  # type: ignore[no-any-return]
 
 
-def _blank(kind: type) -> object:
-    """Make an empty converted layer. Pickles name this function, so it must stay here."""
-    return object.__new__(_converted(kind))
+def _forward(kind: Any, role: Role) -> Function:
+    """Make the subclass's `forward`. To tools that read its source it passes for the original."""
+    fused = _capture.call
+    unfused = _run_layer if role.is_layer else _run_original
+
+    def forward(self: Any, /, *arguments: Any, **named: Any) -> Any:
+        if role.fuses:
+            return fused(unfused, kind, role.strict, self, arguments, named)
+        return unfused(kind, role.strict, self, arguments, named)
+
+    names = getattr(kind.forward, "__globals__", {})  # in which TorchScript looks the source's up
+    disguised = types.FunctionType(forward.__code__, names, closure=forward.__closure__)
+    return functools.wraps(kind.forward)(disguised)
+
+
+def _run_original(kind: Any, strict: bool, module: Any, arguments: Any, named: Any) -> Any:
+    return kind.forward(module, *arguments, **named)
+
+
+def _run_layer(kind: Any, strict: bool, layer: Any, arguments: Any, named: Any) -> Any:
+    # The backend finds convolutions by itself, and keeps the strides that PyTorch gives them.
+    if is_exported() or (_capture.is_capturing() and not isinstance(layer, nn.Linear)):
+        return kind.forward(layer, *arguments, **named)
+    if len(arguments) == 1 and not named:  # PyTorch's own layers are spared entering a mode.
+        if kind is nn.Linear:
+            return route(F.linear, arguments[0], layer.weight, layer.bias, strict=strict)
+        if kind in _PLAIN and layer.padding_mode == "zeros":
+            window = layer.stride, layer.padding, layer.dilation, layer.groups
+            return route(_PLAIN[kind], *arguments, layer.weight, layer.bias, *window, strict=strict)
+    with Routing(strict):
+        return kind.forward(layer, *arguments, **named)
+
+
+def _blank(kind: type, *role: bool) -> object:
+    """Make an empty converted module. Pickles name this function, so it must stay here."""
+    return object.__new__(_subclass(kind, Role(*role)))

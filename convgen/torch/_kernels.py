@@ -5,14 +5,18 @@ a layer's first call compiles. A kernel for another batch is compiled when the l
 as long on an ill-fitting one as a compile takes, which each layer reaches at a different step.
 
 A layer that has met a few sizes of image gets one kernel for all further ones, under the same rule.
+
+The gradients of a layer are expected once its forward pass is recorded. They compile on the cores
+that the next layers' first calls leave idle, and the rest all together when one of them is needed.
 """
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import convgen
+from convgen._cores import usable_cores
 from convgen._errors import ConvgenError, ProblemError
 from convgen._problem import Conv, Dynamic, Epilogue, Problem
 from convgen._problem.dynamic import greatest
@@ -56,6 +60,8 @@ class Family:
         """Return the kernel to use now, or None, with a warning, if there can be none."""
         if (kernel := self._kernels.get(batch)) and not kernel.size:
             return kernel
+        if self.is_new:
+            _compile_with_expected(self, batch)
         if self.is_new:
             self._compile(self.first_problem(batch))
         elif not self._refusal and self._misspent > _COMPILE_COST:
@@ -131,9 +137,25 @@ def wanted(each: Pass, biased: bool) -> Wanted:
     return family(each.problem(Epilogue(bias=biased))), each.batch
 
 
-def prepare(layers: Iterable[Wanted]) -> None:
-    """Compile at once, on every core, what these layers' first calls would compile one by one."""
-    first = {kernels: batch for kernels, batch in layers if kernels.is_new}
-    # A failure comes again at that layer's call, which reports it.
+# The families that will soon be called, each with its batch and what says whether that still holds.
+_EXPECTED: dict[Family, tuple[int, Callable[[], object]]] = {}
+
+
+def expect(kernels: Family, batch: int, is_due: Callable[[], object]) -> bool:
+    """Announce a call, and say whether it would have to compile."""
+    if is_new := kernels.is_new:
+        _EXPECTED[kernels] = batch, is_due
+    return is_new
+
+
+def _compile_with_expected(kernels: Family, batch: int) -> None:
+    waiting = {each: n for each, (n, is_due) in list(_EXPECTED.items()) if is_due() and each.is_new}
+    room = None if kernels in waiting else usable_cores() - 1
+    due = dict(list(waiting.items())[:room]) | {kernels: batch}
+    for each in due.keys() | (_EXPECTED.keys() - waiting.keys()):
+        _EXPECTED.pop(each, None)
+    # A failure comes again at that layer's own compile, which reports it.
     with contextlib.suppress(ConvgenError):
-        convgen.compile_many(kernels.first_problem(batch) for kernels, batch in first.items())
+        artifacts = convgen.compile_many(each.first_problem(n) for each, n in due.items())
+        for each, artifact in zip(due, artifacts, strict=True):
+            each.add(artifact)

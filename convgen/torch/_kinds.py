@@ -15,7 +15,8 @@ def is_foreign(module: nn.Module) -> bool:
     name = getattr(module, "original_name", None)
     if isinstance(name, str):
         return name in {kind.__name__ for kind in CONVOLUTIONS}
-    return any(kind.__name__ == "_ConvNd" for kind in type(module).__mro__)
+    is_convolution = any(kind.__name__ == "_ConvNd" for kind in type(module).__mro__)
+    return is_convolution and not isinstance(module, CONVOLUTIONS)
 
 
 def pointwise_linears(model: nn.Module) -> dict[nn.Linear, nn.Module]:

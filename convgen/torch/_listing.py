@@ -1,6 +1,7 @@
 """A model's problems, for compiling and tuning ahead."""
 
 import contextlib
+import contextvars
 import os
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -14,11 +15,13 @@ from convgen._driver import compile_many
 from convgen._errors import ProblemError
 from convgen._layers import Layer, write_layers
 from convgen._problem import Problem
-from convgen.torch._calls import Unsupported, read
-from convgen.torch._converted import Converted
-from convgen.torch._kernels import Wanted, family, wanted
+from convgen.torch._calls import CONVOLUTIONS, TRANSPOSED, Unsupported, read
+from convgen.torch._converted import role_of
+from convgen.torch._kernels import family, wanted
 from convgen.torch._kinds import pointwise_linears
+from convgen.torch._ops import PASS_OF_OP, pass_of
 from convgen.torch._passes import ROLES
+from convgen.torch._prepared import by_pytorch
 from convgen.torch._routing import Function, Observer, route
 
 
@@ -28,9 +31,8 @@ class Problems(list[Problem]):
     def compile(self) -> None:
         """Compile them on every core, or take them from the cache, and load them for use."""
         for artifact in compile_many(self):
-            if (
-                artifact.problem._dynamic and not artifact.problem._extents[1:]
-            ):  # the caller may add others
+            # A network's layers, and what the caller has added, only go to the cache.
+            if artifact.problem._dynamic and not artifact.problem._extents[1:]:
                 family(artifact.problem).add(artifact)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -48,17 +50,15 @@ def problems(model: nn.Module, *example_inputs: Any, **named_inputs: Any) -> Pro
     inputs = pytree.tree_leaves((example_inputs, named_inputs))
     learns = model.training or any(isinstance(x, Tensor) and x.requires_grad for x in inputs)
     pointwise = pointwise_linears(model).items()
-    awaiting = {id(each.weight) for each, layer in pointwise if not isinstance(layer, Converted)}
-    while True:
-        with (
-            _buffers_kept(model),
-            torch.random.fork_rng(devices=[]),
-            torch.set_grad_enabled(learns and torch.is_grad_enabled()),
-            Listing(awaiting) as listing,
-        ):
-            model(*example_inputs, **named_inputs)
-        if not listing.outdated:
-            return Problems(dict.fromkeys(each.planned_for(n) for each, n in listing.wanted))
+    awaiting = {id(each.weight) for each, layer in pointwise if not role_of(layer).is_layer}
+    with (
+        _buffers_kept(model),
+        torch.random.fork_rng(devices=[]),
+        torch.set_grad_enabled(learns and torch.is_grad_enabled()),
+        Listing(awaiting) as listing,
+    ):
+        model(*example_inputs, **named_inputs)
+    return Problems(dict.fromkeys(listing.problems))
 
 
 def check_model(model: object) -> None:
@@ -67,39 +67,56 @@ def check_model(model: object) -> None:
 
 
 class Listing(Observer):
-    """This observer notes problems. `awaiting` has the weights that `convert` has yet to take.
+    """This notes the problems of a call, and lets PyTorch compute all, so that nothing compiles.
 
-    `outdated` says that the model has learnt to fuse itself in other parts than those listed.
+    `awaiting` has the weights of the linear layers that `convert` has yet to take.
     """
 
     def __init__(self, awaiting: Collection[int]) -> None:
         super().__init__()
         self._awaiting = awaiting
-        self.wanted: list[Wanted] = []
-        self.active, self.outdated = True, False
+        self.problems: list[Problem] = []
+
+    def __torch_function__(
+        self, func: Function, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        named = dict(kwargs or {})
+        if op := PASS_OF_OP.get(func):
+            return by_pytorch(pass_of(op, *args, **named), *args[:3])
+        is_awaiting = func is F.linear and any(id(each) in self._awaiting for each in args)
+        if func is route:
+            func, *args = args
+            self._note(func, args, named, named.pop("strict"))
+        elif func in CONVOLUTIONS or func in TRANSPOSED or is_awaiting:
+            self._note(func, args, named, strict=False)
+        return func(*args, **named)
 
     @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        self.active = False
+    def handed_to_regions(self) -> Iterator[None]:
+        """Leave the listing to a captured graph's regions. Dynamo would trace the mode itself."""
+        token = LISTING.set(self)
         try:
-            yield
+            with torch.overrides._pop_mode_temporarily():
+                yield
         finally:
-            self.active = True
+            LISTING.reset(token)
 
-    def see(self, function: Function, arguments: Any, named: dict[str, Any], result: Any) -> None:
-        if function is F.linear and any(id(each) in self._awaiting for each in arguments):
-            function, arguments = route, (function, *arguments)
-        if function is not route or not self.active:
-            return
+    def _note(self, function: Function, arguments: Any, named: Any, strict: bool) -> None:
         try:
-            input, weight, bias, each, _ = read(*arguments, **named)
+            input, weight, bias, each, _ = read(function, *arguments, **named)
         except Unsupported:
             return
-        if each.batch:
-            self.wanted.append(wanted(each, bias is not None))
-            for role, tensor in zip(ROLES[each.op][:2], (input, weight), strict=True):
-                if tensor.requires_grad and torch.is_grad_enabled():
-                    self.wanted.append(wanted(each.giving(role), biased=False))
+        each = each._replace(strict=strict)
+        passes = [(each, bias is not None)]
+        for role, tensor in zip(ROLES[each.op][:2], (input, weight), strict=True):
+            if tensor.requires_grad and torch.is_grad_enabled():
+                passes.append((each.giving(role), False))
+        for own, biased in passes if each.batch else ():
+            kernels, batch = wanted(own.exact_for(weight), biased)
+            self.problems.append(kernels.planned_for(batch))
+
+
+LISTING = contextvars.ContextVar[Listing | None]("listing", default=None)
 
 
 @contextlib.contextmanager

@@ -5,11 +5,14 @@ any order. A call that nothing traces or watches goes around the dispatcher, by 
 """
 
 import functools
+import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 from convgen.torch._calls import is_transformed
 from convgen.torch._layout import in_layout, strides
@@ -19,7 +22,7 @@ from convgen.torch._prepared import Prepared, prepared
 # `shape` is the result's. All three tensors are in one layout, or are copied into it.
 _SCHEMA = (
     "(Tensor first, Tensor second, Tensor? bias, SymInt[] shape, int[] stride, int[] padding, "
-    "int[] dilation, int groups, bool channels_last) -> Tensor"
+    "int[] dilation, int groups, bool channels_last, bool strict=False) -> Tensor"
 )
 _LIBRARY = torch.library.Library("convgen", "DEF")  # type: ignore[no-untyped-call]
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -54,8 +57,8 @@ def is_direct(*tensors: Tensor | None) -> bool:
 
 
 def dispatch(each: Pass, first: Tensor, second: Tensor, bias: Tensor | None = None) -> Tensor:
-    window = each.window
-    result: Tensor = _OPS[each.op](first, second, bias, each.shapes[2], *window, each.channels_last)
+    how = *each.window, each.channels_last, each.strict
+    result: Tensor = _OPS[each.op](first, second, bias, each.shapes[2], *how)
     return result
 
 
@@ -64,6 +67,8 @@ def direct(ready: Prepared, first: Tensor, second: Tensor, bias: Tensor | None) 
     if not torch.is_grad_enabled():
         return ready(first, second, bias)
     result: Tensor = _apply(first, second, bias, ready)
+    if node := result.grad_fn:  # The gradients are due for as long as autograd keeps it.
+        ready.expect((first.requires_grad, second.requires_grad), weakref.ref(node))
     return result
 
 
@@ -78,8 +83,11 @@ def _differentiate(
     ctx: Any, gradient: Tensor, ready: Prepared | None = None
 ) -> tuple[Tensor | None, ...]:
     each, saved, wanted = ctx.computes, ctx.saved_tensors, ctx.needs_input_grad
-    gradient = in_layout(gradient, each.channels_last)  # once for both passes
-    if torch.is_grad_enabled() or not is_direct(gradient, *saved):
+    # A batch of gradients, as a vectorised Jacobian has, cannot pass through custom ops.
+    is_batched = is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)
+    if not is_batched:
+        gradient = in_layout(gradient, each.channels_last)  # once for both passes
+    if is_batched or torch.is_grad_enabled() or not is_direct(gradient, *saved):
         ready = None
     tensors = dict(zip(ROLES[each.op], (*saved, gradient), strict=True))
     gradients: list[Tensor | None] = [None] * len(wanted)
@@ -90,7 +98,7 @@ def _differentiate(
                 other, compute = ready.gradients[number].computes, ready.gradients[number]
             else:
                 other = each.giving(ROLES[each.op][number])
-                compute = functools.partial(dispatch, other)
+                compute = other.by_pytorch if is_batched else functools.partial(dispatch, other)
             first, second, _ = ROLES[other.op]
             gradients[number] = compute(tensors[first], tensors[second])
     if wanted[2]:
@@ -118,28 +126,54 @@ class Convgen(torch.autograd.Function):
 _apply: Any = super(torch.autograd.Function, Convgen).apply
 
 
-def _pass(op: str, first: Tensor, second: Tensor, _: object, shape: Any, *rest: Any) -> Pass:
-    stride, padding, dilation, groups, channels_last = rest
+def pass_of(
+    op: str,
+    first: Tensor,
+    second: Tensor,
+    bias: object,
+    shape: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    channels_last: bool,
+    strict: bool = False,
+) -> Pass:
+    """Return the pass that an op computes on these arguments."""
     window = Geometry(tuple(stride), tuple(padding), tuple(dilation), groups)
-    return Pass(op, (first.shape, second.shape, tuple(shape)), window, channels_last, first.dtype)
+    shapes = first.shape, second.shape, tuple(shape)
+    return Pass(op, shapes, window, channels_last, first.dtype, strict)
 
 
 def _define(op: str) -> Any:
     def compute(*inputs: Any) -> Tensor:
-        return prepared(_pass(op, *inputs), inputs[2] is not None)(*inputs[:3])
+        return prepared(pass_of(op, *inputs), inputs[2] is not None)(*inputs[:3])
 
-    def fake(first: Tensor, _: Tensor, __: object, shape: Sequence[int], *rest: Any) -> Tensor:
-        return first.new_empty_strided(shape, strides(shape, channels_last=rest[-1]))
+    def fake(*inputs: Any) -> Tensor:
+        shape, channels_last = inputs[3], pass_of(op, *inputs).channels_last
+        result: Tensor = inputs[0].new_empty_strided(shape, strides(shape, channels_last))
+        return result
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        _save(ctx, inputs[0], inputs[1], _pass(op, *inputs))
+        _save(ctx, inputs[0], inputs[1], each := pass_of(op, *inputs))
+        if all(isinstance(n, int) for shape in each.shapes for n in shape):
+            # A graph that is being traced runs only once autograd has dropped this record of it.
+            is_due = weakref.ref(ctx) if type(output) is Tensor else lambda: True
+            prepared(each, inputs[2] is not None).expect(ctx.needs_input_grad[:2], is_due)
+
+    def flops(first: Any, second: Any, _: Any, shape: Any, *__: Any, **___: Any) -> int:
+        shapes = dict(zip(ROLES[op], (first, second, shape), strict=True))
+        return 2 * math.prod(shapes["output"]) * math.prod(shapes["weight"][1:])
 
     name = f"convgen::{op}"
     torch.library.define(name, _SCHEMA, lib=_LIBRARY, tags=[torch.Tag.pt2_compliant_tag])
     _LIBRARY.impl(op, compute, "CPU")  # type: ignore[no-untyped-call]
     torch.library.register_fake(name, fake, lib=_LIBRARY)
     torch.library.register_autograd(name, _differentiate, setup_context=save, lib=_LIBRARY)
-    return getattr(torch.ops.convgen, op).default
+    register_flop_formula(packet := getattr(torch.ops.convgen, op))(flops)
+    return packet.default
 
 
 _OPS = {op: _define(op) for op in ROLES}
+# The name of each op's pass.
+PASS_OF_OP = {each: op for op, each in _OPS.items()}

@@ -1,14 +1,16 @@
 """One pass over one layer, in PyTorch's terms, and the problem that it is in convgen's."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from convgen._errors import OperandError
+from convgen._network.layers import counts
 from convgen._problem import Conv, Epilogue, Gemm, Problem
+from convgen._problem.host import as_numpy
 from convgen._problem.window import span
 from convgen.torch._layout import Shape
 
@@ -42,6 +44,7 @@ class Pass(NamedTuple):
     window: Geometry
     channels_last: bool
     dtype: torch.dtype
+    strict: bool = False
 
     @property
     def batch(self) -> int:
@@ -70,10 +73,15 @@ class Pass(NamedTuple):
                 f"An input of shape {tuple(input)}, a weight of {tuple(weight)} and an output of "
                 f"{tuple(output)} are not those of one layer with {self.window}."
             )
+        numerics: dict[str, Any] = {
+            "dtype": self.dtype,
+            "epilogue": epilogue,
+            "strict": self.strict,
+        }
         if not stride and self.op != "backward_weight":
             (m, k), _, (_, n) = self.shapes
             b_layout = "col" if self.op == "forward" else "row"
-            return Gemm(m, n, k, b_layout=b_layout, dtype=self.dtype, epilogue=epilogue)
+            return Gemm(m, n, k, b_layout=b_layout, **numerics)
         return Conv(
             batch=input[0],
             in_channels=input[1],
@@ -86,9 +94,16 @@ class Pass(NamedTuple):
             groups=groups,
             op=self.op,
             layout="channels_last" if self.channels_last or not stride else "channels_first",
-            dtype=self.dtype,
-            epilogue=epilogue,
+            **numerics,
         )
+
+    def exact_for(self, weight: Tensor) -> "Pass":
+        """Return the pass as a strict one, if its weight is frozen and counts, as for a mask."""
+        if self.strict or self.op == "backward_weight" or weight.requires_grad:
+            return self
+        if math.prod(self.shapes[1][2:]) == 1 or weight.as_strided((), ()).item() % 1:
+            return self
+        return self._replace(strict=counts(as_numpy("weight", weight.float().resolve_neg())))
 
     def _padding(self) -> list[tuple[int, int]]:
         """Return padding that is equal on both sides wherever that gives the output's size."""
@@ -101,14 +116,14 @@ class Pass(NamedTuple):
             pairs.append((before, before if least <= before < least + stride else least))
         return pairs
 
-    def by_pytorch(self, operands: Sequence[Tensor]) -> Tensor:
+    def by_pytorch(self, first: Tensor, second: Tensor) -> Tensor:
         """Return the product of the two operands, for when no kernel can be had."""
-        first, second = operands
         if not self.window.stride:
             first = first.T if self.op == "backward_weight" else first
             product = first @ (second.T if self.op == "forward" else second)
             return product.T if self.op == "backward_weight" else product
-        given = dict(zip(ROLES[self.op], (*operands, first.new_empty(self.shapes[2])), strict=True))
+        unread = torch.empty(self.shapes[2], dtype=first.dtype, device=first.device)
+        given = dict(zip(ROLES[self.op], (first, second, unread), strict=True))
         sides = [side for pair in reversed(self._padding()) for side in pair]
         padded, zeros = F.pad(given["input"], sides), [0] * len(self.window.stride)
         geometry = self.window.stride, zeros, self.window.dilation, False, zeros, self.window.groups

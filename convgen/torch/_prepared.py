@@ -5,12 +5,14 @@ microseconds. Two trips through the dispatcher cost more than a small layer's ke
 """
 
 import functools
+import itertools
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from convgen._errors import OperandError
-from convgen.torch._kernels import wanted
+from convgen.torch._kernels import expect, wanted
 from convgen.torch._layout import readable, strides
 from convgen.torch._passes import ROLES, Pass
 
@@ -21,11 +23,18 @@ class Prepared:
         self._family, self._batch = wanted(each, biased)
         self._shapes = [*each.shapes[:2], *[each.shapes[2][1:2]] * biased]
         self._strides = [strides(shape, each.channels_last) for shape in each.shapes]
+        self._may_compile = True
 
     @functools.cached_property
     def gradients(self) -> list["Prepared"]:
         """Return the passes that give each operand's gradient."""
         return [prepared(self.computes.giving(role), False) for role in ROLES[self.computes.op][:2]]
+
+    def expect(self, gradients: Sequence[bool], is_due: Callable[[], object]) -> None:
+        """Announce this pass and the gradients of these operands, so that they compile at once."""
+        if self._may_compile and self._batch:
+            passes = self, *itertools.compress(self.gradients, gradients)
+            self._may_compile = sum(expect(p._family, p._batch, is_due) for p in passes) > 0
 
     def __call__(self, first: Tensor, second: Tensor, bias: Tensor | None = None) -> Tensor:
         """Return the result for plain CPU tensors. Autograd does not see it."""
@@ -39,15 +48,23 @@ class Prepared:
                 )
             if number == 2 or tensor.stride() != self._strides[number] or tensor.data_ptr() % 8:
                 tensors[number] = readable(tensor, each.channels_last and number < 2)
+        if (exact := each.exact_for(second)).strict != each.strict:
+            return prepared(exact, bias is not None)(*tensors)
         result = first.new_empty_strided(each.shapes[2], self._strides[2])
         if not self._batch:
             return result.zero_()
         if launch := self._family.kernel(self._batch):
             launch([*tensors, result], self._batch)
             return result
-        with torch.autocast("cpu", enabled=False):
-            result.copy_(each.by_pytorch((first, second)))
-        return result if bias is None else result.add_(bias.view(-1, *[1] * (result.dim() - 2)))
+        return by_pytorch(each, first, second, bias)
+
+
+def by_pytorch(each: Pass, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
+    """Return what a kernel would, with its strides."""
+    result = first.new_empty_strided(each.shapes[2], strides(each.shapes[2], each.channels_last))
+    with torch.autocast("cpu", enabled=False):
+        result.copy_(each.by_pytorch(first, second))
+    return result if bias is None else result.add_(bias.view(-1, *[1] * (result.dim() - 2)))
 
 
 prepared = functools.lru_cache(maxsize=4096)(Prepared)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, handle_torch_function
 
-from convgen.torch._calls import CONVOLUTIONS, TRANSPOSED, Unsupported, read
+from convgen.torch._calls import CONVOLUTIONS, TRANSPOSED, Unsupported, is_exported, read
 from convgen.torch._layout import Shape
 from convgen.torch._ops import direct, dispatch, is_direct
 from convgen.torch._passes import Pass
@@ -23,27 +23,38 @@ _KNOWN: dict[Hashable, tuple[Prepared, Shape]] = {}
 
 
 def route(
-    function: Function, input: Tensor, weight: Tensor, bias: Any = None, *rest: Any, **named: Any
+    function: Function,
+    input: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    *rest: Any,
+    strict: bool = False,
+    **named: Any,
 ) -> Tensor:
     """Return what `function` would for these arguments, computed by convgen where it can be."""
     plain = is_direct(input, weight, bias) and input is not None and weight is not None
-    key = plain and _key(function, input, weight, bias, rest, named)
+    key = plain and (strict, _key(function, input, weight, bias, rest, named))
     if key and (known := _KNOWN.get(key)):
-        return _compute(input, weight, bias, known[0].computes, known[1], known[0])
+        return compute(input, weight, bias, known[0].computes, known[1], known[0])
+    if is_exported():
+        return cast(Tensor, function(input, weight, bias, *rest, **named))
     if not torch.compiler.is_compiling() and observer():
-        return handle_torch_function(route, (), function, input, weight, bias, *rest, **named)
+        arguments: tuple[Any, ...] = function, input, weight, bias, *rest
+        return handle_torch_function(route, (), *arguments, strict=strict, **named)
     try:
         call = read(function, input, weight, bias, *rest, **named)
     except Unsupported as refusal:
         reason = refusal.args[0]
     else:
+        if strict:
+            call = call._replace(computes=call.computes._replace(strict=True))
         if not key:
-            return _compute(*call, None)
+            return compute(*call, None)
         if len(_KNOWN) >= _REMEMBERED_CALLS:
             _KNOWN.clear()
         ready = prepared(call.computes, bias is not None)
         _KNOWN[key] = ready, call.result_shape
-        return _compute(*call, ready)
+        return compute(*call, ready)
     result = function(input, weight, bias, *rest, **named)  # which may raise PyTorch's own error
     report(f"A call to {function.__name__} stays with PyTorch: {reason}.")
     return cast(Tensor, result)
@@ -70,7 +81,7 @@ def _are_hashable(arguments: tuple[object, ...]) -> bool:
     return True
 
 
-def _compute(
+def compute(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -93,35 +104,23 @@ def _compute(
 class Routing(TorchFunctionMode):
     """Inside it, PyTorch's own convolutions and `linear` run on convgen."""
 
+    def __init__(self, strict: bool) -> None:
+        super().__init__()
+        self.strict = strict
+
     def __torch_function__(
         self, func: Function, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func in CONVOLUTIONS or func in TRANSPOSED or func is F.linear:
-            return route(func, *args, **(kwargs or {}))
+            return route(func, *args, strict=self.strict, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
 
 class Observer(TorchFunctionMode):
-    """An observer watches a model run. PyTorch computes everything, so nothing is compiled.
-
-    Any convolution is seen as a call to `route`, and so is a `linear` that was meant for convgen.
-    """
-
-    def see(self, function: Function, arguments: Any, named: dict[str, Any], result: Any) -> None:
-        raise NotImplementedError
-
-    def __torch_function__(
-        self, func: Function, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        named = kwargs or {}
-        if func in CONVOLUTIONS or func in TRANSPOSED:
-            func, args = route, (func, *args)
-        result = args[0](*args[1:], **named) if func is route else func(*args, **named)
-        self.see(func, args, named, result)
-        return result
+    """While an observer is active, `route` hands its calls to that and computes nothing."""
 
 
-def observer() -> Observer | None:
+def observer() -> Any:
     """Return the innermost observer on this thread."""
     for depth in reversed(range(torch._C._len_torch_function_stack())):
         if isinstance(mode := torch._C._get_function_stack_at(depth), Observer):

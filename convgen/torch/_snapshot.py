@@ -1,58 +1,65 @@
-"""Notices when a module is no longer as it was. It is asked before every fused call."""
+"""Tells whether weights are still what they were when they were packed."""
 
+import ctypes
+import itertools
+import math
 import operator
-from itertools import chain
+from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor, nn
+import numpy as np
+from torch import Tensor
 
-_version = operator.attrgetter("_version")
-# Of the attributes that every module has, those that bear on what a call computes.
-_OWN = ("_parameters", "_buffers", "_modules")
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-_COMMON = frozenset(vars(nn.Module()))
+# Multiples of it, less their whole part, spread evenly and fall in with no tensor's axes.
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+_WORD_BYTES = 8
+
+_version, _shape = operator.attrgetter("_version"), operator.attrgetter("shape")
 
 
 class Snapshot:
-    """This watches the modules' attributes, what those hold, and the tensors' versions."""
+    """A snapshot has each tensor's place, its version counter and a few of its elements.
 
-    def __init__(self, root: nn.Module) -> None:
-        modules = list(root.modules())
-        # The root's own hooks run outside its `forward`.
-        hooks = [vars(module)[name] for module in modules[1:] for name in _HOOKS]
-        self.hooked = any(hooks)
-        self.training = any(module.training for module in modules)
-        holders: list[Any] = [*map(vars, modules), *hooks]
-        for module in modules:
-            for name, value in vars(module).items():
-                if name in _OWN or (name not in _COMMON and isinstance(value, dict | list)):
-                    holders.append(value)
-                elif hasattr(value, "__dict__") and not callable(value) and name not in _COMMON:
-                    holders.append(vars(value))  # such as a configuration
-        self._holders = list({id(holder): holder for holder in holders}.values())
-        self._lengths = list(map(len, self._holders))
-        self._views = [h.values() if isinstance(h, dict) else h for h in self._holders if h]
-        self._held = list(chain.from_iterable(self._views))
-        self.tensors = [each for each in self._held if isinstance(each, Tensor)]
-        self._counted = [tensor for tensor in self.tensors if not tensor.is_inference()]
-        self._stored = [tensor for tensor in self.tensors if _has_address(tensor)]
-        self._marks = self._present_marks()
+    The counter misses writes through `.data`, numpy or a fused optimizer. Those change nearly every
+    element, or clip the extremes, and so the samples catch them.
+    """
 
-    def holds(self) -> bool:
-        return (
-            list(map(len, self._holders)) == self._lengths
-            and all(map(operator.is_, chain.from_iterable(self._views), self._held))
-            and self._present_marks() == self._marks
-        )
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._is_counted = [not tensor.is_inference() for tensor in tensors]
+        self._has_axes = [tensor.dim() > 1 for tensor in tensors]
+        self._place = self._layout(tensors)
+        words = np.concatenate([np.zeros(0, np.int64), *map(_sampled, tensors)]) // _WORD_BYTES
+        first, last = (int(words.min()), int(words.max())) if words.size else (0, -1)
+        # One array spans all the tensors, so that one gather reads every sample.
+        memory: Any = (ctypes.c_int64 * (last + 1 - first)).from_address(first * _WORD_BYTES)
+        self._memory, self._samples = np.frombuffer(memory, np.int64), np.unique(words) - first
+        self._contents = self._read(tensors)
 
-    def _present_marks(self) -> list[int]:
-        """Read versions and addresses: `module.to` and `parameter.data = ...` move only those."""
-        return [*map(_version, self._counted), *map(Tensor.data_ptr, self._stored)]
+    def is_in_place(self, tensors: Sequence[Tensor]) -> bool:
+        return self._layout(tensors) == self._place
+
+    def catch_up(self, tensors: Sequence[Tensor]) -> bool:
+        """Note what tensors that are in place now hold, and say whether that has changed."""
+        before, self._contents = self._contents, self._read(tensors)
+        return before != self._contents
+
+    def _read(self, tensors: Sequence[Tensor]) -> tuple[list[int], bytes]:
+        versions = list(map(_version, itertools.compress(tensors, self._is_counted)))
+        return versions, self._memory.take(self._samples).tobytes()
+
+    def _layout(self, tensors: Sequence[Tensor]) -> list[Any]:
+        """Most tensors are vectors, of which it is quicker to ask only where they start and end."""
+        others = list(itertools.compress(tensors, self._has_axes))
+        ends = *map(Tensor.data_ptr, tensors), *map(Tensor.numel, tensors)
+        return [*ends, *map(_shape, others), *map(Tensor.stride, others)]
 
 
-def _has_address(tensor: Tensor) -> bool:
-    try:
-        Tensor.data_ptr(tensor)
-    except RuntimeError:
-        return False
-    return True
+def _sampled(tensor: Tensor) -> Any:
+    """Return the addresses of the largest and the least element, and of one for each doubling."""
+    count = tensor.numel() if tensor.is_cpu else 0
+    picked = (np.arange(count.bit_length()) * _GOLDEN_RATIO % 1 * count).astype(np.int64).tolist()
+    if count and tensor.is_floating_point() and tensor.itemsize > 1:
+        picked += [int(tensor.argmax()), int(tensor.argmin())]
+    indices = np.unravel_index(np.array(picked, np.int64), [max(n, 1) for n in tensor.shape] or 1)
+    offsets = sum(map(operator.mul, indices, tensor.stride() or [0]))
+    return tensor.data_ptr() + offsets * tensor.itemsize

@@ -44,7 +44,7 @@ def parser() -> argparse.ArgumentParser:
     padding = modes.add_parser("padding", help="time the padding modes beside zeros")
     epilogues = modes.add_parser("epilogues", help="time cheap expressions beside ReLU")
     costs = modes.add_parser("costs", help="refit the CPU cost model to this machine")
-    declare_models(modes.add_parser("models", help="time PyTorch models, converted"), positive)
+    declare_models(modes.add_parser("models", help="time models that run in PyTorch"), positive)
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
     for mode in layers, networks, network, packed, tuning, dynamic, sizes, padding, epilogues:

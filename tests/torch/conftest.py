@@ -5,6 +5,7 @@ import torch
 
 import convgen
 from convgen._runtime.cpu import CpuRunner
+from convgen._runtime.model import Model
 from convgen.torch import FallbackWarning, _kernels, _prepared, _routing
 
 
@@ -21,15 +22,39 @@ def _seeded_alone_and_on_convgen():
 
 @pytest.fixture
 def launches(monkeypatch):
-    """The problem of each kernel call so far."""
-    seen, ready = [], CpuRunner.ready
+    """The problem of each kernel call so far, whether it ran alone or in a network."""
+    seen, ready, run = [], CpuRunner.ready, Model._run_at
 
     def noting(runner, *arguments):
         seen.append(runner._header.problem)
         return ready(runner, *arguments)
 
+    def noting_layers(model, *arguments):
+        seen.extend(problem for problem, _ in model._header.layers.values())
+        return run(model, *arguments)
+
     monkeypatch.setattr(CpuRunner, "ready", noting)
+    monkeypatch.setattr(Model, "_run_at", noting_layers)
     return seen
+
+
+@pytest.fixture
+def networks(monkeypatch):
+    """Each network that has been compiled so far."""
+    seen, compile = [], convgen.compile
+
+    def noting(problem):
+        seen.extend([problem] * isinstance(problem, convgen.Network))
+        return compile(problem)
+
+    monkeypatch.setattr(convgen, "compile", noting)
+    return seen
+
+
+@pytest.fixture
+def no_graphs():
+    """PyTorch keeps only a few graphs for each function, which the tests' models share."""
+    torch.compiler.reset()
 
 
 @pytest.fixture
@@ -39,6 +64,7 @@ def no_kernels():
     def forget():
         _kernels._FAMILIES.clear()
         _kernels._LAYERS.clear()
+        _kernels._EXPECTED.clear()
         _routing._KNOWN.clear()
         _prepared.prepared.cache_clear()
 

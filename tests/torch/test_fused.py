@@ -1,6 +1,8 @@
 import copy
+import gc
 import logging
 import random
+import weakref
 
 import pytest
 import torch
@@ -8,64 +10,43 @@ import torch.nn.functional as F
 from torch import nn
 
 from convgen import Epilogue
-from convgen.torch import FallbackWarning, convert, refresh
-from tests.torch.tools import Block, assert_close, classifier, conv, images, norm
+from convgen._runtime.model import Model
+from convgen.torch import FallbackWarning, convert, explain, refresh
+from tests.torch.tools import Block, Net, assert_agree, assert_close, classifier, conv, images, norm
 
 BIAS, RELU = Epilogue(bias=True), Epilogue(bias=True, activation="relu")
 ADD_RELU = Epilogue(bias=True, beta=1.0, activation="relu")
 
 
 @pytest.fixture(autouse=True)
-def _no_grad():
+def _no_grad(no_graphs):
     with torch.no_grad():
         yield
-
-
-class Net(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.a, self.b, self.norm, self.function = conv(), conv(), norm(), function
-        self.valid = conv(padding=0)
-
-    def forward(self, x):
-        return self.function(self, x)
 
 
 def pair(model):
     return convert(copy.deepcopy(model.eval()), fuse=True), model
 
 
-def assert_agree(ours, theirs, **form):
-    """On the call that is recorded, and on later ones with other data."""
-    for seed in range(3):
-        x = images(**form)
-        given = x.clone(), x.clone()
-        torch.manual_seed(seed)
-        result = ours(given[0])
-        torch.manual_seed(seed)
-        expected = theirs(given[1])
-        assert_close(result, expected)
-        assert result.stride() == expected.stride()
-        assert torch.equal(*given)
-
-
 @pytest.mark.parametrize("channels_last", [True, False])
 def test_norms_residuals_and_activations_are_folded(channels_last, launches):
     assert_agree(*pair(classifier()), channels_last=channels_last)
-    assert [problem.epilogue for problem in launches] == [RELU, ADD_RELU] * 6
+    first = ADD_RELU if channels_last else BIAS  # an epilogue reads only its own layout
+    assert [problem.epilogue for problem in launches] == [RELU, first, RELU, ADD_RELU] * 3
     assert {problem.layout for problem in launches} == {"channels_last"}
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        (nn.ReLU6(), "relu6"),
+        (nn.ReLU6(), "clip(y, 0, 6)"),
         (nn.GELU(), "gelu"),
         (nn.GELU("tanh"), "gelu_tanh"),
         (nn.SiLU(inplace=True), "silu"),
         (nn.Sigmoid(), "sigmoid"),
         (nn.Tanh(), "tanh"),
-        (nn.Hardtanh(0, 1), None),
+        (nn.Hardswish(), "hardswish"),
     ],
 )
 def test_each_activation_is_recognised(module, name, launches):
@@ -103,31 +84,30 @@ def _shortcut_read_again(net, x):
     return (net.b(x) + y).relu() * y
 
 
-# What each computes, and the epilogues that it should come to.
 GRAPHS = {
-    "two_readers": (lambda n, x: (y := n.a(x)).relu() * y, [BIAS]),
-    "added_to_itself": (lambda n, x: (y := n.a(x)) + y, [BIAS]),
-    "broadcast_add": (lambda n, x: n.a(x) + x[:1], [BIAS]),
-    "scaled_add": (lambda n, x: torch.add(n.a(x), x, alpha=2), [BIAS]),
-    "norm_after_relu": (lambda n, x: n.norm(n.a(x).relu()), [RELU]),
-    "two_branches": (lambda n, x: F.relu(n.a(x) + n.b(x)), [BIAS, ADD_RELU]),
-    "shared_layer": (lambda n, x: n.norm(n.a(n.a(x).relu())).relu(), [RELU, RELU]),
-    "padded": (lambda n, x: n.valid(F.pad(x, (1, 1, 1, 1))).relu(), [RELU]),
-    "computed_weight": (lambda n, x: F.conv2d(x, n.a.weight * 2, n.a.bias, 1, 1).relu(), [BIAS]),
-    "input_changed": (_input_changed_before_the_add, [BIAS]),
-    "added_into_the_shortcut": (_added_into_the_shortcut, [BIAS]),
-    "changed_through_a_view": (_changed_through_a_view, [BIAS]),
-    "shortcut_read_again": (_shortcut_read_again, [BIAS, ADD_RELU]),
+    "two_readers": lambda n, x: (y := n.a(x)).relu() * y,
+    "added_to_itself": lambda n, x: (y := n.a(x)) + y,
+    "broadcast_add": lambda n, x: n.a(x) + x[:1],
+    "scaled_add": lambda n, x: torch.add(n.a(x), x, alpha=2),
+    "norm_after_relu": lambda n, x: n.norm(n.a(x).relu()),
+    "two_branches": lambda n, x: F.relu(n.a(x) + n.b(x)),
+    "shared_layer": lambda n, x: n.norm(n.a(n.a(x).relu())).relu(),
+    "padded": lambda n, x: n.valid(F.pad(x, (1, 1, 1, 1))).relu(),
+    "computed_weight": lambda n, x: F.conv2d(x, n.a.weight * 2, n.a.bias, 1, 1).relu(),
+    "input_changed": _input_changed_before_the_add,
+    "added_into_the_shortcut": _added_into_the_shortcut,
+    "changed_through_a_view": _changed_through_a_view,
+    "shortcut_read_again": _shortcut_read_again,
 }
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize(("function", "epilogues"), GRAPHS.values(), ids=GRAPHS)
-def test_only_what_keeps_the_result_is_folded(function, epilogues, mode, launches):
-    models = pair(Net(function))
-    with mode():
+@pytest.mark.parametrize("name", GRAPHS)
+def test_fusion_keeps_the_result(name, networks):
+    models = pair(Net(GRAPHS[name]))
+    with (torch.inference_mode if len(name) % 2 else torch.no_grad)():
         assert_agree(*models)
-    assert [problem.epilogue for problem in launches] == epilogues * 3
+    assert len(networks) == 1
+    assert explain(models[0]).startswith("The model (Net) is fused.")
 
 
 class Web(nn.Module):
@@ -148,6 +128,7 @@ class Web(nn.Module):
         return torch.stack([made[number] for number in self.returned])
 
 
+@pytest.mark.sampled(10)
 @pytest.mark.parametrize("seed", range(20))
 def test_layers_share_memory_only_where_none_is_still_read(seed):
     assert_agree(*pair(Web(seed)))
@@ -158,76 +139,95 @@ def test_a_view_finds_the_strides_that_it_was_written_for():
     assert_agree(*pair(model), channels_last=False)
 
 
-def _counts(net, x):
-    net.calls = getattr(net, "calls", 0) + 1
-    return x * net.calls
-
-
-IMPURE = {
-    "branches": lambda n, x: x if x.flatten()[0] > 0 else -x,
-    "masks": lambda n, x: x / len(x[x > 0]),
-    "draws": lambda n, x: x + torch.rand(()),
-    "counts": _counts,
-    "writes_its_input": lambda n, x: x.mul_(2),
-    "writes_its_buffer": lambda n, x: x + n.norm.running_mean.add_(1)[0],
-    "uses_numpy": lambda n, x: x * float(x.numpy().max()),
-}
-
-
-@pytest.mark.parametrize("function", IMPURE.values(), ids=IMPURE)
-def test_python_that_cannot_be_replayed_runs_around_fused_parts(function, launches, caplog):
+@pytest.mark.parametrize(
+    "function",
+    [lambda n, x: x if x.flatten()[0] > 0 else -x, lambda n, x: x * float(x.numpy().max())],
+    ids=["branches", "uses_numpy"],
+)
+def test_python_that_cannot_be_captured_runs_around_fused_parts(function, launches, caplog):
     caplog.set_level(logging.INFO, "convgen.torch")
     model = Net(lambda n, x: n.block(function(n, x)))
     model.block = Block()
     models = pair(model)
-    for _ in range(2):
-        assert_agree(*models)
-    assert [problem.epilogue for problem in launches[-2:]] == [RELU, ADD_RELU]
+    assert_agree(*models)
+    assert [problem.epilogue for problem in launches] == [RELU, ADD_RELU] * 3
     assert "Net is fused only in parts" in caplog.text
+    assert "(Net) runs its own Python, as PyTorch cannot capture it" in explain(models[0])
+    assert "block (Block) is fused." in explain(models[0])
 
 
-def _train_a_step(model):
-    model.train()(torch.ones(4, 8, 6, 6).contiguous(memory_format=torch.channels_last))
-    model.eval()
+def test_a_hook_inside_is_called_and_fusion_resumes_without_it(launches):
+    (ours, theirs), seen = pair(Block()), []
+    with ours.body[0].register_forward_hook(lambda _, __, y: seen.append(y)):
+        assert_agree(ours, theirs)
+        assert "a module inside it has a hook" in explain(ours)
+    assert_agree(ours, theirs)
+    assert len(seen) == 3
+    assert [problem.epilogue for problem in launches[-2:]] == [RELU, ADD_RELU]
 
 
-CHANGES = {
-    "weight": lambda model: model.body[0].weight.mul_(2),
-    "statistics": lambda model: model.body[1].running_var.add_(1),
-    "state_dict": lambda model: model.load_state_dict(Block().state_dict()),
-    "parameter": lambda model: setattr(model.body[0], "bias", nn.Parameter(torch.randn(8))),
-    "storage": lambda model: setattr(model.body[0].bias, "data", torch.randn(8)),
-    "attribute": lambda model: setattr(model.body[1], "eps", 1.0),
-    "module": lambda model: model.body.__setitem__(2, nn.Identity()),
-    "hook": lambda model: model.body[0].register_forward_hook(lambda _, __, y: y * 2),
-    "training": _train_a_step,
-    "one_norm_training": lambda model: model.body[1].train(),
-}
+def test_a_bad_call_gets_pytorchs_error_and_later_calls_are_fused(launches):
+    ours, theirs = pair(Block())
+    with pytest.raises(RuntimeError, match="to have 8 channels"):
+        ours(images()[:, :7])
+    assert_agree(ours, theirs)
+    assert [problem.epilogue for problem in launches] == [RELU, ADD_RELU] * 3
 
 
-@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_a_change_is_never_served_stale(change):
-    models = pair(Block())
-    assert_agree(*models)
-    for model in models:
-        torch.manual_seed(9)
-        change(model)
-    assert_agree(*models)
-
-
-def test_the_weights_are_a_snapshot_until_refresh():
+def test_a_write_to_one_element_through_data_waits_for_refresh():
     (model, _), x = pair(Block()), images()
+    weight = model.body[0].weight
+    weight.data[0, 0, 0, 2] = 0.01
     first = model(x)
-    model.body[0].weight.data.zero_()
+    weight.data[0, 0, 0, 2] = -0.01
     assert torch.equal(model(x), first)
     assert not torch.equal(refresh(model)(x), first)
 
 
-def test_any_batch_runs_on_the_first_ones_kernels(no_kernels, launches):
+def test_weights_that_change_with_every_call_are_not_packed_again(networks):
+    models = pair(Block())
+    for _ in range(8):
+        for model in models:
+            model.body[0].weight.data.mul_(0.9)
+        assert_agree(*models, calls=1)
+    assert len(networks) == 2
+    assert_agree(*models)
+    assert len(networks) == 3
+
+
+def test_a_float_that_changes_with_every_call_causes_no_new_capture(networks):
+    (ours, theirs), x = pair(Net(lambda n, x, t: n.b(n.a(x) * t + x) / (1 + t))), images()
+    for step in range(12):
+        assert_close(ours(x, 0.3 + step), theirs(x, 0.3 + step))
+    assert len(networks) == 2  # for the first value, and for any
+    assert "(Net) is fused." in explain(ours)
+
+
+def test_a_dropped_model_is_freed_at_once(monkeypatch):
+    watched, run = [], Model._run_at
+    monkeypatch.setattr(Model, "_run_at", lambda *a: (watched.append(weakref.ref(a[0])), run(*a)))
+    gc.disable()
+    try:
+        for _ in range(2):  # The first is captured, and the second meets its graph.
+            model = convert(Block().eval(), fuse=True)
+            model(images())
+            watched += map(weakref.ref, (model, model.body[0].weight))
+            del model
+            assert [each() for each in watched] == [None] * 3
+            watched.clear()
+    finally:
+        gc.enable()
+
+
+def test_any_batch_runs_on_the_second_network(networks):
     models = pair(classifier())
-    for batch in 4, 1, 6, 0:
-        assert_agree(*models, batch=batch)
-    assert len(set(launches)) == 2
+    for batch in 4, 3, 6, 2, 9:
+        assert_agree(*models, calls=1, batch=batch)
+    assert len(networks) == 2
+
+
+def test_an_empty_batch():
+    assert_agree(*pair(Block()), batch=0)
 
 
 def test_autograd_gets_the_unfused_model_and_a_warning():
@@ -248,14 +248,6 @@ def test_autocast(launches):
 def test_a_failed_compile_leaves_the_steps_to_pytorch(no_kernels, no_compiler):
     with pytest.warns(FallbackWarning, match="No compiler"):
         assert_agree(*pair(classifier()))
-
-
-def test_one_failed_compile_leaves_the_other_layers_fused(no_kernels, launches, request):
-    assert_agree(*pair(nn.Sequential(conv(), nn.ReLU())))
-    request.getfixturevalue("no_compiler")
-    with pytest.warns(FallbackWarning, match="No compiler"):
-        assert_agree(*pair(classifier()), channels_last=False)
-    assert [problem.epilogue for problem in launches] == [RELU] * (3 + 3 * 2)
 
 
 def test_converting_again_without_fuse_undoes_it(launches):

@@ -192,7 +192,8 @@ def test_problems_are_all_that_a_model_then_runs(mode, no_kernels, launches, req
     assert len(listed) == {"training": 3, "eval": 1, "fused": 2}[mode]
 
     listed.compile()
-    request.getfixturevalue("no_compiler")
+    if mode != "fused":  # A network is still linked.
+        request.getfixturevalue("no_compiler")
     if mode == "training":
         convert(model)(x).sum().backward()
     else:

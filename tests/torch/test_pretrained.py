@@ -40,7 +40,8 @@ def test_whispers_encoder_gives_pytorchs_states(launches):
     # By norm: the transformer magnifies roundings, and PyTorch's own back ends differ by 6e-4.
     for fuse in False, True:
         assert_close(convert(encoder, fuse=fuse)(features).last_hidden_state, expected, bound=1e-5)
-    assert [problem.epilogue.activation for problem in launches] == [None, None, "gelu", "gelu"]
+    activations = [problem.epilogue.activation for problem in launches]
+    assert activations == [None, None, "gelu", "gelu(y) + operand0"]
 
     expected = wide(features.double()).last_hidden_state
     states = convert(wide, fuse=True)(features.double()).last_hidden_state

@@ -31,6 +31,18 @@ class Block(nn.Module):
         return y.relu()
 
 
+class Net(nn.Module):
+    """A few layers, and a function of the module and its arguments that uses some of them."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.a, self.b, self.norm, self.function = conv(), conv(), norm(), function
+        self.valid = conv(padding=0)
+
+    def forward(self, *arguments):
+        return self.function(self, *arguments)
+
+
 def classifier():
     return nn.Sequential(Block(), Block(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5))
 
@@ -38,6 +50,20 @@ def classifier():
 def assert_close(ours, theirs, bound=1e-5):
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     assert (ours.double() - theirs.double()).norm() <= bound * theirs.double().norm()
+
+
+def assert_agree(ours, theirs, calls=3, **form):
+    """On the call that is captured, and on later ones with other data."""
+    for seed in range(calls):
+        x = images(**form)
+        given = x.clone(), x.clone()
+        torch.manual_seed(seed)
+        result = ours(given[0])
+        torch.manual_seed(seed)
+        expected = theirs(given[1])
+        assert_close(result, expected)
+        assert result.stride() == expected.stride()
+        assert torch.equal(*given)
 
 
 def with_gradients(function, *tensors, **arguments):

@@ -1,75 +1,114 @@
-"""Prints a line for each case: its times in turns, or its peak memory in fresh processes."""
+"""Prints a line for each network: its times in turns, or its peak memory in fresh processes."""
 
-import argparse
+import copy
 import multiprocessing
 import os
 import re
+import statistics
+import time
+from argparse import Namespace
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 
+import convgen
+import convgen.torch
 from convgen._devices import processor
-from scripts.bench.models.cases import CASES, Case
-from scripts.bench.models.options import COMPILERS, LAYOUTS
+from scripts.bench.models.cases import WAYS, Step, training_step
+from scripts.bench.models.options import TRAINED
+from scripts.bench.networks import zoo
 from scripts.bench.timing import take_turns
+from scripts.errors import ScriptError
 
-# Enough for the optimiser to have its state, and for a fused model to have run its recording.
-_WARM_STEPS = 3
+# Enough for the optimiser to have its state.
+_WARM_STEPS = 2
 # Several steps of inference, so that every contender is timed with its threads awake.
 _BLOCK_SECONDS = 0.1
+# The relative distance from eager's result past which a network is not timed.
+_TOLERANCE = 1e-3
+_SEEDS = 3
 
 
-def run(options: argparse.Namespace) -> None:
-    cases = [case for case in CASES if case.name in options.models]
+def run(options: Namespace) -> None:
+    if unknown := set(options.names) - zoo.NETWORKS.keys():
+        raise ScriptError(f"{min(unknown)} is not one of {', '.join(zoo.NETWORKS)}.")
     print(f"{processor()}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}.")
-    if options.memory:
-        _line(f"Peak resident MiB, {options.layout}", "convgen", "eager", "ratio")
-        for case in cases:
-            ours, eager = (peak_memory(case, options.layout, each) for each in (True, False))
-            _line(case, f"{ours / 2**20:.0f}", f"{eager / 2**20:.0f}", f"{ours / eager:.2f}")
+    if options.work == "accuracy":
+        from scripts.bench.models.digits import accuracy
+
+        for way in "backend", "convert", "eager":
+            print(f"{way:10}", *(f"{accuracy(way, seed):.1%}" for seed in range(_SEEDS)))
         return
-    peers = [name for name in COMPILERS if name not in options.without]
-    _line(f"Median ms (times convgen's, in {options.layout})", "convgen", *LAYOUTS, *peers)
-    for case in cases:
-        seconds = times(case, options.layout, [] if case.trains else peers, options.rounds)
-        own = seconds.pop("convgen")
-        others = (f"{each * 1e3:.1f} ({each / own:.2f})" for each in seconds.values())
-        _line(case, f"{own * 1e3:.1f}", *others)
+    measure = {"inference": _inference, "training": _training, "memory": _memory}[options.work]
+    trains, rows = options.work != "inference", []
+    for name in options.names or (TRAINED if trains else zoo.NETWORKS):
+        torch.compiler.reset()
+        batch = options.batch or (TRAINED.get(name, 1) if trains else 1)
+        rows.append(row := measure(name, batch, options.rounds))
+        if len(rows) == 1:
+            print(f"{'network':16} batch", *(f"{column:>17}" for column in row))
+        print(f"{name:16} {batch:5}", *(f"{n:17.2f}" for n in row.values()), flush=True)
+    means = (statistics.geometric_mean(row[column] for row in rows) for column in rows[0])
+    print(f"{'geometric mean':22}", *(f"{n:17.2f}" for n in means))
 
 
-def times(case: Case, layout: str, peers: list[str], rounds: int) -> dict[str, float]:
-    # Not in a process whose memory is measured: they bring ONNX Runtime and Inductor.
-    from scripts.bench.measure import check_result
-    from scripts.bench.models.peers import PEERS
-
-    steps = {"convgen": case.converted(layout)}
-    steps |= {each: case.eager(each) for each in LAYOUTS}
-    steps |= {name: PEERS[name](case) for name in peers}
-    logits = {}
-    for name, step in steps.items():
-        torch.manual_seed(0)  # for dropout
-        logits[name] = step().numpy()
-    for name in steps:
-        check_result(f"{case} on {name}", logits[name], logits[layout])
-    return take_turns(steps, rounds, block=_BLOCK_SECONDS)
+@torch.no_grad()
+def _inference(name: str, batch: int, rounds: int) -> dict[str, float]:
+    """Time the backend and a fused model, beside eager PyTorch and the network in a file."""
+    model, x = zoo.built(name, batch)
+    file = convgen.compile(convgen.Network.from_onnx(zoo.exported(name, batch)[0])).load()
+    backend, fused = WAYS["backend"](model), convgen.torch.convert(copy.deepcopy(model), fuse=True)
+    steps: dict[str, Step] = {"backend": lambda: backend(x), "fuse": lambda: fused(x)}
+    steps |= {"file": lambda: torch.from_numpy(file(x.numpy())), "eager": lambda: model(x)}
+    first, seconds = _times(name, steps, rounds)
+    own = seconds["backend"]
+    row = {"backend, ms": 1e3 * own, "its first call, s": first["backend"]}
+    row |= {f"{way} / file": seconds[way] / seconds["file"] for way in ("backend", "fuse")}
+    return row | {"eager / backend": seconds["eager"] / own}
 
 
-def peak_memory(case: Case, layout: str, converted: bool) -> int:
-    """In bytes, with the allocator as users have it. The compiler's processes do not count."""
-    for name in [name for name in os.environ if name.startswith("MALLOC_")]:
-        del os.environ[name]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_peak_of_steps, case, layout, converted).result()
+def _training(name: str, batch: int, rounds: int) -> dict[str, float]:
+    """Time a step in channels-last. Eager PyTorch counts with the faster of its two layouts."""
+    steps = {way: training_step(name, batch, way) for way in WAYS}
+    steps["eager, first"] = training_step(name, batch, "eager", channels_last=False)
+    first, seconds = _times(name, steps, rounds)
+    own, eager = seconds["backend"], min(seconds["eager"], seconds["eager, first"])
+    row = {"backend, ms": 1e3 * own, "its first step, s": first["backend"]}
+    row |= {"eager / backend": eager / own, "inductor / backend": seconds["inductor"] / own}
+    return row | {"eager / convert": eager / seconds["convert"]}
 
 
-def _peak_of_steps(case: Case, layout: str, converted: bool) -> int:
-    step = case.converted(layout) if converted else case.eager(layout)
-    for _ in range(_WARM_STEPS):
+def _times(
+    name: str, steps: Mapping[str, Step], rounds: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Check each way's result, and return the seconds of its first step and of its median one."""
+    first, results = {}, {}
+    for way, step in steps.items():
+        start, results[way] = time.perf_counter(), step()
+        first[way] = time.perf_counter() - start
+    for way, result in results.items():
+        error = float((result - results["eager"]).norm() / results["eager"].norm())
+        if not error <= _TOLERANCE:
+            raise ScriptError(f"{name} has a relative error of {error:.2g} by {way}.")
+    return first, take_turns(steps, rounds, block=_BLOCK_SECONDS)
+
+
+def _memory(name: str, batch: int, rounds: int) -> dict[str, float]:
+    """Measure the peak MiB of training in a fresh process, with the allocator as users have it."""
+    for variable in [each for each in os.environ if each.startswith("MALLOC_")]:
+        del os.environ[variable]
+    row = {}
+    for way in WAYS:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            row[f"{way}, MiB"] = process.submit(_peak_of_steps, name, batch, way, rounds).result()
+    return row
+
+
+def _peak_of_steps(name: str, batch: int, way: str, rounds: int) -> float:
+    step = training_step(name, batch, way)
+    for _ in range(_WARM_STEPS + rounds):
         step()
     (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kibibytes) * 1024
-
-
-def _line(title: object, *cells: str) -> None:
-    print(f"{title!s:48}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+    return int(kibibytes) / 1024

@@ -3,20 +3,13 @@
 import argparse
 from collections.abc import Callable
 
-MODELS = ("resnet50", "resnet18", "mobilenet_v2", "convnext_t")
-LAYOUTS = ("channels_last", "channels_first")
-COMPILERS = ("torch.compile", "onnxruntime")
+# The networks that are trained by default, each with its batch.
+TRAINED = {"resnet50": 8, "mobilenet_v2": 8, "efficientnet_b0": 8, "unet2d": 2, "unet3d": 1}
 
 
 def declare(mode: argparse.ArgumentParser, positive: Callable[[str], int]) -> None:
     add = mode.add_argument
-    add("--models", nargs="+", choices=MODELS, default=MODELS, help="default: all")
-    add(
-        "--layout",
-        choices=LAYOUTS,
-        default=LAYOUTS[0],
-        help="of the converted model and its images; eager PyTorch is timed in both",
-    )
-    add("--without", nargs="+", choices=COMPILERS, default=[], help="peers to leave out")
+    add("work", choices=("inference", "training", "memory", "accuracy"), help="what to measure")
+    add("names", nargs="*", metavar="NETWORK", help="as for `networks` (default: several)")
+    add("--batch", type=positive, metavar="N", help="default: 1, and in training up to 8")
     add("--rounds", type=positive, default=7, metavar="N", help="turns (default: %(default)s)")
-    add("--memory", action="store_true", help="measure peak memory instead of time")

@@ -193,21 +193,25 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
 }
 
 
-def exported(name: str, batch: int) -> tuple[bytes, Any]:
-    """Return a network as an ONNX file, and an input. Its weights keep the signal from fading."""
+def built(name: str, batch: int) -> tuple[nn.Module, Tensor]:
+    """Return a network in eval mode, and an input. Its weights keep the signal from fading."""
     torch.manual_seed(0)
     build, shape = NETWORKS[name]
-    model, x, file = build(), torch.randn(batch, *shape), io.BytesIO()
+    model, x = build(), torch.randn(batch, *shape)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
         if isinstance(module, nn.modules.conv._ConvNd | nn.BatchNorm2d | nn.Linear):
             module.reset_parameters()
-    with (
-        torch.no_grad(),
-        warnings.catch_warnings(action="ignore"),
-    ):  # that the exporter is the older
-        if any(isinstance(each, nn.BatchNorm2d) for each in model.modules()):
+    if any(isinstance(each, nn.BatchNorm2d) for each in model.modules()):
+        with torch.no_grad():
             model.train()(torch.randn(2, *shape))
-        torch.onnx.export(model.eval(), (x,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
+    return model.eval(), x
+
+
+def exported(name: str, batch: int) -> tuple[bytes, Any]:
+    """Return the same as an ONNX file and an array."""
+    (model, x), file = built(name, batch), io.BytesIO()
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # that the exporter is old
+        torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
     return file.getvalue(), x.numpy()

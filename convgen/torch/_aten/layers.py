@@ -1,0 +1,103 @@
+"""Lowers the operators that slide a window or multiply matrices, and resizing."""
+
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from convgen._errors import Unsupported
+from convgen._network import layers, spatial
+from convgen._network.builder import Builder
+from convgen._network.spatial import Sampling, Window
+from convgen._problem.window import span
+from convgen.torch._aten.node import Node, lowers
+
+CONVOLUTIONS = ("convgen::forward", "convgen::backward_data")
+PRODUCTS = ("mm", "addmm", "bmm")
+# PyTorch finds a nearest pixel in f32. Up to this whole factor, that rounds as integers do.
+_MAX_REPEATS = 16
+# A linear resize's scale must be a fraction of at most this denominator.
+_MAX_DENOMINATOR = 2**12
+
+
+@lowers(*CONVOLUTIONS)
+def _convolution(b: Builder, node: Node) -> Any:
+    x, w, is_forward = node.floats, node["second"], node.kind == "convgen::forward"
+    if not isinstance(w, np.ndarray):
+        raise Unsupported("its weight is computed in each call")
+    if not node["stride"]:
+        return layers.with_bias(b, layers.matmul(b, x, w, transposed=is_forward), node["bias"])
+    wide, narrow = (x.shape, node.shape) if is_forward else (node.shape, x.shape)
+    window, padding = (node[name] for name in ("stride", "padding", "dilation")), []
+    for size, out, taps, stride, before, dilation in zip(
+        wide[2:], narrow[2:], w.shape[2:], *window, strict=True
+    ):
+        least = b.sizes.typical((out - 1) * stride + span(taps, dilation) - size - before)
+        is_even = is_forward and least <= before < least + stride
+        padding.append((before, before if is_even else least))
+    geometry = layers.Geometry(node["stride"], padding, node["dilation"], node["groups"])
+    convolve = layers.convolution if is_forward else layers.transposed_convolution
+    strict, b.strict = b.strict, b.strict or node["strict"]
+    y, b.strict = convolve(b, x, w, geometry), strict
+    return layers.with_bias(b, y, node["bias"])
+
+
+@lowers(*PRODUCTS)
+def _product(b: Builder, node: Node) -> Any:
+    if node.kind != "addmm":
+        return layers.matmul(b, node["self"], node["mat2"])
+    if (node["alpha"], node["beta"]) != (1, 1):
+        raise Unsupported("it scales its terms")
+    return b.elementwise("y + c", y=layers.matmul(b, node["mat1"], node["mat2"]), c=node["self"])
+
+
+@lowers("max_pool2d_with_indices", "max_pool3d_with_indices", "avg_pool2d", "avg_pool3d")
+def _pool(b: Builder, node: Node) -> Any:
+    x, rank, windows = node.floats, 2 if "2d" in node.kind else 3, []
+    given = (node.fixed(name) for name in ("kernel_size", "stride", "padding", "dilation"))
+    kernel, stride, padding, dilation = (np.atleast_1d(each or []).tolist() for each in given)
+    lists = kernel, stride or kernel, padding or [0], dilation or [1]
+    spread = (each * (rank // len(each)) for each in lists)
+    for size, count, taps, step, pad, gap in zip(
+        x.shape[-rank:], node.shape[-rank:], *spread, strict=True
+    ):
+        # With `ceil_mode` a window may be far longer than the input.
+        taps = min(taps, size + 2 * pad) if isinstance(size, int) else taps
+        windows.append(Window(taps, step, gap, pad, pad, count))
+    if node.kind.startswith("max"):
+        return [spatial.max_pool(b, x, windows)]
+    if node["divisor_override"]:
+        raise Unsupported("it has a divisor of its own")
+    return spatial.average_pool(b, x, windows, node["count_include_pad"])
+
+
+@lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def _adaptive_pool(b: Builder, node: Node) -> Any:
+    x, counts, windows = node.floats, node.fixed("output_size"), []
+    for size, count in zip(x.shape[-len(counts) :], counts, strict=True):
+        if not isinstance(size, int) or not count or size % count:
+            raise Unsupported("its windows differ in size")
+        windows.append(Window(size // count, size // count, 1, 0, 0, count))
+    return spatial.average_pool(b, x, windows, counts_pads=False)
+
+
+@lowers("convgen::interpolate")
+def _interpolate(b: Builder, node: Node) -> Any:
+    x, is_linear, samplings = node.floats, node["mode"].endswith("linear"), {}
+    for axis, (length, count) in enumerate(zip(x.shape[2:], node.shape[2:], strict=True), 2):
+        up, down = b.sizes.ratio(count, length)
+        if node["scale_factor"] and count != length and not node["align_corners"]:
+            up, down = Fraction(node["scale_factor"][axis - 2]).as_integer_ratio()
+            if down > _MAX_DENOMINATOR:
+                raise Unsupported("its scale is not a simple fraction")
+        if not is_linear:
+            if down != 1 or up not in range(1, _MAX_REPEATS + 1):
+                raise Unsupported("it does not repeat each pixel a few times")
+            samplings[axis] = Sampling(count, 1, 0, up)
+        elif not node["align_corners"]:
+            samplings[axis] = Sampling(count, 2 * down, down - up, 2 * up)
+        elif b.sizes.holds(count - 2):
+            samplings[axis] = Sampling(count, length - 1, 0, count - 1)
+        else:
+            samplings[axis] = Sampling(count, 0, 0, 1)
+    return spatial.resize(b, x, samplings, is_linear)

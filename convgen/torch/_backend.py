@@ -1,0 +1,87 @@
+"""The backend of `torch.compile`, which PyTorch finds under the entry point "convgen"."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import make_boxed_func
+from torch import Tensor, fx, nn
+from torch._dynamo.backends.common import aot_autograd
+
+from convgen._checks import Checks
+from convgen._errors import ProblemError
+from convgen.torch._partition import partition
+from convgen.torch._report import log, report
+from convgen.torch._substitutes import substitute
+
+_check = Checks(ProblemError)
+
+
+def backend(
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """Compile a graph that Dynamo has captured. The one option is "strict"."""
+    if mode:
+        raise ProblemError(f"The backend 'convgen' has no modes, and got mode={mode!r}.")
+    for name in options or ():
+        _check.choice("option", name, ["strict"])
+    strict = _check.flag("strict", (options or {}).get("strict", False))
+    results = (n.meta.get("example_value") for n in module.graph.output_node().all_input_nodes)
+    if any(isinstance(each, Tensor) and each.requires_grad for each in results):
+        return _for_training(module, inputs, strict)
+    return for_inference(module, inputs, strict, products=True, notes=[])
+
+
+def for_inference(
+    module: fx.GraphModule, inputs: Sequence[Any], strict: bool, products: bool, notes: list[str]
+) -> Callable[..., Any]:
+    """Run the graph's regions as networks. `notes` is given a line on each part of the graph."""
+    substitute(module, strict, for_inductor=False)
+    # Dynamo names a placeholder after the path to its tensor.
+    named = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    is_weight = [
+        isinstance(x, nn.Parameter) or (type(x) is Tensor and "_buffers_" in node.name)
+        for node, x in named
+    ]
+
+    def compile_aten(aten: fx.GraphModule, _: object) -> Any:
+        places = {n: _place(n) for n in aten.graph.find_nodes(op="placeholder")}
+        weights = [node for node, at in places.items() if at is not None and is_weight[at]]
+        notes[:] = partition(aten, weights, strict, products)
+        for note in notes:
+            log.info("%s", note)
+        return make_boxed_func(aten.forward)
+
+    compiler = aot_autograd(
+        inference_compiler=compile_aten,
+        fw_compiler=lambda aten, _: make_boxed_func(aten.forward),
+        keep_inference_input_mutations=True,
+    )
+    return compiler(module, inputs)
+
+
+def _place(node: fx.Node) -> int | None:
+    """Return which of Dynamo's inputs a placeholder of the ATen graph is, if it is one of them."""
+    origin = node.meta.get("desc")
+    return origin.idx if type(origin).__name__ == "PlainAOTInput" else None  # type: ignore[union-attr]
+
+
+def _for_training(
+    module: fx.GraphModule, inputs: Sequence[Any], strict: bool
+) -> Callable[..., Any]:
+    """Run the layers on convgen's kernels, and let Inductor generate all that lies between them."""
+    has_compiler = bool(shutil.which(os.environ.get("CXX", "g++")))
+    substitute(module, strict, for_inductor=has_compiler)
+    if not has_compiler:
+        report("What lies between the layers runs unfused, as Inductor needs g++ to generate it.")
+        return module.forward
+    options = {"disable_progress": not (sys.stderr and sys.stderr.isatty())}
+    compiled: Callable[..., Any] = torch._inductor.compile(module, list(inputs), options)
+    return compiled

@@ -1,0 +1,170 @@
+"""Runs a call of a module under `fuse=True`, through PyTorch's own capture and guards.
+
+Every module that holds a layer comes here. The outermost that Dynamo can capture whole runs as one
+graph. One that it cannot runs its own Python, and so leaves fusion to the modules inside.
+"""
+
+import dis
+import functools
+import itertools
+import os
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch import Tensor, nn
+from torch.nn.modules import module as every_module
+
+from convgen._errors import Unsupported
+from convgen.torch._calls import is_exported, is_transformed
+from convgen.torch._report import FallbackWarning, log, report
+from convgen.torch._routing import observer
+
+# The name of the attribute in which a module keeps its `State`.
+STATE = "_convgen_state"
+# Dynamo's defaults would miss a new hook, a weight whose `.data` has new strides, and the state of
+# numpy's random numbers.
+_GUARD_ALL = {
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "trace_numpy": False,
+}
+_LOOKUP_ERRORS = {"AttributeError", "KeyError", "LookupError"}
+# Code from these places is PyTorch's, convgen's or Python's, and not the model's own.
+_LIBRARIES = (*(os.path.dirname(each) + os.sep for each in (torch.__file__, __file__)), "<frozen")
+_REMEMBERED_STRUCTURES = 256
+
+_numbers = itertools.count()
+
+
+class _Thread(threading.local):
+    is_calling = False
+
+
+_thread = _Thread()
+
+
+class Capture:
+    """A capture serves all modules of one structure, whose weights are arguments of its graphs."""
+
+    def __init__(self, kind: type, text: str, strict: bool) -> None:
+        """`kind` and `text` only tell the structures apart."""
+        # What became of each part of the latest graph.
+        self.notes: list[str] = []
+        # Dynamo keeps a few graphs with each code object, so each structure gets its own.
+        code = _apply.__code__.replace(co_name=f"{kind.__name__}_{next(_numbers)}")
+        backend = functools.partial(_compile, strict=strict, notes=self.notes)
+        function = types.FunctionType(code, _apply.__globals__)
+        self.run = torch.compile(function, backend=backend, fullgraph=True)
+
+
+_capture_of = functools.lru_cache(_REMEMBERED_STRUCTURES)(Capture)
+
+
+def _apply(unfused: Callable[..., Any], *call: Any) -> Any:
+    return unfused(*call)
+
+
+def _compile(graph: torch.fx.GraphModule, inputs: Any, strict: bool, notes: list[str]) -> Any:
+    from convgen.torch._backend import for_inference  # which imports Dynamo, in seconds
+
+    for code in torch._guards.TracingContext.get_traced_code() or ():
+        if not code.co_filename.startswith(_LIBRARIES) and _catches_lookups(code):
+            raise Unsupported(f"it misses when {code.co_qualname} no longer needs its except")
+    return for_inference(graph, inputs, strict, products=False, notes=notes)
+
+
+def _catches_lookups(code: types.CodeType) -> bool:
+    """Say whether code may catch a missing key or attribute, as Dynamo has no guard for those.
+
+    A handler of all errors counts only in a method. Libraries wrap their probes of PyTorch in one.
+    """
+    steps = [each.opname for each in dis.get_instructions(code)]
+    caught = set(code.co_names if "CHECK_EXC_MATCH" in steps else ())
+    is_broad = "Exception" in caught or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(steps)
+    return bool(caught & _LOOKUP_ERRORS) or (is_broad and code.co_varnames[:1] == ("self",))
+
+
+class State:
+    """This is what a module has learnt in its calls. It does not refer to the module."""
+
+    def __init__(self, module: nn.Module, strict: bool) -> None:
+        self.capture = _capture_of(type(module), repr(module), strict)  # type: ignore[arg-type]
+        inner = itertools.islice(module.modules(), 1, None)
+        self._hooks = [h for each in inner for h in (each._forward_pre_hooks, each._forward_hooks)]
+        self.failure: str | None = None
+
+    @property
+    def refusal(self) -> str | None:
+        """Say why the module runs its own Python, if it does."""
+        return "a module inside it has a hook" if any(self._hooks) else self.failure
+
+
+def is_capturing() -> bool:
+    """Say whether Dynamo is tracing this code for a fused module."""
+    return torch.compiler.is_compiling() and _is_calling()
+
+
+def _is_calling() -> bool:
+    return _thread.is_calling
+
+
+_is_calling._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def call(
+    unfused: Callable[..., Any], kind: type, strict: bool, module: Any, arguments: Any, named: Any
+) -> Any:
+    """Return what `unfused` does for the other arguments."""
+    whole = kind, strict, module, arguments, named
+    if torch.compiler.is_compiling() or module.training or _is_intercepted(arguments):
+        return unfused(*whole)
+    if torch.is_grad_enabled() and _is_recorded(module, arguments, named):
+        report("A fused model runs unfused while autograd records it. Use torch.no_grad().")
+        return unfused(*whole)
+    state = vars(module).get(STATE) or vars(module).setdefault(STATE, State(module, strict))
+    if state.refusal:
+        return unfused(*whole)
+    try:
+        return _captured(state.capture, unfused, *whole)
+    except FallbackWarning:
+        raise
+    except Exception as error:  # A captured call has its effects last, so this one has had none.
+        cause = getattr(error, "inner_exception", error)
+        failure = str(cause).strip().partition("\n")[0].rstrip(".")
+    result = unfused(*whole)  # If this fails too, the call is at fault, and not the capture.
+    state.failure = f"PyTorch cannot capture it: {failure}"
+    log.info("%s is fused only in parts, as %s.", kind.__name__, state.failure)
+    return result
+
+
+def _captured(capture: Capture, *call: Any) -> Any:
+    was_calling, _thread.is_calling = _thread.is_calling, True
+    try:
+        with torch._dynamo.config.patch(_GUARD_ALL):
+            if listing := observer():
+                with listing.handed_to_regions():
+                    return capture.run(*call)
+            return capture.run(*call)
+    finally:
+        _thread.is_calling = was_calling
+
+
+def _is_intercepted(arguments: tuple[Any, ...]) -> bool:
+    """Say whether someone must see every module or operator of this call."""
+    return bool(
+        every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+        or torch._C._len_torch_dispatch_stack()
+        or any(isinstance(each, torch.fx.Proxy) for each in arguments)
+        or is_exported()
+        or is_transformed()
+    )
+
+
+def _is_recorded(module: nn.Module, *arguments: Any) -> bool:
+    tensors = itertools.chain(pytree.tree_leaves(arguments), module.parameters())
+    return any(isinstance(each, Tensor) and each.requires_grad for each in tensors)
