@@ -1,7 +1,13 @@
 // NVIDIA's instructions of fixed shape. Each function is inlined where a kernel uses it.
 // An address in shared memory is an i32, and one in global memory an i64.
 
-// The cores of the device.
+// The workgroups of the launch. convgen's runtime fits them to the device, and IREE's cannot.
+func.func private @grid() -> i32 {
+  %count = nvvm.read.ptx.sreg.nctaid.x : i32
+  return %count : i32
+}
+
+// At least the cores of the device, whose numbers may have gaps.
 func.func private @cores() -> i32 {
   %count = nvvm.read.ptx.sreg.nsmid : i32
   return %count : i32
@@ -25,12 +31,6 @@ func.func private @elect() -> i1 {
 func.func private @warp_barrier() {
   %all = arith.constant -1 : i32
   nvvm.bar.warp.sync %all : i32
-  return
-}
-
-// Barrier 0 is that of the whole workgroup.
-func.func private @named_barrier(%name: i32, %threads: i32) {
-  nvvm.barrier id = %name number_of_threads = %threads
   return
 }
 

@@ -63,7 +63,7 @@ def _list_devices(options: Namespace) -> None:
                 limits = open_device(kind, f"{kind}:{ordinal}").limits
                 details = (
                     f"{limits.shared_memory // 1024} KiB of shared memory, {limits.max_threads} "
-                    f"threads, subgroups of {limits.subgroup_size}"
+                    f"threads, subgroups of {' or '.join(map(str, limits.subgroup_sizes))}"
                 )
                 target = Target(kind) if kind == "vulkan" or not ordinal else None
                 rows.append(_device(f"{kind}:{ordinal}", name, target, details))

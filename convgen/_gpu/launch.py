@@ -20,8 +20,6 @@ from convgen._target.gpu import GRID_LIMITS, shared_memory_each
 
 # What kernels pass on or keep for themselves, beside the operands and the result.
 PARTIALS, TOTALS = "partials", "totals"
-# The argument that follows the operands of a TMA artifact.
-TENSOR_MAPS = "tensor_maps"
 
 
 @dataclass(frozen=True)

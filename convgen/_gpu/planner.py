@@ -8,7 +8,8 @@ from convgen._core.lowering import contractions
 from convgen._errors import TargetError
 from convgen._gpu.borders import plan_fold_border
 from convgen._gpu.completion import method_for, ranked
-from convgen._gpu.launch import TENSOR_MAPS, KernelPlan, Launch, Setting
+from convgen._gpu.dispatches import describe
+from convgen._gpu.launch import KernelPlan, Launch, Setting
 from convgen._gpu.matrix import orders
 from convgen._gpu.split_k_reduce import plan_split_k_reduce
 from convgen._header import Header
@@ -47,8 +48,7 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> GpuPlan:
             buffers[name] = max(buffers.get(name, 0), each.spec.nbytes)
         _check_addressable(launch, buffers, target)
     named = {f"{each.name}_{number}": each for number, each in enumerate(kernels)}
-    maps = [each for kernel in kernels for each in kernel.tensor_maps]
-    facts = {"buffer_bytes": buffers} | ({TENSOR_MAPS: maps} if maps else {})
+    facts = {"buffer_bytes": buffers} | describe(setting, named)
     return GpuPlan(Header(problem, filled, target, facts), named)
 
 

@@ -2,17 +2,8 @@
 
 from typing import NamedTuple
 
+from convgen._dispatch import Dispatch, Place
 from convgen._network.tensor import Shape
-from convgen._problem.formula import Size
-
-
-class Place(NamedTuple):
-    """This is a part of the "weights", of a "port" or of a "slot", in bytes, or a "kernel"."""
-
-    area: str
-    number: int
-    offset: Size
-    nbytes: Size
 
 
 class LayerCall(NamedTuple):
@@ -27,16 +18,6 @@ class LayerCall(NamedTuple):
 class LoopCall(NamedTuple):
     loop: int
     places: tuple[Place, ...]
-
-
-class Dispatch(NamedTuple):
-    """A GPU runs one function of a kernel, or of the loops. Each side of the grid has a limit."""
-
-    kernel: int | None
-    function: str
-    places: tuple[Place, ...]
-    extents: Shape
-    grid: tuple[tuple[Size, int], ...]
 
 
 class StockCall(NamedTuple):

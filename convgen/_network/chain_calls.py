@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from convgen._core.integers import round_up
+from convgen._dispatch import Place
 from convgen._network.bands import BandCall, Cached, CpuChain, Moving
-from convgen._network.calls import LayerCall, Place
+from convgen._network.calls import LayerCall
 from convgen._network.graph import Chain, Layer
 from convgen._network.header import ALIGNMENT
 from convgen._network.tensor import Tensor

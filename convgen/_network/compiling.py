@@ -62,11 +62,12 @@ def compile_network(
         _refuse_failures(graph, dict(zip(models, stock, strict=True)))
         builds = _each(functools.partial(_built, names), requests, bar)
         numbers = {layer: requests.index(request) for layer, (request, _) in asked.items()}
+        vmfbs = [each.vmfb for each in builds]
         kernels = {layer: (number, builds[number].header) for layer, number in numbers.items()}
-        program, weights = write_program(graph, target, kernels)
+        program, weights = write_program(graph, target, kernels, vmfbs)
         packers = {layer: (asked[layer][0], builds[numbers[layer]]) for layer in weights.packed}
         jobs = [
-            functools.partial(_linked, program, [each.vmfb for each in builds], stock),
+            functools.partial(_linked, program, vmfbs, stock),
             functools.partial(_block_of_weights, weights, packers),
         ]
         (loops, module), block = _each(lambda job, stop: job(stop), jobs, bar)
@@ -75,9 +76,7 @@ def compile_network(
     own = {k.name: _driver.as_artifact(builds[n], asked[k][1]) for k, n in numbers.items()}
     texts = {
         "loops": functools.partial(isolation.run, f"{_TASKS}:staged_loops", program),
-        "host": functools.partial(
-            isolation.run, f"{_TASKS}:host_text", program, loops, [each.vmfb for each in builds]
-        ),
+        "host": functools.partial(isolation.run, f"{_TASKS}:host_text", program, loops, vmfbs),
     }
     return NetworkArtifact(network, target, vmfb, graph.steps, own, texts)
 

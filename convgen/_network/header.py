@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from convgen._blueprint import Blueprint
+from convgen._dispatch import Dispatch
 from convgen._header import REFLECTION_KEY, to_plain
 from convgen._job import counter_bytes
 from convgen._problem import Dynamic, Problem, TensorSpec, from_record
@@ -21,6 +22,8 @@ ALIGNMENT = 256
 RUN = "convgen_run_v1"
 # On a CPU, the function that returns the address of `serve`, and the executable that has it.
 SERVER = "convgen_server_v1"
+# The block of weights starts with this, by which the linker and the runtime find it in the file.
+WEIGHTS_MARK = bytes(range(255, 0, -4))
 
 
 class Variable(NamedTuple):
@@ -55,6 +58,11 @@ class NetworkHeader:
     scratch_bytes: int
     # Whether stock IREE reads an input, which must then start on a cache line.
     aligns_inputs: bool
+    weights_bytes: int
+    # On CUDA, each step's dispatches, or None where stock IREE runs the step.
+    dispatches: tuple[tuple[Dispatch, ...] | None, ...] = ()
+    # On CUDA, the checksums of each kernel's texts of PTX.
+    checksums: tuple[tuple[int, ...], ...] = ()
 
     def arena(
         self, values: Sequence[Any], threads: Any, maximum: Callable[..., Any] = max
@@ -77,6 +85,7 @@ class NetworkHeader:
             "outputs": list(map(port, self.outputs)),
             "requirements": [(to_json(size), reason) for size, reason in self.requirements],
             "slots": [list(map(to_json, sizes)) for sizes in self.slots],
+            "dispatches": [own and [each.to_record() for each in own] for own in self.dispatches],
         }
         return json.dumps(to_plain(vars(self) | spelled))
 
@@ -94,6 +103,10 @@ class NetworkHeader:
             "requirements": tuple((from_json(size), why) for size, why in record["requirements"]),
             "slots": tuple(tuple(map(from_json, sizes)) for sizes in record["slots"]),
             "steps": tuple(record["steps"]),
+            "dispatches": tuple(
+                own and tuple(map(Dispatch.from_record, own)) for own in record["dispatches"]
+            ),
+            "checksums": tuple(map(tuple, record["checksums"])),
             "layers": {
                 name: (from_record(problem), Blueprint.from_json(json.dumps(blueprint)))
                 for name, (problem, blueprint) in record["layers"].items()

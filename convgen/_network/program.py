@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from convgen._core.integers import ceil_div, round_up
-from convgen._gpu import planner as gpu_planner
+from convgen._dispatch import DISPATCHES, SLOTS, Dispatch, Place, ptx_modules
 from convgen._header import Header
 from convgen._network.bands import CpuChain
-from convgen._network.calls import Call, Dispatch, LayerCall, LoopCall, Place, StockCall
+from convgen._network.calls import Call, LayerCall, LoopCall, StockCall
 from convgen._network.chain_calls import plan_chain
 from convgen._network.graph import Chain, Graph, Layer, Loop, Step, Stock, buffers
-from convgen._network.header import ALIGNMENT, NetworkHeader, Variable, port
+from convgen._network.header import ALIGNMENT, WEIGHTS_MARK, NetworkHeader, Variable, port
 from convgen._network.loop_nest import CpuLoop, LoopNest, nest_of, plan_for_cpu
 from convgen._network.memory import plan_memory
 from convgen._network.tensor import Buffer, Tensor
@@ -34,17 +36,15 @@ class Program:
     header: NetworkHeader
     calls: list[Call]
     loops: list[Any]  # a `CpuLoop`, a `CpuChain` or, for a GPU, a `LoopNest` each
-    weights_bytes: int
 
 
 @dataclass
 class Weights:
     """These are the constants of a file, by their offset in its block of weights."""
 
-    arrays: dict[int, Array] = field(default_factory=dict)
+    arrays: dict[int, Array] = field(default_factory=lambda: {0: np.frombuffer(WEIGHTS_MARK, "u1")})
     # For a layer whose kernel packs its weights, the offset of the result.
     packed: dict[Layer, int] = field(default_factory=dict)
-    # The block starts with a mark, by which the linker finds it.
     end: int = ALIGNMENT
 
     def reserve(self, nbytes: int) -> int:
@@ -53,12 +53,20 @@ class Weights:
 
 
 def write_program(
-    graph: Graph, target: Target, kernels: Mapping[Layer, tuple[int, Header]]
+    graph: Graph,
+    target: Target,
+    kernels: Mapping[Layer, tuple[int, Header]],
+    vmfbs: Sequence[bytes],
 ) -> tuple[Program, Weights]:
     """Lay out a placed graph. `kernels` gives each layer its kernel's number and header."""
     writer = _Writer(graph, target, kernels)
     calls = [writer.call(step) for step in graph.steps]
-    return Program(writer.header(), calls, list(writer.loops), writer.weights.end), writer.weights
+    header = writer.header()
+    if target.kind == "cuda":
+        dispatches = tuple(tuple(each) if isinstance(each, list) else None for each in calls)
+        checksums = tuple(tuple(ptx_modules(each)) for each in vmfbs)
+        header = replace(header, dispatches=dispatches, checksums=checksums)
+    return Program(header, calls, list(writer.loops)), writer.weights
 
 
 def stock_models(steps: Sequence[Step]) -> list[bytes]:
@@ -109,6 +117,7 @@ class _Writer:
             {k.name: (h.problem, h.blueprint) for k, (_, h) in self._kernels.items()},
             max(scratch, default=0),
             any(each.is_port for each in buffers(stock)),
+            self.weights.end,
         )
 
     def call(self, step: Step) -> Call:
@@ -145,17 +154,15 @@ class _Writer:
             return LoopCall(self.loops.setdefault(planned, len(self.loops)), places)
         name = f"loop_{self.loops.setdefault(nest, len(self.loops))}"
         grid = ((ceil_div(nest.out.size, LOOP_THREADS), LOOP_WORKGROUPS), (1, 1), (1, 1))
-        return [Dispatch(None, name, places, graph.sizes.variables, grid)]
+        return [Dispatch(name, places, graph.sizes.variables, grid, LOOP_THREADS)]
 
     def _workspaces_of(self, layer: Layer) -> dict[str, Buffer]:
-        facts, problem = self._kernels[layer][1].launch, layer.problem
-        if self._on_cpu:
-            live = facts.get("live_workspaces", {}).items()
-            sizes = facts["workspaces"] | {k: size_at(from_json(n), layer.extents) for k, n in live}
-            taken = {"packed"} if _packs_ahead(layer, facts) else set()
-        else:
-            sizes = facts["buffer_bytes"]
-            taken = {spec.name for spec in (*problem.operands, problem.result)}
+        facts = self._kernels[layer][1].launch
+        if not self._on_cpu:
+            return {name: Buffer("u8", facts["buffer_bytes"][name]) for name in facts[SLOTS]}
+        live = facts.get("live_workspaces", {}).items()
+        sizes = facts["workspaces"] | {k: size_at(from_json(n), layer.extents) for k, n in live}
+        taken = {"packed"} if _packs_ahead(layer, facts) else set()
         return {name: Buffer("u8", size) for name, size in sizes.items() if name not in taken}
 
     def _cpu_layer(self, layer: Layer, cached: Collection[Buffer] = ()) -> LayerCall:
@@ -181,19 +188,20 @@ class _Writer:
         return LoopCall(self.loops.setdefault(plan, len(self.loops)), places)
 
     def _gpu_layer(self, layer: Layer) -> list[Dispatch]:
-        (number, header), problem = self._kernels[layer], layer.problem
-        names = (spec.name for spec in (*problem.operands, problem.result))
-        places = dict(zip(names, map(self._place, (*layer.operands, layer.out)), strict=True))
-        places |= {name: self._whole(each) for name, each in self._workspaces[layer].items()}
-        dispatches = []
-        for name, kernel in gpu_planner.plan(
-            problem, header.blueprint, self._target
-        ).kernels.items():
-            bound = tuple(places[each] for each in kernel.launch.inputs | kernel.launch.outputs)
-            sides = kernel.launch.live_grid(self._target)
-            grid = tuple((size_at(side, layer.extents), most) for side, most in sides)
-            dispatches.append(Dispatch(number, name, bound, layer.extents, grid))
-        return dispatches
+        number, header = self._kernels[layer]
+        areas = {
+            "port": list(map(self._place, (*layer.operands, layer.out))),
+            "slot": list(map(self._whole, self._workspaces[layer].values())),
+        }
+        return [
+            each._replace(
+                places=tuple(areas[place.area][place.number] for place in each.places),
+                extents=layer.extents,
+                grid=tuple((size_at(side, layer.extents), most) for side, most in each.grid),
+                kernel=number,
+            )
+            for each in map(Dispatch.from_record, header.launch[DISPATCHES])
+        ]
 
 
 def _packs_ahead(layer: Layer, facts: Mapping[str, Any]) -> bool:

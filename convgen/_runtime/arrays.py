@@ -63,6 +63,11 @@ def check_matches(spec: TensorSpec, array: Any, name: str) -> None:
         raise OperandError(f"{name} has shape {array.shape} and must have {spec.shape}.")
 
 
+def refuse_stream(stream: object) -> None:
+    if stream is not None:
+        raise OperandError("stream= applies to CUDA only. Leave it out.")
+
+
 def is_dense(array: Array) -> bool:
     """Say whether a kernel can use the array's memory as it lies."""
     flags = array.flags

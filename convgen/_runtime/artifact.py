@@ -114,13 +114,13 @@ def load_bytes(
     loaded: Kernel | Model
     if contents.is_network:
         data = contents.aligned(name)
-        loaded = Model(*open_network(data, source), device, threads)
+        loaded = Model(*open_network(data, source), data, device, threads)
     else:
         module, header = open_module(vmfb := contents.vmfb(name), source)
         data, name = container.seal(vmfb, contents.version), None  # and not the whole bundle
         if header.target.kind == "cpu":
             loaded = CpuKernel(header, cpu.start(module, header, device, threads))
         else:
-            loaded = gpu.GpuKernel(header, gpu.start(module, header, device, threads))
+            loaded = gpu.GpuKernel(header, gpu.start(module, vmfb, header, device, threads))
     loaded._loading = load_bytes, data, source, name, device, threads
     return loaded

@@ -6,48 +6,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import iree.runtime as rt
 import numpy as np
 
-from convgen._errors import OperandError, TargetError
+from convgen._dispatch import DISPATCHES, SLOTS, TENSOR_MAPS, Dispatch, ptx_modules
+from convgen._errors import OperandError
 from convgen._header import INTO, Header
 from convgen._problem import TensorSpec
-from convgen._problem.dtypes import NUMPY, bits, packing
+from convgen._problem.dtypes import NUMPY, packing
 from convgen._problem.dynamic import Extents
+from convgen._problem.formula import from_json, size_at
 from convgen._runtime.arrays import Array, as_numpy, check_matches, check_writable
-from convgen._runtime.device import Device, DeviceArray, open_device
+from convgen._runtime.device import CudaDevice, Device, DeviceArray
+from convgen._runtime.device.launches import Launches
 from convgen._runtime.device.tensor_maps import TensorMaps
+from convgen._runtime.gpu_checks import opened
 from convgen._runtime.kernel import Kernel
-from convgen._runtime.module import vm_instance
-from convgen._target import Target
-from convgen._target.gpu import runs_on
 
 
-def start(module: Any, header: Header, device: str | None, threads: int | None) -> GpuRunner:
-    specs, buffers = (
-        (*header.problem.operands, header.problem.result),
-        header.launch["buffer_bytes"],
-    )
-    gpu, context = opened(module, header.target, specs, buffers, device, threads)
-    maps = TensorMaps(gpu, described) if (described := header.launch.get("tensor_maps")) else None
-    return GpuRunner(gpu, header, context, module.lookup_function(INTO), maps)
-
-
-def opened(
-    module: Any,
-    target: Target,
-    specs: Sequence[TensorSpec],
-    buffer_bytes: Mapping[str, int],
-    device: str | None,
-    threads: int | None,
-) -> tuple[Device, Any]:
-    """Open a device that can run a module on such tensors, and return it with a context."""
-    if threads is not None:
-        raise TargetError(f"threads={threads!r} applies to CPUs only. Leave threads=None.")
-    gpu = open_device(target.kind, device)
-    _check_device(gpu, target, specs, buffer_bytes)
-    with gpu:
-        return gpu, rt.VmContext(vm_instance(), [gpu.module, module])
+def start(
+    module: Any, vmfb: bytes, header: Header, device: str | None, threads: int | None
+) -> GpuRunner:
+    specs = *header.problem.operands, header.problem.result
+    gpu = opened(header.target, specs, header.launch["buffer_bytes"], device, threads)
+    if isinstance(gpu, CudaDevice) and DISPATCHES in header.launch:
+        return GpuRunner(gpu, header, ThroughDriver(gpu, header, vmfb))
+    return GpuRunner(gpu, header, ThroughIree(gpu, header, module))
 
 
 def to_device(device: Device, array: Any) -> DeviceArray:
@@ -68,37 +51,64 @@ def check_resident(device: Device, array: DeviceArray, name: str) -> None:
         )
 
 
-def _check_device(
-    device: Device, target: Target, specs: Sequence[TensorSpec], buffer_bytes: Mapping[str, int]
-) -> None:
-    limits = device.limits
-    if target.kind == "cuda" and not runs_on(target.model, limits.capability):
-        major, minor = limits.capability
-        raise TargetError(
-            f"The artifact was compiled for {target}, and {device} is sm_{major}{minor}. "
-            "Compile it with target='cuda'."
-        )
-    for name in ("shared_memory", "max_threads", "subgroup_size"):
-        assumed, real = getattr(target, name), getattr(limits, name)
-        if assumed and (assumed != real if name == "subgroup_size" else assumed > real):
-            raise TargetError(
-                f"The artifact assumes {name}={assumed}, and {device} has {real}. "
-                f"Compile it for Target({target.name!r}, {name}={real})."
+def check_streamed(device: Device, arrays: Mapping[str, Any], has_out: bool) -> None:
+    """Refuse what a call on the caller's stream could not do without the host."""
+    for name, each in arrays.items():
+        if not isinstance(each, DeviceArray):
+            raise OperandError(
+                f"With stream=, {name} must be on the device. Move it with to_device, or bind it."
             )
-    if lacking := [name for name in target.features if name not in limits.features]:
-        raise TargetError(
-            f"The artifact assumes features={lacking}, and {device} has {list(limits.features)}. "
-            "Compile it for one of those, or for none."
-        )
-    for spec in specs:
-        if not packing(spec.dtype) and bits(spec.dtype) not in limits.element_bits:
-            raise TargetError(f"{device} has no {spec.dtype}, which {spec.name} is. Use 'f32'.")
-    for name, size in buffer_bytes.items():
-        if size > limits.buffer_bytes:
-            raise TargetError(
-                f"{name} has {size:,} bytes, and a buffer of {device} at most "
-                f"{limits.buffer_bytes:,}. Use a smaller batch or split_k."
-            )
+    if device.is_capturing and not has_out:
+        raise OperandError("A call that a CUDA graph captures needs out=.")
+
+
+def check_target(out: DeviceArray) -> None:
+    if not out._layout.dense and not out._column_major:
+        check_writable(out._layout.outline())
+
+
+def _tensor_maps(header: Header) -> TensorMaps | None:
+    described = header.launch.get(TENSOR_MAPS)
+    return (
+        TensorMaps(described, [each.name for each in header.problem.operands])
+        if described
+        else None
+    )
+
+
+class ThroughIree:
+    """This calls the module, as for Vulkan, and for a CUDA file that lists no dispatches."""
+
+    def __init__(self, device: Device, header: Header, module: Any) -> None:
+        self._device, self._maps = device, _tensor_maps(header)
+        self._context, self._into = device.context(module), module.lookup_function(INTO)
+
+    def __call__(self, operands: list[DeviceArray], result: DeviceArray, extents: Extents) -> None:
+        if self._maps:
+            maps = self._maps.of([each._layout.address for each in operands], extents)
+            operands = [*operands, self._device.upload(np.frombuffer(maps, np.int8))]
+        self._device.invoke(self._context, self._into, [*operands, result])
+
+
+class ThroughDriver:
+    """This launches a CUDA kernel's functions itself, with workspaces from convgen's pool."""
+
+    def __init__(self, device: CudaDevice, header: Header, vmfb: bytes) -> None:
+        self.device, self._maps = device, _tensor_maps(header)
+        self._slots = [list(map(from_json, sizes)) for sizes in header.launch[SLOTS].values()]
+        dispatches = list(map(Dispatch.from_record, header.launch[DISPATCHES]))
+        self._launches = Launches(device, [dispatches], {None: [*ptx_modules(vmfb).values()]})
+
+    def __call__(self, operands: list[DeviceArray], result: DeviceArray, extents: Extents) -> None:
+        self.at([*map(self.device.use, operands), self.device.use(result, writes=True)], extents)
+
+    def at(self, addresses: Sequence[int], extents: Extents) -> None:
+        """Launch on the operands and the result at addresses that the caller has checked."""
+        least = [max(each, 1) for each in extents]  # a weight gradient of no images still runs
+        sizes = [max(size_at(each, least) for each in slot) for slot in self._slots]
+        maps = self._maps.of(addresses, extents) if self._maps else b""
+        slots = list(map(self.device.workspace, sizes))
+        self._launches.run({"port": addresses, "slot": slots}, tuple(extents), maps)
 
 
 @dataclass(frozen=True)
@@ -107,9 +117,7 @@ class GpuRunner:
 
     device: Device
     header: Header
-    context: Any
-    into: Any
-    maps: TensorMaps | None
+    launch: ThroughIree | ThroughDriver
     bound: dict[str, DeviceArray] = field(default_factory=dict)
 
     def bind(self, operands: dict[str, Any]) -> GpuRunner:
@@ -133,10 +141,7 @@ class GpuRunner:
             name: each if isinstance(each, DeviceArray) else self.device.upload(each)
             for name, each in operands.items()
         }
-        arrays = [given[spec.name] for spec in self.header.problem.operands]
-        if self.maps:
-            arrays.append(self.maps.of(given, extents[0] if extents else 0))
-        self.device.invoke(self.context, self.into, [*arrays, result])
+        self.launch([given[spec.name] for spec in self.header.problem.operands], result, extents)
 
 
 class GpuKernel(Kernel):
@@ -144,20 +149,31 @@ class GpuKernel(Kernel):
 
     _runner: GpuRunner
 
-    def __call__(self, *operands: Any, out: Any = None, size: Any = None, **named: Any) -> Any:
-        given = self._borrowed(self._by_name(operands, named))
-        target = self._runner.device.borrow("out", out)
+    def __call__(
+        self, *operands: Any, out: Any = None, size: Any = None, stream: Any = None, **named: Any
+    ) -> Any:
+        with self._runner.device.on(stream):
+            return self._call(self._by_name(operands, named), out, size, stream is not None)
+
+    def _call(self, given: dict[str, Any], out: Any, size: Any, is_streamed: bool) -> Any:
+        device, given = self._runner.device, self._borrowed(given)
+        target = device.borrow("out", out)
         resident = given.values() if out is None else [target]
-        if not any(isinstance(each, DeviceArray) for each in resident):
+        if is_streamed:
+            if isinstance(self._runner.launch, ThroughIree):
+                raise OperandError(
+                    "The file is of a release that had no stream=. Compile it again."
+                )
+            check_streamed(
+                device, given if out is None else given | {"out": target}, out is not None
+            )
+        elif not any(isinstance(each, DeviceArray) for each in resident):
             return super().__call__(out=out, size=size, **given)
         sized = self._size(given, target, size)
         arrays, spec = self._checked(given, sized), sized.result
         if out is not None:
-            target = self._stored(spec, target, "out")
-            if not target._layout.dense and not target._column_major:
-                check_writable(target._layout.outline())
+            check_target(target := self._stored(spec, target, "out"))
         in_place = out is not None and target._layout.usable and not _clobbers(target, arrays)
-        device = self._runner.device
         result = target if in_place else device.empty(spec.storage_shape, NUMPY[spec.dtype])
         self._runner.compute(arrays, result, sized.extents)
         if out is None:

@@ -23,6 +23,7 @@ from convgen._runtime.arrays import (
     empty,
     flat_bytes,
     is_dense,
+    refuse_stream,
     stored,
 )
 from convgen._runtime.module import Reloadable
@@ -82,11 +83,15 @@ class Kernel(Reloadable):
         self._sizes: dict[object, _Sized] = {}
         self._updates_in_place = not self.problem._folds_padding
 
-    def __call__(self, *operands: Any, out: Any = None, size: Any = None, **named: Any) -> Any:
+    def __call__(
+        self, *operands: Any, out: Any = None, size: Any = None, stream: Any = None, **named: Any
+    ) -> Any:
         """Compute the result, into `out` if it is given, and return it.
 
-        `size` is a convolution's, for a call whose tensors do not tell it.
+        `size` is a convolution's, for a call whose tensors do not tell it. On CUDA, a call
+        with a `stream` is ordered on that, and returns at once.
         """
+        refuse_stream(stream)
         given = self._by_name(operands, named)
         sized = self._size(given, out, size)
         arrays, spec = self._checked(given, sized), sized.result

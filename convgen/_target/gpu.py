@@ -38,6 +38,8 @@ ARCHITECTURES = {
     "sm_100": Architecture((10, 0), 227 * KIB, 86, 148, 2560, fast_f64=True),
     "sm_120": Architecture((12, 0), 99 * KIB, 87, 188, 512),
 }
+# By the version of PTX, the first CUDA that reads it, and the branch of the driver that has that.
+DRIVERS = {80: (12000, 525), 84: (12040, 550), 86: (12070, 565), 87: (12080, 570)}
 _VULKAN = Architecture((0, 0), 32 * KIB, 0, 128, 512)
 
 
@@ -95,13 +97,15 @@ def cuda_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
         )
     if model and model not in ARCHITECTURES:
         raise TargetError(f"Unknown CUDA model {model!r}. Known: {', '.join(ARCHITECTURES)}.")
-    if model:
-        shared_memory = ARCHITECTURES[model].shared_memory
-    else:
-        present = drivers.cuda_limits(0)
-        usable = [name for name in ARCHITECTURES if runs_on(name, present.capability)]
-        if not usable:
-            raise TargetError("This machine's GPU is older than sm_80. Use target='vulkan'.")
-        model, shared_memory = usable[-1], present.shared_memory
+    model, shared_memory = (model, ARCHITECTURES[model].shared_memory) if model else installed(0)
     limits = {"shared_memory": shared_memory, "max_threads": 1024, "subgroup_size": WARP}
     return {"name": f"cuda:{model}", **limits}
+
+
+def installed(ordinal: int) -> tuple[str, int]:
+    """Return the latest model that one of this machine's CUDA GPUs runs, and its shared memory."""
+    present = drivers.cuda_limits(ordinal)
+    usable = [name for name in ARCHITECTURES if runs_on(name, present.capability)]
+    if not usable:
+        raise TargetError("This machine's GPU is older than sm_80. Use target='vulkan'.")
+    return usable[-1], present.shared_memory

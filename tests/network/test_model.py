@@ -41,6 +41,26 @@ def test_inputs_go_by_place_or_name_and_may_lie_anyhow():
             loaded(*inputs)
 
 
+@pytest.mark.parametrize("target", ["cpu", "vulkan"])
+def test_out_may_lie_anyhow_and_overlap_an_input(target, vulkan):
+    loaded = convgen.compile(Network.from_onnx(model(TWO)), target=target).load()
+    a, b = np.arange(6, dtype=np.float32).reshape(2, 3), np.ones(3, np.float32)
+    out = a, np.zeros((3, 2), np.float32).T
+    assert all(x is y for x, y in zip(loaded(a, b, out=out), out, strict=True))
+    assert [each.ravel().tolist() for each in out] == [[1, 2, 3, 4, 5, 6], [0, 1, 2, 3, 4, 5]]
+    for wrong, message in ({"out": a}, "must have 2"), ({"stream": 0}, "CUDA only"):
+        with pytest.raises(OperandError, match=message):
+            loaded(a, b, **wrong)
+
+
+def test_an_input_may_be_called_out():
+    proto = model("(float[2] out) => (float[] y) { y = Neg(out) }")
+    loaded, x = convgen.compile(Network.from_onnx(proto)).load(), np.ones(2, np.float32)
+    assert loaded(out=x).tolist() == [-1, -1]
+    assert loaded(x, out=x) is x
+    assert x.tolist() == [-1, -1]
+
+
 def test_the_runtime_alone_runs_it(artifact, tmp_path):
     artifact.save(tmp_path / "m.vmfb")
     code = """import sys

@@ -24,7 +24,7 @@ _ELEMENT_BYTES, _SWIZZLES = (1, 2, 4, 4, 8, 8, 2, 4, 8, 2), (0, 32, 64, 128)
 _sessions, _callbacks = [], []
 
 
-class _Function(ctypes.Structure):
+class Function(ctypes.Structure):
     _fields_ = (("ptx", c_char_p), ("name", c_char_p), ("context", c_size_t), ("limit", c_int))
 
 
@@ -36,8 +36,11 @@ class Session:
     blocks: int | None
     cores: int
     launches: list[Launch] = field(default_factory=list)
+    arguments: list[list[bytes]] = field(default_factory=list)
     errors: list[BaseException] = field(default_factory=list)
     result: object = None
+    # Lists the addresses and sizes of host memory that passes for the device's.
+    host_memory: object = tuple
 
 
 def device_for(target):
@@ -107,7 +110,7 @@ def _provides(name, *types, on_fault):
 
 # IREE gives up on a device whose launch has failed, so it is not told.
 @_provides(
-    "cuLaunchKernel", POINTER(_Function), *[c_uint] * 7, c_void_p, POINTER(c_void_p), on_fault=0
+    "cuLaunchKernel", POINTER(Function), *[c_uint] * 7, c_void_p, POINTER(c_void_p), on_fault=0
 )
 def _launch(session, function, *rest):
     *sides, shared_bytes, stream, pointers = rest
@@ -121,19 +124,25 @@ def _launch(session, function, *rest):
         raise Race("The kernel is launched while another stream has work under way.")
     busy[function.context] = stream
     library().standin_land(c_size_t(stream))
-    ptx = function.ptx.decode()
-    program = load(session.edit(ptx) if session.edit else ptx, function.name.decode())
-    sizes = [each.size for each in program.kernel.parameters]
-    arguments = [ctypes.string_at(pointers[n], size) for n, size in enumerate(sizes)]
+    program, arguments = read_launch(function, pointers, session.edit)
     table = (c_size_t * 3 * 4096)()
-    allocations = [
+    allocations = [Allocation.at(*each) for each in session.host_memory()] + [
         Allocation.at(address, size)
         for address, size, context in table[: library().standin_allocations(table)]
         if context in (0, function.context)
     ]
     grid, block = tuple(sides[:3]), tuple(sides[3:])
     session.launches.append(Launch(program, grid, block, shared_bytes, session.cores))
+    session.arguments.append(arguments)
     session.launches[-1].run(arguments, allocations, session.blocks)
+
+
+def read_launch(function, pointers, edit=None):
+    """A function's program, and the bytes that its parameters hold now."""
+    ptx = function.ptx.decode()
+    program = load(edit(ptx) if edit else ptx, function.name.decode())
+    sizes = [each.size for each in program.kernel.parameters]
+    return program, [ctypes.string_at(pointers[n], size) for n, size in enumerate(sizes)]
 
 
 _TENSOR = (c_void_p, c_int, c_uint, c_void_p, POINTER(c_uint64), POINTER(c_uint64))

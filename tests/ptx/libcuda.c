@@ -32,6 +32,7 @@ static __thread int depth;
 #define NEEDS_CONTEXT if (!CURRENT) return INVALID_CONTEXT
 
 int cuInit(unsigned flags) { return OK; }
+int cuThreadExchangeStreamCaptureMode(int *mode) { return OK; }
 int cuDriverGetVersion(int *version) { return *version = 13000, OK; }
 int cuGetErrorName(int code, const char **name) {
     static __thread char text[32];
@@ -155,6 +156,8 @@ int cuStreamCreate(intptr_t *stream, unsigned flags) {
     NEEDS_CONTEXT;
     return *stream = 256 * CURRENT + serial++ % 256, OK;
 }
+int cuStreamIsCapturing(intptr_t stream, int *status) { return *status = 0, OK; }
+int cuStreamGetCtx(intptr_t stream, intptr_t *context) { return *context = stream / 256 ?: CURRENT, OK; }
 int cuEventCreate(intptr_t *event, unsigned flags) { NEEDS_CONTEXT; return *event = CURRENT, OK; }
 int cuEventRecord(intptr_t event, intptr_t stream) { return event == stream / 256 ? drain(stream) : INVALID_CONTEXT; }
 int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) { return function(data), OK; }

@@ -26,8 +26,8 @@ def shares(launch: Launch, thread: Thread, workgroup: Index) -> Iterator[Index]:
         return
     count: Index = launch.workgroups
     if thread.target.kind == "cuda":
-        cores = nvvm.get("cores").convert("extui", thread.id.type)
-        count = minimum(cores * launch.resident, count)
+        cores, launched = (nvvm.get(n).convert("extui", thread.id.type) for n in ("cores", "grid"))
+        count = minimum(cores * launch.resident, launched)
     with when(workgroup < count):
         yield from thread.loop(workgroup, live(launch.live_shares), count)
 

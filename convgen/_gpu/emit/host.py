@@ -6,8 +6,7 @@ from functools import partial
 from iree.compiler import ir
 
 from convgen._core.borders import BORDERS
-from convgen._gpu.launch import TENSOR_MAPS
-from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES
+from convgen._dispatch import MAP_BYTES, TENSOR_MAPS
 from convgen._gpu.planner import GpuPlan
 from convgen._header import INTO
 from convgen._ir.build import segments

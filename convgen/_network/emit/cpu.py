@@ -13,6 +13,7 @@ from iree.compiler import ir
 from convgen._cpu.emit import threads
 from convgen._cpu.emit.memory import Buffer, Word, address_of, pointer, pointer_type
 from convgen._cpu.emit.module import binding_address, define_entry_points
+from convgen._dispatch import Place
 from convgen._ir import host
 from convgen._ir.build import create, new_module, text
 from convgen._ir.control import branch, when
@@ -22,7 +23,7 @@ from convgen._job import FUNCTIONS, NUMBERED, Job, counter_bytes, extent_words
 from convgen._mlir.extents import choosing, live
 from convgen._mlir.schedule import add_schedule
 from convgen._network.bands import CpuChain
-from convgen._network.calls import LayerCall, LoopCall, Place
+from convgen._network.calls import LayerCall, LoopCall
 from convgen._network.emit import cpu_loops
 from convgen._network.emit.cpu_chains import emit_band
 from convgen._network.emit.elements import stored_type

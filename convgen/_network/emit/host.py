@@ -4,20 +4,19 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from convgen._dispatch import Dispatch, Place
 from convgen._header import REFLECTION_KEY
 from convgen._ir.functions import shipped
 from convgen._job import FUNCTIONS, counter_bytes
-from convgen._network.calls import Dispatch, Place, StockCall
+from convgen._network.calls import StockCall
 from convgen._network.emit import cpu
 from convgen._network.emit.hal import Commands, Index, Number, Range, Writer, element_type, quoted
-from convgen._network.header import ALIGNMENT, RUN, SERVER
+from convgen._network.header import ALIGNMENT, RUN, SERVER, WEIGHTS_MARK
 from convgen._network.program import Program
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import itemsize
 from convgen._problem.formula import Size, size_at
 
-# The block of weights starts with this, and is else zeros until the weights are put in its place.
-WEIGHTS_MARK = bytes(range(255, 0, -4))
 _VIEW, _BUFFER = "!hal.buffer_view", "!hal.buffer"
 # IREE may hand a worker several workgroups, so there are so many for each. The first to come walk.
 _WORKGROUPS_PER_THREAD = 2
@@ -58,7 +57,7 @@ def _write_initializer(w: Writer, program: Program, executables: Mapping[str, by
             )
             made[name] = w.define(f"hal.executable.create {where} : !hal.executable")
             w.add(f"util.global.store {made[name]}, @{name} : !hal.executable")
-        nbytes, marked = program.weights_bytes, len(WEIGHTS_MARK)
+        nbytes, marked = program.header.weights_bytes, len(WEIGHTS_MARK)
         mark = f'dense<"0x{WEIGHTS_MARK.hex()}"> : vector<{marked}xi8>'
         zeros = f"#util.byte_pattern<0> : tensor<{nbytes - marked}xi8>"
         block = w.define(
@@ -191,7 +190,7 @@ class _Run:
             else arena
             for n, spec in enumerate(self._ports)
         ]
-        weights = Range(w.load("weights", _BUFFER), 0, self._program.weights_bytes)
+        weights = Range(w.load("weights", _BUFFER), 0, self._program.header.weights_bytes)
         alone, workgroups = w.test("eq", self._team, 0), self._threads * _WORKGROUPS_PER_THREAD
         grid = w.number(f"arith.select {alone}, {w.indices((workgroups, 1))} : index"), 1, 1
         constants = first, end, self._threads, self._team, self._team // 2**32, *self._values
@@ -212,7 +211,7 @@ class _Run:
                         self._dispatch(commands, each)
 
     def _dispatch(self, commands: Commands, dispatch: Dispatch) -> None:
-        w, (kernel, function, places, extents, sides) = self._w, dispatch
+        w, (function, places, extents, sides, *_, kernel) = self._w, dispatch
         grid = [w.minimum(w.maximum(self._size(side), 1), most) for side, most in sides]
         bindings = [
             each._replace(length=w.maximum(each.length, 1)) for each in map(self._range, places)

@@ -13,7 +13,8 @@ from convgen._mlir.flags import executable_format, toolchain
 from convgen._mlir.joining import prefix_symbols
 from convgen._network.emit import cpu, gpu
 from convgen._network.emit.exports import binaries
-from convgen._network.emit.host import WEIGHTS_MARK, executable_name, write_host
+from convgen._network.emit.host import executable_name, write_host
+from convgen._network.header import WEIGHTS_MARK
 from convgen._network.program import FAILED, Program
 from convgen._target import Target
 
@@ -69,4 +70,4 @@ def link(
     flags = "--compile-from=hal", "--iree-vm-emit-polyglot-zip=false"
     vmfb = toolchain(program.header.target).run("iree-compile", source, *flags, trail=trail)
     start = vmfb.index(WEIGHTS_MARK)
-    return start.to_bytes(8, "little") + vmfb[:start] + vmfb[start + program.weights_bytes :]
+    return start.to_bytes(8, "little") + vmfb[:start] + vmfb[start + program.header.weights_bytes :]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from convgen._errors import OperandError
 from convgen._runtime.arrays import Array
 from convgen._runtime.device import dlpack
 from convgen._runtime.device.layout import Layout
+from convgen._runtime.device.streams import Event, Stream
 
 
 class Owner(Protocol):
@@ -23,6 +24,7 @@ class Owner(Protocol):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray: ...
     def download(self, source: DeviceArray, target: Array) -> None: ...
     def copy(self, source: DeviceArray, target: DeviceArray) -> None: ...
+    def lend(self, array: DeviceArray, stream: Any) -> None: ...
 
 
 @dataclass(eq=False)
@@ -33,6 +35,21 @@ class Memory:
     owner: Any
     # Whether another library has been given them, and so may have work on them under way.
     lent: bool = False
+    # Of the calls on callers' streams, the last that wrote them, and each stream's last read since.
+    write: Event | None = None
+    reads: dict[Stream, Event] = field(default_factory=dict)
+
+    def awaited(self, writes: bool) -> list[Event]:
+        """Return the calls that a read or a write must follow."""
+        return [*filter(None, [self.write]), *(self.reads.values() if writes else ())]
+
+    def note(self, event: Event, writes: bool) -> None:
+        if writes:
+            self.write, self.reads = event, {}
+        else:
+            self.reads = {s: e for s, e in self.reads.items() if not e.is_over} | {
+                event.stream: event
+            }
 
 
 class DeviceArray:
@@ -111,18 +128,15 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Export the array. Every call has finished on return, so no `stream` has to wait."""
+        """Export the array, and make the consumer's `stream` wait for the calls that use it."""
         if dl_device == dlpack.HOST and copy is not False:
             host = self.numpy()
             return dlpack.export(Layout.of(host), host, dlpack.HOST, max_version)
         here = self.__dlpack_device__()
-        if dl_device not in (None, here) or self._device.kind != "cuda":
-            raise BufferError(
-                "Only an array on CUDA can be shared, and only where it is. For a copy on the "
-                "host use .numpy(), or from_dlpack(array, device='cpu')."
-            )
+        if dl_device not in (None, here):
+            raise BufferError(f"The array can be shared only where it is, on {self.device}.")
         shared = self.copy() if copy else self
-        shared._memory.lent = True
+        self._device.lend(shared, stream)
         return dlpack.export(shared._layout, shared._memory, here, max_version)
 
     def __repr__(self) -> str:

@@ -4,6 +4,8 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 import iree.runtime as rt
@@ -11,7 +13,7 @@ import numpy as np
 
 from convgen._errors import OperandError, TargetError
 from convgen._problem.dtypes import NUMPY, STORED
-from convgen._runtime.arrays import Array
+from convgen._runtime.arrays import Array, refuse_stream
 from convgen._runtime.device.array import DeviceArray
 from convgen._runtime.module import vm_instance
 from convgen._target import drivers
@@ -31,8 +33,15 @@ _ELEMENTS = {
 }
 
 
+@dataclass(eq=False)
+class Context:
+    """This holds IREE's context of a module, and unlike that can be given a finaliser."""
+
+    vm: Any
+
+
 class Device(ABC):
-    """A device works synchronously, and for one thread at a time: that of the `with` block."""
+    """A device works for one thread at a time, and has finished when the `with` block ends."""
 
     kind: str
 
@@ -54,6 +63,27 @@ class Device(ABC):
         self._lock.release()
         if isinstance(error, RuntimeError):  # how IREE reports a lost or a full device
             raise TargetError(f"{self} failed: {error}") from error
+
+    def on(self, stream: Any) -> AbstractContextManager[None]:
+        """Return a `with` block whose work is ordered on the caller's stream, if there is one."""
+        refuse_stream(stream)
+        return self
+
+    @property
+    def is_capturing(self) -> bool:
+        """Say whether the work of the present block goes into a CUDA graph."""
+        return False
+
+    def context(self, module: Any) -> Context:
+        with self:
+            return Context(rt.VmContext(vm_instance(), [self.module, module]))
+
+    def lend(self, array: DeviceArray, stream: Any) -> None:
+        """Let another library use an array, on that stream."""
+        raise BufferError(
+            "Only an array on CUDA can be shared. For a copy on the host use .numpy(), or "
+            "from_dlpack(array, device='cpu')."
+        )
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         if dtype == NUMPY["f4e2m1"]:
@@ -78,7 +108,11 @@ class Device(ABC):
                 self._read(source, target)
 
     def invoke(
-        self, context: Any, function: Any, arrays: Sequence[DeviceArray], first: Sequence[int] = ()
+        self,
+        context: Context,
+        function: Any,
+        arrays: Sequence[DeviceArray],
+        first: Sequence[int] = (),
     ) -> None:
         """Call a function of an artifact on some numbers, then on arrays as they lie."""
         arguments = rt.VmVariantList(len(first) + len(arrays))
@@ -88,7 +122,7 @@ class Device(ABC):
             for each in arrays:
                 view = rt.HalBufferView(self._buffer(each), each.shape, _ELEMENTS[each.dtype])
                 arguments.push_ref(view)
-            context.invoke(function, arguments, rt.VmVariantList(1))
+            context.vm.invoke(function, arguments, rt.VmVariantList(1))
 
     def borrow(self, name: str, value: Any) -> Any:
         """Wrap another library's array on this device as a `DeviceArray`. Leave anything else."""

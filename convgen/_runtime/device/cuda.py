@@ -1,13 +1,14 @@
-"""A CUDA device, which shares memory with other libraries. IREE only launches on it.
+"""A CUDA device, which shares memory with other libraries and orders its work on streams.
 
-IREE keeps its stream to itself, so order is kept on the host. Allocations, copies and the waits
-for other libraries go on a stream of ours. That is drained before IREE is called, and IREE has
-finished when it returns.
+The outermost `with` block is one call, and all its work goes on one stream. That is a stream of
+ours, which is drained as the block ends, or the caller's, on which an event then marks the end.
 """
 
 import contextlib
+import ctypes
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,36 +20,142 @@ from convgen._problem.host import from_nibbles
 from convgen._runtime.arrays import Array
 from convgen._runtime.device import dlpack, strided
 from convgen._runtime.device.array import DeviceArray, Memory
-from convgen._runtime.device.base import Device
+from convgen._runtime.device.base import Context, Device
 from convgen._runtime.device.layout import Layout
 from convgen._runtime.device.pool import Pool
+from convgen._runtime.device.streams import LEGACY, Events, Stream, handle_of
 from convgen._target.drivers import cuda, cuda_limits, cuda_query
+
+# CU_STREAM_CAPTURE_MODE_RELAXED: other threads' captures do not forbid this thread anything.
+_RELAXED = 2
 
 
 class CudaDevice(Device):
     kind = "cuda"
 
     def __init__(self, ordinal: int, listing: dict[str, Any]) -> None:
-        limits, self._pool = cuda_limits(ordinal), Pool(ordinal)
-        self._stream, self._loans = self._pool.stream, dlpack.Loans()
-        with self._pool.current():  # or IREE would leave it as the caller's device
+        limits, self.pool = cuda_limits(ordinal), Pool(ordinal)
+        self._loans, self._events = dlpack.Loans(), Events()
+        self._depth, self._capture_mode = 0, ctypes.c_int()
+        # What the present call has used and whether it writes each, frees as it ends, and keeps.
+        self._used: dict[Memory, bool] = {}
+        self._workspaces: list[tuple[int, int]] = []
+        self._kept: list[Any] = []
+        # A graph may run at any time, so what it uses of ours stays until the process ends.
+        self._captured: set[Any] = set()
+        with self.pool.current():  # or IREE would leave it as the caller's device
+            self.stream = self._own = Stream.new()
             super().__init__(ordinal, listing, limits)
 
     def __enter__(self) -> None:
-        super().__enter__()
-        try:
-            cuda("cuCtxPushCurrent", self._pool.context)
-        except BaseException:
-            self._lock.release()
-            raise
+        self._begin(None)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with contextlib.suppress(TargetError):  # a lost device has been reported, or will be
-            cuda_query("cuCtxPopCurrent")
-        super().__exit__(kind, error, traceback)
+        self._depth -= 1
+        try:
+            if not self._depth:
+                self._end()
+        except TargetError:
+            if not error:
+                raise
+        finally:
+            super().__exit__(kind, error, traceback)
+
+    @contextlib.contextmanager
+    def on(self, stream: Any) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            self._begin(None if stream is None else handle_of(stream))
+            stack.push(self)
+            yield
+
+    @property
+    def blocks(self) -> bool:
+        return self.stream is self._own
+
+    @property
+    def is_capturing(self) -> bool:
+        return self.stream.is_capturing
+
+    def _begin(self, handle: int | None) -> None:
+        super().__enter__()
+        self._depth += 1
+        if self._depth > 1:
+            return
+        try:
+            cuda("cuCtxPushCurrent", self.pool.context)
+            self._capture_mode.value = _RELAXED
+            cuda("cuThreadExchangeStreamCaptureMode", ctypes.byref(self._capture_mode))
+            self.stream = self._own if handle is None else Stream.foreign(handle, self.pool.context)
+            if not self.is_capturing:
+                self._events.reap()
+                self.pool.collect(self.stream, may_block=self.blocks)
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+
+    def _end(self) -> None:
+        used, self._used, kept, self._kept = self._used, {}, self._kept, []
+        try:
+            while self._workspaces:
+                self.pool.free(*self._workspaces.pop(), self.stream)
+            if self.is_capturing:
+                ours = [each for each in used if not each.owner]
+                self._captured.update(ours, kept)
+                for memory in ours:
+                    memory.lent |= used[memory]
+            elif used and self.blocks:
+                self.finish()
+            elif used or kept:
+                foreign = [each.owner for each in used if each.owner]
+                event = self._events.record(self.stream, foreign + kept)
+                for memory, writes in used.items():
+                    memory.note(event, writes)
+        finally:
+            self.stream = self._own
+            with contextlib.suppress(TargetError):  # a lost device has been reported, or will be
+                cuda("cuThreadExchangeStreamCaptureMode", ctypes.byref(self._capture_mode))
+                cuda_query("cuCtxPopCurrent")
+
+    def use(self, array: DeviceArray, writes: bool = False) -> int:
+        """Order the present call after the earlier ones on an array, and return its address."""
+        memory = array._memory
+        if memory.lent and self.blocks and memory not in self._used:
+            cuda("cuCtxSynchronize")  # whoever was lent it may be using it on any stream
+        for event in memory.awaited(writes):
+            self.stream.wait_for(event)
+        self._used[memory] = writes or self._used.get(memory, False)
+        return array._layout.address
+
+    def workspace(self, size: int) -> int:
+        """Return the address of memory that the present call has to itself."""
+        self._workspaces.append((address := self.pool.allocate(size, self.stream), size))
+        return address
+
+    def finish(self) -> None:
+        """Wait for the work so far, unless it is on the caller's stream."""
+        if self.blocks:
+            cuda("cuStreamSynchronize", self.stream.handle)
+
+    def keep(self, code: object) -> None:
+        """Keep an object alive for as long as the work of the present call may run."""
+        self._kept += [] if self.blocks else [code]
+
+    def lend(self, array: DeviceArray, stream: Any) -> None:
+        """By DLPack's rules, None is the default stream, and -1 asks for no ordering."""
+        if stream != -1 and array._memory.awaited(writes=True):
+            with self.on(stream or LEGACY):
+                for event in array._memory.awaited(writes=True):
+                    self.stream.wait_for(event)
+        array._memory.lent = True
+
+    def context(self, module: Any) -> Context:
+        made = super().context(module)
+        # Ending IREE's context calls the driver, so that too is left to a later call.
+        self.pool.after(made, functools.partial(_drop, [made.vm]))
+        return made
 
     def borrow(self, name: str, value: Any) -> Any:
-        """Import a CUDA array. Its exporter makes our stream wait for its own current one."""
+        """Import a CUDA array. Its exporter makes the call's stream wait for its current one."""
         if isinstance(value, DeviceArray | np.ndarray) or not hasattr(value, "__dlpack_device__"):
             return value
         kind, ordinal = value.__dlpack_device__()
@@ -76,46 +183,62 @@ class CudaDevice(Device):
 
     def _capsule(self, value: Any) -> Any:
         try:
-            return value.__dlpack__(stream=self._stream, max_version=VERSION)
+            return value.__dlpack__(stream=self.stream.handle, max_version=VERSION)
         except TypeError:  # an exporter from before DLPack 1.0
-            return value.__dlpack__(stream=self._stream)
+            return value.__dlpack__(stream=self.stream.handle)
 
     def invoke(
-        self, context: Any, function: Any, arrays: Sequence[DeviceArray], first: Sequence[int] = ()
+        self,
+        context: Context,
+        function: Any,
+        arrays: Sequence[DeviceArray],
+        first: Sequence[int] = (),
     ) -> None:
+        """IREE keeps its stream to itself, so ours is drained first. IREE waits for its own."""
         with self:
-            self._reclaim(*arrays)
-            cuda("cuStreamSynchronize", self._stream)
+            for each in arrays:
+                self.use(each, writes=True)
+            self.finish()
             super().invoke(context, function, arrays, first)
 
     def copy(self, source: DeviceArray, target: DeviceArray) -> None:
         with self:
-            self._reclaim(source, target)
+            self.use(source)
+            self.use(target, writes=True)
             self._copy(source._layout, target._layout)
 
     def _write(self, source: Array, target: DeviceArray) -> None:
-        self._copy(Layout.of(source), target._layout)
+        self._copy_and_wait(Layout.of(source), target._layout)
 
     def _read(self, source: DeviceArray, target: Array) -> None:
-        self._reclaim(source)
-        self._copy(source._layout, Layout.of(target))
+        self.use(source)
+        self._copy_and_wait(source._layout, Layout.of(target))
+
+    def _copy_and_wait(self, source: Layout, target: Layout) -> None:
+        if not self.blocks:
+            raise OperandError("With stream=, no operand can pass through the host. Bind it.")
+        self._copy(source, target)
+        self.finish()
 
     def _copy(self, source: Layout, target: Layout) -> None:
         if source.dense and target.dense:
-            cuda("cuMemcpyAsync", target.address, source.address, source.nbytes, self._stream)
+            cuda("cuMemcpyAsync", target.address, source.address, source.nbytes, self.stream.handle)
         else:
-            strided.copy(source, target, self.ordinal, self._stream)
-        cuda("cuStreamSynchronize", self._stream)
-
-    def _reclaim(self, *arrays: DeviceArray) -> None:
-        """Wait for whoever was lent one of these arrays, and may be using it on any stream."""
-        if any(each._memory.lent for each in arrays):
-            cuda("cuCtxSynchronize")
+            strided.copy(source, target, self.ordinal, self.stream.handle)
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        memory, address = self._pool.allocate(math.prod(shape) * dtype.itemsize or 1)
+        size = math.prod(shape) * dtype.itemsize or 1
+        if self.is_capturing:  # It is a copy within the call, which the graph makes and frees.
+            address, memory = self.workspace(size), Memory(self.stream)
+        else:
+            memory = self.pool.owned(address := self.pool.allocate(size, self.stream), size)
+        self._used[memory] = True
         return DeviceArray(self, memory, Layout.row_major(address, shape, dtype))
 
     def _buffer(self, array: DeviceArray) -> Any:
         capsule = self._loans.capsule(array._layout.address, array._layout.nbytes or 1)
         return self.hal.from_dlpack_capsule(capsule).get_buffer()
+
+
+def _drop(held: list[Any], _: Stream) -> None:
+    held.clear()

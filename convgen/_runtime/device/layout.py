@@ -13,7 +13,7 @@ import numpy as np
 from convgen._runtime.arrays import Array
 
 # Kernels move 16 bytes at a time, and the driver asks the same of a tensor map's address.
-_ALIGNMENT = 16
+ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Layout:
     @property
     def usable(self) -> bool:
         """Say whether a kernel can use it as it lies."""
-        return self.dense and self.address % _ALIGNMENT == 0
+        return self.dense and self.address % ALIGNMENT == 0
 
     @property
     def mT(self) -> Layout:

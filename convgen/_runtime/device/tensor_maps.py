@@ -5,13 +5,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from convgen._dispatch import MAP_BYTES
 from convgen._errors import TargetError
-from convgen._runtime.device.array import DeviceArray
-from convgen._runtime.device.base import Device
 
-_BYTES = 128
 # A loop over a model meets the same few addresses again, because allocators reuse them.
 _REMEMBERED = 64
 # Drivers up to this one set a bit in the map of a smaller tensor that CUTLASS clears, as we do.
@@ -21,26 +17,20 @@ Description = Mapping[str, Any]
 
 
 class TensorMaps:
-    """This makes the last operand of a TMA artifact, for each call."""
+    """This encodes all the maps of a TMA artifact, for each call."""
 
-    def __init__(self, device: Device, descriptions: Sequence[Description]) -> None:
+    def __init__(self, descriptions: Sequence[Description], ports: Sequence[str]) -> None:
         _bindings()
-        self._names = [each["operand"] for each in descriptions]
-        self._cached = functools.lru_cache(_REMEMBERED)(
-            functools.partial(_uploaded, device, descriptions)
-        )
+        self._ports = [ports.index(each["operand"]) for each in descriptions]
+        self._cached = functools.lru_cache(_REMEMBERED)(functools.partial(_joined, descriptions))
 
-    def of(self, operands: Mapping[str, DeviceArray], extent: int) -> DeviceArray:
-        addresses = tuple(operands[name]._layout.address for name in self._names)
-        return self._cached(addresses, max(extent, 1))
+    def of(self, addresses: Sequence[int], extents: Sequence[int]) -> bytes:
+        """Return them for the operands at these addresses. The device's context is current."""
+        return self._cached(tuple(addresses[n] for n in self._ports), max((1, *extents[:1])))
 
 
-def _uploaded(
-    device: Device, descriptions: Sequence[Description], addresses: Sequence[int], extent: int
-) -> DeviceArray:
-    with device:
-        maps = [_encoded(*each, extent) for each in zip(descriptions, addresses, strict=True)]
-        return device.upload(np.frombuffer(b"".join(maps), np.int8))
+def _joined(descriptions: Sequence[Description], addresses: Sequence[int], extent: int) -> bytes:
+    return b"".join(_encoded(*each, extent) for each in zip(descriptions, addresses, strict=True))
 
 
 def _encoded(description: Description, address: int, extent: int) -> bytes:
@@ -69,11 +59,11 @@ def _encoded(description: Description, address: int, extent: int) -> bytes:
             f"The driver refuses the tensor map {dict(description)} with {status.name}. "
             "Compile with an algorithm that uses no TMA."
         )
-    bits = int.from_bytes(ctypes.string_at(made.getPtr(), _BYTES), "little")
+    bits = int.from_bytes(ctypes.string_at(made.getPtr(), MAP_BYTES), "little")
     span = width + sum((n - 1) * step for n, step in zip(dims, (width, *strides), strict=True))
     if span < _SMALL_TENSOR_BYTES and driver.cuDriverGetVersion()[1] <= _FAULTY_DRIVER:
         bits &= ~(1 << _FAULTY_BIT)
-    return bits.to_bytes(_BYTES, "little")
+    return bits.to_bytes(MAP_BYTES, "little")
 
 
 def _sized(description: Description, name: str, extent: int) -> list[int]:

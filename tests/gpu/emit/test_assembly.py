@@ -108,3 +108,9 @@ def test_offsets_are_64_bits_wide_only_when_a_tensor_needs_it():
 def test_any_problem_with_any_legal_blueprint_assembles(problem, data):
     target = Target("cuda:sm_80")
     assert assembled(problem, data.draw(legal_blueprints(problem, target)), target)
+
+
+def test_warp_groups_reserve_only_the_barriers_that_they_use(ptxas):
+    two_groups = Blueprint(tile_kind="wgmma", tile=(64, 64, 16), stage=(2, 1, 1))
+    (kernel,) = assembled(Gemm(256, 128, 256, dtype="f16"), two_groups, "cuda:sm_90a")
+    assert "used 4 barriers" in kernel.log

@@ -66,9 +66,7 @@ def check_between_nans(device, problem, blueprint=None, slip=0):
     arrays = [
         device.upload(np.hstack([guard, a.view(np.uint8), guard]).view(a.dtype)) for a in stored
     ]
-    device.invoke(
-        rt.VmContext(vm_instance(), [device.module, module]), module.lookup_function(INTO), arrays
-    )
+    device.invoke(device.context(module), module.lookup_function(INTO), arrays)
     before, written, after = np.split(
         arrays[-1].numpy().view(np.uint8), [GUARD_BYTES, -GUARD_BYTES]
     )

@@ -1,6 +1,7 @@
 """PyTorch's tensors as if they were on the stand-in's first device. Its memory is the host's."""
 
 import ctypes
+import gc
 from ctypes import c_size_t
 
 import numpy as np
@@ -39,6 +40,13 @@ def resident(array):
     return consumed(open_device("cuda", None).upload(np.ascontiguousarray(array)))
 
 
+def allocations():
+    """How many there are on the stand-in, once all that is due has been freed."""
+    gc.collect()
+    with open_device("cuda", None):
+        return library().standin_allocations((c_size_t * 3 * 4096)())
+
+
 def defer(stream, target, source):
     """Leave a copy between two dense tensors under way on a stream."""
     values = stream, target.data_ptr(), source.data_ptr(), source.nbytes
@@ -55,6 +63,7 @@ class Foreign:
         return self._device
 
     def __dlpack__(self, *, stream, max_version=None):
+        self.stream = stream
         if self._pending is not None:
             defer(stream, self.tensor, self._pending)
         return relabelled(self.tensor.__dlpack__(max_version=max_version), self._device, (1, 0))

@@ -1,7 +1,6 @@
 """Calls on CUDA, through IREE's driver and the stand-in for NVIDIA's."""
 
 import ctypes
-import gc
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +19,7 @@ from tests.runtime.device.foreign import (
     OTHER_STREAM,
     Foreign,
     Legacy,
+    allocations,
     consumed,
     defer,
     relabelled,
@@ -64,11 +64,6 @@ def copied():
     return ctypes.c_size_t.in_dll(library(), "standin_copied").value
 
 
-def allocations():
-    gc.collect()
-    return library().standin_allocations((ctypes.c_size_t * 3 * 4096)())
-
-
 @pytest.mark.parametrize("kind", [Foreign, Legacy])
 def test_tensors_pass_in_and_out_with_no_copy(kernel, expected, tensors, session, kind):
     out, before = kind(resident(A * np.nan)), (copied(), len(session.launches) + 2)
@@ -106,6 +101,7 @@ def test_it_waits_for_whoever_was_lent_an_array(kernel, expected):
     np.testing.assert_array_equal(kernel(array, B, RESIDUAL), expected)
     defer(OTHER_STREAM, seen, consumed(array))
     del array  # and the last view is gone, with a read of it under way
+    kernel.to_device(A)
     np.testing.assert_array_equal(seen, A)
 
 
@@ -187,7 +183,7 @@ def test_memory_lives_as_long_as_its_last_view(kernel, expected):
 
 
 def test_a_device_with_no_memory_pools(kernel, expected, monkeypatch):
-    monkeypatch.setattr(open_device("cuda", None)._pool, "_handle", 0)
+    monkeypatch.setattr(open_device("cuda", None).pool, "_handle", 0)
     before = allocations()
     np.testing.assert_array_equal(kernel(*OPERANDS), expected)
     assert allocations() == before

@@ -6,6 +6,7 @@ import pytest
 
 import convgen
 from convgen import Gemm, Target, TargetError
+from convgen._runtime.device import open_device
 from convgen._target import drivers
 from tests.ptx import emulated
 from tests.support.process import run_code
@@ -57,3 +58,12 @@ def test_a_missing_driver_says_what_to_install(tmp_path):
     if not (printed := run_code(code, tmp_path / "gemm.vmfb")):
         pytest.skip("This machine has a CUDA device.")
     assert printed.count("Install NVIDIA's driver") == 2
+
+
+def test_an_old_driver_is_named_with_a_target_that_it_can_run(monkeypatch):
+    with emulated():
+        device = open_device("cuda", "cuda:3")
+        monkeypatch.setattr(device, "limits", replace(device.limits, driver=12020))
+        with pytest.raises(TargetError, match=r"r550 or later.* of CUDA 12\.2\. .* 'cuda:sm_86'"):
+            convgen.compile(Gemm(4, 4, 4), target="cuda:sm_90a").load(device="cuda:3")
+        convgen.compile(Gemm(4, 4, 4), target="cuda:sm_80").load(device="cuda:3")

@@ -141,11 +141,25 @@ def test_load_refuses(artifact, options, message):
         artifact.load(**options)
 
 
-@pytest.mark.parametrize("field", ["shared_memory", "max_threads", "subgroup_size"])
+@pytest.mark.parametrize("field", ["shared_memory", "max_threads"])
 def test_load_checks_the_real_device_against_the_target(vulkan, field):
     real = getattr(vulkan.limits, field)
     with pytest.raises(TargetError, match=rf"Target\('vulkan', {field}={real}\)"):
         validated(PROBLEM, target=Target("vulkan", **{field: 2 * real})).load()
+
+
+def test_load_takes_any_subgroup_size_that_the_device_can_give(vulkan, monkeypatch):
+    monkeypatch.setattr(vulkan, "limits", replace(vulkan.limits, subgroup_sizes=(64, 32)))
+    validated(PROBLEM, target=Target("vulkan", subgroup_size=32)).load()
+    with pytest.raises(TargetError, match=r"Target\('vulkan', subgroup_size=64\)"):
+        validated(PROBLEM, target=Target("vulkan", subgroup_size=16)).load()
+
+
+def test_a_kernel_asks_that_nan_be_kept_and_needs_a_device_that_can(vulkan, artifact, monkeypatch):
+    assert '"SignedZeroInfNanPreserve", 32' in artifact.ir("spirv")
+    monkeypatch.setattr(vulkan, "limits", replace(vulkan.limits, keeps_nan=False))
+    with pytest.raises(TargetError, match="may turn a NaN"):
+        artifact.load()
 
 
 def test_load_refuses_a_buffer_past_the_limit(vulkan, artifact, monkeypatch):

@@ -25,33 +25,32 @@ IM2COL = COMMON | {
 
 @pytest.fixture
 def device():
-    with emulated():
-        yield open_device("cuda", "cuda:3")
+    with emulated(), (device := open_device("cuda", "cuda:3")):
+        yield device
 
 
 def test_maps_follow_the_addresses_and_the_extent(device):
-    maps = TensorMaps(device, [IM2COL, TILED])
+    maps = TensorMaps([IM2COL, TILED], ["input", "weight"])
     x, y, w = (device.empty((4480,), np.dtype("f2")) for _ in range(3))
     for image, extent in (x, 3), (y, 3), (y, 0):
-        made = maps.of({"input": image, "weight": w}, extent)
-        assert maps.of({"input": image, "weight": w}, extent) is made
+        made = maps.of([image._layout.address, w._layout.address], [extent])
         shape = (32, 7, 5, extent or 1), (64, 448, 2240), (32, 64), (1, 2, 3, 1)
-        assert [TensorMap.decode(row.tobytes()) for row in made.numpy().reshape(2, 128)] == [
+        assert [TensorMap.decode(made[:128]), TensorMap.decode(made[128:])] == [
             TensorMap(image._layout.address, 2, *shape, 64, (-1, 0), (-2, 1)),
             TensorMap(w._layout.address, 2, (40, 9), (80,), (32, 8), (1, 1), 64),
         ]
 
 
 def test_a_refusal_by_the_driver_is_reported(device):
-    maps, weight = TensorMaps(device, [TILED | {"strides": [88]}]), device.upload(np.zeros(99))
+    maps, weight = TensorMaps([TILED | {"strides": [88]}], ["weight"]), device.upload(np.zeros(99))
     refusal = pytest.raises(
         TargetError, match=r"refuses the tensor map .* CUDA_ERROR_INVALID_VALUE"
     )
     with pytest.raises(Fault, match="multiples of 16"), emulated(), refusal:
-        maps.of({"weight": weight}, 0)
+        maps.of([weight._layout.address], ())
 
 
 def test_a_missing_extra_is_named(device, monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with pytest.raises(TargetError, match="pip install cuda-bindings"):
-        TensorMaps(device, [TILED])
+        TensorMaps([TILED], ["weight"])

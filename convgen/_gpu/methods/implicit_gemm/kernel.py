@@ -8,14 +8,15 @@ from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, round_up
 from convgen._core.split_k import split_length
 from convgen._core.view import Axes, Axis, View, blocked, extent, is_dynamic, size_of
+from convgen._dispatch import MAP_BYTES, TENSOR_MAPS
 from convgen._gpu import reduction
 from convgen._gpu.access import Access, Point, access, lanes_of
-from convgen._gpu.launch import TENSOR_MAPS, TOTALS, KernelPlan, Launch, Setting, dense
+from convgen._gpu.launch import TOTALS, KernelPlan, Launch, Setting, dense
 from convgen._gpu.matrix import Dim, VectorMatrix, axes_along, matrix
 from convgen._gpu.methods.implicit_gemm.occupancy import resident
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.methods.implicit_gemm.thread_tiles import ThreadTiles
-from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, TmaCopy, boxes
+from convgen._gpu.methods.implicit_gemm.tma import TmaCopy, boxes
 from convgen._gpu.methods.implicit_gemm.warp_tiles import WarpTiles
 from convgen._gpu.split_k_reduce import destination
 from convgen._problem import TensorSpec

@@ -18,7 +18,6 @@ from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.swizzles import UNIT_BYTES
 from convgen._problem.formula import Formula, common_factor, largest, size_at
 
-MAP_BYTES = 128
 MAX_BOX = 256
 _MAX_TRAVERSAL, _MAX_STRIDE = 8, 2**40
 # By the spatial axes of an im2col map: the bits of a corner, which is signed, and of an offset.
@@ -146,7 +145,9 @@ def _im2col(part: Contraction, stage: StageLayout) -> TmaCopy:
     reach = 2 ** (_IM2COL_BITS[rank] - 1)
     _require(max(steps) <= _MAX_TRAVERSAL, f"a stride of {_MAX_TRAVERSAL} at most")
     _require(all(-reach <= each < reach for each in lower + upper), f"a halo under {reach}")
-    _require(all(each.limits[1] < 2 * reach for each in offsets), f"a window under {2 * reach}")
+    # The manual allows an offset of all ones. CUTLASS stays below that on sm_90, and so do we.
+    span = 2 * reach - 1
+    _require(all(each.limits[1] < span for each in offsets), f"a window of {span} at most")
     dims = [group.size * channel.size, *(bound.size for bound in spatial[::-1]), image.size]
     description = {
         "dims": dims,

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from convgen._core.view import Axis, unflatten
+from convgen._dispatch import MAP_BYTES, TENSOR_MAPS
 from convgen._gpu.access import VECTOR_BYTES
 from convgen._gpu.emit.thread import Position, Thread
-from convgen._gpu.launch import TENSOR_MAPS
 from convgen._gpu.matrix import Dim, VectorMatrix
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot
 from convgen._gpu.methods.implicit_gemm.emit.thread_map import CoordinateIterator
 from convgen._gpu.methods.implicit_gemm.kernel import OperandRing
-from convgen._gpu.methods.implicit_gemm.tma import MAP_BYTES, TmaCopy
+from convgen._gpu.methods.implicit_gemm.tma import TmaCopy
 from convgen._ir import nvvm
 from convgen._ir.control import when
 from convgen._ir.functions import Routine

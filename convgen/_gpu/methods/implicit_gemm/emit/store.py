@@ -1,6 +1,7 @@
 """Regroups a block's sums in shared memory, so that neighbouring threads store neighbours."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from convgen._gpu.access import Point
 from convgen._gpu.emit import linalg
@@ -15,7 +16,7 @@ from convgen._ir import gpu, nvvm
 from convgen._ir.control import when
 from convgen._ir.functions import Routine
 from convgen._ir.structured import subview
-from convgen._ir.value import Index, Value
+from convgen._ir.value import Index, Value, equal
 from convgen._target.gpu import WARP
 
 
@@ -64,6 +65,9 @@ def _meet(staging: Staging, thread: Thread, team: int) -> None:
         gpu.barrier()
     elif team == WARP:
         nvvm.run("warp_barrier")
-    else:
-        name = 1 if team == staging.storers else nvvm.word(thread.id // team + 2)
-        nvvm.run("named_barrier", name, team)
+    elif team == staging.storers:  # Barrier 0 is that of the whole workgroup.
+        nvvm.ptx("bar.sync 1, {};", team)
+    else:  # A barrier's number in a register would reserve all 16, and leave room for few blocks.
+        for number in range(staging.storers // team):
+            is_own = cast(Value, equal(thread.id // team, number))
+            nvvm.ptx("@{} bar.sync {}, {};", is_own, number + 2, team)

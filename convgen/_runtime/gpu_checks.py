@@ -1,0 +1,93 @@
+"""Opens a GPU for an artifact, or says what the device lacks."""
+
+from collections.abc import Mapping, Sequence
+
+from convgen._errors import TargetError
+from convgen._problem import TensorSpec
+from convgen._problem.dtypes import bits, packing
+from convgen._runtime.device import Device, open_device
+from convgen._target import Target
+from convgen._target.gpu import ARCHITECTURES, DRIVERS, runs_on
+
+
+def opened(
+    target: Target,
+    specs: Sequence[TensorSpec],
+    buffer_bytes: Mapping[str, int],
+    device: str | None,
+    threads: int | None,
+) -> Device:
+    """Open a device that can run a module on such tensors."""
+    if threads is not None:
+        raise TargetError(f"threads={threads!r} applies to CPUs only. Leave it out.")
+    gpu = open_device(target.kind, device)
+    if target.kind == "cuda":
+        _check_ptx(gpu, target)
+    _check_limits(gpu, target)
+    _check_tensors(gpu, specs, buffer_bytes)
+    return gpu
+
+
+def _check_ptx(device: Device, target: Target) -> None:
+    (major, minor), own = device.limits.capability, device.limits.driver
+    if not runs_on(target.model, (major, minor)):
+        raise TargetError(
+            f"The artifact was compiled for {target}, and {device} is sm_{major}{minor}. "
+            "Compile it with target='cuda'."
+        )
+    needed, branch = DRIVERS[ARCHITECTURES[target.model].ptx_version]
+    if own < needed:
+        older = [
+            name for name, each in ARCHITECTURES.items() if DRIVERS[each.ptx_version][0] <= own
+        ]
+        usable = [name for name in older if runs_on(name, (major, minor))]
+        raise TargetError(
+            f"The PTX for {target} needs NVIDIA's driver r{branch} or later, of CUDA "
+            f"{needed // 1000}.{needed % 1000 // 10}, and this one is of CUDA "
+            f"{own // 1000}.{own % 1000 // 10}. Upgrade the driver"
+            + (f", or compile for 'cuda:{usable[-1]}'." if usable else ".")
+        )
+
+
+def _check_limits(device: Device, target: Target) -> None:
+    limits = device.limits
+    sizes, wanted = limits.subgroup_sizes, target.subgroup_size
+    for name, real, is_enough in (
+        (
+            "shared_memory",
+            limits.shared_memory,
+            (target.shared_memory or 0) <= limits.shared_memory,
+        ),
+        ("max_threads", limits.max_threads, (target.max_threads or 0) <= limits.max_threads),
+        ("subgroup_size", sizes[0], not wanted or wanted in sizes),
+    ):
+        if not is_enough:
+            raise TargetError(
+                f"The artifact assumes {name}={getattr(target, name)}, and {device} has {real}. "
+                f"Compile it for Target({target.name!r}, {name}={real})."
+            )
+    if lacking := [name for name in target.features if name not in limits.features]:
+        raise TargetError(
+            f"The artifact assumes features={lacking}, and {device} has {list(limits.features)}. "
+            "Compile it for one of those, or for none."
+        )
+    if not limits.keeps_nan:
+        raise TargetError(
+            f"{device} lacks shaderSignedZeroInfNanPreserveFloat32, so it may turn a NaN or an "
+            "infinity into a number. Use another driver, or the CPU."
+        )
+
+
+def _check_tensors(
+    device: Device, specs: Sequence[TensorSpec], buffer_bytes: Mapping[str, int]
+) -> None:
+    limits = device.limits
+    for spec in specs:
+        if not packing(spec.dtype) and bits(spec.dtype) not in limits.element_bits:
+            raise TargetError(f"{device} has no {spec.dtype}, which {spec.name} is. Use 'f32'.")
+    for name, size in buffer_bytes.items():
+        if size > limits.buffer_bytes:
+            raise TargetError(
+                f"{name} has {size:,} bytes, and a buffer of {device} at most "
+                f"{limits.buffer_bytes:,}. Use a smaller batch or split_k."
+            )

@@ -1,0 +1,153 @@
+"""Runs a network on a GPU."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from convgen._dispatch import ptx_modules
+from convgen._errors import OperandError
+from convgen._network.header import RUN, WEIGHTS_MARK, NetworkHeader
+from convgen._problem import TensorSpec
+from convgen._problem.dtypes import STORED
+from convgen._problem.formula import largest
+from convgen._runtime import gpu
+from convgen._runtime.arrays import check_matches, check_writable, stored
+from convgen._runtime.device import CudaDevice, Device, DeviceArray
+from convgen._runtime.device.launches import Launches
+from convgen._runtime.gpu_checks import opened
+from convgen._runtime.model_call import Call, Run
+
+
+class _ThroughIree:
+    """This calls the module, as for Vulkan, and for a CUDA network that has steps of stock IREE."""
+
+    def __init__(self, device: Device, module: Any) -> None:
+        self._device, self._context = device, device.context(module)
+        self._run, self._arena = module.lookup_function(RUN), device.empty((1,), STORED["u8"])
+
+    def __call__(self, call: Call, inputs: list[DeviceArray], outputs: list[DeviceArray]) -> Run:
+        if self._arena.shape[0] < call.nbytes[0]:
+            self._arena = self._device.empty((call.nbytes[0],), STORED["u8"])
+        arrays = [self._arena, *inputs, *outputs]
+        return lambda *steps: self._device.invoke(
+            self._context, self._run, arrays, (*steps, 1, 0, *call.values)
+        )
+
+
+class _ThroughDriver:
+    """This launches a CUDA network's functions itself. Each call has an arena of its own."""
+
+    def __init__(self, device: CudaDevice, header: NetworkHeader, vmfb: memoryview) -> None:
+        self._device, self._header = device, header
+        start = next(re.finditer(re.escape(WEIGHTS_MARK), vmfb)).start()
+        end = start + header.weights_bytes
+        self._weights = device.upload(np.frombuffer(vmfb[start:end], np.uint8))
+        found = ptx_modules(vmfb[:start]) | ptx_modules(vmfb[end:])
+        # The loops' names are their own. The kernels' repeat, so checksums tell them apart.
+        texts: dict[int | None, Sequence[str]] = {None: [*found.values()]}
+        texts |= {n: [found[each] for each in own] for n, own in enumerate(header.checksums)}
+        self._launches = Launches(device, [each or () for each in header.dispatches], texts)
+
+    def __call__(self, call: Call, inputs: list[DeviceArray], outputs: list[DeviceArray]) -> Run:
+        device, layout = self._device, self._header.arena(call.values, 1)
+        arena = device.workspace(layout.end)
+        areas = {
+            "port": [
+                *map(device.use, inputs),
+                *(device.use(each, writes=True) for each in outputs),
+            ],
+            "slot": [arena + each for each in layout.slots],
+            "weights": [device.use(self._weights)],
+        }
+
+        def run(first: int, end: int) -> None:
+            self._launches.run(areas, call.values, steps=slice(first, end))
+            device.finish()
+
+        return run
+
+
+class OnGpu:
+    threads = 1
+
+    def __init__(
+        self,
+        module: Any,
+        header: NetworkHeader,
+        vmfb: memoryview,
+        device: str | None,
+        threads: int | None,
+    ) -> None:
+        ports, slots = header.inputs + header.outputs, itertools.chain(*header.slots)
+        sizes = {spec.name: spec.nbytes for spec in ports}
+        sizes["A tensor between two steps"] = max(map(largest, slots), default=0)
+        self._device = opened(header.target, ports, sizes, device, threads)
+        steps = zip(header.steps, header.dispatches, strict=False)
+        self._stock = [name for name, dispatches in steps if dispatches is None]
+        self._launch: _ThroughIree | _ThroughDriver
+        if isinstance(self._device, CudaDevice) and not self._stock:
+            self._launch = _ThroughDriver(self._device, header, vmfb)
+        else:
+            self._launch = _ThroughIree(self._device, module)
+
+    def to_device(self, array: Any) -> DeviceArray:
+        return gpu.to_device(self._device, array)
+
+    @contextlib.contextmanager
+    def prepared(
+        self, call: Call, given: list[Any], results: list[Any], stream: Any = None
+    ) -> Iterator[Run]:
+        """`results` has the caller's `out`, or is given outputs that stay where an input is."""
+        device = self._device
+        with device.on(stream):
+            given = [device.borrow(s.name, x) for s, x in zip(call.inputs, given, strict=True)]
+            out = [device.borrow("out", each) for each in results]
+            if stream is not None:
+                self._check_streamed(call, given, out)
+            inputs = list(map(self._input, call.inputs, given))
+            targets, outputs = list(map(self._target, call.outputs, out)), list[DeviceArray]()
+            for spec, target in itertools.zip_longest(call.outputs, targets):
+                is_direct = isinstance(target, DeviceArray) and target._layout.usable
+                is_direct = is_direct and not any(map(target._overlaps, inputs + outputs))
+                outputs.append(
+                    target if is_direct else device.empty(spec.shape, STORED[spec.dtype])
+                )
+            yield self._launch(call, inputs, outputs)
+            for target, output in zip(targets, outputs, strict=False):
+                if not isinstance(target, DeviceArray):
+                    np.copyto(target, output.numpy())
+                elif target is not output:
+                    target._assign(output)
+            if not results:
+                stays = stream is not None or any(isinstance(x, DeviceArray) for x in given)
+                results += outputs if stays else [each.numpy() for each in outputs]
+
+    def _check_streamed(self, call: Call, given: list[Any], out: list[Any]) -> None:
+        if self._stock:
+            raise OperandError(
+                f"Stock IREE runs the steps {self._stock}, and cannot do so on a caller's stream."
+            )
+        names = (spec.name for spec in call.inputs + call.outputs)
+        gpu.check_streamed(self._device, dict(zip(names, given + out, strict=False)), bool(out))
+
+    def _input(self, spec: TensorSpec, value: Any) -> DeviceArray:
+        if not isinstance(value, DeviceArray):
+            return self._device.upload(np.asarray(stored(spec, value), order="C"))
+        self._check(spec, value)
+        return value if value._layout.usable else value._dense_copy()
+
+    def _target(self, spec: TensorSpec, value: Any) -> Any:
+        if isinstance(value, DeviceArray):
+            self._check(spec, value)
+            gpu.check_target(value)
+        else:
+            check_writable(value := stored(spec, value))
+        return value
+
+    def _check(self, spec: TensorSpec, array: DeviceArray) -> None:
+        check_matches(spec, array, spec.name)
+        gpu.check_resident(self._device, array, spec.name)

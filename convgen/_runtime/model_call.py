@@ -1,0 +1,44 @@
+"""One call of a network: the variables that its inputs tell, and what follows from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from convgen._errors import OperandError
+from convgen._network.header import NetworkHeader
+from convgen._problem import TensorSpec
+from convgen._problem.formula import size_at
+
+# Runs the steps from the first to the end, on the tensors of one call.
+Run = Callable[[int, int], None]
+
+
+class Call(NamedTuple):
+    threads: int
+    values: tuple[int, ...]
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    # Of the arena, then of each input and output.
+    nbytes: list[int]
+
+
+def call_for(header: NetworkHeader, threads: int, shapes: tuple[tuple[int, ...], ...]) -> Call:
+    values = []
+    for number, axis, allowed in header.variables:
+        spec, shape = header.inputs[number], shapes[number]
+        if len(shape) != len(spec.shape):
+            raise OperandError(
+                f"{spec.name} has shape {shape} and must have {len(spec.shape)} axes."
+            )
+        if not 1 <= shape[axis] <= allowed.max or (allowed.max - shape[axis]) % allowed.step:
+            raise OperandError(f"{spec.name} has shape {shape}, and its axis {axis} is {allowed}.")
+        values.append(shape[axis] // allowed.step)
+    for size, reason in header.requirements:
+        if size_at(size, values) < 0:
+            raise OperandError(f"The inputs have shapes {list(shapes)}, and {reason}.")
+    inputs, outputs = (
+        [s.at(*values or [0]) for s in each] for each in (header.inputs, header.outputs)
+    )
+    nbytes = [header.arena(values, threads).end, *(spec.nbytes for spec in inputs + outputs)]
+    return Call(threads, tuple(values), inputs, outputs, nbytes)
