@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from tests.support.devices import ptxas, vulkan  # noqa: F401
 from tests.support.lavapipe import demote_pollers
+from tests.support.validation import pytest_runtest_makereport  # noqa: F401
 
 # Each core runs tests of its own, so a library's idle threads must not spin on one.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -40,6 +41,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--refresh-golden", action="store_true", help="rewrite tests/golden/*.mlir")
+    parser.addoption("--on-vulkan", action="store_true", help="run only tests that use Vulkan")
 
 
 def pytest_configure(config):
@@ -52,12 +54,14 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Leaves all but one in N cases of a test marked `sampled(N)` to `-m long`.
 
     Stacked `parametrize` marks make a table, of which every Nth diagonal stays. Of a single list
     every Nth case stays, which misses a value that alternates in step with N.
     """
+    if config.getoption("--on-vulkan"):
+        items[:] = [item for item in items if "vulkan" in item.fixturenames]
     axes = collections.defaultdict(dict)
     for item in items:
         if sampled := item.get_closest_marker("sampled"):

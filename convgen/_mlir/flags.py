@@ -1,7 +1,7 @@
 """The flags that make IREE's compiler build for a target."""
 
 from convgen._mlir.cpu_passes import cpu_passes
-from convgen._mlir.memory_model import to_vulkan_memory_model
+from convgen._mlir.spirv import amended
 from convgen._mlir.toolchain import LINKER, Toolchain
 from convgen._target import Target
 from convgen._target.cpu import instruction_set
@@ -44,7 +44,7 @@ def _gpu(target: Target) -> Toolchain:
     else:
         backend, arch = "vulkan-spirv", ""
         features, dumps = "spirv:v1.3,cap:Shader", {"spirv": "*.spirv.mlir"}
-    if cooperative := cooperative_shape(target.features):
+    if cooperative_shape(target.features):
         features = "spirv:v1.6,cap:Shader,cap:CooperativeMatrixKHR,ext:SPV_KHR_cooperative_matrix"
     threads, (along_x, along_others) = target.max_threads, GRID_LIMITS[target.kind]
     limits = (
@@ -63,4 +63,4 @@ def _gpu(target: Target) -> Toolchain:
     executable = f"#hal.executable.target<{names}, {{iree_codegen.target_info = {info}}}>"
     device = f'#hal.device.target<"{target.kind}", [{executable}]>'
     flags = f"--iree-hal-target-device={device}", "--iree-hal-link-executables=false"
-    return Toolchain(flags, dumps, amend=to_vulkan_memory_model if cooperative else None)
+    return Toolchain(flags, dumps, amend=amended if target.kind == "vulkan" else None)

@@ -7,6 +7,7 @@ import pytest
 
 from convgen import TargetError
 from convgen._runtime.device import open_device
+from tests.support.validation import check_layer_is_loaded
 
 
 def _lacking(message):
@@ -18,9 +19,11 @@ def vulkan():
     if not shutil.which("spirv-val"):
         _lacking("spirv-val is missing: apt install spirv-tools")
     try:
-        return open_device("vulkan", None)
+        device = open_device("vulkan", None)
     except TargetError as error:
         return _lacking(str(error))
+    check_layer_is_loaded()
+    return device
 
 
 @pytest.fixture(scope="session")

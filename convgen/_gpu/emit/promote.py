@@ -10,7 +10,7 @@ from typing import Any
 from iree.compiler import ir
 
 from convgen._ir.build import create, find
-from convgen._ir.value import constant
+from convgen._ir.value import constant, emit
 
 # A register, as its buffer and indices, and the value that it holds.
 Registers = dict[Any, Any]
@@ -61,12 +61,19 @@ def _branch(op: Any, stored: Sequence[Any], registers: Registers) -> Registers:
         with ir.InsertionPoint(op.regions[1].blocks.append()):
             create("scf.yield")
     arms = [(arm, _forward(arm, dict(registers))) for region in op.regions for arm in region.blocks]
-    kept = [each for each in stored if any(each in after for _, after in arms)]
+    types = {each: value.type for _, after in arms for each, value in after.items()}
+    kept = [each for each in stored if each in types]
     for arm, after in arms:
         with ir.InsertionPoint.at_block_terminator(arm):
-            unset = {r: constant(0, r[0].type.element_type).raw for r in kept if r not in after}
+            unset = {r: _zero(types[r], r[0]) for r in kept if r not in after}
         _also_yield(arm, [(after | unset)[each] for each in kept])
     return _extended(op, kept, [])
+
+
+def _zero(kind: ir.Type, buffer: Any) -> Any:
+    """Return a value for a register that an arm leaves unset. It may be a cooperative matrix."""
+    zero = constant(0, buffer.type.element_type)
+    return (zero if zero.type == kind else emit("gpu.subgroup_mma_constant_matrix", kind, zero)).raw
 
 
 def _also_yield(block: Any, values: list[Any]) -> None:

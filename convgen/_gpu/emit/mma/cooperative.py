@@ -15,7 +15,8 @@ from convgen._ir.value import Index, Value, emit, index
 
 class Cooperative(WarpMmaAtom):
     def owner(self) -> Index:
-        return self.thread // self.threads
+        """Ask for the subgroup's number, as Vulkan may deal threads to subgroups in any order."""
+        return emit("gpu.subgroup_id", ir.IndexType.get()).convert("index_castui", self.thread.type)
 
     def register_types(self, sums: Value) -> list[ir.Type]:
         return [_matrix(*self.piece, str(sums.type.element_type), "C")]
