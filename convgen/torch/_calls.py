@@ -121,19 +121,24 @@ def _call(
 
 def _dtype(input: Tensor, weight: Tensor, bias: Tensor | None) -> torch.dtype:
     """Return the dtype in which the layer computes."""
-    autocast = torch.is_autocast_enabled("cpu")
     dtypes = []
     for tensor in (input, weight) if bias is None else (input, weight, bias):
         _require(type(tensor) in _PLAIN, "a tensor is of a subclass")
         _require(tensor.layout == torch.strided and not tensor.is_nested, "a tensor is not dense")
-        _require(tensor.is_cpu, "a tensor is not on the CPU")
+        _require(tensor.is_cpu or tensor.is_cuda, "a tensor is not on the CPU")
+        _require(tensor.device == input.device, "its tensors are on different devices")
         _require(tensor.dtype in _FLOATS, "a tensor is not of real floats")
-        cast = autocast and tensor.dtype != torch.float64
-        dtypes.append(torch.get_autocast_dtype("cpu") if cast else tensor.dtype)
+        dtypes.append((tensor.dtype != torch.float64 and autocast_dtype(tensor)) or tensor.dtype)
         _require(dtypes[-1] == dtypes[0], "its tensors differ in dtype")
     _require(weight.numel() > 0, "its weight is empty")
     _require(not is_transformed(), "torch.func and forward-mode AD cannot pass through custom ops")
     return dtypes[0]
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    """Return the dtype to which autocast lowers layers on the tensor's device, if it is on."""
+    kind = "cuda" if tensor.is_cuda else "cpu"
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
 
 
 def is_exported() -> bool:

@@ -116,16 +116,16 @@ _is_calling._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def call(
-    unfused: Callable[..., Any], kind: type, strict: bool, module: Any, arguments: Any, named: Any
+    unfused: Callable[..., Any], kind: type, role: Any, module: Any, arguments: Any, named: Any
 ) -> Any:
     """Return what `unfused` does for the other arguments."""
-    whole = kind, strict, module, arguments, named
+    whole = kind, role, module, arguments, named
     if torch.compiler.is_compiling() or module.training or _is_intercepted(arguments):
         return unfused(*whole)
     if torch.is_grad_enabled() and _is_recorded(module, arguments, named):
         report("A fused model runs unfused while autograd records it. Use torch.no_grad().")
         return unfused(*whole)
-    state = vars(module).get(STATE) or vars(module).setdefault(STATE, State(module, strict))
+    state = vars(module).get(STATE) or vars(module).setdefault(STATE, State(module, role.strict))
     if state.refusal:
         return unfused(*whole)
     try:

@@ -28,6 +28,7 @@ class Role(NamedTuple):
     # Whether a call of it in eval mode is captured whole.
     fuses: bool = False
     strict: bool = False
+    cuda: bool = False
 
 
 UNCONVERTED = Role(is_layer=False)
@@ -101,29 +102,30 @@ def _forward(kind: Any, role: Role) -> Function:
 
     def forward(self: Any, /, *arguments: Any, **named: Any) -> Any:
         if role.fuses:
-            return fused(unfused, kind, role.strict, self, arguments, named)
-        return unfused(kind, role.strict, self, arguments, named)
+            return fused(unfused, kind, role, self, arguments, named)
+        return unfused(kind, role, self, arguments, named)
 
     names = getattr(kind.forward, "__globals__", {})  # in which TorchScript looks the source's up
     disguised = types.FunctionType(forward.__code__, names, closure=forward.__closure__)
     return functools.wraps(kind.forward)(disguised)
 
 
-def _run_original(kind: Any, strict: bool, module: Any, arguments: Any, named: Any) -> Any:
+def _run_original(kind: Any, role: Role, module: Any, arguments: Any, named: Any) -> Any:
     return kind.forward(module, *arguments, **named)
 
 
-def _run_layer(kind: Any, strict: bool, layer: Any, arguments: Any, named: Any) -> Any:
+def _run_layer(kind: Any, role: Role, layer: Any, arguments: Any, named: Any) -> Any:
     # The backend finds convolutions by itself, and keeps the strides that PyTorch gives them.
     if is_exported() or (_capture.is_capturing() and not isinstance(layer, nn.Linear)):
         return kind.forward(layer, *arguments, **named)
+    how: dict[str, Any] = {"strict": role.strict, "cuda": role.cuda}
     if len(arguments) == 1 and not named:  # PyTorch's own layers are spared entering a mode.
         if kind is nn.Linear:
-            return route(F.linear, arguments[0], layer.weight, layer.bias, strict=strict)
+            return route(F.linear, arguments[0], layer.weight, layer.bias, **how)
         if kind in _PLAIN and layer.padding_mode == "zeros":
             window = layer.stride, layer.padding, layer.dilation, layer.groups
-            return route(_PLAIN[kind], *arguments, layer.weight, layer.bias, *window, strict=strict)
-    with Routing(strict):
+            return route(_PLAIN[kind], *arguments, layer.weight, layer.bias, *window, **how)
+    with Routing(**how):
         return kind.forward(layer, *arguments, **named)
 
 

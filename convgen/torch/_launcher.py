@@ -1,5 +1,6 @@
-"""Runs a kernel on tensors' own memory and PyTorch's threads, for any batch."""
+"""Runs a kernel on tensors' own memory, and on PyTorch's threads or its current stream."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import cast
 
@@ -8,18 +9,41 @@ from torch import Tensor
 
 from convgen._problem import Dynamic
 from convgen._runtime.cpu import CpuRunner, Start
+from convgen._runtime.device.layout import ALIGNMENT
+from convgen._runtime.gpu import GpuRunner, ThroughDriver
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.team import MAX_THREADS
-from convgen.torch import _threads
+from convgen.torch import _sites, _threads
 
 
-class Launcher:
-    """This launches a kernel planned for a batch of `limit`. A larger one runs in slices."""
+class Launcher(ABC):
+    """This launches a kernel that was planned for a batch of `limit`."""
 
     def __init__(self, kernel: Kernel, size: tuple[int, ...] = ()) -> None:
         """`size` is that of the images, for a kernel that takes any."""
         self.kernel, self.size = kernel, size
         self.limit = cast(Dynamic, kernel.problem._dynamic).max
+
+    @abstractmethod
+    def __call__(self, tensors: Sequence[Tensor], batch: int) -> None:
+        """Run on the operands and then the result, each laid out as the problem says."""
+
+
+class CudaLauncher(Launcher):
+    """PyTorch frees memory in the order of the current stream, so no tensor need be kept."""
+
+    def __call__(self, tensors: Sequence[Tensor], batch: int) -> None:
+        launch = cast(ThroughDriver, cast(GpuRunner, self.kernel._runner).launch)
+        aligned = [each.clone() if each.data_ptr() % ALIGNMENT else each for each in tensors]
+        with launch.device.on(_sites.current_stream(launch.device.ordinal)):
+            launch.at(list(map(Tensor.data_ptr, aligned)), (batch, *self.size))
+
+
+class CpuLauncher(Launcher):
+    """A batch past the limit runs in slices."""
+
+    def __init__(self, kernel: Kernel, size: tuple[int, ...] = ()) -> None:
+        super().__init__(kernel, size)
         self._runner = cast(CpuRunner, kernel._runner)
         one = kernel.problem._with_extents((1, *size))
         sizes = {spec.name: spec.nbytes for spec in (*one.operands, one.result)}
@@ -28,7 +52,6 @@ class Launcher:
         self._steps = [0 if spec.dynamic_axis is None else sizes[spec.name] for spec in specs]
 
     def __call__(self, tensors: Sequence[Tensor], batch: int) -> None:
-        """Run on the operands and then the result, each laid out as the problem says."""
         slices = self.slices(list(map(Tensor.data_ptr, tensors)), batch)
         if len(slices) == 1 or self._steps[-1]:
             for start in slices:

@@ -23,17 +23,21 @@ from convgen.torch._ops import PASS_OF_OP, pass_of
 from convgen.torch._passes import ROLES
 from convgen.torch._prepared import by_pytorch
 from convgen.torch._routing import Function, Observer, route
+from convgen.torch._sites import site_of, target_of
 
 
 class Problems(list[Problem]):
     """This lists distinct problems, in the order in which a model meets them."""
 
+    # The CUDA device that the model ran on, if it did.
+    _cuda: int | None = None
+
     def compile(self) -> None:
         """Compile them on every core, or take them from the cache, and load them for use."""
-        for artifact in compile_many(self):
+        for artifact in compile_many(self, target=target_of(self._cuda)):
             # A network's layers, and what the caller has added, only go to the cache.
             if artifact.problem._dynamic and not artifact.problem._extents[1:]:
-                family(artifact.problem).add(artifact)
+                family(artifact.problem, self._cuda).add(artifact)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write them as a table of layers."""
@@ -58,7 +62,9 @@ def problems(model: nn.Module, *example_inputs: Any, **named_inputs: Any) -> Pro
         Listing(awaiting) as listing,
     ):
         model(*example_inputs, **named_inputs)
-    return Problems(dict.fromkeys(listing.problems))
+    listed = Problems(dict.fromkeys(listing.problems))
+    listed._cuda = listing.cuda
+    return listed
 
 
 def check_model(model: object) -> None:
@@ -76,6 +82,7 @@ class Listing(Observer):
         super().__init__()
         self._awaiting = awaiting
         self.problems: list[Problem] = []
+        self.cuda: int | None = None
 
     def __torch_function__(
         self, func: Function, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -86,6 +93,7 @@ class Listing(Observer):
         is_awaiting = func is F.linear and any(id(each) in self._awaiting for each in args)
         if func is route:
             func, *args = args
+            del named["cuda"]
             self._note(func, args, named, named.pop("strict"))
         elif func in CONVOLUTIONS or func in TRANSPOSED or is_awaiting:
             self._note(func, args, named, strict=False)
@@ -106,13 +114,14 @@ class Listing(Observer):
             input, weight, bias, each, _ = read(function, *arguments, **named)
         except Unsupported:
             return
-        each = each._replace(strict=strict)
+        each, site = each._replace(strict=strict), site_of(input, each)
+        self.cuda = self.cuda if site.cuda is None else site.cuda
         passes = [(each, bias is not None)]
         for role, tensor in zip(ROLES[each.op][:2], (input, weight), strict=True):
             if tensor.requires_grad and torch.is_grad_enabled():
                 passes.append((each.giving(role), False))
         for own, biased in passes if each.batch else ():
-            kernels, batch = wanted(own.exact_for(weight), biased)
+            kernels, batch = wanted(own.exact_for(weight), biased, site)
             self.problems.append(kernels.planned_for(batch))
 
 

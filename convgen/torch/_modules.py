@@ -20,19 +20,30 @@ _check = Checks(ProblemError)
 
 
 def convert(
-    model: Model, *, fuse: bool = False, linear: bool | None = None, strict: bool = False
+    model: Model,
+    *,
+    fuse: bool = False,
+    linear: bool | None = None,
+    strict: bool = False,
+    cuda: bool = False,
 ) -> Model:
     """Run the model's convolutions on convgen. Returns the model.
 
     With `fuse`, a model in eval mode is captured and runs as a network, on packed copies of its
     weights. `linear` converts every `nn.Linear` or none; by default, those that are a depthwise
-    block's 1×1 convolutions. `strict` rules out Winograd.
+    block's 1×1 convolutions. `strict` rules out Winograd. With `cuda`, the layers take CUDA
+    tensors too.
     """
     check_model(model)
     every_linear = linear is not None and _check.flag("linear", linear)
     kinds = CONVOLUTIONS + (nn.Linear,) * every_linear
     pointwise = pointwise_linears(model) if linear is None else {}
     fuse, strict = _check.flag("fuse", fuse), _check.flag("strict", strict)
+    if _check.flag("cuda", cuda) and fuse:
+        raise ProblemError(
+            "fuse=True applies to the CPU. For a fused model on CUDA, compile "
+            "convgen.Network.from_torch(model, ...) with target='cuda'."
+        )
     if fuse and model.training:
         raise ProblemError("fuse=True needs a model in eval mode. Call model.eval() first.")
     layers = set()
@@ -46,7 +57,7 @@ def convert(
         is_callable = not _obstacle(module) and type(module).forward is not nn.Module.forward
         fuses = fuse and is_callable and not layers.isdisjoint(module.modules())
         is_ours = fuses or module in layers
-        give_role(module, Role(module in layers, fuses, strict) if is_ours else UNCONVERTED)
+        give_role(module, Role(module in layers, fuses, strict, cuda) if is_ours else UNCONVERTED)
     return refresh(model)
 
 

@@ -14,10 +14,12 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
+from convgen._errors import OperandError
 from convgen.torch._calls import is_transformed
 from convgen.torch._layout import in_layout, strides
 from convgen.torch._passes import ROLES, Geometry, Pass
 from convgen.torch._prepared import Prepared, prepared
+from convgen.torch._sites import site_of
 
 # `shape` is the result's. All three tensors are in one layout, or are copied into it.
 _SCHEMA = (
@@ -28,16 +30,19 @@ _LIBRARY = torch.library.Library("convgen", "DEF")  # type: ignore[no-untyped-ca
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def _plain_keys(inference: bool) -> int:
-    with torch.inference_mode(inference):
-        return torch._C._dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
-
-
-_PLAIN_KEYS = _plain_keys(inference=False), _plain_keys(inference=True)
+@functools.cache
+def _plain_keys(is_cuda: bool) -> list[int]:
+    """Return the dispatch keys of an ordinary tensor, and of one from inference mode."""
+    keys = []
+    for inference in False, True:
+        with torch.inference_mode(inference):
+            tensor = torch.empty(0, device="cuda" if is_cuda else "cpu")
+        keys.append(torch._C._dispatch_keys(tensor).raw_repr())
+    return keys
 
 
 def is_direct(*tensors: Tensor | None) -> bool:
-    """Say whether the dispatcher would do nothing with these but autograd and the CPU kernel."""
+    """Say whether the dispatcher would do nothing with these but autograd and the kernel."""
     if (
         torch.compiler.is_compiling()
         or torch._C._len_torch_function_stack()
@@ -50,7 +55,7 @@ def is_direct(*tensors: Tensor | None) -> bool:
     for tensor in tensors:
         if tensor is not None and (
             type(tensor) not in _PLAIN_TYPES
-            or torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEYS
+            or torch._C._dispatch_keys(tensor).raw_repr() not in _plain_keys(tensor.is_cuda)
         ):
             return False
     return True
@@ -147,7 +152,12 @@ def pass_of(
 
 def _define(op: str) -> Any:
     def compute(*inputs: Any) -> Tensor:
-        return prepared(pass_of(op, *inputs), inputs[2] is not None)(*inputs[:3])
+        if any(each is not None and each.device != inputs[0].device for each in inputs[1:3]):
+            raise OperandError(f"The tensors of convgen::{op} are on different devices.")
+        return ready_for(pass_of(op, *inputs), inputs)(*inputs[:3])
+
+    def ready_for(each: Pass, inputs: Sequence[Any]) -> Prepared:
+        return prepared(each, inputs[2] is not None, site_of(inputs[0], each))
 
     def fake(*inputs: Any) -> Tensor:
         shape, channels_last = inputs[3], pass_of(op, *inputs).channels_last
@@ -159,7 +169,7 @@ def _define(op: str) -> Any:
         if all(isinstance(n, int) for shape in each.shapes for n in shape):
             # A graph that is being traced runs only once autograd has dropped this record of it.
             is_due = weakref.ref(ctx) if type(output) is Tensor else lambda: True
-            prepared(each, inputs[2] is not None).expect(ctx.needs_input_grad[:2], is_due)
+            ready_for(each, inputs).expect(ctx.needs_input_grad[:2], is_due)
 
     def flops(first: Any, second: Any, _: Any, shape: Any, *__: Any, **___: Any) -> int:
         shapes = dict(zip(ROLES[op], (first, second, shape), strict=True))
@@ -167,7 +177,8 @@ def _define(op: str) -> Any:
 
     name = f"convgen::{op}"
     torch.library.define(name, _SCHEMA, lib=_LIBRARY, tags=[torch.Tag.pt2_compliant_tag])
-    _LIBRARY.impl(op, compute, "CPU")  # type: ignore[no-untyped-call]
+    for key in "CPU", "CUDA":
+        _LIBRARY.impl(op, compute, key)  # type: ignore[no-untyped-call]
     torch.library.register_fake(name, fake, lib=_LIBRARY)
     torch.library.register_autograd(name, _differentiate, setup_context=save, lib=_LIBRARY)
     register_flop_formula(packet := getattr(torch.ops.convgen, op))(flops)

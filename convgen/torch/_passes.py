@@ -101,6 +101,8 @@ class Pass(NamedTuple):
         """Return the pass as a strict one, if its weight is frozen and counts, as for a mask."""
         if self.strict or self.op == "backward_weight" or weight.requires_grad:
             return self
+        if not weight.is_cpu:  # A GPU has no Winograd, and would have to be waited for.
+            return self
         if math.prod(self.shapes[1][2:]) == 1 or weight.as_strided((), ()).item() % 1:
             return self
         return self._replace(strict=counts(as_numpy("weight", weight.float().resolve_neg())))

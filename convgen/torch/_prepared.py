@@ -15,12 +15,13 @@ from convgen._errors import OperandError
 from convgen.torch._kernels import expect, wanted
 from convgen.torch._layout import readable, strides
 from convgen.torch._passes import ROLES, Pass
+from convgen.torch._sites import Site
 
 
 class Prepared:
-    def __init__(self, each: Pass, biased: bool) -> None:
-        self.computes = each
-        self._family, self._batch = wanted(each, biased)
+    def __init__(self, each: Pass, biased: bool, site: Site) -> None:
+        self.computes, self.site = each, site
+        self._family, self._batch = wanted(each, biased, site)
         self._shapes = [*each.shapes[:2], *[each.shapes[2][1:2]] * biased]
         self._strides = [strides(shape, each.channels_last) for shape in each.shapes]
         self._may_compile = True
@@ -28,7 +29,8 @@ class Prepared:
     @functools.cached_property
     def gradients(self) -> list["Prepared"]:
         """Return the passes that give each operand's gradient."""
-        return [prepared(self.computes.giving(role), False) for role in ROLES[self.computes.op][:2]]
+        roles = ROLES[self.computes.op][:2]
+        return [prepared(self.computes.giving(role), False, self.site) for role in roles]
 
     def expect(self, gradients: Sequence[bool], is_due: Callable[[], object]) -> None:
         """Announce this pass and the gradients of these operands, so that they compile at once."""
@@ -37,7 +39,7 @@ class Prepared:
             self._may_compile = sum(expect(p._family, p._batch, is_due) for p in passes) > 0
 
     def __call__(self, first: Tensor, second: Tensor, bias: Tensor | None = None) -> Tensor:
-        """Return the result for plain CPU tensors. Autograd does not see it."""
+        """Return the result for plain tensors. Autograd does not see it."""
         each = self.computes
         tensors = [first, second] if bias is None else [first, second, bias]
         for number, tensor in enumerate(tensors):
@@ -49,7 +51,7 @@ class Prepared:
             if number == 2 or tensor.stride() != self._strides[number] or tensor.data_ptr() % 8:
                 tensors[number] = readable(tensor, each.channels_last and number < 2)
         if (exact := each.exact_for(second)).strict != each.strict:
-            return prepared(exact, bias is not None)(*tensors)
+            return prepared(exact, bias is not None, self.site)(*tensors)
         result = first.new_empty_strided(each.shapes[2], self._strides[2])
         if not self._batch:
             return result.zero_()
@@ -62,7 +64,7 @@ class Prepared:
 def by_pytorch(each: Pass, first: Tensor, second: Tensor, bias: Tensor | None) -> Tensor:
     """Return what a kernel would, with its strides."""
     result = first.new_empty_strided(each.shapes[2], strides(each.shapes[2], each.channels_last))
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast(first.device.type, enabled=False):
         result.copy_(each.by_pytorch(first, second))
     return result if bias is None else result.add_(bias.view(-1, *[1] * (result.dim() - 2)))
 

@@ -8,12 +8,20 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, handle_torch_function
 
-from convgen.torch._calls import CONVOLUTIONS, TRANSPOSED, Unsupported, is_exported, read
+from convgen.torch._calls import (
+    CONVOLUTIONS,
+    TRANSPOSED,
+    Unsupported,
+    autocast_dtype,
+    is_exported,
+    read,
+)
 from convgen.torch._layout import Shape
 from convgen.torch._ops import direct, dispatch, is_direct
 from convgen.torch._passes import Pass
 from convgen.torch._prepared import Prepared, prepared
 from convgen.torch._report import report
+from convgen.torch._sites import site_of
 
 Function = Callable[..., Any]
 
@@ -29,20 +37,24 @@ def route(
     bias: Any = None,
     *rest: Any,
     strict: bool = False,
+    cuda: bool = False,
     **named: Any,
 ) -> Tensor:
     """Return what `function` would for these arguments, computed by convgen where it can be."""
     plain = is_direct(input, weight, bias) and input is not None and weight is not None
-    key = plain and (strict, _key(function, input, weight, bias, rest, named))
-    if key and (known := _KNOWN.get(key)):
+    key = plain and (strict, cuda, _key(function, input, weight, bias, rest, named))
+    known = _KNOWN.get(key) if key else None
+    if known and (not cuda or known[0].site == site_of(input, known[0].computes)):
         return compute(input, weight, bias, known[0].computes, known[1], known[0])
     if is_exported():
         return cast(Tensor, function(input, weight, bias, *rest, **named))
     if not torch.compiler.is_compiling() and observer():
         arguments: tuple[Any, ...] = function, input, weight, bias, *rest
-        return handle_torch_function(route, (), *arguments, strict=strict, **named)
+        return handle_torch_function(route, (), *arguments, strict=strict, cuda=cuda, **named)
     try:
         call = read(function, input, weight, bias, *rest, **named)
+        if input.is_cuda and not cuda:
+            raise Unsupported("a tensor is not on the CPU, and convert was not given cuda=True")
     except Unsupported as refusal:
         reason = refusal.args[0]
     else:
@@ -52,7 +64,7 @@ def route(
             return compute(*call, None)
         if len(_KNOWN) >= _REMEMBERED_CALLS:
             _KNOWN.clear()
-        ready = prepared(call.computes, bias is not None)
+        ready = prepared(call.computes, bias is not None, site_of(input, call.computes))
         _KNOWN[key] = ready, call.result_shape
         return compute(*call, ready)
     result = function(input, weight, bias, *rest, **named)  # which may raise PyTorch's own error
@@ -66,10 +78,10 @@ def _key(
     return (
         function,
         repr((rest, named)) if named or not _are_hashable(rest) else rest,
-        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
-        *(input.shape, input.stride(), input.dtype),
-        *(weight.shape, weight.stride(), weight.dtype),
-        bias is None or (bias.shape, bias.dtype),
+        autocast_dtype(input),
+        *(input.shape, input.stride(), input.dtype, input.device),
+        *(weight.shape, weight.stride(), weight.dtype, weight.device),
+        bias is None or (bias.shape, bias.dtype, bias.device),
     )
 
 
@@ -89,7 +101,7 @@ def compute(
     result_shape: Shape,
     ready: Prepared | None,
 ) -> Tensor:
-    if torch.is_autocast_enabled("cpu"):
+    if autocast_dtype(input):
         input, weight = input.to(each.dtype), weight.to(each.dtype)
         bias = None if bias is None else bias.to(each.dtype)
     reshaped = len(result_shape) != len(each.shapes[2])
@@ -104,15 +116,15 @@ def compute(
 class Routing(TorchFunctionMode):
     """Inside it, PyTorch's own convolutions and `linear` run on convgen."""
 
-    def __init__(self, strict: bool) -> None:
+    def __init__(self, strict: bool, cuda: bool) -> None:
         super().__init__()
-        self.strict = strict
+        self.strict, self.cuda = strict, cuda
 
     def __torch_function__(
         self, func: Function, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if func in CONVOLUTIONS or func in TRANSPOSED or func is F.linear:
-            return route(func, *args, strict=self.strict, **(kwargs or {}))
+            return route(func, *args, strict=self.strict, cuda=self.cuda, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
 

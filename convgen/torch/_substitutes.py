@@ -55,7 +55,7 @@ def _before_padding(layer: fx.Node) -> tuple[Any, list[int]]:
     pad: Any = layer.args[0]
     if layer.target in CONVOLUTIONS and layer.prev is pad and pad.target in _PADS:
         call = inspect.signature(F.pad).bind(*pad.args, **pad.kwargs).arguments
-        pads, rank = list(call["pad"]), CONVOLUTIONS[layer.target]  # type: ignore[index]
+        pads, rank = list(call["pad"]), CONVOLUTIONS[layer.target]
         is_zeros = call.get("mode", "constant") == "constant" and call.get("value") in (None, 0)
         is_spatial = pad.meta["example_value"].dim() == rank + 2 and len(pads) <= 2 * rank
         if is_zeros and is_spatial and all(isinstance(n, int) and n >= 0 for n in pads):

@@ -43,9 +43,9 @@ def networks(monkeypatch):
     """Each network that has been compiled so far."""
     seen, compile = [], convgen.compile
 
-    def noting(problem):
+    def noting(problem, **options):
         seen.extend([problem] * isinstance(problem, convgen.Network))
-        return compile(problem)
+        return compile(problem, **options)
 
     monkeypatch.setattr(convgen, "compile", noting)
     return seen
@@ -75,7 +75,7 @@ def no_kernels():
 
 @pytest.fixture
 def no_compiler(monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise convgen.CompileError("No compiler.")
 
     monkeypatch.setattr(convgen, "compile", fail)

@@ -20,7 +20,7 @@ def accuracy(way: str, seed: int) -> float:
     model = nn.Sequential(*(m for unit in units for m in unit), nn.Flatten(), nn.Linear(1024, 10))
     run, optimiser = WAYS[way](model), torch.optim.SGD(model.parameters(), 0.02, 0.9)
     for _ in range(_EPOCHS):
-        for batch in torch.randperm(_TRAINING_IMAGES).split(_BATCH):
+        for batch in torch.split(torch.randperm(_TRAINING_IMAGES), _BATCH):
             optimiser.zero_grad()
             torch.autograd.backward(F.cross_entropy(run(images[batch]), labels[batch]))
             optimiser.step()
