@@ -4,27 +4,27 @@ Copy the folder to a machine with an NVIDIA GPU and PyTorch, and run `python run
 """
 
 import argparse
+import platform
 import re
 import shlex
+import shutil
+import subprocess
 import sys
 import tempfile
-from argparse import Namespace
-from collections.abc import Iterator
-from dataclasses import replace
-from fnmatch import fnmatchcase
-from itertools import product
 from pathlib import Path
 
 from convgen import Target
-from convgen._backends import search_space
-from scripts.bench.cases import PASSES, TABLES, Numerics, read_table, select
+from scripts.bench.cases import PASSES, TABLES
 from scripts.errors import ScriptError, plain_errors
 from scripts.gpu_bundle import folder
-from scripts.gpu_bundle.candidates import candidates
-from scripts.gpu_bundle.coverage import Item, coverage
 from scripts.gpu_bundle.harness import report
 from scripts.gpu_bundle.harness.manifest import UNCHECKED, Manifest
+from scripts.gpu_bundle.items import chosen, unfinished
 from scripts.gpu_bundle.run import positive
+
+_ON_VULKAN = ["call/*", "algorithms/gemm/*", "algorithms/forward/*", "geometry/*/forward"]
+_ON_VULKAN += ["geometry/strided/*", "geometry/depthwise/*", "epilogue/*", "dtypes/*/forward"]
+_SCALED = ["stem", "resnet50_14_*", "resnet50_56_*", "*_single", "mobilenetv2_depthwise"]
 
 
 def python_version(text: str) -> str:
@@ -48,48 +48,38 @@ def parser() -> argparse.ArgumentParser:
     add("--machine", choices=("x86_64", "aarch64"), default="x86_64", help="its processor")
     add("--checks", nargs="*", default=["*"], metavar="PATTERN", help="small problems to check")
     add("--layers", nargs="*", default=["*"], metavar="PATTERN", help="names or families to time")
+    add("--vulkan", nargs="*", default=_ON_VULKAN, metavar="PATTERN", help="checks for Vulkan")
+    add("--scaling", nargs="*", default=_SCALED, metavar="PATTERN", help="layers to time on a CPU")
+    add("--cpu", default="cpu:skylake-avx512", help="their target")
     add("--passes", nargs="+", choices=PASSES, default=PASSES, help="of the layers")
     add("--tables", nargs="+", type=Path, default=tables, metavar="CSV", help="that hold them")
     add("--dtype", choices=("f16", "bf16", "tf32", "f32"), default="f16", help="of the layers")
-    add("--batch-factors", nargs="+", type=positive, default=[1], metavar="N", help="or of m")
-    add("--candidates", type=positive, default=6, metavar="N", help="blueprints for each layer")
+    add("--batch-factors", nargs="+", type=positive, default=[8], metavar="N", help="or of m")
+    add("--candidates", type=positive, default=3, metavar="N", help="blueprints for each layer")
+    add("--again", type=Path, metavar="RESULTS", help="take only what did not pass in that run")
+    add("--run", action="store_true", help="then run the bundle here, with this Python")
     return top
 
 
-def checks(patterns: list[str], target: Target) -> Iterator[Item]:
-    items = list(coverage(target))
-    for pattern in patterns:
-        if not any(fnmatchcase(item.name, pattern) for item in items):
-            kinds = dict.fromkeys(f"{item.name.partition('/')[0]}/*" for item in items)
-            raise ScriptError(f"{pattern!r} matches no check. They are {', '.join(kinds)}.")
-    for item in items:
-        if any(fnmatchcase(item.name, pattern) for pattern in patterns):
-            legal = search_space(item.problem, target).legal(item.blueprints)
-            yield from [replace(item, blueprints=tuple(legal))] if legal else []
-
-
-def layers(options: Namespace, target: Target) -> Iterator[Item]:
-    listed = [case for table in options.tables for case in read_table(table)]
-    tf32 = options.dtype == "tf32"
-    numerics = Numerics(PASSES, "f32" if tf32 else options.dtype)
-    chosen = select(listed, options.passes, options.layers)
-    for factor, case in product(dict.fromkeys(options.batch_factors), chosen):
-        problem = numerics.applied(case.enlarged(factor).problem)
-        problem = replace(problem, precision="tf32") if tf32 else problem
-        suite = case.pass_name + (f"_x{factor}" if factor > 1 else "")
-        blueprints = candidates(search_space(problem, target), options.candidates)
-        yield Item(f"{suite}/{case.name}", problem, blueprints, suite)
+def _read(path: Path) -> Manifest:
+    try:
+        return Manifest.load(path)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ScriptError(f"{path} is not the results of a bundle.") from error
 
 
 def main(arguments: list[str]) -> None:
     options = parser().parse_args(arguments)
-    target, final = Target(options.target), options.folder.absolute()
-    if target.kind == "vulkan":
-        raise ScriptError("PyTorch shares no memory with Vulkan. Use a CUDA target, or cpu.")
-    if final.exists():
+    final = options.folder.absolute()
+    if final.exists() and not (options.again and (final / "bundle.json").exists()):
         raise ScriptError(f"{options.folder} exists. Remove it, or name another folder.")
-    items = [*checks(options.checks, target), *layers(options, target)]
-    if not items:
+    if options.again:
+        earlier = _read(options.again)
+        options.target, options.python = earlier.target, earlier.python
+        options.machine = earlier.architecture
+    if (target := Target(options.target)).kind == "vulkan":
+        raise ScriptError("PyTorch shares no memory with Vulkan. Use a CUDA target, or cpu.")
+    if not (items := list(unfinished(earlier)) if options.again else chosen(options, target)):
         raise ScriptError(f"There is nothing to check or time on {target}.")
     command = shlex.join(["scripts/run", "gpu-bundle", *arguments])
     final.parent.mkdir(parents=True, exist_ok=True)
@@ -97,22 +87,37 @@ def main(arguments: list[str]) -> None:
         (draft := Path(scratch, "bundle")).mkdir()
         folder.write_wheels(draft, target, options.python, options.machine)
         folder.write_code(draft)
+        if options.machine == platform.machine():
+            folder.write_vulkan_loader(draft)
         groups = folder.write_artifacts(draft, items, target)
-        (manifest := Manifest(command, str(target), options.python, groups)).save(
-            draft / "bundle.json"
-        )
+        manifest = Manifest(command, str(target), options.python, groups, options.machine)
+        manifest.save(draft / "bundle.json")
         if (size := folder.size_of(draft)) >= folder.MOST_BYTES:
             raise ScriptError(
                 f"The bundle has {size / folder.MIB:.1f} MiB, and must have under "
                 f"{folder.MOST_BYTES // folder.MIB}. Use fewer --candidates or --layers."
             )
-        draft.rename(final)
+        if final.exists():
+            _replace(final, draft)
+        else:
+            draft.rename(final)
     for group in groups:
         for candidate in group.candidates:
             if candidate.verdict != UNCHECKED:
                 report.print_fault(group, candidate)
     count = manifest.verdicts[UNCHECKED]
     print(f"{options.folder}: {count} artifacts for {target}, in {size / folder.MIB:.1f} MiB.")
+    if options.run:
+        results = ["--json", options.again.with_suffix(".again.json")] if options.again else []
+        sys.exit(subprocess.run([sys.executable, final / "run.py", *results]).returncode)
+
+
+def _replace(bundle: Path, draft: Path) -> None:
+    """Replace a bundle's own files, and keep any results that lie beside them."""
+    for each in list(draft.iterdir()):
+        if (bundle / each.name).is_dir():
+            shutil.rmtree(bundle / each.name)
+        each.replace(bundle / each.name)
 
 
 if __name__ == "__main__":

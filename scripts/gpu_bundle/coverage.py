@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm, Target
+import onnx.parser
+
+from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm, Network, Target
 from convgen._blueprint import ALGORITHMS, METHODS, SWIZZLES, TILE_KINDS
 from scripts.bench.cases import PASSES
 from scripts.compiling import Problem
@@ -15,6 +17,19 @@ _CONV = Conv(
     batch=3, in_channels=64, out_channels=72, size=(19, 13), kernel=3, padding=1, dtype="f16"
 )
 _GEMM = Gemm(200, 136, 1000, dtype="f16")
+_SIMPLEST = Gemm(40, 24, 20)
+_NETWORK = Conv(
+    batch=3,
+    in_channels=16,
+    out_channels=24,
+    size=(9, 7),
+    kernel=3,
+    padding=1,
+    layout="channels_first",
+    epilogue=Epilogue(bias=True, activation="relu"),
+)
+_CONVERTED = replace(_CONV, batch=Dynamic(3))
+_CUDA_CALLERS = ("plain_iree", "on_stream", "in_graph", "busy_stream", "cupy")
 _FUSED = Epilogue(alpha=0.5, beta=2, scale=True, bias=True, activation="gelu")
 _REQUANTISED = Epilogue(scale=True, bias=True, activation="relu", output_zero_point=3)
 
@@ -58,20 +73,30 @@ class Item:
     blueprints: tuple[Blueprint, ...] = (Blueprint(),)
     suite: str | None = None
     caller: str = "plain"
+    # Where it differs from the bundle's. A CPU's layer is timed on so many threads.
+    target: Target | None = None
+    threads: int | None = None
 
 
 def coverage(target: Target) -> Iterator[Item]:
-    on_gpu = ("busy_stream", "cupy") if target.kind == "cuda" else ()
-    for caller in "plain", "fresh_result", "bound", "strided", *on_gpu:
-        yield Item(f"call/{caller}", _GEMM, caller=caller)
-    problems = {op: replace(_CONV, op=op) for op in PASSES[:3]} | {"gemm": _GEMM}
-    for (name, problem), kind in product(problems.items(), TILE_KINDS):
+    """The simplest come first, so that a fault shows in the least kernel that has it."""
+    on_cuda = target.kind == "cuda"
+    for caller in "plain", "fresh_result", "bound", "strided", *_CUDA_CALLERS * on_cuda:
+        yield Item(f"call/{caller}", _SIMPLEST, caller=caller)
+    problems = {"gemm": _GEMM} | {op: replace(_CONV, op=op) for op in PASSES[:3]}
+    for kind, (name, problem) in product(TILE_KINDS, problems.items()):
         each = [Blueprint(tile_kind=kind, algorithm=algorithm) for algorithm in ALGORITHMS]
         each += [Blueprint(tile_kind=kind, method=method) for method in METHODS]
         yield Item(f"algorithms/{name}/{kind}", problem, tuple(each))
+    for caller in _CUDA_CALLERS[:3] * on_cuda:  # with tensor maps and a workspace
+        yield Item(f"call/{caller}/split", _GEMM, (Blueprint(split_k=3),), caller=caller)
+    for caller in ("network", "network_in_graph")[: 1 + on_cuda]:
+        yield Item(f"call/{caller}", _NETWORK, caller=caller)
+    if target.kind != "vulkan":
+        yield Item("call/converted", _CONVERTED, caller="converted")
     # More blocks than a GPU has cores, so that a persistent one takes several.
     fields = [Blueprint(**{name: each}) for name, values in _FIELDS.items() for each in values]
-    yield Item("fields/forward", replace(_CONV, batch=256), tuple(fields))
+    yield Item("fields/forward", replace(_CONV, batch=256 if on_cuda else 3), tuple(fields))
     for a, b, c in product(("row", "col"), repeat=3):
         laid_out = replace(_GEMM, a_layout=a, b_layout=b, c_layout=c)
         yield Item(f"layouts/{a}_{b}_{c}", laid_out, _kinds(TILE_KINDS[1:]))
@@ -86,6 +111,18 @@ def coverage(target: Target) -> Iterator[Item]:
         yield Item(f"dtypes/{name}/gemm", typed, _kinds(TILE_KINDS))
         derived: dict[str, Any] = {"accumulator": None, "out_dtype": None}
         yield Item(f"dtypes/{name}/forward", replace(_CONV, **derived | numerics))
+
+
+def as_network(conv: Conv) -> Network:
+    """Spell a forward layer that has a bias and a ReLU in ONNX, with its operands as inputs."""
+    x, w, b = (list(spec.shape) for spec in conv.operands)
+    pads = [pair[side] for side in (0, 1) for pair in conv.padding]
+    text = f"""<ir_version: 9, opset_import: ["": 19]>
+        layer (float{x} x, float{w} w, float{b} b) => (float[] y) {{
+            sums = Conv<pads = {pads}>(x, w, b)
+            y = Relu(sums)
+        }}"""
+    return Network.from_onnx(onnx.parser.parse_model(text))
 
 
 def _kinds(kinds: tuple[str, ...]) -> tuple[Blueprint, ...]:

@@ -1,5 +1,7 @@
 """Compiles the artifacts, and writes the folder around them."""
 
+import contextlib
+import ctypes
 import io
 import re
 import shutil
@@ -13,12 +15,13 @@ from threading import Event
 
 import convgen
 from convgen import Blueprint, Target
+from convgen._header import to_plain
 from convgen._problem import to_record
 from convgen._progress import progress
 from convgen._workers import pool
 from scripts.compiling import Problem
 from scripts.errors import ScriptError
-from scripts.gpu_bundle.coverage import Item
+from scripts.gpu_bundle.coverage import Item, as_network
 from scripts.gpu_bundle.harness.manifest import Contender, Group
 
 MIB = 2**20
@@ -28,6 +31,10 @@ _HERE = Path(__file__).parent
 _RUNTIME = ("iree-base-runtime", "ml_dtypes")
 # pip takes a platform's tag literally, so each glibc that a wheel may name is listed.
 _GLIBCS = range(17, 29)
+_LOADER = "libvulkan.so.1"
+
+# What is compiled: a problem or a network that equals it, a blueprint, and a target.
+_Job = tuple[Problem, bool, Blueprint, Target]
 
 
 def write_wheels(folder: Path, target: Target, python: str, machine: str) -> None:
@@ -53,17 +60,31 @@ def write_code(folder: Path) -> None:
     shutil.copy(_HERE / "run.py", folder)
 
 
+def write_vulkan_loader(folder: Path) -> None:
+    """A machine that is set up for CUDA often has NVIDIA's Vulkan driver, and no loader."""
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(_LOADER)
+        if found := re.search(r"/.*/libvulkan\.so\S*$", Path("/proc/self/maps").read_text(), re.M):
+            (folder / "spare").mkdir()
+            shutil.copy(found[0], folder / "spare" / _LOADER)
+
+
 def write_artifacts(folder: Path, items: Sequence[Item], target: Target) -> list[Group]:
     """They are compressed together, since a layer's candidates have much text in common."""
-    wanted = dict.fromkeys((item.problem, each) for item in items for each in item.blueprints)
-    built, groups = _compiled(list(wanted), target), []
+
+    def job(item: Item, blueprint: Blueprint) -> _Job:
+        return item.problem, item.caller.startswith("network"), blueprint, item.target or target
+
+    wanted = dict.fromkeys(job(item, each) for item in items for each in item.blueprints)
+    built, groups = _compiled(list(wanted)), []
     with tarfile.open(folder / "artifacts.tar.xz", "w:xz", preset=3) as archive:
         for place, item in enumerate(items):
             group = Group(item.name, to_record(item.problem), [], item.suite, item.caller)
+            group.target, group.threads = to_plain(item.target), item.threads
             stem = re.sub(r"[^\w-]+", ".", item.name)[:100]
             for number, blueprint in enumerate(item.blueprints):
                 candidate = Contender(f"{place}.{stem}.{number}.vmfb", blueprint._given())
-                if isinstance(vmfb := built[item.problem, blueprint], bytes):
+                if isinstance(vmfb := built[job(item, blueprint)], bytes):
                     member = tarfile.TarInfo(candidate.name)
                     member.size = len(vmfb)
                     archive.addfile(member, io.BytesIO(vmfb))
@@ -78,22 +99,23 @@ def size_of(folder: Path) -> int:
     return sum(each.stat().st_size for each in folder.rglob("*") if each.is_file())
 
 
-def _compiled(
-    wanted: list[tuple[Problem, Blueprint]], target: Target
-) -> dict[tuple[Problem, Blueprint], bytes | str]:
+def _compiled(wanted: list[_Job]) -> dict[_Job, bytes | str]:
     """Each vmfb, or why there is none. One failure must not cost the rare chance of a GPU."""
 
-    def work(pair: tuple[Problem, Blueprint], stop: Event | None) -> bytes | str:
+    def work(job: _Job, stop: Event | None) -> bytes | str:
+        problem, is_network, blueprint, target = job
         try:
-            return convgen.compile(*pair, target=target).vmfb
-        except convgen.CompileError as error:
+            if is_network and isinstance(problem, convgen.Conv):
+                return convgen.compile(as_network(problem), target=target).vmfb
+            return convgen.compile(problem, blueprint, target=target).vmfb
+        except (convgen.BlueprintError, convgen.CompileError) as error:
             return str(error)
 
-    def keep(pair: tuple[Problem, Blueprint], outcome: bytes | str) -> None:
-        built[pair] = outcome
+    def keep(job: _Job, outcome: bytes | str) -> None:
+        built[job] = outcome
         bar.advance()
 
-    built: dict[tuple[Problem, Blueprint], bytes | str] = {}
+    built: dict[_Job, bytes | str] = {}
     with progress("Compiling", len(wanted)) as bar:
         pool.spread(work, wanted, None, keep)
     return built

@@ -42,7 +42,9 @@ def bundle(tmp_path_factory):
     place = tmp_path_factory.mktemp("with space")
     (table := place / "layers.csv").write_text(TABLE)
     options = f"--target cpu --machine {platform.machine()} --dtype f32 --candidates 3"
-    options += " --checks call/strided --passes forward --tables"
+    options += (
+        " --checks call/strided --vulkan --scaling --batch-factors 1 --passes forward --tables"
+    )
     main([str(place / "bundle"), *options.split(), str(table)])
     return place / "bundle"
 
@@ -127,6 +129,37 @@ def test_a_hang_a_crash_and_wrong_numbers_stop_nothing_else(bundle, run, tmp_pat
     assert done.returncode == 1
 
 
+def test_only_what_failed_is_rebuilt_and_run_again(bundle, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "write_wheels", lambda *_: None)
+    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    earlier = Manifest.load(copy / "bundle.json")
+    for each in (each for group in earlier.groups for each in group.candidates):
+        each.verdict = "passed"
+    (failed := earlier.groups[-1].candidates[1]).verdict = "hung"
+    earlier.save(copy / "results.json")
+    with pytest.raises(SystemExit) as ended:
+        main([str(copy), "--again", str(copy / "results.json"), "--run"])
+    (layer,) = Manifest.load(copy / "results.again.json").groups
+    assert [(each.blueprint, each.verdict) for each in layer.candidates] == [
+        (failed.blueprint, "passed")
+    ]
+    assert (ended.value.code, Manifest.load(copy / "results.json")) == (0, earlier)
+
+
+def test_vulkan_scaling_networks_and_converted_layers_travel_too(run, tmp_path, vulkan):
+    (table := tmp_path / "layers.csv").write_text(TABLE)
+    options = f"--target cpu --cpu cpu --machine {platform.machine()} --layers --scaling small"
+    options += " --checks call/network call/converted --vulkan call/plain --tables"
+    main([str(tmp_path / "bundle"), *options.split(), str(table)])
+    done, manifest = run(tmp_path / "bundle")
+    assert (done.returncode, done.stderr) == (0, "")
+    for group in manifest.groups:
+        fits = (group.threads or 1) <= manifest.machine["cores"]
+        assert group.candidates[0].verdict == ("passed" if fits else "skipped"), group
+    assert manifest.machine["vulkan"] == vulkan.name
+    assert ("2 threads: " in done.stdout) == (manifest.machine["cores"] > 1)
+
+
 def test_what_the_deadline_cuts_off_is_not_a_success(bundle, run):
     done, manifest = run(bundle, "--seconds=1")
     assert manifest.verdicts["unchecked"]
@@ -157,7 +190,7 @@ def test_the_writer_refuses_and_leaves_nothing(tmp_path, monkeypatch):
         "--target cpu --checks call/plain --layers": "must have under",
     }.items():
         with pytest.raises(ScriptError, match=message):
-            main([str(tmp_path / "bundle"), *options.split()])
+            main([str(tmp_path / "bundle"), "--vulkan", "--scaling", *options.split()])
     assert not any(tmp_path.iterdir())
     with pytest.raises(ScriptError, match="exists"):
         main([str(tmp_path)])
@@ -216,11 +249,13 @@ def test_a_kind_that_keeps_hanging_waits_for_spare_time():
         def step(self, group, method, name, *_, **limit):
             if "tma" in str(name):
                 raise LostError("hung", "")
-            return {"verdict": "passed"}
+            return {"verdict": "passed"} if method == "check" else {}
 
     listed = [Contender(name, {"algorithm": name}) for name in ["tma"] * 4 + ["async"]]
-    checks, groups = Checks(Path(), 1), [Group("group", {}, listed)]
-    checks.run(groups, [Supervisor()], suspects=False)
+    saved = []
+    checks = Checks(Path(), 1, lambda: saved.append(listed[-1].verdict))
+    checks.run(groups := [Group("group", {}, listed)], [Supervisor()], suspects=False)
+    assert saved == ["passed"]
     assert [each.verdict for each in listed] == ["hung"] * 2 + ["unchecked"] * 2 + ["passed"]
     checks.run(groups, [Supervisor()], suspects=True)
     assert [each.verdict for each in listed] == ["hung"] * 4 + ["passed"]

@@ -1,7 +1,10 @@
 """Ways to hand a kernel its operands. Each returns the result as a tensor."""
 
+import contextlib
 import importlib
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,9 +12,13 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from convgen import Kernel
+from convgen._runtime import container
+from convgen._runtime.gpu import GpuKernel, ThroughIree
+from convgen._runtime.module import open_module
 
 # Far longer than a call takes to reach its launch.
 _BUSY_CYCLES = 200_000_000
+_cuda: Any = torch.cuda
 
 
 def plain(kernel: Kernel, operands: Sequence[Any], out: Tensor) -> Tensor:
@@ -33,15 +40,72 @@ def strided(kernel: Kernel, operands: Sequence[Tensor], out: Tensor) -> Tensor:
 
 
 def busy_stream(kernel: Kernel, operands: Sequence[Tensor], out: Tensor) -> Tensor:
-    """The operands are still NaN when the call begins."""
+    with _behind_a_busy_stream(operands) as (_, late):
+        return plain(kernel, late, out)
+
+
+def on_stream(kernel: Kernel, operands: Sequence[Tensor], out: Tensor) -> Tensor:
+    """The result is spoilt if the call has waited for the stream."""
+    kernel(*operands, out=torch.empty_like(out))  # The driver may load the code only now.
+    with _behind_a_busy_stream(operands) as (stream, late):
+        result = kernel(*late, stream=stream)
+        has_waited = stream.query()
+        out.copy_(from_dlpack(result))
+    stream.synchronize()
+    return out.fill_(torch.nan) if has_waited else out
+
+
+def in_graph(kernel: Kernel, operands: Sequence[Tensor], out: Tensor) -> Tensor:
+    late, graph = [torch.full_like(each, torch.nan) for each in operands], _cuda.CUDAGraph()
+    with _cuda.graph(graph):
+        kernel(*late, out=out, stream=_cuda.current_stream())
+    graph.replay()
+    for target, source in zip(late, operands, strict=True):
+        target.copy_(source)
+    graph.replay()
+    _cuda.synchronize()
+    return out
+
+
+@contextlib.contextmanager
+def _behind_a_busy_stream(operands: Sequence[Tensor]) -> Iterator[tuple[Any, list[Tensor]]]:
+    """Yield a new current stream, and operands that are NaN until that gets to them."""
     late = [torch.full_like(each, torch.nan) for each in operands]
-    cuda: Any = torch.cuda
-    cuda.synchronize()
-    with cuda.stream(cuda.Stream()):
-        cuda._sleep(_BUSY_CYCLES)
+    _cuda.synchronize()
+    with _cuda.stream(stream := _cuda.Stream()):
+        _cuda._sleep(_BUSY_CYCLES)
         for target, source in zip(late, operands, strict=True):
             target.copy_(source)
-        return plain(kernel, late, out)
+        yield stream, late
+
+
+def converted(kernel: Any, operands: Sequence[Tensor], out: Tensor) -> Tensor:
+    """Run a converted layer of f32 under autocast. With no compiler, it is handed its kernel."""
+    import convgen.torch
+    from convgen.torch import _kernels, _sites
+
+    x, weight = (each.movedim(-1, 1).float() for each in operands)
+    _kernels.family(kernel.problem, _sites.ordinal_of(x)).adopt(kernel)
+    conv = kernel.problem
+    layer = torch.nn.Conv2d(conv.in_channels, conv.out_channels, conv.kernel, 1, "same", bias=False)
+    layer.weight = torch.nn.Parameter(weight)
+    with (
+        torch.no_grad(),
+        torch.autocast(x.device.type, out.dtype),
+        warnings.catch_warnings(action="error", category=convgen.torch.FallbackWarning),
+    ):
+        return out.copy_(convgen.torch.convert(layer, cuda=True)(x).movedim(1, -1))
+
+
+def plain_iree(kernel: Kernel, operands: Sequence[Tensor], out: Tensor) -> Tensor:
+    return plain(through_iree(kernel), operands, out)
+
+
+def through_iree(kernel: Any) -> Kernel:
+    """Return a GPU kernel whose calls go through IREE's runtime, as an application's would."""
+    module, header = open_module(container.unseal(kernel._loading[1], "It"), "It")
+    launch = ThroughIree(kernel._runner.device, header, module)
+    return GpuKernel(header, replace(kernel._runner, launch=launch))
 
 
 def cupy(kernel: Kernel, operands: Sequence[Tensor], out: Tensor) -> Tensor:
@@ -50,5 +114,17 @@ def cupy(kernel: Kernel, operands: Sequence[Tensor], out: Tensor) -> Tensor:
 
 
 CALLERS: dict[str, Callable[[Kernel, Sequence[Any], Tensor], Tensor]] = {
-    each.__name__: each for each in (plain, fresh_result, bound, strided, busy_stream, cupy)
-}
+    each.__name__: each
+    for each in (
+        plain,
+        fresh_result,
+        bound,
+        strided,
+        busy_stream,
+        on_stream,
+        in_graph,
+        converted,
+        plain_iree,
+        cupy,
+    )
+} | {"network": plain, "network_in_graph": in_graph}

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from . import report
@@ -24,13 +25,16 @@ _STRIKES = 2
 class Checks:
     folder: Path
     patience: float
+    # Saves the results so far.
+    save: Callable[[], None] = lambda: None
     _passed: Counter[Kind] = field(default_factory=Counter)
     _lost: Counter[Kind] = field(default_factory=Counter)
+    _saving: Lock = field(default_factory=Lock)
 
     def run(
         self, groups: Sequence[Group], supervisors: Sequence[Supervisor], suspects: bool
     ) -> None:
-        """Until the seats are stopped. A layer's alternative blueprints come last."""
+        """Until the supervisors are stopped. A layer's alternative blueprints come last."""
         first = [(each, each.candidates[: 1 if each.suite else None]) for each in groups]
         queue = deque(first + [(each, each.candidates[1:]) for each in groups if each.suite])
 
@@ -41,6 +45,8 @@ class Checks:
                     for each in candidates:
                         if each.verdict == UNCHECKED and (suspects or not self._is_suspect(each)):
                             self._check(supervisor, group, each)
+                    with self._saving:
+                        self.save()
 
         with ThreadPoolExecutor(len(supervisors)) as threads:
             list(threads.map(serve, supervisors))
@@ -48,10 +54,14 @@ class Checks:
     def _check(self, supervisor: Supervisor, group: Group, candidate: Contender) -> None:
         def find(name: str) -> dict[str, Any]:
             loaded: dict[str, Any] = supervisor.step(group, "load", self.folder / name)
-            return {
-                **loaded,
-                **supervisor.step(group, "check", name, group.caller, seconds=self.patience),
-            }
+            return (
+                loaded
+                if "verdict" in loaded
+                else {
+                    **loaded,
+                    **supervisor.step(group, "check", name, group.caller, seconds=self.patience),
+                }
+            )
 
         self._lost[_kind(candidate)] += not record(candidate, partial(find, candidate.name))
         self._passed[_kind(candidate)] += candidate.verdict == PASSED

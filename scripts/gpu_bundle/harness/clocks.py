@@ -1,7 +1,7 @@
 """Times a call from the host, and its kernels on the device.
 
-A call from Python can take longer than its kernel. And IREE launches on a stream of its own, which
-no event of PyTorch's can bracket. So kernels are timed by the profiler, which sees every stream.
+A call from Python can take longer than its kernel, and events around it would count that wait. So
+kernels are timed by the profiler.
 """
 
 import time

@@ -41,6 +41,14 @@ class Group:
     # How the kernel is handed its operands: a key of `callers.CALLERS`.
     caller: str = "plain"
     peers: list[Contender] = field(default_factory=list)
+    # The fields of its `Target`, where that is not the bundle's. On a CPU, its threads.
+    target: dict[str, Any] | None = None
+    threads: int | None = None
+
+    @property
+    def kind(self) -> str | None:
+        """Say whether it runs on "vulkan" or the "cpu", if not on the bundle's own device."""
+        return str(self.target["name"]).partition(":")[0] if self.target else None
 
     @property
     def solved(self) -> Problem:
@@ -53,6 +61,7 @@ class Manifest:
     target: str
     python: str
     groups: list[Group]
+    architecture: str = "x86_64"
     machine: dict[str, Any] = field(default_factory=dict)
     seconds: float | None = None
     version: int = FORMAT_VERSION

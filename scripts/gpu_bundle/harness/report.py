@@ -33,6 +33,7 @@ def print_summary(manifest: Manifest) -> None:
     print(f"\n{manifest.target} on {manifest.machine.get('device')}, in {manifest.seconds:.0f} s.")
     for clock, label in _CLOCKS.items():
         _print_ratios(manifest, clock, label)
+    _print_scaling(manifest)
     faults = Counter(
         (each.verdict, each.blueprint.get("tile_kind"), each.blueprint.get("algorithm"))
         for group in manifest.groups
@@ -41,7 +42,7 @@ def print_summary(manifest: Manifest) -> None:
     )
     for (verdict, *kind), count in faults.most_common():
         print(f"{count} {verdict} with {', '.join(filter(None, kind))}")
-    layers = [group for group in manifest.groups if group.suite]
+    layers = [group for group in manifest.groups if group.suite and not _is_skipped(group)]
     timed = sum(all(_seconds(group, "call_seconds")[1:]) for group in layers)
     counts = ", ".join(f"{count} {verdict}" for verdict, count in manifest.verdicts.most_common())
     print(f"Artifacts: {counts}. Layers: {timed} of {len(layers)} timed.")
@@ -60,6 +61,26 @@ def _print_ratios(manifest: Manifest, clock: str, label: str) -> None:
             f"{suite}, {label}: {inferred:.2f} times PyTorch's speed as inferred, "
             f"{best:.2f} at best, over {len(ratios)} layers."
         )
+
+
+def _print_scaling(manifest: Manifest) -> None:
+    """Over the layers that were timed both on one thread and on more."""
+    seconds = {
+        (group.name.rpartition("/")[0], group.threads): own
+        for group in manifest.groups
+        if group.threads and (own := _seconds(group, "call_seconds")[0])
+    }
+    gains = defaultdict(list)
+    for (layer, threads), own in seconds.items():
+        if threads > 1 and (layer, 1) in seconds:
+            gains[threads].append(seconds[layer, 1] / own)
+    for threads, own_gains in sorted(gains.items()):
+        gain = geometric_mean(own_gains)
+        print(f"{threads} threads: {gain:.1f} times one's speed, {gain / threads:.0%} efficient.")
+
+
+def _is_skipped(group: Group) -> bool:
+    return all(each.verdict == SKIPPED for each in group.candidates)
 
 
 def _seconds(group: Group, clock: str) -> list[float | None]:

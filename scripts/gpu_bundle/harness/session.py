@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import ctypes.util
 import os
 import re
 import sys
@@ -35,6 +36,8 @@ def run(manifest: Manifest, scratch: Path, options: Namespace, start: float) -> 
     manifest.save(options.json)
     if manifest.target.startswith("cuda"):
         _prepare_driver(scratch)
+    if not ctypes.util.find_library("vulkan"):
+        _add_libraries(Path(__file__).parents[1] / "spare")
     session = _Session(manifest, scratch, options, start)
     running = ThreadPoolExecutor(1).submit(session.run)
     with contextlib.suppress(KeyboardInterrupt):
@@ -67,19 +70,33 @@ class _Session:
 
     def run(self) -> None:
         manifest, supervisors = self._manifest, self._supervisors
-        checks = Checks(self._folder, self._options.patience)
+        checks = Checks(
+            self._folder, self._options.patience, lambda: manifest.save(self._options.json)
+        )
         try:
             with contextlib.suppress(CancelledError):
                 manifest.machine = supervisors[0].ask("describe", supervisors[0].device)
+                self._skip_what_the_machine_lacks(supervisors[0])
                 for deadline in self._early, self._late:
                     self._stop_at(deadline)
                     checks.run(manifest.groups, supervisors, suspects=deadline is self._late)
-                    manifest.save(self._options.json)
                     self._dismiss()
                     self._stop_at(self._late)
                     self._time(supervisors[0])
         finally:
             self._dismiss()
+
+    def _skip_what_the_machine_lacks(self, supervisor: Supervisor) -> None:
+        machine, groups = self._manifest.machine, self._manifest.groups
+        if any(group.kind == "vulkan" for group in groups):
+            with contextlib.suppress(LostError):
+                machine["vulkan"] = supervisor.ask("vulkan_device")
+            print(f"Vulkan's device is {machine.get('vulkan') or 'missing, so it is skipped'}.")
+        for group in groups:
+            has_no_device = group.kind == "vulkan" and not machine.get("vulkan")
+            if has_no_device or (group.threads or 1) > machine["cores"]:
+                for each in group.candidates:
+                    each.verdict, each.detail = SKIPPED, "The machine lacks its device or cores."
 
     def _dismiss(self) -> None:
         """An idle worker holds the GPU's memory, and leaves by itself, which looks like a crash."""
@@ -116,5 +133,9 @@ def _prepare_driver(scratch: Path) -> None:
         ctypes.CDLL("libcuda.so.1")
         if found := re.search(r"/.*/libcuda\.so\S*$", Path("/proc/self/maps").read_text(), re.M):
             (scratch / "libcuda.so").symlink_to(found[0])
-            folders = filter(None, [str(scratch), os.environ.get("LD_LIBRARY_PATH")])
-            os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(folders)
+            _add_libraries(scratch)
+
+
+def _add_libraries(folder: Path) -> None:
+    folders = filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(folders)

@@ -47,7 +47,8 @@ class Supervisor:
 
     def step(self, group: Group, method: str, *arguments: object, **limit: float) -> Any:
         """A method of the group's `Trial`."""
-        return self.ask("step", group.solved, self.device, method, *arguments, **limit)
+        kind = group.kind or self.device
+        return self.ask("step", group.solved, kind, group.threads, method, *arguments, **limit)
 
     def close(self) -> None:
         if self._worker:

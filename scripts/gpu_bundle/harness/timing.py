@@ -50,7 +50,7 @@ class Timer:
                 found = self.supervisor.step(group, "load_peer", name)
             loaded.add(name)
         call, kernels = self.supervisor.step(
-            group, "time", name, self.profiled, seconds=self.patience
+            group, "time", name, self.profiled and not group.kind, seconds=self.patience
         )
         contender.call_seconds.append(call)
         if kernels:

@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 import convgen
-from convgen import Kernel, Packed, TensorSpec
+from convgen import Kernel, Packed, TensorSpec, _devices
+from convgen._cores import usable_cores
 from convgen._problem import Problem
 from convgen._problem.dtypes import NUMPY
+from convgen._target import drivers
 from convgen._verify import error_bound, random_operands
 
 from . import clocks, pytorch
@@ -32,10 +34,12 @@ _REPEATS = 3
 _MARGIN, _POISON = 2**16, 0xFF
 # The peer may round its partial sums. It is checked only for solving the same problem.
 _PEER_BOUND = 1e-2
+_THREADS = torch.get_num_threads()
 
 
 def describe(device: str) -> dict[str, Any]:
-    found = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    found: dict[str, Any] = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    found |= {"processor": _devices.processor(), "cores": usable_cores()}
     if device == "cpu":
         return found | {"device": platform.machine()}
     if not torch.cuda.is_available():
@@ -44,6 +48,7 @@ def describe(device: str) -> dict[str, Any]:
     return found | {
         "device": gpu.name,
         "multiprocessors": gpu.multi_processor_count,
+        "driver": drivers.cuda_limits(0).driver,
         "cuda": torch.version.cuda,
         "cudnn": torch.backends.cudnn.version(),  # type: ignore[no-untyped-call]
     }
@@ -54,8 +59,16 @@ def can_profile() -> bool:
     return bool(clocks.on_device(lambda: ones.sum().item(), calls=2))
 
 
-def step(problem: Problem, device: str, method: str, *arguments: Any) -> Any:
-    return getattr(_trial(problem, device), method)(*arguments)
+def vulkan_device() -> str | None:
+    return next(iter(_devices.present("vulkan")), None)
+
+
+def step(problem: Problem, kind: str, threads: int | None, method: str, *arguments: Any) -> Any:
+    """PyTorch shares no memory with Vulkan, so such a kernel's tensors stay on the host."""
+    trial = _trial(problem, "cuda" if kind == "cuda" else "cpu")
+    trial.threads = threads
+    torch.set_num_threads(threads or _THREADS)
+    return getattr(trial, method)(*arguments)
 
 
 @dataclass
@@ -64,6 +77,7 @@ class Trial:
 
     problem: Problem
     device: str
+    threads: int | None = None
     _kernels: dict[str, Kernel] = field(default_factory=dict)
     _calls: dict[str, clocks.Call] = field(default_factory=dict)
 
@@ -81,7 +95,12 @@ class Trial:
     def load(self, path: Path) -> Findings:
         """On CUDA, the driver compiles the PTX now, unless its cache has it."""
         start = time.perf_counter()
-        kernel = self._kernels[path.name] = convgen.load(path)
+        try:
+            kernel = self._kernels[path.name] = convgen.load(path, threads=self.threads)
+        except convgen.TargetError as error:
+            if self.device == "cuda":
+                raise
+            return {"verdict": SKIPPED, "detail": str(error)}  # It lacks a feature or a dtype.
         seconds = time.perf_counter() - start
         out, _ = self._poisoned()
         self._calls[path.name] = functools.partial(kernel, *self._operands, out=out)
