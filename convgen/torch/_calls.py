@@ -146,6 +146,10 @@ def is_exported() -> bool:
     return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
 
 
+# Dynamo then calls it as it traces. In PyTorch 2.11 it would take every trace for an export.
+is_exported._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def is_transformed() -> bool:
     return (
         torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()

@@ -55,7 +55,7 @@ class Family:
     def __init__(self, problem: Problem, cuda: int | None) -> None:
         self.problem, self.cuda = problem, cuda
         self._launcher = CpuLauncher if cuda is None else CudaLauncher
-        self._compile_cost = _COMPILE_COST * (1 if cuda is None else _GPU_SPEEDUP)
+        self._speed = 1 if cuda is None else _GPU_SPEEDUP
         self._kernels: dict[int, Launcher] = {}
         self._misspent = 0.0
         self._refusal: str | None = None
@@ -70,7 +70,7 @@ class Family:
             _compile_with_expected(self, batch)
         if self.is_new:
             self._compile(self.first_problem(batch))
-        elif not self._refusal and self._misspent > self._compile_cost:
+        elif not self._refusal and self._misspent > _COMPILE_COST * self._speed:
             self._compile(self.planned_for(batch))
         if not self._refusal and not self._takes(batch):
             self._compile(self.problem.at(Dynamic(2 * batch, batch)))

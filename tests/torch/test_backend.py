@@ -72,6 +72,7 @@ def _u_net(net, x):
     return net.valid(fine + grown).flatten(2).mean(2) / x.shape[2]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="Its own guards tell odd sizes from even.")
 @torch.no_grad()
 def test_one_network_takes_any_size_until_one_is_far_larger(networks):
     model = Net(_u_net).eval()

@@ -11,7 +11,14 @@ from torch.nn.utils import parametrizations, parametrize
 import convgen
 from convgen._layers import read_layers
 from convgen.torch import FallbackWarning, convert, problems
-from tests.torch.tools import assert_close, assert_same_layer, classifier, conv, images
+from tests.torch.tools import (
+    assert_close,
+    assert_same_layer,
+    classifier,
+    conv,
+    images,
+    needs_torchscript,
+)
 
 
 class Standardised(nn.Conv2d):
@@ -132,6 +139,7 @@ def test_a_depthwise_blocks_linear_layers_count_as_convolutions(groups, linear, 
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@needs_torchscript
 def test_a_layer_that_cannot_be_converted_is_reported_by_name():
     patched = conv()
     patched.forward = lambda x: x

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from convgen.torch import convert
-from tests.torch.tools import Block, Net, assert_agree, conv, images
+from tests.torch.tools import Block, Net, assert_agree, conv, images, needs_torchscript
 
 WAYS = {
     "fused": lambda model: convert(model, fuse=True),
@@ -92,6 +92,7 @@ def test_a_hook_that_is_added_later_is_seen(no_graphs):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@needs_torchscript
 def test_a_scripted_activation_in_place_is_kept(built):
     run, _, theirs = built(lambda: nn.Sequential(conv(), torch.jit.script(nn.ReLU(inplace=True))))
     assert_agree(run, theirs)

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import convgen
 from convgen.torch import convert, explain, unconvert
-from tests.torch.tools import Block, assert_close, classifier, conv, images
+from tests.torch.tools import Block, assert_close, classifier, conv, images, needs_torchscript
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -41,7 +41,13 @@ EXPORTERS = {
 
 
 @pytest.mark.parametrize("fuse", [False, True])
-@pytest.mark.parametrize("exporter", EXPORTERS.values(), ids=EXPORTERS)
+@pytest.mark.parametrize(
+    "exporter",
+    [
+        pytest.param(each, id=name, marks=[needs_torchscript] * (name in ("trace", "script")))
+        for name, each in EXPORTERS.items()
+    ],
+)
 @torch.no_grad()
 def test_an_exported_model_is_plain_pytorch(exporter, fuse, launches):
     layers = nn.ConvTranspose2d(8, 8, 2), conv(padding_mode="reflect"), classifier()
@@ -143,7 +149,9 @@ def test_the_gradients_of_a_first_step_compile_together(no_kernels, monkeypatch)
     asked, compile_many = [], convgen.compile_many
     monkeypatch.setattr("convgen.torch._kernels.usable_cores", lambda: 2)
     monkeypatch.setattr(
-        convgen, "compile_many", lambda many: compile_many(asked.append(list(many)) or asked[-1])
+        convgen,
+        "compile_many",
+        lambda many, target: compile_many(asked.append(list(many)) or asked[-1]),
     )
     model = convert(nn.Sequential(conv(), conv(padding=0)))
     model(images().requires_grad_()).sum().backward()

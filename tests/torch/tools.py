@@ -1,7 +1,10 @@
 """Small models that share a few problems, since each distinct one costs a compile."""
 
+import pytest
 import torch
 from torch import nn
+
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="It was removed.")
 
 
 def images(batch=4, channels_last=True, **options):
