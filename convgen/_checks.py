@@ -1,13 +1,21 @@
 """Argument checks whose errors name the parameter, the value and the rule."""
 
+import difflib
+import functools
+import inspect
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from convgen._errors import ConvgenError
+
+# The likeness, from 0 to 1, at which a word passes for a misspelling, and the letters compared.
+_NEAR, _LONGEST_WORD = 0.7, 64
+
+_signature = functools.cache(inspect.signature)
 
 
 @dataclass(frozen=True)
@@ -35,8 +43,28 @@ class Checks:
 
     def choice(self, name: str, value: Any, options: Collection[str]) -> str:
         if not isinstance(value, str) or value not in options:
-            raise self.error(f"{name}={value!r} must be one of {', '.join(map(repr, options))}.")
+            listed = ", ".join(map(repr, options))
+            raise self.error(f"{name}={value!r} must be one of {listed}.{nearest(value, options)}")
         return str(value)
+
+    def arguments(self, name: str, value: Any, function: Callable[..., object]) -> dict[str, Any]:
+        """Check that a JSON value is an object whose keys are arguments of the function."""
+        if not isinstance(value, dict):
+            raise self.error(f"{name} must be a JSON object.")
+        parameters = _signature(function).parameters
+        for key in sorted(value.keys() - parameters.keys()):
+            raise self.error(f"{name} has no field {key!r}.{nearest(key, parameters)}")
+        for key, parameter in parameters.items():
+            if parameter.default is parameter.empty and key not in value:
+                raise self.error(f"{name} lacks {key!r}.")
+        return dict(value)
+
+
+def nearest(word: object, options: Iterable[str]) -> str:
+    """Return a sentence that suggests the option nearest in spelling, if one is near."""
+    spelled = {each.lower(): each for each in options}
+    close = difflib.get_close_matches(str(word)[:_LONGEST_WORD].lower(), spelled, 1, _NEAR)
+    return f" Did you mean {spelled[close[0]]!r}?" if close else ""
 
 
 def is_sequence(value: Any) -> TypeGuard[Sequence[Any]]:

@@ -11,7 +11,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
-from tests.support.devices import ptxas, vulkan  # noqa: F401
+from tests.support.devices import emulated_cpus, ptxas, vulkan  # noqa: F401
 from tests.support.lavapipe import demote_pollers
 from tests.support.validation import pytest_runtest_makereport  # noqa: F401
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from convgen._checks import Checks, assign, terse_repr
+from convgen._checks import Checks, assign, nearest, terse_repr
 from convgen._errors import TargetError
 from convgen._target import cpu, gpu
 
@@ -44,7 +44,8 @@ class Target:
     ) -> None:
         kind, _, model = name.partition(":") if isinstance(name, str) else ("", "", "")
         if kind not in _DEFAULTS:
-            raise TargetError(f"target={name!r} must be one of {', '.join(_DEFAULTS)}[:model].")
+            kinds = f"{', '.join(_DEFAULTS)}[:model].{nearest(kind, _DEFAULTS)}"
+            raise TargetError(f"target={name!r} must be one of {kinds}")
         values: dict[str, Any] = _DEFAULTS[kind](model, _feature_names(features))
         given = {
             "shared_memory": shared_memory,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from convgen._checks import nearest
 from convgen._errors import TargetError
 
 KIB = 1024
@@ -91,6 +92,8 @@ _OPTIONS = {
     "bf16": _WITH_ARM_BF16,
 }
 
+# On AArch64, where each feature's bit lies: in AT_HWCAP, which is entry 16, or in AT_HWCAP2.
+_HWCAPS = {"neon": (16, 1), "dotprod": (16, 20), "bf16": (26, 14)}
 # Where Linux spells a feature otherwise than LLVM does.
 _LINUX_NAMES = {
     "sse3": "pni",
@@ -98,8 +101,6 @@ _LINUX_NAMES = {
     "sse4.2": "sse4_2",
     "bmi": "bmi1",
     "lzcnt": "abm",
-    "neon": "asimd",
-    "dotprod": "asimddp",
     "avxvnni": "avx_vnni",
     "avx512vnni": "avx512_vnni",
     "avx512bf16": "avx512_bf16",
@@ -111,7 +112,8 @@ _LINUX_NAMES = {
 def defaults(model: str, extra: frozenset[str]) -> dict[str, Any]:
     """Return a model's `Target` fields. No model means the host, which takes a model's name."""
     if model and model not in _MODELS:
-        raise TargetError(f"Unknown CPU {model!r}. Known: {', '.join(sorted(_MODELS))}.")
+        hint = nearest(model, _MODELS)
+        raise TargetError(f"Unknown CPU {model!r}.{hint} Known: {', '.join(sorted(_MODELS))}.")
     isa, caches = _MODELS[model] if model else _host()
     listed = {option for option, models in _OPTIONS.items() if model in models.split()}
     best = instruction_set(isa.features | extra)
@@ -138,7 +140,10 @@ def instruction_set(features: Collection[str]) -> InstructionSet:
 @functools.cache
 def host_features() -> frozenset[str]:
     """Return which of the features that convgen knows this machine has."""
-    listed = re.search(r"^(?:flags|Features)\s*:(.*)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
+    if platform.machine() == "aarch64":  # An emulator or a sandbox may show the host's cpuinfo.
+        (ask := ctypes.CDLL(None).getauxval).restype = ctypes.c_ulong
+        return frozenset(name for name, (word, bit) in _HWCAPS.items() if ask(word) >> bit & 1)
+    listed = re.search(r"^flags\s*:(.*)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
     flags = set(listed[1].split()) if listed else set()
     known = (feature for isa in _BEST_FIRST for feature in isa.features | isa.options)
     found = frozenset(feature for feature in known if _LINUX_NAMES.get(feature, feature) in flags)

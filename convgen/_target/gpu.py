@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from convgen._checks import nearest
 from convgen._errors import TargetError
 from convgen._target import drivers
 from convgen._target.cpu import KIB
@@ -96,7 +97,8 @@ def cuda_defaults(model: str, features: frozenset[str]) -> dict[str, Any]:
             "a CUDA GPU has. Leave features=()."
         )
     if model and model not in ARCHITECTURES:
-        raise TargetError(f"Unknown CUDA model {model!r}. Known: {', '.join(ARCHITECTURES)}.")
+        hint = nearest(model, ARCHITECTURES)
+        raise TargetError(f"Unknown CUDA model {model!r}.{hint} Known: {', '.join(ARCHITECTURES)}.")
     model, shared_memory = (model, ARCHITECTURES[model].shared_memory) if model else installed(0)
     limits = {"shared_memory": shared_memory, "max_threads": 1024, "subgroup_size": WARP}
     return {"name": f"cuda:{model}", **limits}

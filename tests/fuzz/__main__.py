@@ -1,7 +1,8 @@
-"""Draws problems, dtypes, blueprints and targets, and holds each kernel to the reference.
+"""Draws problems, blueprints, scripts, linalg and networks, and holds each to a reference.
 
 CPU kernels run between forbidden pages, Vulkan ones on the device present, and CUDA ones in the
-PTX emulator. A failure is shrunk, and printed in a form that tests/fuzz/test_found.py takes.
+PTX emulator. The kind `qemu` is for AArch64 and older x86-64 CPUs. A failure is shrunk, and
+printed in a form that tests/fuzz/test_found.py takes.
 """
 
 import argparse
@@ -27,7 +28,7 @@ def parser():
         "--targets",
         nargs="+",
         choices=CASES,
-        default=["cpu", "cpu", "cpu", "vulkan", "cuda"],
+        default=["cpu", "vulkan", "cpu", "onnx", "cpu", "cuda", "cpu", "linalg", "cpu", "chains"],
         help="kinds that take turns (default: %(default)s)",
     )
     add("--jobs", type=int, default=usable_cores(), help="processes (default: one per core)")
@@ -51,8 +52,10 @@ def main(options):
                     failures += 1
                     print("\nFAILED {}\n{}".format(*outcome.failure), flush=True)
             print(f"{len(passed)} passed, {failures} failed", file=sys.stderr, flush=True)
-    kinds = collections.Counter(case.target.kind for case in passed)
-    print("Passed:", ", ".join(f"{count} on {kind}" for kind, count in kinds.items()))
+    kinds = collections.Counter(
+        f"{getattr(c, 'kind', 'kernels')} on {c.target.kind}" for c in passed
+    )
+    print("Passed:", ", ".join(f"{count} {kind}" for kind, count in kinds.items()))
     return bool(failures)
 
 

@@ -14,8 +14,15 @@ from tests.gpu.strategies import (
     has_few_phases,
     legal_blueprints,
 )
-from tests.support import cpu
-from tests.support.strategies import convs, gemms, in_any_dtype, problems, with_dynamic_size
+from tests.support import cpu, qemu
+from tests.support.strategies import (
+    convs,
+    gemms,
+    in_any_dtype,
+    problems,
+    with_dynamic_size,
+    with_expression,
+)
 
 _CPUS = list(filter(cpu.runs_here, ["cpu", "cpu", "cpu:x86-64-v3", "cpu:x86-64", "cpu:alderlake"]))
 # Small caches cut small problems into as many blocks as large ones have.
@@ -31,6 +38,19 @@ class Case:
     blueprint: Blueprint | None
     target: Target
     extents: tuple[int | tuple[int, ...], ...] = ()
+    # Whether qemu runs it.
+    is_emulated: bool = False
+    # Whether it is compiled from its linalg, and the inferred script with the blueprint edited in.
+    is_edited: bool = False
+
+
+@dataclass(frozen=True)
+class Seeded:
+    """A case that a function of `tests.fuzz.checks.DRAWN` draws by itself, from a seed."""
+
+    kind: str
+    seed: int
+    target: Target
 
 
 @st.composite
@@ -38,6 +58,8 @@ def _varied(draw, base):
     """A problem of `base` that may also be in other dtypes, strict or dynamic, and its extents."""
     problem = draw(in_any_dtype(base) if draw(st.booleans()) else base)
     problem = replace(problem, strict=draw(st.sampled_from([False] * 7 + [True])))
+    if getattr(problem, "op", None) != "backward_weight" and draw(st.integers(0, 4)) == 4:
+        problem = replace(problem, epilogue=draw(with_expression(problem.epilogue)))
     if draw(st.sampled_from([True] * 3 + [False] * 2)) or "f4e2m1" in problem.dtype:
         return problem, ()
     if isinstance(problem, Conv) and draw(st.sampled_from([True, True, False])):
@@ -48,8 +70,8 @@ def _varied(draw, base):
 
 
 @st.composite
-def _on_cpu(draw):
-    target = Target(draw(st.sampled_from(_CPUS)), caches=draw(_CACHES))
+def _on_cpu(draw, names=_CPUS, is_emulated=False):
+    target = Target(draw(st.sampled_from(names)), caches=draw(_CACHES))
     method = draw(st.sampled_from([*cpu.METHODS, "implicit_gemm"]))
     base = cpu.convs_for(method)
     if method == "implicit_gemm":
@@ -58,7 +80,9 @@ def _on_cpu(draw):
         base |= gemms(m=st.integers(1, 4), a_layout="row", b_layout="col")
     problem, extents = draw(_varied(base))
     given = cpu.blueprints(method, problem, target)
-    return Case(problem, draw(st.one_of(given, st.none(), given, _PRESETS)), target, extents)
+    return Case(
+        problem, draw(st.one_of(given, st.none(), given, _PRESETS)), target, extents, is_emulated
+    )
 
 
 @st.composite
@@ -77,8 +101,21 @@ def _on_tensor_cores(draw):
     return Case(problem, draw(cuda_blueprints(problem, target)), target)
 
 
+def _or_edited(cases):
+    return st.builds(replace, cases, is_edited=st.sampled_from([False] * 5 + [True]))
+
+
+def _seeded(kind, *targets):
+    return st.builds(Seeded, st.just(kind), st.integers(2**20, 2**31), st.sampled_from(targets))
+
+
+_HOST, _SMALL_L2 = Target("cpu"), Target("cpu", caches=(8192, 65536))
 CASES = {
-    "cpu": _on_cpu(),
-    "vulkan": _on_gpu(VULKAN_DEVICES),
-    "cuda": _on_gpu(cuda_targets()) | _on_tensor_cores(),
+    "cpu": _or_edited(_on_cpu()),
+    "vulkan": _or_edited(_on_gpu(VULKAN_DEVICES)),
+    "cuda": _or_edited(_on_gpu(cuda_targets()) | _on_tensor_cores()),
+    "qemu": _on_cpu(list(qemu.MODELS), is_emulated=True),
+    "linalg": _seeded("linalg", _HOST),
+    "onnx": _seeded("onnx", *[_HOST] * 7, _SMALL_L2, Target("vulkan"), Target("cuda:sm_80")),
+    "chains": _seeded("chains", _SMALL_L2),
 }

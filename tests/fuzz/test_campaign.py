@@ -1,8 +1,10 @@
 import os
 import signal
 
-from convgen import Epilogue
-from tests.fuzz import campaign
+from convgen import Blueprint, Epilogue, Gemm, Target
+from tests.fuzz import campaign, drawn
+from tests.fuzz.cases import Case, Seeded
+from tests.fuzz.checks import check
 
 
 def test_a_short_seeded_run_finds_nothing():
@@ -29,6 +31,15 @@ def fails_on_a_bias(case):
 
 def test_a_failure_is_shrunk():
     check = f"{__name__}:fails_on_a_bias"
-    drawn, shrunk = (campaign.run("cpu", 1, shrink=it, check=check).failure for it in (False, True))
+    drawn, shrunk = (campaign.run("cpu", 2, shrink=it, check=check).failure for it in (False, True))
     assert shrunk[1] == "has a bias"
     assert shrunk[0].problem.epilogue == Epilogue(bias=True) != drawn[0].problem.epilogue
+
+
+def test_drawn_linalg_is_mostly_taken_and_is_right():
+    assert sum(drawn.check_linalg(seed, "cpu") for seed in range(6)) >= 4
+
+
+def test_a_drawn_chain_and_an_edited_script():
+    check(Seeded("chains", 0, Target("cpu", caches=(8192, 65536))))
+    check(Case(Gemm(9, 20, 40), Blueprint(split_k=2), Target("cpu"), is_edited=True))

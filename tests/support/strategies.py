@@ -68,6 +68,29 @@ def epilogues(op="forward", has_images=True):
     return st.one_of(named, st.just(Epilogue()), written, named)
 
 
+# No step magnifies an error in its argument, and each is bounded by it or by 1.
+_UNARY = (
+    *("relu({})", "tanh({})", "sigmoid({})", "abs({})", "-({})", "sin({} / 4)", "cos({} / 4)"),
+    *("clip({}, -1.5, 2)", "erf({} / 2)", "log1p(abs({}))", "exp(-abs({}))", "sqrt(1 + abs({}))"),
+    *("({}) * tanh(gain)", "maximum({}, floor)", "1 / (1 + abs({}))", "({}) / (1 + gain ** 2)"),
+)
+_BINARY = ("(({}) + ({})) / 2", "maximum({}, {})", "minimum({}, {})", "where(skip > 0, {}, {})")
+_EXTRA = {"gain": "channel", "floor": "scalar", "skip": "result"}
+
+
+@st.composite
+def with_expression(draw, epilogue):
+    """The epilogue with a drawn expression. Half of it is y, so that it keeps the sums' scale."""
+
+    def longer(inner):
+        unary = st.builds(str.format, st.sampled_from(_UNARY), inner.map("({})".format))
+        return unary | st.builds(str.format, st.sampled_from(_BINARY), inner, inner)
+
+    text = f"(y + ({draw(st.recursive(st.just('y'), longer, max_leaves=4))})) / 2"
+    extra = {name: kind for name, kind in _EXTRA.items() if name in text}
+    return replace(epilogue, activation=text, extra=extra)
+
+
 @st.composite
 def convs(draw, *, multiplier=None, **fixed):
     """Small, awkward convolutions. `multiplier` makes them depthwise, with as many outputs each.
