@@ -1,5 +1,10 @@
 """Every error that convgen raises on purpose."""
 
+RUNTIME_ONLY = (
+    "This install has only convgen's runtime. To compile, install convgen with its dependencies, "
+    "among them iree-base-compiler==3.14.0."
+)
+
 
 class ConvgenError(Exception):
     """Every error that convgen raises on purpose derives from this one."""

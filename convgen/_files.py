@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from convgen._errors import ConvgenError
+from convgen._errors import RUNTIME_ONLY, CompileError, ConvgenError
 
 # A draft is left behind only by a process that is killed while it writes.
 DRAFT_PREFIX = ".convgen-"
@@ -24,8 +24,10 @@ _LOCK_POLL_SECONDS = 0.05
 def read_file(path: Path, limit: int) -> bytes:
     """Read a file, or raise `OSError` past `limit` bytes, so that no path can fill the memory."""
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size <= limit:  # a pipe or a device says 0
-            contents = file.read(limit + 1)
+        if (size := os.fstat(file.fileno()).st_size) <= limit:
+            contents = file.read(size + 1)  # A read reserves all the memory that it may need.
+            if len(contents) > size:  # A pipe or a device says 0.
+                contents += file.read(limit - size)
             if len(contents) <= limit:
                 return contents
     raise OSError(errno.EFBIG, f"It has over {limit:,} bytes")
@@ -33,8 +35,10 @@ def read_file(path: Path, limit: int) -> bytes:
 
 def as_text(contents: bytes) -> str:
     """Decode a file as an editor or a spreadsheet saved it."""
-    from bs4.dammit import UnicodeDammit  # here, as it is slow to import
-
+    try:
+        from bs4.dammit import UnicodeDammit  # here, as it is slow to import
+    except ModuleNotFoundError:
+        raise CompileError(RUNTIME_ONLY) from None
     return UnicodeDammit(contents, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 

@@ -94,6 +94,11 @@ class NetworkHeader:
         def ports(records: list[Any]) -> tuple[TensorSpec, ...]:
             return tuple(port(n, list(map(from_json, sizes)), dtype) for n, sizes, dtype in records)
 
+        @functools.cache  # A network repeats its layers.
+        def layer(text: str) -> tuple[Problem, Blueprint]:
+            problem, blueprint = json.loads(text)
+            return from_record(problem), Blueprint.from_json(json.dumps(blueprint))
+
         record = json.loads(reflection[REFLECTION_KEY])
         read = {
             "target": Target(**record["target"]),
@@ -107,10 +112,7 @@ class NetworkHeader:
                 own and tuple(map(Dispatch.from_record, own)) for own in record["dispatches"]
             ),
             "checksums": tuple(map(tuple, record["checksums"])),
-            "layers": {
-                name: (from_record(problem), Blueprint.from_json(json.dumps(blueprint)))
-                for name, (problem, blueprint) in record["layers"].items()
-            },
+            "layers": {name: layer(json.dumps(each)) for name, each in record["layers"].items()},
         }
         return cls(**record | read)
 

@@ -14,6 +14,12 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from convgen._errors import ProblemError
+
+# A model's arithmetic on shapes may double a formula at each node. These bound the terms of one
+# multiplication, the factors of one term, the divisions within each other, and the whole as text.
+_MAX_PRODUCTS, _MAX_DEGREE, _MAX_DEPTH, _MAX_CHARACTERS = 2**14, 32, 32, 2**20
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -36,6 +42,11 @@ class Quotient:
     def at(self, extents: Sequence[Any] | None) -> Any:
         return self.numerator.at(extents) // self.divisor
 
+    @cached_property
+    def depth(self) -> int:
+        """Count the divisions that lie within each other."""
+        return 1 + max(_depth(product) for product, _ in self.numerator.terms)
+
 
 Monomial: TypeAlias = tuple[Variable | Quotient, ...]
 
@@ -54,6 +65,7 @@ class Formula:
     def __mul__(self, other: Size) -> Any:
         if not isinstance(other, int | Formula):
             return NotImplemented
+        _check_length(len(self.terms) * len(_terms(other)) <= _MAX_PRODUCTS)
         return _collected((a + b, i * j) for a, i in self.terms for b, j in _terms(other))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -165,4 +177,16 @@ def _collected(terms: Iterable[tuple[Monomial, int]]) -> Size:
     kept = [term for term in factors.items() if term[1]]
     if not any(product for product, _ in kept):
         return factors[()]
-    return Formula(tuple(sorted(kept, key=lambda term: (not term[0], repr(term[0])))))
+    texts = {product: repr(product) for product, _ in kept}
+    _check_length(sum(map(len, texts.values())) <= _MAX_CHARACTERS)
+    _check_length(all(len(each) <= _MAX_DEGREE and _depth(each) <= _MAX_DEPTH for each in texts))
+    return Formula(tuple(sorted(kept, key=lambda term: (not term[0], texts[term[0]]))))
+
+
+def _depth(product: Monomial) -> int:
+    return max((each.depth for each in product if isinstance(each, Quotient)), default=0)
+
+
+def _check_length(is_short: bool) -> None:
+    if not is_short:
+        raise ProblemError("A size is too long a formula of the dynamic axes. Fix some of them.")

@@ -4,7 +4,7 @@ Each layer is an executable of its own, which the walk enters by address. A thre
 next step as soon as the last is finished, so one dispatch runs the whole network.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -38,6 +38,8 @@ BINDINGS = ("weights", "table", "arena")
 # What `main` is passed before the variables. The team's address comes in two halves.
 CONSTANTS = ("first", "end", "threads", "team_low", "team_high")
 TABLE_ROW_BYTES = 8 * len(FUNCTIONS)
+# The walk is cut into functions of so many steps, as LLVM takes quadratic time on a long one.
+_LEG_STEPS = 32
 
 
 class _Walk(IntEnum):
@@ -119,28 +121,41 @@ def _define_items(program: Program) -> None:
 
 def _define_walk(program: Program, bindings: int) -> None:
     """Define `walk(job)`, in which a thread joins the job of each step in turn."""
+    steps = [(n, c) for n, c in enumerate(program.calls) if isinstance(c, LayerCall | LoopCall)]
+    legs = {f"walk_from_{at}": steps[at:][:_LEG_STEPS] for at in range(0, len(steps), _LEG_STEPS)}
+    for name, own in legs.items():
+        _define_leg(program, bindings, name, own)
     with function(threads.WALK, pointer_type(), **APART) as (argument,):
         job = Word(address_of(argument))
-        count, me = (job + Job.THREADS).get(), Word((job + Job.COUNTERS).get()).fetch_add(1)
+        me = Word((job + Job.COUNTERS).get()).fetch_add(1)
+        with when(me < (job + Job.THREADS).get()):
+            for name in legs:
+                call(name, job.address, me)
+
+
+def _define_leg(
+    program: Program, bindings: int, name: str, steps: Sequence[tuple[int, LayerCall | LoopCall]]
+) -> None:
+    with function(name, *[ir.IndexType.get()] * 2, **APART) as (argument, me):
+        count = ((job := Word(argument)) + Job.THREADS).get()
         first, end = (job + _Walk.FIRST_STEP).get(), (job + _Walk.END_STEP).get()
         weights, table, arena, *ports = ((job + _Walk.BINDINGS + n).get() for n in range(bindings))
         variables = job + _Walk.BINDINGS + bindings
         values = _variables(program, variables)
         layout = program.header.arena(values, count, maximum)
-        areas = {"weights": [weights], "port": ports, "slot": [arena + n for n in layout.slots]}
-        areas["kernel"] = [
-            table + (1 + n) * TABLE_ROW_BYTES for n in range(len(program.header.layers))
-        ]
-        steps = [(n, c) for n, c in enumerate(program.calls) if isinstance(c, LayerCall | LoopCall)]
+        areas: dict[str, Callable[[int], Value]] = {
+            "weights": lambda _: weights,
+            "port": ports.__getitem__,
+            "slot": lambda number: arena + layout.slots[number],
+            "kernel": lambda number: table + (1 + number) * TABLE_ROW_BYTES,
+        }
         # A layer's job has three extents after its buffers at most.
-        longest = max(
-            (_Loop.BUFFERS + len(step.places) + 3 for _, step in steps), default=Job.BUFFERS
-        )
+        longest = max(_Loop.BUFFERS + len(step.places) + 3 for _, step in steps)
         own = Buffer.on_stack(longest, ir.IndexType.get())
         _write(own, {Job.THREADS: count + (me + 1) * NUMBERED, Job.SCRATCH: arena + layout.stages})
 
         def address(place: Place | None) -> Index:
-            return areas[place.area][place.number] + live(place.offset) if place else 0
+            return areas[place.area](place.number) + live(place.offset) if place else 0
 
         def enter(step: LayerCall | LoopCall, counters: Value) -> None:
             rounds = step.rounds if isinstance(step, LayerCall) else (0, 1)
@@ -155,9 +170,9 @@ def _define_walk(program: Program, bindings: int) -> None:
             places = extent_words(len(step.extents), len(step.places))
             _write(own, dict(zip(places, map(live, step.extents), strict=True)))
             _write(own, dict(enumerate(map(address, step.places), Job.BUFFERS)))
-            threads.call_address(Word(areas["kernel"][step.kernel]).get(), own.address)
+            threads.call_address(Word(areas["kernel"](step.kernel)).get(), own.address)
 
-        with choosing(values), when(me < count):
+        with choosing(values):
             for number, step in steps:
                 with when((first <= number) & (end > number)):
                     enter(step, arena + layout.counters + counter_bytes(count) * number)

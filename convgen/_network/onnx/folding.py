@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ import numpy as np
 import onnx_ir
 from onnx.reference import ReferenceEvaluator
 
-from convgen._errors import ProblemError, Unsupported
+from convgen._errors import Unsupported
 from convgen._network.builder import Builder, dtype_of
+from convgen._network.onnx.limits import Folding
 from convgen._network.onnx.node import Node, Symbolic, name_of
 from convgen._network.sizes import Sizes, quotient
 from convgen._network.tensor import Tensor
@@ -25,7 +26,6 @@ _MOVES = {
     *("Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"),
     *("Squeeze", "Tile", "Transpose", "Unsqueeze"),
 }
-_MAX_ELEMENTS = 2**28  # of a constant that is made from a shape
 # A float with a larger denominator may have been rounded, and so may its product with a size.
 _MAX_DENOMINATOR = 2**10
 
@@ -37,7 +37,7 @@ class _Ratio(NamedTuple):
     denominator: int
 
 
-def folded(b: Builder, node: Node, opsets: Mapping[str, int]) -> list[Any]:
+def folded(b: Builder, node: Node, folding: Folding) -> list[Any]:
     """Return a node's outputs, or raise `Unsupported` if they are not known until it runs."""
     kind, given = node.kind, [each for each in node.inputs if each is not None]
     if kind in ("Shape", "Size"):
@@ -55,20 +55,18 @@ def folded(b: Builder, node: Node, opsets: Mapping[str, int]) -> list[Any]:
     ):
         raise Unsupported
     if not any(isinstance(each, Symbolic) for each in given):
-        if kind in ("ConstantOfShape", "Expand") and math.prod(given[-1].tolist()) > _MAX_ELEMENTS:
-            raise ProblemError(f"It makes a constant of over {_MAX_ELEMENTS:,} elements.")
-        return _evaluated(node, node.inputs, opsets)
+        return _evaluated(node, node.inputs, folding)
     if kind in _MOVES:
-        return _moved(node, opsets)
+        return _moved(node, folding)
     return [_computed(b.sizes, node)]
 
 
-def _evaluated(node: Node, inputs: list[Any], opsets: Mapping[str, int]) -> list[Any]:
+def _evaluated(node: Node, inputs: list[Any], folding: Folding) -> list[Any]:
     feeds = {str(raw.name): each for raw, each in zip(node.raw.inputs, inputs, strict=True) if raw}
+    folding.reserve(proto := onnx_ir.serde.serialize_node(node.raw), feeds)
     try:
         with warnings.catch_warnings(action="ignore"):
-            proto = onnx_ir.serde.serialize_node(node.raw)
-            results = ReferenceEvaluator(proto, opsets=dict(opsets)).run(None, feeds)
+            results = ReferenceEvaluator(proto, opsets=dict(folding.opsets)).run(None, feeds)
     except Exception as error:  # the evaluator lacks some operators, and raises what it likes
         raise Unsupported from error
     if not all(isinstance(each, np.ndarray | np.generic) for each in results):
@@ -76,7 +74,7 @@ def _evaluated(node: Node, inputs: list[Any], opsets: Mapping[str, int]) -> list
     return list(map(np.asarray, results))
 
 
-def _moved(node: Node, opsets: Mapping[str, int]) -> list[Any]:
+def _moved(node: Node, folding: Folding) -> list[Any]:
     """Have ONNX move a number for each size, and look the sizes up again."""
     count = len(node.inputs) if node.kind == "Concat" else 1
     data, others = node.inputs[:count], node.inputs[count:]
@@ -87,7 +85,7 @@ def _moved(node: Node, opsets: Mapping[str, int]) -> list[Any]:
     places = zip(np.split(np.arange(len(sizes)), ends[:-1]), data, strict=True)
     numbers = [own.reshape(each.shape) for own, each in places]
     dtype = next(each.dtype for each in data if isinstance(each, Symbolic))
-    return [_settled(sizes[each], dtype) for each in _evaluated(node, numbers + others, opsets)]
+    return [_settled(sizes[each], dtype) for each in _evaluated(node, numbers + others, folding)]
 
 
 def _computed(sizes: Sizes, node: Node) -> Any:

@@ -14,6 +14,7 @@ from convgen._network.fusion import fuse
 from convgen._network.graph import Graph
 from convgen._network.onnx import arithmetic, folding, layers, movement, stock  # noqa: F401
 from convgen._network.onnx.inputs import input_tensors
+from convgen._network.onnx.limits import Folding
 from convgen._network.onnx.node import OPERATORS, Node, Symbolic, kind_of
 from convgen._network.onnx.reading import read_model
 from convgen._network.tensor import Buffer, Tensor
@@ -37,7 +38,7 @@ def import_model(source: Any, shapes: Any, arithmetic_dtype: str | None, strict:
 
 class _Importer:
     def __init__(self, model: onnx_ir.Model, b: Builder, inputs: Mapping[Any, Tensor]) -> None:
-        self._model, self._b = model, b
+        self._model, self._b, self._folding = model, b, Folding(model.opset_imports)
         # What a refused node would have computed is missing here.
         self._values: dict[onnx_ir.Value, Any] = dict(inputs)
         self._lost = set[onnx_ir.Value]()
@@ -92,7 +93,7 @@ class _Importer:
             return list(map(self._value, branch.outputs)) if is_whole else None
         with contextlib.suppress(Unsupported):
             if not captured:
-                return folding.folded(b, node, self._model.opset_imports)
+                return folding.folded(b, node, self._folding)
         try:
             if kind not in OPERATORS:
                 raise Unsupported("convgen does not generate it")

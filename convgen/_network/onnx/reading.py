@@ -11,6 +11,7 @@ from onnx_ir.passes import PassError, common
 
 from convgen._errors import ProblemError
 from convgen._files import failing_to, read_file
+from convgen._network.onnx.limits import check_model
 
 LEAST_OPSET = 7
 # Older models are converted to this, which IREE's importer knows best.
@@ -63,7 +64,10 @@ def _parsed(source: Any) -> tuple[onnx_ir.Model, str]:
         )
         if not proto.graph.output or not proto.opset_import:
             raise ValueError("it has no outputs or no opset")
+        check_model(proto, name)
         model = onnx_ir.serde.deserialize_model(proto)
+    except ProblemError:
+        raise
     except (ProtobufError, RuntimeError, ValueError) as error:
         is_pointer = isinstance(source, bytes) and source.startswith(b"version https://git-lfs")
         why = "it is a pointer of Git LFS. Run `git lfs pull`" if is_pointer else error
