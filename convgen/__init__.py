@@ -4,6 +4,11 @@ The names in `__all__` are the whole public interface. IREE's compiler runs in c
 and only for what the cache lacks.
 """
 
+import os as _os
+
+if _os.name != "posix":  # where the next imports would fail with a stranger message
+    raise ImportError("convgen needs Linux on x86-64 or AArch64. On Windows, use WSL.")
+
 from convgen._arrays import conv, matmul
 from convgen._blueprint import Blueprint
 from convgen._cache.records import export_tuning, import_tuning

@@ -5,10 +5,19 @@ import ctypes
 import functools
 import math
 import os
+import platform
 from pathlib import Path
+
+from convgen._errors import TargetError
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _OPENMP_RUNTIMES = ("libgomp.so.1", "libiomp5.so", "libomp.so")
+
+
+def require_linux() -> None:
+    """Raise unless kernels and the compiler's workers can run here."""
+    if platform.system() != "Linux":
+        raise TargetError(f"convgen needs Linux on x86-64 or AArch64, not {platform.platform()}.")
 
 
 def usable_cores() -> int:
@@ -22,6 +31,7 @@ def allowed_cores() -> set[int]:
     With `OMP_PROC_BIND`, loading an OpenMP runtime ties the caller to one core. Its places
     then tell what the process had.
     """
+    require_linux()
     cores = os.sched_getaffinity(0)
     for name in _OPENMP_RUNTIMES if {"OMP_PROC_BIND", "OMP_PLACES"} & os.environ.keys() else ():
         with contextlib.suppress(OSError, AttributeError):

@@ -1,6 +1,7 @@
 """Says what was chosen for a problem, and why. It needs the planner, and not the compiler."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -16,9 +17,10 @@ from convgen._target import Target
 
 _SUBJECT = ("problem", "blueprint", "target", "origin", "contractions")
 _CHOSEN = {
-    "inferred": "chosen by inference",
+    "inferred": "chosen by the planner",
     "given": "chosen for the given blueprint",
     "tuned": "chosen by a tuning record",
+    "compiled": "the one in the file",
 }
 
 
@@ -74,7 +76,8 @@ class Explanation:
                 + f", in a batch of {each['batch']:,}" * (each["batch"] > 1)
                 for each in self.contractions
             ],
-            "block": [f"{' × '.join(map(str, self.block))} for {holder}"] * bool(facts.grids),
+            **({"winograd": [self._winograd(facts.winograd)]} if facts.winograd else {}),
+            "block": [f"{self._in_units(self.block)} for {holder}"] * bool(facts.grids),
             "grid": [f"{name}: {count:,} {unit}" for name, count in facts.grids],
             "stage memory": [f"{facts.stage_bytes:,} bytes for {owner}"] * bool(facts.stage_bytes),
             "workspace": [f"{name}: {n:,} bytes" for name, n in facts.workspace_bytes.items()],
@@ -90,6 +93,19 @@ class Explanation:
             f"{'' if number else label:22}{line}"
             for label, lines in rows.items()
             for number, line in enumerate(lines or ["none"])
+        )
+
+    def _in_units(self, sides: Iterable[int]) -> str:
+        """Spell an M, an N and a K, and mark the one that counts Winograd's tiles."""
+        along = self.facts.winograd and self.facts.winograd["along"]
+        named = zip("mnk", sides, strict=True)
+        return " × ".join(f"{side:,}" + " tiles" * (name == along) for name, side in named)
+
+    def _winograd(self, tiles: dict[str, Any]) -> str:
+        product = self._in_units(tiles[name] for name in "mnk")
+        line = f"a product of {product} at each of {tiles['points']} points"
+        return line + f". {tiles['dropped']:.0%} of the tiles' positions are dropped" * bool(
+            tiles["dropped"]
         )
 
 
@@ -113,5 +129,5 @@ def _verdict(space: SearchSpace, method: str, chosen_cost: float | None) -> str:
     if cost and chosen_cost:
         return f"estimated to take {cost / chosen_cost:.2f} times as long"
     if (taken := space.inferred.method) == method:
-        return "legal, and what inference takes"
-    return f"legal, but inference takes {taken} wherever that is legal"
+        return "legal, and what the planner takes"
+    return f"legal, but the planner takes {taken} wherever that is legal"

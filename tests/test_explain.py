@@ -41,6 +41,13 @@ def test_the_figures_of_a_cpu_blueprint():
     assert record["arithmetic_intensity"] == 2 * 100 * 24 * 64 / (4 * (6400 + 1536 + 2400))
 
 
+def test_winograds_dropped_outputs_count_as_waste_and_its_tiles_are_named():
+    layer = Conv(batch=6, in_channels=64, out_channels=64, size=(5, 5), kernel=3, padding=1)
+    explanation = explained(layer, Blueprint(winograd=(4, 4), tile=(6, 16, 1)))
+    assert explanation.facts.wasted_lanes == 1 - 25 / 64
+    assert "24 tiles × 64 × 64 at each of 36 points. 61% of" in str(explanation)
+
+
 def test_the_figures_of_a_gpu_blueprint():
     facts = explained(Gemm(256, 96, 64), Blueprint.preset("balanced"), "vulkan").facts
     assert [count for _, count in facts.grids] == [2 * 2]
@@ -53,7 +60,7 @@ def test_each_method_won_lost_or_was_illegal():
     assert re.match("illegal: .*strict", methods["winograd"])
     assert methods["depthwise"].startswith("illegal: ")
     won, lost = sorted([methods["implicit_gemm"], methods["direct"]])
-    assert won == "chosen by inference"
+    assert won == "chosen by the planner"
     assert float(re.fullmatch(r"estimated to take (.*) times as long", lost)[1]) >= 1
 
 

@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from threading import Event
 
+from convgen._errors import RUNTIME_ONLY, CompileError
 from convgen._files import locked, replace_file
 
 
 def root() -> Path:
     if named := os.environ.get("CONVGEN_CACHE_DIR"):
         return Path(os.path.abspath(os.path.expanduser(named)))
-    import platformdirs  # here, so that an install that only loads artifacts does not need it
-
+    try:
+        import platformdirs  # here, so that an install that only loads artifacts does not need it
+    except ModuleNotFoundError:
+        raise CompileError(RUNTIME_ONLY) from None
     return platformdirs.user_cache_path("convgen")
 
 

@@ -21,6 +21,7 @@ _OUTSIDE_THE_COMPILER = (
     "_cli",
     "_layers",
     "_network",
+    "_peers",
     "_runtime",
     "_tuning",
     "onnx",

@@ -27,6 +27,8 @@ FORMAT_VERSION = 2
 # Of an exported file: about 60,000 records.
 MAX_BYTES = 64 * 2**20
 
+_check = Checks(ArtifactError)
+
 
 @dataclass(frozen=True)
 class Record:
@@ -51,14 +53,16 @@ class Record:
         return "  {\n" + ",\n".join(lines) + "\n  }"
 
     @classmethod
-    def from_values(cls, values: dict[str, Any]) -> Self:
+    def from_values(cls, values: Any) -> Self:
+        values = _check.arguments("It", values, cls)
         if not isinstance(values["device"], str):
             raise ValueError("device must be text")
         times = [values["seconds"], values["inferred_seconds"]]
         if not all(type(each) in (int, float) and 0 < each < math.inf for each in times):
             raise ValueError("seconds must be numbers above 0")
         blueprint = Blueprint.from_json(json.dumps(values["blueprint"]))
-        problem, target = from_record(values["problem"]), Target(**values["target"])
+        problem = from_record(values["problem"])
+        target = Target(**_check.arguments("The target", values["target"], Target))
         return cls(problem, target, values["device"], blueprint, *times)
 
 
@@ -147,7 +151,7 @@ def _parse(contents: bytes, path: Path) -> list[Record]:
     try:
         if not isinstance(top := parse_json(contents), dict):
             raise ValueError("it must be a JSON object")
-        version = Checks(ArtifactError).integer("version", top["version"], 1)
+        version = _check.integer("version", top["version"], 1)
         if version > FORMAT_VERSION:
             raise ValueError(f"it has format version {version}. Upgrade convgen")
         if not isinstance(top["records"], list):
@@ -159,6 +163,6 @@ def _parse(contents: bytes, path: Path) -> list[Record]:
     except KeyError as error:
         raise ArtifactError(f"{where} cannot be read as tuning: it lacks {error}.") from None
     except (ConvgenError, ArithmeticError, RecursionError, TypeError, ValueError) as error:
-        reason = str(error).removesuffix(".")
-        raise ArtifactError(f"{where} cannot be read as tuning: {reason}.") from None
+        reason = str(error) + "." * (not str(error).endswith((".", "?")))
+        raise ArtifactError(f"{where} cannot be read as tuning: {reason}") from None
     return records

@@ -10,16 +10,19 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from convgen._cli import building, running, state
+from convgen._checks import nearest
+from convgen._cli import bench, building, flags, running, state
 from convgen._cli.command import UsageError
+from convgen._cli.wording import in_flags
 from convgen._errors import ConvgenError
+from convgen._layers.fields import FIELDS, KINDS
 
 _COMMANDS = (
     building.COMPILE,
     running.RUN,
     building.IR,
     building.EXPLAIN,
-    running.BENCH,
+    bench.BENCH,
     running.TUNE,
     state.INSPECT,
     state.DEVICES,
@@ -39,10 +42,21 @@ class _Parser(argparse.ArgumentParser):
         for word in sys.argv[1:] if args is None else args:
             joins = words and re.fullmatch(r"--?[a-z][a-z-]*", words[-1])
             words.append(f"{words.pop()}={word}" if joins and re.match(r"-\.?\d", word) else word)
-        return super().parse_known_args(words, namespace)
+        options, unknown = super().parse_known_args(words, namespace)
+        if unknown and self.get_default("run"):
+            known = re.findall(r"(?<![\w-])--[a-z][a-z-]*", self.format_help())
+            hint = nearest(unknown[0].partition("=")[0], known)
+            raise UsageError(f"Unrecognized arguments: {' '.join(unknown)}.{hint or self._help}")
+        return options, unknown
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See {self.prog} --help.")
+        choice = re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message)
+        hint = choice and nearest(choice[1], re.findall(r"\w+", choice[2]))
+        raise UsageError(f"{message}.{hint or self._help}")
+
+    @property
+    def _help(self) -> str:
+        return f" See {self.prog} --help."
 
 
 class _Version(argparse.Action):
@@ -82,23 +96,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Return the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a layer's name may be anything
+    names = [*flags.SETTINGS]
+
+    def say(kind: str, message: object) -> None:
+        line = in_flags(" ".join(str(message).split()), names)
+        print(f"convgen: {kind}: {line}".removesuffix(": "), file=sys.stderr)
+
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        warnings.showwarning = lambda message, *_, **__: say("warning", message)
         try:
             options = parser().parse_args(arguments)
+            if getattr(options, "subject", None) in KINDS and not options.layers:
+                names += FIELDS  # which elsewhere come from a file
             options.run(options)
             sys.stdout.flush()
         except BrokenPipeError:  # as in `convgen ir ... | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return _SIGNALLED + signal.SIGPIPE
         except (ConvgenError, OSError, MemoryError) as error:
-            _say("error", str(error) or "Out of memory.")
+            say("error", str(error) or "Out of memory.")
             return _MISUSED if isinstance(error, UsageError) else _FAILED
         except KeyboardInterrupt as interrupt:
-            _say("interrupted", interrupt)
+            say("interrupted", interrupt)
             return _SIGNALLED + signal.SIGINT
     return 0
-
-
-def _say(kind: str, message: object) -> None:
-    print(f"convgen: {kind}: {' '.join(str(message).split())}".removesuffix(": "), file=sys.stderr)

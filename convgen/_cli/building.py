@@ -1,5 +1,6 @@
 """The commands that need no device: `compile`, `ir` and `explain`."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +13,13 @@ from convgen._cli.command import Command, UsageError, show, show_rows
 from convgen._driver.bundling import bundle
 from convgen._driver.mlir import compile_mlir
 from convgen._files import replace_file
+from convgen._header import Header
 from convgen._layers import Layer, file_names
+from convgen._network.header import NetworkHeader
 from convgen._network.network import Network
+from convgen._runtime import container
 from convgen._runtime.artifact import Artifact
+from convgen._runtime.module import open_module, open_network
 
 CONV = "conv --batch 8 --in-channels 64 --out-channels 64 --size 56x56 --kernel 3 --padding 1"
 GEMM = "gemm --m 512 --n 512 --k 512"
@@ -48,11 +53,45 @@ def _from_file(options: Namespace) -> Any:
     )
 
 
+def _header(options: Namespace) -> Header | NetworkHeader | None:
+    """Read what the subject says of itself, if it is a compiled file."""
+    if not (source := options.subject or "").lower().endswith(".vmfb"):
+        if options.name:
+            raise UsageError("--name picks a kernel of a .vmfb file, and none is given.")
+        return None
+    flags.refuse_description(options)
+    contents = container.Contents(container.read(Path(source)), source)
+    if contents.is_network:
+        return open_network(contents.aligned(options.name), source)[1]
+    return open_module(contents.vmfb(options.name), source)[1]
+
+
+def _compiled_again(options: Namespace) -> Artifact | None:
+    """Compile a file's problem and blueprint again, as the file holds no IR."""
+    if not (header := _header(options)):
+        return None
+    if isinstance(header, NetworkHeader):
+        raise UsageError(f"{options.subject} is a network, whose IR comes from its .onnx file.")
+    again = _driver.compile(header.problem, header.blueprint, target=header.target)
+    stored = container.Contents(container.read(Path(options.subject)), options.subject)
+    if stored.vmfb(options.name) != container.unseal(again.vmfb, "The artifact"):
+        warnings.warn(
+            f"{options.subject} comes from another release or from a .mlir file. This is today's "
+            "IR for its problem and its blueprint, which gives other bytes.",
+            stacklevel=1,
+        )
+    return again
+
+
 def _add_subject(parser: ArgumentParser, *, tables: bool = False) -> None:
+    if not tables:
+        parser.add_argument("--name", help="which kernel of a bundle")
     parser.add_argument(
         "--script", type=Path, metavar="FILE", help="a transform script for the .mlir file"
     )
-    flags.add_problem(parser, tables=tables, files=".mlir or .onnx")
+    flags.add_problem(
+        parser, tables=tables, files=".mlir or .onnx" if tables else ".vmfb, .mlir or .onnx"
+    )
 
 
 def _configure_compile(parser: ArgumentParser) -> None:
@@ -110,7 +149,8 @@ def _configure_ir(parser: ArgumentParser) -> None:
 def _ir(options: Namespace) -> None:
     if options.shown and options.shown[0].isdecimal():
         raise UsageError("Here --stage picks the IR. The blueprint's field is --blueprint-stage.")
-    artifact = _from_file(options) or compiled(options, flags.layers(options))[0]
+    artifact = _compiled_again(options) or _from_file(options)
+    artifact = artifact or compiled(options, flags.layers(options))[0]
     if not options.all:
         text = artifact.ir(
             stage := options.shown or ("scheduled" if "scheduled" in artifact.stages else "host")
@@ -134,10 +174,16 @@ def _configure_explain(parser: ArgumentParser) -> None:
 def _explain(options: Namespace) -> None:
     from convgen._explain import explain  # here, as no other command needs the planner
 
-    if (made := _from_file(options)) and isinstance(made.problem, Network):
+    if isinstance(header := _header(options), NetworkHeader):
+        rows = [{"name": n, "problem": p, "blueprint": b} for n, (p, b) in header.layers.items()]
+        show_rows(options, rows, ("name", "problem", "blueprint"), several=True)
+        return
+    if not header and (made := _from_file(options)) and isinstance(made.problem, Network):
         show(options, made._rows(), made.explain())
         return
-    if made:
+    if header:
+        explanation = explain(header.problem, header.blueprint, header.target, "compiled")
+    elif made:
         explanation = explain(made.problem, made.blueprint, made.target, made.origin)
     else:
         (layer,) = flags.layers(options)
@@ -158,7 +204,7 @@ COMPILE = Command(
 IR = Command(
     "ir",
     "print the IR of one stage, or write that of all",
-    "(KIND | FILE.mlir | FILE.onnx) [--stage STAGE | --all DIR] [FLAG...]",
+    "(KIND | FILE.vmfb | FILE.mlir | FILE.onnx) [--stage STAGE | --all DIR] [FLAG...]",
     (f"convgen ir {GEMM} --stage transform", f"convgen ir {GEMM} --target cuda:sm_80 --all ir"),
     _configure_ir,
     _ir,
@@ -166,7 +212,7 @@ IR = Command(
 EXPLAIN = Command(
     "explain",
     "say what is chosen for a problem, and why",
-    "(KIND | FILE.mlir | FILE.onnx) [FLAG...]",
+    "(KIND | FILE.vmfb | FILE.mlir | FILE.onnx) [FLAG...]",
     (f"convgen explain {CONV}",),
     _configure_explain,
     _explain,

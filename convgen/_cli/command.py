@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -33,6 +34,10 @@ class Command:
     run: Callable[[Namespace], None]
 
 
+def add_csv(parser: ArgumentParser) -> None:
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="write the table here too")
+
+
 def show(options: Namespace, result: object, text: str) -> None:
     print(json.dumps(to_plain(result), indent=2) if options.json else text)
 
@@ -42,7 +47,7 @@ def show_rows(
 ) -> None:
     """Print some columns as a table, or as JSON: a list if there may be several rows."""
     listed = several or options.layers
-    show(options, rows if listed else rows[0], _table(rows, columns))
+    show(options, rows if listed else rows[0], as_table(rows, columns))
     if path := getattr(options, "csv", None):
         write_table(path, columns, [_as_saved(row, columns) for row in rows])
 
@@ -51,7 +56,7 @@ def _as_saved(row: Row, columns: Sequence[str]) -> Row:
     return {name: repr(row[name]) if name == "blueprint" else row[name] for name in columns}
 
 
-def _table(rows: Sequence[Row], columns: Sequence[str]) -> str:
+def as_table(rows: Sequence[Row], columns: Sequence[str]) -> str:
     table = Table(box=None, pad_edge=False)
     for name in columns:
         numeric = any(isinstance(row[name], int | float) for row in rows)

@@ -1,17 +1,22 @@
 """The flags that describe a problem, a blueprint and a target. They carry the API's names."""
 
+import ast
 import re
+import reprlib
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from convgen._blueprint import ALGORITHMS, METHODS, PRESETS, TILE_KINDS, Blueprint
+from convgen._checks import nearest
 from convgen._cli.command import UsageError
+from convgen._cli.sweeps import swept
 from convgen._errors import BlueprintError, ProblemError
-from convgen._files import failing_to, read_file
+from convgen._files import as_text, failing_to, read_file
 from convgen._layers import Layer, cells, fields, read_layers
 from convgen._layers.fields import FIELDS, KINDS, Field
+from convgen._problem.expression.text import MAX_CHARACTERS
 from convgen._target import Target
 
 _BLUEPRINT_BYTES = 2**16
@@ -57,7 +62,9 @@ _TARGET = {
 }
 
 
-def add_problem(parser: ArgumentParser, *, tables: bool = False, files: str = ".onnx") -> None:
+def add_problem(
+    parser: ArgumentParser, *, tables: bool = False, files: str = ".onnx", sweeps: bool = False
+) -> None:
     kinds = f"conv, gemm or a {files} file"
     parser.add_argument("subject", nargs="?", metavar="KIND", help=kinds)
     parser.add_argument(
@@ -76,32 +83,40 @@ def add_problem(parser: ArgumentParser, *, tables: bool = False, files: str = ".
             help="a CSV table with a problem in each row, whose columns the flags override",
         )
     conv, gemm = map(fields.fields_of, KINDS)
-    _add(parser, "conv", {name: FIELDS[name] for name in conv if name not in gemm})
-    _add(parser, "gemm", {name: FIELDS[name] for name in gemm if name not in conv})
-    _add(parser, "conv and gemm", {name: FIELDS[name] for name in conv if name in gemm})
-    _add(parser, "target", _TARGET)
+    _add(parser, "conv", {name: FIELDS[name] for name in conv if name not in gemm}, sweeps)
+    _add(parser, "gemm", {name: FIELDS[name] for name in gemm if name not in conv}, sweeps)
+    _add(parser, "conv and gemm", {name: FIELDS[name] for name in conv if name in gemm}, sweeps)
+    _add(parser, "target", _TARGET, sweeps)
 
 
-def add_blueprint(parser: ArgumentParser, *, stage_flag: str = "--stage") -> None:
-    group = _add(parser, "blueprint (what is left out is inferred)", _BLUEPRINT, stage_flag)
+def add_blueprint(
+    parser: ArgumentParser, *, stage_flag: str = "--stage", sweeps: bool = False
+) -> None:
+    group = _add(parser, "blueprint (what is left out is inferred)", _BLUEPRINT, sweeps, stage_flag)
     group.add_argument(
-        "--blueprint", type=Path, default=SUPPRESS, metavar="FILE", help="from Blueprint.to_json"
+        "--blueprint",
+        default=SUPPRESS,
+        metavar="X",
+        help="as it was printed, or a file of that or of JSON",
     )
     tuning = "use a tuning record if no field is set (default: yes)"
     group.add_argument("--tuned", action=BooleanOptionalAction, default=SUPPRESS, help=tuning)
 
 
-def add_loading(parser: ArgumentParser) -> None:
+def add_loading(parser: ArgumentParser, *, sweeps: bool = False) -> None:
     parser.add_argument("--device", help="which GPU, as in vulkan:1")
     threads = "the most CPU threads (default: all cores)"
-    parser.add_argument("--threads", type=typed(cells.integer), metavar="N", help=threads)
+    count = swept(cells.integer) if sweeps else cells.integer
+    parser.add_argument("--threads", type=typed(count), metavar="N", help=threads)
 
 
 def layers(options: Namespace) -> list[Layer]:
     """Return the rows of the table, or the one problem that the flags describe."""
     kind, values = options.subject, _given(options, FIELDS)
     if kind not in (None, *KINDS):
-        raise UsageError(f"The kind of problem is {kind!r} and must be conv or gemm.")
+        raise UsageError(
+            f"The kind of problem is {kind!r} and must be conv or gemm.{nearest(kind, KINDS)}"
+        )
     if options.layers:
         if (csv := getattr(options, "csv", None)) and csv.resolve() == options.layers.resolve():
             raise UsageError(f"--csv would overwrite the table of layers, {csv}.")
@@ -119,13 +134,36 @@ def blueprint(options: Namespace) -> Blueprint:
     if "preset" in values:
         values["preset_name"] = values.pop("preset")
     if "blueprint" in options:
-        with failing_to(f"read {options.blueprint}", BlueprintError):
-            text = read_file(options.blueprint, _BLUEPRINT_BYTES)
-        try:
-            values = Blueprint.from_json(text)._given() | values
-        except BlueprintError as error:
-            raise BlueprintError(f"{options.blueprint}: {error}") from None
+        values = _read_blueprint(options.blueprint)._given() | values
     return Blueprint(**values)
+
+
+def _read_blueprint(given: str) -> Blueprint:
+    """Read a blueprint as the commands print it or as JSON, from the flag itself or from a file."""
+    if is_literal := given.lstrip().startswith(("Blueprint(", "{")) or "\0" in given:
+        text = given
+    else:
+        with failing_to(f"read {given[:200]}", BlueprintError):
+            text = as_text(read_file(Path(given), _BLUEPRINT_BYTES))
+    try:
+        printed = re.fullmatch(r"(Blueprint\(.*\))(, \w+)?", " ".join(text.split()))
+        return _from_printed(printed[1]) if printed else Blueprint.from_json(text)
+    except BlueprintError as error:
+        raise BlueprintError(f"{'--blueprint' if is_literal else given}: {error}") from None
+
+
+def _from_printed(text: str) -> Blueprint:
+    try:
+        match ast.parse(text, mode="eval").body:
+            case ast.Call(ast.Name(), [], keywords):
+                given = {str(each.arg): ast.literal_eval(each.value) for each in keywords}
+                if len(given) == len(keywords):
+                    return Blueprint._from_fields(given)
+    except BlueprintError:
+        raise
+    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        pass
+    raise BlueprintError("It must name each field once, with a plain value, and be in quotes.")
 
 
 def target(options: Namespace) -> Target:
@@ -162,21 +200,30 @@ def typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     """Return a cell's parser as argparse wants one."""
 
     def convert(text: str) -> Any:
+        if len(text) > MAX_CHARACTERS:
+            raise ArgumentTypeError(f"it may have {MAX_CHARACTERS:,} characters")
         try:
             return parse(text)
         except ValueError as rule:
-            raise ArgumentTypeError(f"{text!r} {rule}".removesuffix(".")) from None
+            raise ArgumentTypeError(
+                f"{reprlib.repr(text) if text[80:] else repr(text)} {rule}".removesuffix(".")
+            ) from None
 
     return convert
 
 
 def _add(
-    parser: ArgumentParser, title: str, table: Mapping[str, Field], stage_flag: str = "--stage"
+    parser: ArgumentParser,
+    title: str,
+    table: Mapping[str, Field],
+    sweeps: bool,
+    stage_flag: str = "--stage",
 ) -> Any:
     group = parser.add_argument_group(title)
     for name, field in table.items():
         flag = stage_flag if name == "stage" else _flag(name)
-        how: dict[str, Any] = {"type": typed(field.read), "metavar": "X"}
+        read = swept(field.read) if sweeps else field.read
+        how: dict[str, Any] = {"type": typed(read), "metavar": "X"}
         if field.parse is cells.flag:
             how = {"action": BooleanOptionalAction}
         group.add_argument(flag, dest=name, default=SUPPRESS, help=field.help, **how)
@@ -189,3 +236,7 @@ def _given(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+# The names that have a flag whatever the subject is, and those that a table may have as columns.
+SETTINGS = (*_BLUEPRINT, *_TARGET, "preset_name", "budget", "device", "threads", "tuned")

@@ -1,7 +1,6 @@
 """What the commands do with a network, which is an ONNX file or a vmfb made from one."""
 
 import io
-import statistics
 import zipfile
 from argparse import Namespace
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 
 from convgen import _driver
 from convgen._cli import arrays, flags
-from convgen._cli.command import UsageError, show, show_rows
+from convgen._cli.command import UsageError, show
 from convgen._errors import OpenShape, OperandError
 from convgen._files import failing_to, replace_file
 from convgen._layers import Layer
@@ -19,11 +18,6 @@ from convgen._network.header import NetworkHeader
 from convgen._network.network import Network
 from convgen._problem.dtypes import STORED
 from convgen._runtime.model import Model
-from convgen._tuning import stopwatch
-
-_ROUNDS = 15
-# `bench` prints so many of the slowest steps. Its JSON and its CSV have them all.
-_SHOWN_STEPS = 10
 
 
 def read(options: Namespace) -> Network | None:
@@ -62,7 +56,7 @@ def run(options: Namespace, model: Model) -> None:
     if options.result_size:
         raise UsageError("--result-size is for a data gradient, and not for a network.")
     given = options.input and arrays.read_operands(model.inputs, options.input)
-    results = model(*given or _random_inputs(model._header, options.seed or 0))
+    results = model(*given or random_inputs(model._header, options.seed or 0))
     results = results if isinstance(results, tuple) else (results,)
     pairs = list(zip(model.outputs, results, strict=True))
     if options.output and len(pairs) == 1:
@@ -78,18 +72,7 @@ def run(options: Namespace, model: Model) -> None:
     show(options, {"outputs": outputs, "file": options.output}, "\n".join(lines))
 
 
-def bench(options: Namespace, model: Model) -> None:
-    inputs = list(map(model.to_device, _random_inputs(model._header, 0)))
-    with stopwatch.alone():
-        whole = statistics.median(*stopwatch.take_turns([lambda: model(*inputs)], _ROUNDS))
-        steps = sorted(model.profile(*inputs).items(), key=lambda step: -step[1])
-    if not (options.json or options.csv):
-        steps = steps[:_SHOWN_STEPS]
-    rows = [{"name": name, "milliseconds": 1e3 * s} for name, s in [("(all)", whole), *steps]]
-    show_rows(options, rows, ("name", "milliseconds"), several=True)
-
-
-def _random_inputs(header: NetworkHeader, seed: int) -> list[Any]:
+def random_inputs(header: NetworkHeader, seed: int) -> list[Any]:
     """Draw inputs of the typical size. Integers are 0 or 1, as they may be indices."""
     typical = [(n.typical or n.max) // n.step for *_, n in header.variables] or [0]
     draw, specs = np.random.default_rng(seed % 2**64), [s.at(*typical) for s in header.inputs]

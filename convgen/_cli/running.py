@@ -1,34 +1,28 @@
-"""The commands that run kernels: `run`, `bench` and `tune`."""
+"""The commands that run kernels: `run` and `tune`."""
 
-import statistics
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from convgen import _tuning
 from convgen._cache.records import export_tuning
 from convgen._cli import arrays, flags, networks
-from convgen._cli.building import CONV, GEMM, compiled
-from convgen._cli.command import Command, Row, UsageError, show, show_rows
+from convgen._cli.building import GEMM, compiled
+from convgen._cli.command import Command, Row, UsageError, add_csv, as_table, show, show_rows
 from convgen._errors import ConvgenError
 from convgen._layers import cells
 from convgen._layers.fields import KINDS
-from convgen._progress import progress
 from convgen._runtime import container
 from convgen._runtime.artifact import load_bytes
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.model import Model
-from convgen._tuning import stopwatch
 from convgen._verify import Expected, random_operands, reshaped
 
-_ROUNDS = 15
-_UNCHECKED = {"error": None, "error_bound": None, "ok": None}
+UNCHECKED = {"error": None, "error_bound": None, "ok": None}
 
 
-def _kernels(options: Namespace, *, several: bool) -> dict[str, Any]:
+def kernels(options: Namespace, *, several: bool) -> dict[str, Any]:
     """Load a file's model or kernels, or else those of the problems that the flags describe."""
     subject, loading = options.subject, (options.device, options.threads)
     if network := networks.compiled(options):
@@ -47,25 +41,21 @@ def _kernels(options: Namespace, *, several: bool) -> dict[str, Any]:
     return {name: load_bytes(contents, subject, name, *loading) for name in names}
 
 
-def _add_kernels(parser: ArgumentParser, *, tables: bool) -> None:
+def add_kernels(parser: ArgumentParser, *, tables: bool, sweeps: bool = False) -> None:
     parser.add_argument("--name", help="which kernel of a bundle")
     parser.add_argument("--no-check", action="store_true", help="skip the reference")
-    flags.add_loading(parser)
-    flags.add_problem(parser, tables=tables, files=".vmfb or .onnx")
-    flags.add_blueprint(parser)
+    flags.add_loading(parser, sweeps=sweeps)
+    flags.add_problem(parser, tables=tables, files=".vmfb or .onnx", sweeps=sweeps)
+    flags.add_blueprint(parser, sweeps=sweeps)
 
 
-def _add_csv(parser: ArgumentParser) -> None:
-    parser.add_argument("--csv", type=Path, metavar="FILE", help="write the table here too")
-
-
-def _described(name: str, kernel: Kernel) -> dict[str, Any]:
+def described(name: str, kernel: Kernel) -> dict[str, Any]:
     return {"name": name} | {
         key: getattr(kernel, key) for key in ("problem", "target", "blueprint")
     }
 
 
-def _checked(kernel: Kernel, operands: list[Any], result: Any) -> Row:
+def checked(kernel: Kernel, operands: list[Any], result: Any) -> Row:
     problem, signature = kernel.problem, kernel._header.signature
     if signature:
         fed = zip(signature.sources, problem.operands, strict=True)
@@ -77,7 +67,7 @@ def _checked(kernel: Kernel, operands: list[Any], result: Any) -> Row:
     return {"error": error, "error_bound": expected.bound, "ok": error <= expected.bound}
 
 
-def _fail_if_wrong(rows: list[Row]) -> None:
+def fail_if_wrong(rows: Sequence[Row]) -> None:
     if wrong := [row["name"] for row in rows if row["ok"] is False]:
         raise ConvgenError(f"The error of {', '.join(wrong)} is above its bound.")
 
@@ -95,11 +85,11 @@ def _configure_run(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the result, as .npy")
     untold = "of a strided data gradient whose size is dynamic"
     parser.add_argument("--result-size", type=flags.typed(cells.per_axis), metavar="X", help=untold)
-    _add_kernels(parser, tables=False)
+    add_kernels(parser, tables=False)
 
 
 def _run(options: Namespace) -> None:
-    ((name, kernel),) = _kernels(options, several=False).items()
+    ((name, kernel),) = kernels(options, several=False).items()
     if isinstance(kernel, Model):
         networks.run(options, kernel)
         return
@@ -113,53 +103,15 @@ def _run(options: Namespace) -> None:
     result = kernel(*operands, size=size)
     if options.output:
         arrays.write_result(options.output, result)
-    check = _UNCHECKED if options.no_check else _checked(kernel, operands, result)
+    check = UNCHECKED if options.no_check else checked(kernel, operands, result)
     spec = kernel.problem.result
     text = f"{spec.name}: {spec.dtype} of shape {result.shape}, on {kernel.target}"
     if not options.no_check:
         verdict = "within" if check["ok"] else "above"
         text += f"\nerror: {check['error']:.2g}, {verdict} the bound of {check['error_bound']:.2g}"
-    row = _described(name, kernel) | {"shape": result.shape, "file": options.output, **check}
+    row = described(name, kernel) | {"shape": result.shape, "file": options.output, **check}
     show(options, row, text)
-    _fail_if_wrong([row])
-
-
-def _configure_bench(parser: ArgumentParser) -> None:
-    _add_csv(parser)
-    _add_kernels(parser, tables=True)
-
-
-def _bench(options: Namespace) -> None:
-    kernels = _kernels(options, several=True)
-    if isinstance(model := kernels.get("main"), Model):
-        networks.bench(options, model)
-        return
-    rows = list(_timed(kernels, check=not options.no_check))
-    columns = "name", "milliseconds", "gflops", "error", "blueprint"
-    show_rows(options, rows, columns, several=len(rows) > 1)
-    _fail_if_wrong(rows)
-
-
-def _timed(kernels: dict[str, Kernel], *, check: bool) -> Iterator[Row]:
-    """Time all kernels before checking any, since the reference leaves threads spinning."""
-    seconds = {}
-    with progress("Timing", len(kernels) * (1 + check)) as bar:
-        with stopwatch.alone():
-            for name, kernel in kernels.items():
-                call = stopwatch.as_applications_call(
-                    kernel, random_operands(kernel.problem, specs=kernel.operands)
-                )
-                seconds[name] = statistics.median(*stopwatch.take_turns([call], _ROUNDS))
-                bar.advance()
-        for name, kernel in kernels.items():
-            row = _described(name, kernel) | _UNCHECKED
-            if check:
-                operands = random_operands(kernel.problem, specs=kernel.operands)
-                result = np.asarray(stopwatch.as_applications_call(kernel, operands)())
-                row |= _checked(kernel, operands, result)
-                bar.advance()
-            speed = kernel.problem._typical.flops / seconds[name] / 1e9
-            yield row | {"milliseconds": 1e3 * seconds[name], "gflops": speed}
+    fail_if_wrong([row])
 
 
 def _configure_tune(parser: ArgumentParser) -> None:
@@ -171,7 +123,7 @@ def _configure_tune(parser: ArgumentParser) -> None:
         help="for each problem (default: 30)",
     )
     parser.add_argument("--export", type=Path, metavar="FILE", help="then add all records to this")
-    _add_csv(parser)
+    add_csv(parser)
     flags.add_loading(parser)
     flags.add_problem(parser, tables=True)
 
@@ -194,6 +146,7 @@ def _tune(options: Namespace) -> None:
             | {"blueprint": outcome.blueprint, "inferred": outcome.inferred}
             | {
                 "timed": len(outcome.timed),
+                "candidates": _candidates(outcome),
                 "rejected": [{"blueprint": b, "why": why} for b, why in outcome.rejected.items()],
                 "milliseconds": record and 1e3 * record.seconds,
                 "gain": record and record.inferred_seconds / record.seconds,
@@ -205,8 +158,19 @@ def _tune(options: Namespace) -> None:
         ("name", "timed", "milliseconds", "gain", "blueprint"),
         several=len(rows) != 1,
     )
+    if not options.json and (
+        listed := [{"name": r["name"], **c} for r in rows for c in r["candidates"]]
+    ):
+        print(f"\n{as_table(listed, ('name', 'milliseconds', 'gain', 'blueprint'))}")
     if options.export:
         export_tuning(options.export)
+
+
+def _candidates(outcome: _tuning.Outcome) -> list[Row]:
+    """List every blueprint that was timed, the fastest first."""
+    ratios = sorted((ratio, repr(each), each) for each, (ratio, _) in outcome.timed.items())
+    unit = 1e3 * outcome.inferred_seconds
+    return [{"blueprint": each, "milliseconds": unit * r, "gain": 1 / r} for r, _, each in ratios]
 
 
 RUN = Command(
@@ -216,14 +180,6 @@ RUN = Command(
     (f"convgen run {GEMM}", "convgen run conv.vmfb --input x.npy w.npy -o y.npy"),
     _configure_run,
     _run,
-)
-BENCH = Command(
-    "bench",
-    "time a kernel, a bundle or a table of layers",
-    "(KIND | FILE.vmfb | FILE.onnx | --layers FILE) [FLAG...]",
-    (f"convgen bench {CONV}", "convgen bench --layers layers.csv --batch 1 --csv times.csv"),
-    _configure_bench,
-    _bench,
 )
 TUNE = Command(
     "tune",

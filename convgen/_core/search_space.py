@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
 from convgen._errors import BlueprintError, TargetError
@@ -26,8 +27,11 @@ class PlanFacts:
     threads: int
     stage_bytes: int
     workspace_bytes: dict[str, int]
-    # The share of the lanes of the largest multiply that hold no element, if it has one.
+    # The share of the largest multiply's products that reach no result, if it has one.
     wasted_lanes: float | None
+    # Under Winograd, the "m", "n" and "k" of the product at each of so many "points". One of them,
+    # "along", counts tiles, of whose positions a share is "dropped".
+    winograd: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

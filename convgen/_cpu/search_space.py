@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convgen._blueprint import Blueprint
-from convgen._core.integers import ceil_div, round_up
+from convgen._core.integers import ceil_div
 from convgen._core.search_space import (
     PlanFacts,
     Ranking,
@@ -27,9 +27,9 @@ class CpuSearchSpace(SearchSpace):
     def facts(self, filled: Blueprint) -> PlanFacts:
         plan = planner.plan(self.problem, filled, self.target)
         grids = [(step.name, extent(step.grid)) for step in plan.steps]
-        axes = (step.vector_axis for step in plan.steps)
-        wasted = (1 - axis[0] / round_up(*axis) for axis in axes if axis and axis[0])
-        return PlanFacts(grids, 1, plan.scratch_bytes, plan.workspaces, next(wasted, None))
+        step = next((each for each in plan.steps if each.vector_axis), None)
+        wasted, tiles = (1 - step.useful_share, step.winograd_tiles) if step else (None, None)
+        return PlanFacts(grids, 1, plan.scratch_bytes, plan.workspaces, wasted, tiles)
 
     def neighbours(self, filled: Blueprint) -> Ranking:
         _, cost = self.best(filled)

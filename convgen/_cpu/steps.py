@@ -139,6 +139,17 @@ class Step(ABC):
         return None
 
     @property
+    def useful_share(self) -> float:
+        """Return the share of a multiply's products that reach the result."""
+        length, side = self.vector_axis or (0, 1)
+        return length / round_up(length, side) if length else 1.0
+
+    @property
+    def winograd_tiles(self) -> dict[str, Any] | None:
+        """Describe the products that it computes in the place of the contraction, if it does."""
+        return None
+
+    @property
     def stores_whole_lines(self) -> bool:
         """Say whether the stores to a cache line of the result follow one another at once."""
         return self.machine.lanes == self.machine.line
@@ -201,6 +212,11 @@ class BlockedStep(Step):
     @property
     def vector_axis(self) -> tuple[int, int]:
         return self.shape[1], self.choice.tile[1]
+
+    @property
+    def useful_share(self) -> float:
+        rows = self.shape[0]
+        return super().useful_share * (rows / round_up(rows, self.choice.tile[0]) if rows else 1)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 from convgen._cache import folder
 from convgen._cache.build import Build
 from convgen._cache.key import Request
-from convgen._errors import CompileError
+from convgen._errors import RUNTIME_ONLY, CompileError
 from convgen._workers import WorkerError, pool, scratch_folder
 
 # Far above any honest compile, even on a loaded machine.
@@ -55,7 +55,7 @@ def run(
     Its first argument is a folder for its trail. It may take as long as so many `compiles`.
     """
     if not importlib.util.find_spec("iree.compiler"):
-        raise CompileError("Compiling needs IREE's compiler. Install iree-base-compiler==3.14.0.")
+        raise CompileError(RUNTIME_ONLY)
     try:
         with scratch_folder() as name, pool.borrowed() as worker:
             scratch, function = Path(name), task if ":" in task else f"convgen._driver.tasks:{task}"

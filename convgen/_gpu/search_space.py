@@ -21,7 +21,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 # How many blocks are ranked for each tile kind and algorithm.
 _BLOCKS = 3
-# What is left to inference once more when a field changes.
+# What is left to the planner once more when a field changes.
 _FOLLOWERS = {
     "algorithm": ("fillers", "prefetch", "swizzle"),
     "partition": ("depth", "prefetch", "swizzle"),

@@ -12,6 +12,8 @@ from convgen._problem.expression.operations import ACTIVATIONS
 KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
 REQUIRED = {"conv": ("in_channels", "out_channels", "size", "kernel"), "gemm": ("m", "n", "k")}
 
+# Of any field but an expression and its operands.
+_MAX_CHARACTERS = 500
 _EPILOGUE = [field.name for field in fields(Epilogue)]
 
 
@@ -22,7 +24,10 @@ class Field:
     keeps_case: bool = False
 
     def read(self, text: str) -> Any:
-        return self.parse(" ".join((text if self.keeps_case else text.lower()).split()))
+        text = " ".join((text if self.keeps_case else text.lower()).split())
+        if len(text) > _MAX_CHARACTERS and not self.keeps_case:
+            raise ValueError(f"has over {_MAX_CHARACTERS} characters")
+        return self.parse(text)
 
 
 FIELDS = {

@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
+from convgen._checks import Checks, is_sequence
+from convgen._errors import ProblemError
 from convgen._problem.conv import Conv
 from convgen._problem.dynamic import Dynamic
 from convgen._problem.epilogue import Epilogue
@@ -23,6 +25,7 @@ __all__ = [
 
 Problem = Conv | Gemm
 
+_check = Checks(ProblemError)
 _KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
 # What version 1 of the formats knows: these activations, and none of these fields.
 _FIRST_ACTIVATIONS = (None, "relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
@@ -56,16 +59,29 @@ def format_version(problem: Problem) -> int:
     return 2 if any(novelties) else 1
 
 
-def from_record(record: dict[str, Any]) -> Problem:
-    epilogue = dict(record["epilogue"])
-    epilogue["extra"] = dict(epilogue.get("extra", ()))
-    arguments: dict[str, Any] = record | {"epilogue": Epilogue(**epilogue)}
-    kind = _KINDS[arguments.pop("kind")]
-    arguments[kind._SIZED] = _extent(arguments[kind._SIZED])
-    if "size" in arguments:
-        arguments["size"] = list(map(_extent, arguments["size"]))
+def from_record(record: Any) -> Problem:
+    if not isinstance(record, dict):
+        raise ProblemError("The problem must be a JSON object.")
+    kind = _KINDS[_check.choice("kind", record.get("kind"), _KINDS)]
+    arguments = _check.arguments(
+        "The problem", {k: record[k] for k in record.keys() - {"kind"}}, kind
+    )
+    epilogue = _check.arguments("The epilogue", arguments.get("epilogue", {}), Epilogue)
+    pairs = epilogue.get("extra", [])
+    if not isinstance(pairs, list) or not all(map(_is_pair_of_words, pairs)):
+        raise ProblemError("The epilogue's extra must list pairs of a name and a kind.")
+    arguments["epilogue"] = Epilogue(**epilogue | {"extra": dict(pairs)})
+    for name in arguments.keys() & {kind._SIZED, "size"}:
+        own = arguments[name]
+        arguments[name] = list(map(_extent, own)) if is_sequence(own) else _extent(own)
     return kind(**arguments)
 
 
+def _is_pair_of_words(value: Any) -> bool:
+    return is_sequence(value) and [type(each) for each in value] == [str, str]
+
+
 def _extent(value: Any) -> Any:
-    return Dynamic(**value) if isinstance(value, dict) else value
+    if not isinstance(value, dict):
+        return value
+    return Dynamic(**_check.arguments("A dynamic extent", value, Dynamic))

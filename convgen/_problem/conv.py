@@ -89,9 +89,9 @@ class Conv(BaseProblem):
         strict: bool = False,
     ) -> None:
         size = spatial_size(size)
-        kernel = per_axis("kernel", kernel, len(size))
-        stride = per_axis("stride", stride, len(size))
-        dilation = per_axis("dilation", dilation, len(size))
+        kernel = per_axis("kernel", kernel, size)
+        stride = per_axis("stride", stride, size)
+        dilation = per_axis("dilation", dilation, size)
         assign(
             self,
             batch=checked_extent("batch", batch),
@@ -152,11 +152,11 @@ class Conv(BaseProblem):
                     f"{name}={options[name]!r}: a transposed convolution takes no {name}."
                 )
         size = spatial_size(size)
-        kernel = per_axis("kernel", kernel, len(size))
-        stride = per_axis("stride", stride, len(size))
-        dilation = per_axis("dilation", dilation, len(size))
-        cropped = per_axis("padding", padding, len(size), least=0)
-        added = per_axis("output_padding", output_padding, len(size), least=0)
+        kernel = per_axis("kernel", kernel, size)
+        stride = per_axis("stride", stride, size)
+        dilation = per_axis("dilation", dilation, size)
+        cropped = per_axis("padding", padding, size, least=0)
+        added = per_axis("output_padding", output_padding, size, least=0)
         if any(extra >= max(s, d) for extra, s, d in zip(added, stride, dilation, strict=True)):
             raise ProblemError(
                 f"output_padding={output_padding} must be below stride={stride} "

@@ -11,6 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from convgen._checks import nearest
 from convgen._errors import ProblemError
 
 NUMPY: dict[str, np.dtype[Any]] = {
@@ -125,5 +126,6 @@ def dtype_name(parameter: str, value: Any) -> str:
     except ProblemError as error:
         raise ProblemError(f"{parameter}={value!r}: {error}") from None
     if name not in NUMPY and not packing(name):
-        raise ProblemError(f"{parameter}={value!r} is not supported. Use {', '.join(NUMPY)}.")
+        advice = nearest(name, NUMPY) or f" Use {', '.join(NUMPY)}."
+        raise ProblemError(f"{parameter}={value!r} is not supported.{advice}")
     return name

@@ -119,10 +119,16 @@ def spatial_size(size: Any) -> tuple[int | Dynamic, ...]:
     return tuple(checked_extent(f"size[{axis}]", each) for axis, each in enumerate(size))
 
 
-def per_axis(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:
-    if is_sequence(value):
-        return check.integers(name, value, rank, least)
-    return (check.integer(name, value, least),) * rank
+def per_axis(name: str, value: Any, size: Sequence[object], least: int = 1) -> tuple[int, ...]:
+    """Return a value for each axis of `size`, which alone tells the rank."""
+    if not is_sequence(value):
+        return (check.integer(name, value, least),) * len(size)
+    if len(size) == 1 < len(value) <= 3:
+        raise ProblemError(
+            f"size={size[0]} has one axis, and {name}={value!r} has {len(value)}. "
+            f"Give each axis of an image, as in size={tuple(size) * len(value)}."
+        )
+    return check.integers(name, value, len(size), least)
 
 
 def padding_pairs(

@@ -46,12 +46,13 @@ class Options:
 class Outcome:
     blueprint: Blueprint
     inferred: Blueprint
-    # None if nothing could be timed.
+    # None if no two blueprints could be compared.
     record: Record | None
     # The measured and the estimated time of each candidate, relative to the inferred blueprint's.
     timed: dict[Blueprint, tuple[float, float]]
     # Why each candidate that was not timed was not.
     rejected: dict[Blueprint, str]
+    inferred_seconds: float
 
 
 def tune(
@@ -95,7 +96,9 @@ def tune_each(
         if outcome.record:
             records.keep(outcome.record)  # it may come from another machine
         elif problem.flops:
-            message = f"budget={options.budget} s was too short to time {problem}."
+            what = "more than one blueprint of " * bool(outcome.timed)
+            message = f"budget={options.budget} s was too short to time {what}{problem}."
+            message += " No record is kept."
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         bar.advance()
 
@@ -122,7 +125,7 @@ def _tune(options: Options, problem: Problem, stop: Event | None, label: str = "
         assert search.leader
         record = Record(problem, target, name, **vars(search.leader))
         waits = any(each not in search.measured | search.rejected for each in first)
-        if not waits and record not in kept:
+        if search.has_compared and not waits and record not in kept:
             kept.append(record)
             records.keep(record)
         gain, timed = record.inferred_seconds / record.seconds, len(search.measured)
@@ -143,7 +146,8 @@ def _tune(options: Options, problem: Problem, stop: Event | None, label: str = "
     blueprint = record.blueprint if record else search.inferred
     measured = search.measured if search.leader else {}
     timed = {each: (seconds, search.estimates[each]) for each, seconds in measured.items()}
-    return Outcome(blueprint, search.inferred, record, timed, search.rejected)
+    unit = search.leader.inferred_seconds if search.leader else math.nan
+    return Outcome(blueprint, search.inferred, record, timed, search.rejected, unit)
 
 
 def _device_name(target: Target, device: str | None) -> str:

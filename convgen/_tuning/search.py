@@ -50,6 +50,12 @@ class Search:
         self._started = {self.inferred}
         self._trial_seconds = 0.0
 
+    @property
+    def has_compared(self) -> bool:
+        """Say whether the leader has met a rival, or there is none for it to meet."""
+        hopeful = {each for each, estimate in self.estimates.items() if estimate < _HOPELESS}
+        return len(self.measured) > 1 or hopeful <= {self.inferred, *self.rejected}
+
     def run(self, first: Ranking) -> None:
         """Search until the time or the candidates run out. `first` are tried before any other."""
         with contextlib.suppress(CancelledError):
@@ -127,8 +133,8 @@ class Search:
 
     def _lead(self, leader: Leader) -> None:
         self.leader = leader
-        self._report(self)
         self._offer(self._space.neighbours(leader.blueprint))
+        self._report(self)
 
 
 def _ratio(own: list[float], other: list[float]) -> float:

@@ -22,6 +22,9 @@ Call = Callable[[], Any]
 
 # Long enough for threads to wake and caches to fill, and short enough for the clock speed to hold.
 _TURN_SECONDS = 0.012
+# Longer than a scheduler tick, at which the time of other threads is counted.
+_IDLE_PROBE_SECONDS = 0.011
+_IDLE_PROBES = 50
 
 
 def alone() -> AbstractContextManager[None]:
@@ -45,11 +48,21 @@ def as_applications_call(kernel: Kernel, operands: Sequence[Any], size: Any = No
     return functools.partial(kernel, *given.values(), out=out)
 
 
-def take_turns(calls: Sequence[Call], rounds: int) -> list[list[float]]:
+def wait_until_idle() -> None:
+    """Wait for the last contender's threads, which spin and would take cores from the next."""
+    for _ in range(_IDLE_PROBES):
+        busy = time.process_time()
+        time.sleep(_IDLE_PROBE_SECONDS)
+        if time.process_time() - busy < _IDLE_PROBE_SECONDS / 10:
+            return
+
+
+def take_turns(calls: Sequence[Call], rounds: int, pause: Call = lambda: None) -> list[list[float]]:
     """Time the calls in alternation, so that whatever slows the machine slows them all."""
     seconds: list[list[float]] = [[] for _ in calls]
     for number in range(rounds):
         for place in range(len(calls))[:: -1 if number % 2 else 1]:
+            pause()
             seconds[place].append(_turn(calls[place]))
     return seconds
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from convgen._cores import untie
+from convgen._cores import require_linux, untie
 from convgen._errors import ConvgenError
 
 POLL_SECONDS = 0.02
@@ -43,6 +43,7 @@ class Worker:
     """A worker runs one call at a time. After a `WorkerError` or an interruption it is dead."""
 
     def __init__(self) -> None:
+        require_linux()
         ours, theirs = socket.socketpair()
         with ours, theirs:
             for end in ours, theirs:

@@ -37,8 +37,9 @@ def parser() -> argparse.ArgumentParser:
     networks = modes.add_parser("networks", help="time networks beside OpenVINO and ONNX Runtime")
     network = modes.add_parser("resnet18", help="the same for ResNet-18 on one image")
     scaling = modes.add_parser("scaling", help="simulate a network's layers on many cores")
+    modes.add_parser("growth", help="compile and load a deeper network, and one of a larger image")
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
-    tuning = modes.add_parser("tuning", help="time what tuning gains over inference")
+    tuning = modes.add_parser("tuning", help="time what tuning gains over inferred blueprints")
     dynamic = modes.add_parser("dynamic", help="time a dynamic batch beside a fixed one")
     sizes = modes.add_parser("sizes", help="time a dynamic size beside fixed ones")
     padding = modes.add_parser("padding", help="time the padding modes beside zeros")
@@ -186,7 +187,7 @@ def main(arguments: list[str]) -> None:
         from scripts.bench import features
 
         features.run(options)
-    elif options.mode in ("packed", "tuning", "costs", "scaling"):
+    elif options.mode in ("packed", "tuning", "costs", "scaling", "growth"):
         environment.enter(Target("cpu"))
         importlib.import_module(f"scripts.bench.{options.mode}").run(options)
     else:

@@ -4,26 +4,24 @@ import tracemalloc
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 
 import ml_dtypes
 import numpy as np
 
 import convgen
+from convgen._peers import pytorch
+from convgen._peers.forms import Form, forms
+from convgen._peers.installed import MODULES
+from scripts.bench import stock_iree
 from scripts.bench.cases import DTYPES, Case
-from scripts.bench.forms import Form, forms, random_operands
-from scripts.bench.peers import blas, ncnn, onnx_runtime, openvino, pytorch, stock_iree
+from scripts.bench.operands import random_operands
 from scripts.bench.results import STOCK, Row
 from scripts.bench.timing import Call, take_turns
 from scripts.compiling import Array, Compiled, Problem
 from scripts.errors import ScriptError
 
-_WAYS = {
-    "pytorch": pytorch.ways,
-    "onnxruntime": onnx_runtime.ways,
-    "openvino": openvino.ways,
-    "ncnn": ncnn.ways,
-    "numpy": blas.ways,
-}
+_WAYS = {peer: import_module(f"convgen._peers.{name}").ways for peer, name in MODULES.items()}
 
 # Both sides of the check round in f32, and not every peer sums in blocks. The tests hold convgen
 # to its own, tighter bounds.

@@ -8,8 +8,8 @@ import numpy as np
 import convgen
 from convgen import Gemm
 from convgen._devices import processor
-from scripts.bench.forms import random_operands
 from scripts.bench.measure import check_result
+from scripts.bench.operands import random_operands
 from scripts.bench.timing import Call, take_turns
 from scripts.compiling import Array, compile_all
 

@@ -4,14 +4,13 @@ import statistics
 import time
 from collections.abc import Callable, Collection, Mapping
 
+from convgen._tuning.stopwatch import wait_until_idle
+
 Call = Callable[[], object]
 
 _BLOCK_SECONDS = 0.015
 # A contender this much slower than the best of its rivals cannot win, and sits out.
 _OUTCLASSED = 1.6
-# Longer than a scheduler tick, at which the time of other threads is counted.
-_IDLE_PROBE_SECONDS = 0.011
-_IDLE_PROBES = 50
 
 
 def take_turns(
@@ -34,7 +33,7 @@ def take_turns(
 
 def _block(call: Call, seconds: float) -> list[float]:
     """Back-to-back calls. The first wakes threads and fills caches, and counts only if long."""
-    _wait_until_idle()
+    wait_until_idle()
     first = _seconds(call)
     if first > 2 * seconds:
         return [first]
@@ -49,12 +48,3 @@ def _seconds(call: Call) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
-
-
-def _wait_until_idle() -> None:
-    """The last contender's threads spin for a while, and would take cores from the next one."""
-    for _ in range(_IDLE_PROBES):
-        busy = time.process_time()
-        time.sleep(_IDLE_PROBE_SECONDS)
-        if time.process_time() - busy < _IDLE_PROBE_SECONDS / 10:
-            return

@@ -1,4 +1,4 @@
-"""What a tune gains over inference, for each layer. It starts from an empty cache of its own."""
+"""What a tune gains over the inferred blueprint, for each layer. It starts from an empty cache."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""A few blueprints for a layer, each of which questions one choice that inference made."""
+"""A few blueprints for a layer, each of which questions one choice that the planner made."""
 
 from collections.abc import Callable
 from itertools import chain, zip_longest

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import convgen
-from scripts.bench.networks.peers import onnx_runtime
+from convgen._peers.runtimes import onnx_runtime
 from scripts.bench.timing import take_turns
 from scripts.compiling import usable_cores
 from scripts.errors import plain_errors

@@ -107,6 +107,7 @@ def test_tune_stores_and_cache_exchanges_records(cli, table, monkeypatch, tmp_pa
     offer_only(assign=monkeypatch.setattr)
     rows = cli.json(f"tune --layers layers.csv --budget {AMPLE} --export tuning.json")
     assert [(row["timed"], row["gain"]) for row in rows] == [(1, 1)] * 2
+    assert [each["blueprint"] for each in rows[0]["candidates"]] == [rows[0]["blueprint"]]
     (record,) = records.everything()
     assert repr(record.blueprint) in cli("cache list")
     assert cli.json(f"compile {GEMM}")["origin"] == "tuned"
@@ -147,3 +148,32 @@ def test_a_file_of_linalg_compiles_and_runs_with_its_own_arguments(cli):
     assert cli.json("bench layer.vmfb")["ok"]
     assert "Drop --kernel" in cli.outcome("compile layer.mlir --kernel 3")[2]
     assert "not both" in cli.outcome("explain layer.mlir --script script.mlir --split-k 2")[2]
+
+
+def test_a_file_is_explained_and_its_printed_blueprint_is_taken_back(cli):
+    cli(f"compile {GEMM} --split-k 2 -o gemm.vmfb")
+    assert cli("ir gemm.vmfb") == cli(f"ir {GEMM} --split-k 2")
+    (line,) = (each for each in cli("explain gemm.vmfb").splitlines() if each.startswith("blue"))
+    Path("printed.txt").write_text(printed := line.split(maxsplit=1)[1], encoding="utf-16")
+    for given in f'"{printed}"', "printed.txt":
+        cli(f"compile {GEMM} --blueprint {given} -o again.vmfb")
+        assert Path("again.vmfb").read_bytes() == Path("gemm.vmfb").read_bytes()
+
+
+def test_bench_sweeps_and_gives_a_spread(cli):
+    rows = cli.json("bench gemm --m 1,8 --n 1,024 --k 4 --threads 1,2 --rounds 3")
+    assert sorted((row["shape"], row["threads"]) for row in rows) == [
+        (shape, threads) for shape in ("1x1024x4", "8x1024x4") for threads in (1, 2)
+    ]
+    assert all(row["least"] <= row["milliseconds"] <= row["most"] and row["ok"] for row in rows)
+    assert (
+        "To sweep, write '1, 128'" in cli.outcome("bench gemm --m 1,128 --n 4 --k 4 --rounds 1")[2]
+    )
+
+
+def test_bench_compares_with_the_fastest_peer_or_says_why_not(cli):
+    layer = "conv --in-channels 4 --out-channels 4 --size 6x6 --kernel 3 --rounds 1 --peers"
+    row = cli.json(f"bench {layer}")
+    assert row["peer"] in ("pytorch", "onnxruntime", "openvino", "ncnn")
+    assert row["speedup"] == row["peer_milliseconds"] / row["milliseconds"]
+    assert "has no peers" in cli.outcome(f"bench {layer} --bias")[2]

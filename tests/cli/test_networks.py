@@ -45,3 +45,12 @@ def test_flags_that_do_not_suit_are_refused(line, message, proto, cli):
     status, _, errors = cli.outcome(line)
     assert status == 2
     assert message in errors
+
+
+def test_a_compiled_model_is_explained_and_a_model_is_timed_beside_its_peers(proto, cli):
+    onnx.save(block(), "fixed.onnx")
+    cli("compile fixed.onnx -o fixed.vmfb")
+    assert [row["name"] for row in cli.json("explain fixed.vmfb")] == ["a", "c", "logits"]
+    whole, *steps = cli.json("bench fixed.onnx --peers --rounds 1")
+    assert (whole["shape"], bool(steps)) == ("2x3x9x7", True)
+    assert whole["peer"] in ("onnxruntime", "openvino")

@@ -30,7 +30,8 @@ from tests.support.process import ROOT, python
 pytestmark = pytest.mark.filterwarnings("ignore:.*found in sys.modules:RuntimeWarning")
 
 COMMAND = re.compile(
-    r"(?:[A-Z_]+=\S+ )*(?:sudo )?(?:convgen [a-z-]|scripts/(?:run |test\b)|(?:pip|apt\S*) install )"
+    r"(?:[A-Z_]+=\S+ )*(?:sudo )?"
+    r"(?:convgen [a-z-]|scripts/(?:run |test(?!\S))|(?:pip|apt\S*) install )"
 )
 SHELL = ["env", "-u", "PYTHONPATH", "bash", "-exo", "pipefail", "-c"]
 NOT_RUN = "not run, as "

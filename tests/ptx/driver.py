@@ -117,12 +117,12 @@ def _launch(session, function, *rest):
     function = function.contents
     if session.errors:
         return
-    if shared_bytes > function.limit or stream // 256 != function.context:
+    if shared_bytes > function.limit or stream // 256 not in (0, function.context):
         raise Fault("The kernel is launched with too much shared memory, or on another device.")
     busy = (c_size_t * (len(_CAPABILITIES) + 1)).in_dll(library(), "standin_busy")
     if busy[function.context] not in (0, stream):
         raise Race("The kernel is launched while another stream has work under way.")
-    busy[function.context] = stream
+    busy[function.context] = stream * (stream >= 256)
     library().standin_land(c_size_t(stream))
     program, arguments = read_launch(function, pointers, session.edit)
     table = (c_size_t * 3 * 4096)()

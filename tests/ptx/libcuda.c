@@ -70,7 +70,8 @@ int cuCtxPopCurrent(intptr_t *context) {
     return depth--, OK;
 }
 
-/* A stream is 256 times its context, plus a serial number. For each context, this is the one with
+/* A stream is 256 times its context, plus a serial number. The default streams are below 256.
+ * For each context, this is the one with
  * work that nothing has waited for. A launch on another would race with it. */
 intptr_t standin_busy[DEVICES + 1];
 static int enqueue(intptr_t stream) { return standin_busy[stream / 256] = stream, OK; }
@@ -159,7 +160,7 @@ int cuStreamCreate(intptr_t *stream, unsigned flags) {
 int cuStreamIsCapturing(intptr_t stream, int *status) { return *status = 0, OK; }
 int cuStreamGetCtx(intptr_t stream, intptr_t *context) { return *context = stream / 256 ?: CURRENT, OK; }
 int cuEventCreate(intptr_t *event, unsigned flags) { NEEDS_CONTEXT; return *event = CURRENT, OK; }
-int cuEventRecord(intptr_t event, intptr_t stream) { return event == stream / 256 ? drain(stream) : INVALID_CONTEXT; }
+int cuEventRecord(intptr_t event, intptr_t stream) { return event == (stream / 256 ?: CURRENT) ? drain(stream) : INVALID_CONTEXT; }
 int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) { return function(data), OK; }
 static int nothing_to_do(void) { return OK; }
 static const char trivial[] =

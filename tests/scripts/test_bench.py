@@ -8,10 +8,12 @@ import pytest
 
 import convgen
 from convgen import Conv, Gemm, Target
+from convgen._peers import blas, ncnn, onnx_runtime, openvino, pytorch
+from convgen._peers.forms import forms
+from scripts.bench import stock_iree
 from scripts.bench.cases import DTYPES, PASSES, TABLES, in_dtype, read_table, select
-from scripts.bench.forms import forms, random_operands
 from scripts.bench.measure import check_result, expected_result
-from scripts.bench.peers import blas, ncnn, onnx_runtime, openvino, pytorch, stock_iree
+from scripts.bench.operands import random_operands
 from scripts.bench.results import Results, Row
 from scripts.errors import ScriptError
 from tests.support.numbers import NUMPY, assert_matches_reference, cast

@@ -102,7 +102,10 @@ def test_a_file_may_have_been_through_an_editor(path, encoding):
     [
         ('{"version": 1, "records"', '{"version": 3, "records"', "version 3. Upgrade convgen"),
         ('"m": 5', '"m": -5', "record 2, cannot be read as tuning: m=-5"),
-        ('"device"', '"devise"', "record 1, cannot be read as tuning: it lacks 'device'"),
+        ('"device"', '"devise"', "It has no field 'devise'. Did you mean 'device'?"),
+        ('"gemm"', '"GEMM"', "kind='GEMM' must be one of 'conv', 'gemm'. Did you mean 'gemm'?"),
+        ('"caches"', '"cashes"', "The target has no field 'cashes'. Did you mean 'caches'?"),
+        ('"n": ', '"nn": ', "The problem has no field 'nn'."),
         ('"device"', '"target"', "'target' is given twice"),
         ("1e-06", "NaN", "seconds must be numbers above 0"),
         ("\n]}", "\n=======\n]}", "line 18"),

@@ -105,19 +105,37 @@ def test_the_budget_ends_a_compile_that_hangs(monkeypatch, tmp_path):
     assert not records.everything()
 
 
+def test_one_blueprint_alone_is_not_recorded_as_tuned(monkeypatch):
+    build = Trials.build
+    monkeypatch.setattr(
+        Trials,
+        "build",
+        lambda trials, some, seconds: (
+            build(trials, some, seconds)[:1] if some[0] == filled(Blueprint()) else []
+        ),
+    )
+    offer_only(SPLIT, assign=monkeypatch.setattr)
+    with pytest.warns(RuntimeWarning, match=r"more than one blueprint .* No record is kept"):
+        assert convgen.tune(TINY, budget=AMPLE) == filled(Blueprint())
+    assert not records.everything()
+
+
 def test_it_shows_progress_and_keeps_what_it_had_on_ctrl_c(monkeypatch, tmp_path):
-    convgen.compile(TINY, filled(Blueprint()))
+    for each in Blueprint(), SPLIT:
+        convgen.compile(TINY, filled(each))
     replace_iree_compile(monkeypatch, tmp_path, f"touch '{tmp_path}/started'; sleep 9999")
     monkeypatch.setenv("TERM", "xterm")
     code = f"""
         import psutil, signal
         from convgen import *
         from convgen import _tuning
+        from convgen._tuning import search
         from tests.support.tuning import offer_only
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        _tuning.usable_cores = lambda: 1  # so that the inferred blueprint is timed first
-        offer_only(Blueprint(split_k=3))
+        _tuning._LARGEST_BATCH = 1  # so that the first two blueprints are timed before the third
+        search.most_promising = lambda estimates, measured, open_ones, count: open_ones[:count]
+        offer_only(Blueprint(split_k=2), Blueprint(split_k=3))
         try:
             tune({TINY}, budget={AMPLE})
         except KeyboardInterrupt:
@@ -128,7 +146,7 @@ def test_it_shows_progress_and_keeps_what_it_had_on_ctrl_c(monkeypatch, tmp_path
         wait_until((tmp_path / "started").exists)
         process.send_signal(signal.SIGINT)
         assert process.stdout.read() == "[]\n"
-        assert b"Tuning: 1 timed" in shown.read(2**16)
+        assert b"Tuning: 2 timed" in shown.read(2**16)
     assert convgen.compile(TINY).origin == "tuned"
 
 

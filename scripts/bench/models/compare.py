@@ -1,21 +1,18 @@
 """Prints a line for each network: its times in turns, or its peak memory in fresh processes."""
 
 import copy
-import multiprocessing
 import os
-import re
 import statistics
 import time
 from argparse import Namespace
 from collections.abc import Mapping
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import torch
 
 import convgen
 import convgen.torch
 from convgen._devices import processor
+from scripts.bench.memory import apart, peak_mebibytes
 from scripts.bench.models.cases import WAYS, Step, training_step
 from scripts.bench.models.options import TRAINED
 from scripts.bench.networks import zoo
@@ -99,16 +96,11 @@ def _memory(name: str, batch: int, rounds: int) -> dict[str, float]:
     """Measure the peak MiB of training in a fresh process, with the allocator as users have it."""
     for variable in [each for each in os.environ if each.startswith("MALLOC_")]:
         del os.environ[variable]
-    row = {}
-    for way in WAYS:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            row[f"{way}, MiB"] = process.submit(_peak_of_steps, name, batch, way, rounds).result()
-    return row
+    return {f"{way}, MiB": apart(_peak_of_steps, name, batch, way, rounds) for way in WAYS}
 
 
 def _peak_of_steps(name: str, batch: int, way: str, rounds: int) -> float:
     step = training_step(name, batch, way)
     for _ in range(_WARM_STEPS + rounds):
         step()
-    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kibibytes) / 1024
+    return peak_mebibytes()

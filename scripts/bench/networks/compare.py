@@ -15,10 +15,10 @@ import numpy as np
 
 import convgen
 from convgen._devices import processor
+from convgen._peers.runtimes import PEERS
 from convgen._workers import Worker
 from scripts.bench import iree_tools
 from scripts.bench.networks import quantising, zoo
-from scripts.bench.networks.peers import PEERS
 from scripts.bench.timing import take_turns
 from scripts.errors import ScriptError
 
@@ -94,7 +94,7 @@ def _costs(artifact: Any, model: bytes, x: Any, threads: int, ms: float) -> dict
         convgen.load(ours)
         costs = {"load": 1e3 * (time.perf_counter() - start)}
         for column, path in ("MiB", ours), ("its peer's", theirs):
-            worker, function = Worker(), "scripts.bench.networks.peers:peak_mebibytes"
+            worker, function = Worker(), "scripts.bench.memory:peak_of_network"
             costs[column] = worker.call(function, str(path), x, threads, seconds=_TOOL_SECONDS)
             worker.close()
         flags = f"--module={ours}", "--function=main", f"--input=@{given}", "--device=local-task"

@@ -31,7 +31,7 @@ class Contender:
 
 @dataclass
 class Group:
-    """The artifacts of one problem. The first has the blueprint that inference prefers."""
+    """The artifacts of one problem. The first has the blueprint that the planner prefers."""
 
     name: str
     problem: dict[str, Any]

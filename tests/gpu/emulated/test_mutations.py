@@ -4,9 +4,12 @@ import re
 
 import pytest
 
+import convgen
+from scripts.gpu_bundle.harness.callers import through_iree
 from tests.gpu.emulated.cases import blueprint, layer
 from tests.gpu.tools import check_emulated
-from tests.ptx import Deadlock, Race, Uninitialised
+from tests.ptx import Deadlock, Race, Uninitialised, emulated
+from tests.support.numbers import random_operands
 
 EARLY = (Race, Uninitialised)
 SIMPLE, SPECIALIZED = ("mma", "simple_async_strided"), ("mma", "specialized_async_strided")
@@ -26,7 +29,6 @@ MUTATIONS = {
     ),
     "no barriers around TMA": (TMA, r"\bbar(rier)?\.(cta\.)?sync[^;]*;", "", EARLY),
     "too many bytes": (TMA, r"(expect_tx[^;]*\]), [^;]*;", r"\1, 65536;", Deadlock),
-    "no acquire": (HOPPER, r"fence.proxy.tensormap[^;]*;", "", Race),
     "one more wgmma in flight": (HOPPER, r"(wgmma.wait_group\S*)\s+1", r"\1 2", Race),
     "no last wait": (HOPPER, r"(wgmma.wait_group\S*)\s+0", r"\1 1", Race),
     "no wgmma fence": (HOPPER, r"wgmma.fence[^;]*;", "", Race),
@@ -45,3 +47,9 @@ def test_a_mutant_fails(name):
 
     with pytest.raises(fault):
         check_emulated(layer(), blueprint(*kernel), edit=edit)
+
+
+def test_plain_irees_launch_needs_to_acquire_its_tensor_maps():
+    artifact = convgen.compile(problem := layer(), blueprint(*HOPPER), target="cuda:sm_90a")
+    with pytest.raises(Race), emulated(lambda ptx: re.sub("fence.proxy.tensormap[^;]*;", "", ptx)):
+        through_iree(artifact.load(device="cuda:3"))(*random_operands(problem))

@@ -23,7 +23,7 @@ from convgen._errors import BlueprintError
 _ALLOWED_ERROR = {"f32": 0.6e-5, "f64": 0.6e-13}
 # How many forms F(m, r), of those that multiply least, are weighed in full.
 _FORMS_WEIGHED = 4
-# Transforms are written out, and inference takes no more points than compile in a few seconds.
+# Transforms are written out, and the planner takes no more points than compile in seconds.
 # Patches that must be transposed first cost more, and the more so the larger they are.
 _MAX_WRITTEN_OUT, _POINTS_PER_TRANSPOSE = 300, 18
 # The most and the least elements along a block's M, N and K, and the K that tiles are ranked for.

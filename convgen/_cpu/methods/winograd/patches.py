@@ -87,6 +87,8 @@ class TiledContraction:
     amplification: float
     # For each axis, what takes the filter's transform back.
     inverses: tuple[Rows, ...]
+    # The share of the tiles' positions that lie within the image.
+    coverage: float
 
     @cached_property
     def points(self) -> int:
@@ -155,7 +157,8 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
     whole = tuple(j.extent for j in j_axes)
     taps = Patches(filter_view, data_side, plain_side, (*j_axes,), of_filter, whole, slides=False)
     amplification = math.prod(form.amplification for form in forms)
-    facts = amplification, tuple(form.inverse for form in forms)
+    coverage = extent((s.image, *s.positions)) / max(extent((*rows, *i_axes)), 1)
+    facts = amplification, tuple(form.inverse for form in forms), coverage
     if part.sums_positions:
         taps = replace(taps, rows=plain_side, columns=data_side)
         c = replace(c, m=plain_side, n=data_side, k=rows)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,18 @@ class WinogradStep(BlockedStep):
         c, (block_m, block_n, _) = self.tiled.contraction, self.block
         across, down = blocked("n", c.n, block_n), blocked("m", c.m, block_m)
         return Axis("split", self.choice.splits), *c.batch, across, down
+
+    @property
+    def useful_share(self) -> float:
+        """Count out the outputs of ragged tiles too, which are computed and dropped."""
+        return super().useful_share * self.tiled.coverage
+
+    @property
+    def winograd_tiles(self) -> dict[str, Any]:
+        t = self.tiled
+        sides = dict(zip("mnk", t.shape, strict=True))
+        along = "m" if t.lhs_by_rows else "k"
+        return sides | {"points": t.points, "along": along, "dropped": 1 - t.coverage}
 
     @property
     def keeps_block(self) -> bool:

@@ -107,7 +107,7 @@ def _blocks(
 def _hopeless(
     given: Blueprint, shape: Shape, tile: Triple, sides: list[int], threads: int, target: Target
 ) -> bool:
-    """Say whether a block of these M and N is sure to break a rule. Inference tries only a few."""
+    """Say whether a block of these M and N is sure to break a rule. The planner tries few."""
     k = tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
     ring, least_slice = (given.depth or 1) * sum(sides) * k, threads * tile[shape.orders.out[1]]
     settled = with_algorithm(given, "simple_sync_cyclic", _fillers(threads))

@@ -8,9 +8,9 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from convgen import Conv, Gemm
-from scripts.bench.forms import Form, output_padding
-from scripts.bench.peers import Way
-from scripts.compiling import Array
+from convgen._peers import Way
+from convgen._peers.forms import Form, output_padding
+from convgen._problem.host import Array
 
 
 def ways(form: Form, threads: int) -> Iterator[Way]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from threadpoolctl import threadpool_limits
 
 from convgen import Gemm
-from scripts.bench.forms import Form, is_pointwise
-from scripts.bench.peers import Way
+from convgen._peers import Way
+from convgen._peers.forms import Form, is_pointwise
 
 
 def ways(form: Form, threads: int) -> Iterator[Way]:

@@ -7,10 +7,10 @@ import numpy as np
 from onnx import helper
 
 from convgen import Conv
-from scripts.bench.forms import Form
-from scripts.bench.networks.peers import openvino
-from scripts.bench.peers import Way
-from scripts.bench.peers.onnx_runtime import as_model, geometry
+from convgen._peers import Way
+from convgen._peers.forms import Form
+from convgen._peers.onnx_runtime import as_model, geometry
+from convgen._peers.runtimes import openvino
 
 
 def ways(form: Form, threads: int) -> Iterator[Way]:

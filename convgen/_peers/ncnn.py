@@ -8,9 +8,9 @@ import ncnn
 import numpy as np
 
 from convgen import Conv, Target
-from scripts.bench.forms import Form
-from scripts.bench.peers import Way
-from scripts.compiling import Array
+from convgen._peers import Way
+from convgen._peers.forms import Form
+from convgen._problem.host import Array
 
 # A layer's parameters are numbered. These are for the last axis, and each axis before it adds 10.
 _KERNEL, _DILATION, _STRIDE, _PADDING = 1, 2, 3, 4

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from scripts.compiling import Array
+from convgen._problem.host import Array
 
 
 def to_torch(array: Array) -> torch.Tensor:

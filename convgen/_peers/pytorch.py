@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from convgen import Conv, Gemm
-from scripts.bench.forms import Form, output_padding
-from scripts.bench.peers import Way
-from scripts.bench.tensors import to_numpy, to_torch
+from convgen._peers import Way
+from convgen._peers.forms import Form, output_padding
+from convgen._peers.tensors import to_numpy, to_torch
 
 Pass = Callable[[Tensor, Tensor], Tensor]
 

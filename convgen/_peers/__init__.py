@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scripts.compiling import Array
+from convgen._problem.host import Array
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
-from convgen import Conv, TensorSpec
-from scripts.bench.tensors import to_numpy, to_torch
-from scripts.compiling import Array, Problem
-
-# Each dtype's type and range. Without VNNI, oneDNN's sums saturate on weights of all 8 bits.
-_DRAWN = {
-    "f32": (torch.float32, -1, 1),
-    "bf16": (torch.bfloat16, -1, 1),
-    "u8": (torch.uint8, 0, 256),
-    "i8": (torch.int8, -64, 64),
-}
+from convgen import Conv
+from convgen._problem import Problem
+from convgen._problem.host import Array
+from convgen._runtime.arrays import dense_copy
 
 
 @dataclass(frozen=True)
@@ -29,24 +21,6 @@ class Form:
     restore: Callable[[Array], Array] = lambda result: result
     # Whether this layout is the only one on offer.
     imposed: bool = False
-
-
-def random_operands(problem: Problem) -> tuple[Array, ...]:
-    """Uniform operands on cache lines, where PyTorch puts its own."""
-    generator = torch.Generator().manual_seed(0)
-
-    def draw(spec: TensorSpec) -> Array:
-        dtype, low, high = _DRAWN[spec.dtype]
-        numbers = torch.empty(spec.storage_shape).uniform_(low, high, generator=generator)
-        if spec.name == "scale":  # so that the results spread over the range of a byte
-            terms = problem.flops / 2 / problem.result.size
-            numbers = (numbers + 2) / (200 * math.sqrt(terms))
-        elif spec.name == "bias":
-            numbers = 128 + 32 * numbers
-        stored = to_numpy(numbers.to(dtype))
-        return stored.mT if spec.column_major else stored
-
-    return tuple(map(draw, problem.operands))
 
 
 def forms(problem: Problem, operands: tuple[Array, ...]) -> Iterator[Form]:
@@ -76,7 +50,7 @@ def output_padding(conv: Conv) -> list[int]:
 
 
 def _channels_first(array: Array) -> Array:
-    return to_numpy(to_torch(array).movedim(-1, 1).clone(memory_format=torch.contiguous_format))
+    return dense_copy(np.moveaxis(array, -1, 1))
 
 
 def _as_2d(form: Form) -> Form:
