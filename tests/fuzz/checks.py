@@ -27,7 +27,8 @@ def check(case):
     request = case.problem, case.blueprint
     if case.is_edited:
         _check_edited(case)
-    if case.target.kind == "cpu" and not case.is_emulated:
+    is_native = not case.is_emulated or qemu.misreads(case.problem, case.target)
+    if case.target.kind == "cpu" and is_native:
         check_thoroughly(*request, case.target, case.extents)
         return
     on_vulkan = case.target.kind == "vulkan"

@@ -27,6 +27,13 @@ def lacking():
     return None if (AARCH64_ROOT / "complete").exists() else "Run scripts/aarch64-root"
 
 
+def misreads(problem, target):
+    """qemu 7.2 lets the flag that flushes denormals reach `vcvtph2ps`, which hardware does not."""
+    return "f16c" in target.features and any(
+        spec.dtype in ("f16", "f8e4m3", "f8e5m2") for spec in problem.operands
+    )
+
+
 def run(artifact, calls, model=None):
     """The results of some calls, each a list of operands and a dict of other arguments."""
     model = model or MODELS[artifact.target.name]
