@@ -56,7 +56,7 @@ def _bench(options: Namespace) -> None:
             loaded.append((f"{name} {label}".strip(), label, kernel, threads))
     comparison = _COMPARISON * options.peers
     if isinstance(loaded[0][2], Model):
-        rows = [row for _, *each in loaded for row in _network(options, *each)]
+        rows = [row for each in loaded for row in _network(options, *each[1:])]
         show_rows(options, rows, ("name", "shape", *_TIMES, *comparison), several=True)
         return
     with progress("Timing", len(loaded) * (2 - options.no_check)) as bar:
@@ -91,8 +91,8 @@ def _kernel(options: Namespace, kernel: Kernel, threads: int) -> dict[str, Any]:
             "weights, and equal padding of zeros on both sides.",
             stacklevel=1,
         )
-    row = _timed(call, list(peers), options.rounds) | {"shape": _shape(problem)}
-    row["threads"] = threads if kernel.target.kind == "cpu" else None
+    row = _timed(call, list(peers), options.rounds)
+    row.update(shape=_shape(problem), threads=threads if kernel.target.kind == "cpu" else None)
     return row | {"gflops": problem.flops / row["milliseconds"] / 1e6}
 
 

@@ -70,7 +70,8 @@ def from_record(record: Any) -> Problem:
     pairs = epilogue.get("extra", [])
     if not isinstance(pairs, list) or not all(map(_is_pair_of_words, pairs)):
         raise ProblemError("The epilogue's extra must list pairs of a name and a kind.")
-    arguments["epilogue"] = Epilogue(**epilogue | {"extra": dict(pairs)})
+    epilogue["extra"] = dict(pairs)
+    arguments["epilogue"] = Epilogue(**epilogue)
     for name in arguments.keys() & {kind._SIZED, "size"}:
         own = arguments[name]
         arguments[name] = list(map(_extent, own)) if is_sequence(own) else _extent(own)
