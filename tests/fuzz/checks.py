@@ -5,6 +5,8 @@ import io
 import re
 import traceback
 
+import pytest
+
 import convgen
 from tests.fuzz import drawn
 from tests.fuzz.cases import Seeded
@@ -13,6 +15,7 @@ from tests.network import drawing
 from tests.ptx import emulate
 from tests.support import qemu
 from tests.support.cpu import check_thoroughly
+from tests.support.lavapipe import demote_pollers
 from tests.support.numbers import assert_matches_reference, at_extents, random_operands
 
 DRAWN = {"linalg": drawn.check_linalg, "onnx": drawing.check, "chains": drawn.check_chain}
@@ -60,7 +63,8 @@ def _check_edited(case):
 def failure(case):
     """The traceback of the check, if it fails."""
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), pytest.MonkeyPatch.context() as patch:
+            demote_pollers(patch)
             check(case)
     except Exception:
         return traceback.format_exc()
