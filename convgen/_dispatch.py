@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from convgen._problem.formula import Size, from_json, to_json
 
 # In a kernel's header, these keys of `launch` list its dispatches, the sizes that each of its
-# workspaces must hold, and its tensor maps. Files of release 863dc28 have only the last.
+# workspaces must hold, and its tensor maps. Files of the first release have only the last.
 DISPATCHES, SLOTS, TENSOR_MAPS = "dispatches", "slots", "tensor_maps"
 MAP_BYTES = 128
 

@@ -222,7 +222,7 @@ def _add(
     group = parser.add_argument_group(title)
     for name, field in table.items():
         flag = stage_flag if name == "stage" else _flag(name)
-        read = swept(field.read) if sweeps else field.read
+        read = swept(field.read) if sweeps and name != "features" else field.read
         how: dict[str, Any] = {"type": typed(read), "metavar": "X"}
         if field.parse is cells.flag:
             how = {"action": BooleanOptionalAction}

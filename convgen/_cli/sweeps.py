@@ -37,7 +37,8 @@ def swept(parse: Callable[[str], Any]) -> Callable[[str], Any]:
                         f"{text} is read as one number. To sweep, write '{', '.join(parts)}'.",
                         stacklevel=1,
                     )
-                return whole
+                if not isinstance(whole, str):  # No word has a comma in it.
+                    return whole
         return Sweep({each: parse(each) for each in parts}) if parts[1:] else parse(text)
 
     return read

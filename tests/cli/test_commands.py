@@ -165,6 +165,10 @@ def test_bench_sweeps_and_gives_a_spread(cli):
     assert sorted((row["shape"], row["threads"]) for row in rows) == [
         (shape, threads) for shape in ("1x1024x4", "8x1024x4") for threads in (1, 2)
     ]
+    methods = cli.json(
+        "bench gemm --m 1 --n 4 --k 64 --b-layout col --method direct,implicit_gemm --rounds 1"
+    )
+    assert [row["blueprint"]["method"] for row in methods] == ["direct", "implicit_gemm"]
     assert all(row["least"] <= row["milliseconds"] <= row["most"] and row["ok"] for row in rows)
     assert (
         "To sweep, write '1, 128'" in cli.outcome("bench gemm --m 1,128 --n 4 --k 4 --rounds 1")[2]

@@ -17,11 +17,21 @@ CHECK = """
     assert "pointwise" in convgen.compile(layer).explain()
     starts = search_space(layer, convgen.Target("cpu")).starts()
     assert "pointwise" in {each.method for each in starts}
-    hypothesis.find(
-        CASES["cpu"],
-        lambda case: case.blueprint and case.blueprint.method == "pointwise",
-        settings=hypothesis.settings(max_examples=2000, derandomize=True, phases=["generate"]),
-    )
+    drawn = set()
+    for seed in range(200):  # in short runs, as the campaign draws
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=20, database=None, deadline=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(CASES["cpu"])
+        def draw(case):
+            drawn.add(case.blueprint and case.blueprint.method)
+
+        draw()
+        if "pointwise" in drawn:
+            break
+    assert "pointwise" in drawn
 """
 
 

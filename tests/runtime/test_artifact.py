@@ -39,7 +39,7 @@ def test_loads_where_the_compiler_cannot_be_imported(saved):
         except convgen.CompileError as error:
             print(error)
     """
-    assert "Install iree-base-compiler" in run_code(code, saved)
+    assert "among them iree-base-compiler" in run_code(code, saved)
 
 
 @pytest.mark.parametrize("device", ["local-sync", "local-task"])

@@ -9,7 +9,8 @@ TRAINED = {"resnet50": 8, "mobilenet_v2": 8, "efficientnet_b0": 8, "unet2d": 2, 
 
 def declare(mode: argparse.ArgumentParser, positive: Callable[[str], int]) -> None:
     add = mode.add_argument
-    add("work", choices=("inference", "training", "memory", "accuracy"), help="what to measure")
+    works = "inference", "training", "memory", "accuracy"
+    add("work", nargs="?", choices=works, default=works[0], help="default: %(default)s")
     add("names", nargs="*", metavar="NETWORK", help="as for `networks` (default: several)")
     add("--batch", type=positive, metavar="N", help="default: 1, and in training up to 8")
     add("--rounds", type=positive, default=7, metavar="N", help="turns (default: %(default)s)")
