@@ -69,6 +69,23 @@ FOUND = {
         Blueprint(method="implicit_gemm", partition=(4, 10, 2), split_k=1),
         Target("cpu", caches=(4096, 16384)),
     ),
+    "Winograd phases of which only one packed its weights": Case(
+        Conv(
+            batch=2,
+            in_channels=12,
+            out_channels=12,
+            size=(Dynamic(20), 25),
+            kernel=3,
+            stride=(2, 1),
+            padding=((2, 1), (-1, -2)),
+            dilation=(1, 3),
+            groups=3,
+            op="backward_data",
+        ),
+        Blueprint(winograd=(5, 3), tile=(9, 4, 1), partition=(2, 1, 8), split_k=1),
+        Target("cpu:x86-64", caches=(8192, 65536)),
+        ((2, 20, 25),),
+    ),
 }
 
 

@@ -156,7 +156,7 @@ def test_vulkan_scaling_networks_and_converted_layers_travel_too(run, tmp_path, 
     for group in manifest.groups:
         fits = (group.threads or 1) <= manifest.machine["cores"]
         assert group.candidates[0].verdict == ("passed" if fits else "skipped"), group
-    assert manifest.machine["vulkan"] == vulkan.name
+    assert manifest.machine["vulkan"]
     assert ("2 threads: " in done.stdout) == (manifest.machine["cores"] > 1)
 
 

@@ -169,7 +169,10 @@ def _magnitude(problem, operands, expected):
         sums = convgen.reference(linear, *operands[: len(linear.operands)])
         norms.append(np.linalg.norm(sums))
     if np.count_nonzero(sums) < _FEW_SUMS and problem.accumulator != "i32":
-        plain = retyped(problem, "f64", epilogue=convgen.Epilogue(), precision="full")
-        variance = convgen.reference(plain, *(as_f64(each) ** 2 for each in operands[:2]))
+        plain = retyped(
+            problem, "f64", epilogue=convgen.Epilogue(), precision="full", input_zero_point=0
+        )
+        first, second = as_f64(operands[0]) - problem.input_zero_point, as_f64(operands[1])
+        variance = convgen.reference(plain, first**2, second**2)
         norms.append(abs(problem.epilogue.alpha) * math.sqrt(variance.sum()))
     return max(norms)

@@ -118,8 +118,8 @@ class Winograd(ConvMethod):
 
     def step(self, number: int, choice: Choice, start: int) -> Step:
         assert choice.winograd
-        t, models = self._tiled(choice.winograd)[number], self.model._tiled(choice.winograd)
-        typical = models[min(number, len(models) - 1)]
+        # Every part packs its weights or none does: `bind` keeps only the packed ones.
+        t, typical = self._tiled(choice.winograd)[number], self.model._tiled(choice.winograd)[0]
         step = WinogradStep(self.machine, choice, t)
         if t.lhs_by_rows and self.reuses_weights(typical.shape[0], choice) and choice.split_k == 1:
             packed = TransformFilter(self.machine, start, t, choice.tile[1], step.block[2])
