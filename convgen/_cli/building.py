@@ -53,27 +53,29 @@ def _from_file(options: Namespace) -> Any:
     )
 
 
-def _header(options: Namespace) -> Header | NetworkHeader | None:
-    """Read what the subject says of itself, if it is a compiled file."""
+def _contents(options: Namespace) -> container.Contents | None:
+    """Read the subject, if it is a compiled file."""
     if not (source := options.subject or "").lower().endswith(".vmfb"):
         if options.name:
             raise UsageError("--name picks a kernel of a .vmfb file, and none is given.")
         return None
     flags.refuse_description(options)
-    contents = container.Contents(container.read(Path(source)), source)
+    return container.Contents(container.read(Path(source)), source)
+
+
+def _header(contents: container.Contents, options: Namespace) -> Header | NetworkHeader:
     if contents.is_network:
-        return open_network(contents.aligned(options.name), source)[1]
-    return open_module(contents.vmfb(options.name), source)[1]
+        return open_network(contents.aligned(options.name), options.subject)[1]
+    return open_module(contents.vmfb(options.name), options.subject)[1]
 
 
 def _compiled_again(options: Namespace) -> Artifact | None:
     """Compile a file's problem and blueprint again, as the file holds no IR."""
-    if not (header := _header(options)):
+    if (stored := _contents(options)) is None:
         return None
-    if isinstance(header, NetworkHeader):
+    if isinstance(header := _header(stored, options), NetworkHeader):
         raise UsageError(f"{options.subject} is a network, whose IR comes from its .onnx file.")
     again = _driver.compile(header.problem, header.blueprint, target=header.target)
-    stored = container.Contents(container.read(Path(options.subject)), options.subject)
     if stored.vmfb(options.name) != container.unseal(again.vmfb, "The artifact"):
         warnings.warn(
             f"{options.subject} comes from another release or from a .mlir file. This is today's "
@@ -174,7 +176,9 @@ def _configure_explain(parser: ArgumentParser) -> None:
 def _explain(options: Namespace) -> None:
     from convgen._explain import explain  # here, as no other command needs the planner
 
-    if isinstance(header := _header(options), NetworkHeader):
+    stored = _contents(options)
+    header = None if stored is None else _header(stored, options)
+    if isinstance(header, NetworkHeader):
         rows = [{"name": n, "problem": p, "blueprint": b} for n, (p, b) in header.layers.items()]
         show_rows(options, rows, ("name", "problem", "blueprint"), several=True)
         return
