@@ -238,5 +238,5 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-# The names that have a flag whatever the subject is, and those that a table may have as columns.
+# The names that have a flag whatever the subject is.
 SETTINGS = (*_BLUEPRINT, *_TARGET, "preset_name", "budget", "device", "threads", "tuned")
