@@ -13,7 +13,6 @@ from convgen import DeviceArray, Dynamic, Epilogue, Gemm, OperandError
 from convgen._problem.dtypes import NUMPY
 from convgen._runtime.device import open_device, strided
 from convgen._target.drivers import cuda, cuda_query
-from tests.ptx import emulated
 from tests.ptx.driver import library
 from tests.runtime.device.foreign import (
     OTHER_STREAM,
@@ -31,11 +30,7 @@ from tests.support.process import python
 PROBLEM = Gemm(Dynamic(max=12), 12, 12, b_layout="col", epilogue=Epilogue(beta=0.5))
 A, B, RESIDUAL = OPERANDS = random_operands(PROBLEM.at(12))
 
-
-@pytest.fixture(autouse=True)
-def session():
-    with emulated() as session:
-        yield session
+pytestmark = pytest.mark.usefixtures("session")
 
 
 @pytest.fixture(scope="module")

@@ -22,11 +22,7 @@ from tests.runtime.device.foreign import Foreign, allocations, consumed, residen
 A, B = np.random.default_rng(0).integers(-3, 4, (2, 16, 16)).astype(np.float32)
 WAITS = ["cuStreamSynchronize", "cuCtxSynchronize", "cuEventSynchronize"]
 
-
-@pytest.fixture(autouse=True)
-def session():
-    with emulated() as session:
-        yield session
+pytestmark = pytest.mark.usefixtures("session")
 
 
 @pytest.fixture(scope="module")
