@@ -72,7 +72,6 @@ def original_class(kind: type) -> type:
 
 
 def give_role(module: nn.Module, role: Role) -> None:
-    vars(module).pop(_capture.STATE, None)
     kind: type = type(module)
     if role == role_of(module):
         return
