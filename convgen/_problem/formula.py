@@ -60,13 +60,20 @@ class Formula:
     def __add__(self, other: Size) -> Any:
         if not isinstance(other, int | Formula):
             return NotImplemented
-        return _collected((*self.terms, *_terms(other)))
+        if isinstance(other, Formula):
+            return _collected((*self.terms, *other.terms))
+        # The constant comes last, so the terms stay in order.
+        *others, (last, factor) = self.terms
+        kept, constant = (self.terms, other) if last else (others, factor + other)
+        return Formula((*kept, ((), constant)) if constant else tuple(kept))
 
     def __mul__(self, other: Size) -> Any:
         if not isinstance(other, int | Formula):
             return NotImplemented
-        _check_length(len(self.terms) * len(_terms(other)) <= _MAX_PRODUCTS)
-        return _collected((a + b, i * j) for a, i in self.terms for b, j in _terms(other))
+        if isinstance(other, int):
+            return Formula(tuple((a, i * other) for a, i in self.terms)) if other else 0
+        _check_length(len(self.terms) * len(other.terms) <= _MAX_PRODUCTS)
+        return _collected((a + b, i * j) for a, i in self.terms for b, j in other.terms)
 
     __radd__, __rmul__ = __add__, __mul__
 
