@@ -42,6 +42,7 @@ class Compiled:
     texts: dict[str, str]
 
 
+@context()
 def compile(
     problem: Problem,
     blueprint: Blueprint,
@@ -64,15 +65,14 @@ def compile(
             (trail / f"{stage}.mlir").write_text(text, encoding="utf-8")
         return texts.setdefault(stage, text)
 
-    with context():
-        module = parse(keep("linalg", payload or write_payload(problem)), "linalg", CompileError)
-        read = read_payload(module, "linalg")
-        if read.problem != problem:
-            raise CompileError(f"The linalg of {problem} reads as {read.problem}.")
-        stored = with_pitches(read.problem, pitches)
-        filled, _ = search_space(stored, target).best(blueprint)
-        left = run_script(keep("transform", write_script(filled, read.op)), "transform", module)
-        plan = backend.plan(stored, blueprint_on(read.op, left, "transform"), target)
+    module = parse(keep("linalg", payload or write_payload(problem)), "linalg", CompileError)
+    read = read_payload(module, "linalg")
+    if read.problem != problem:
+        raise CompileError(f"The linalg of {problem} reads as {read.problem}.")
+    stored = with_pitches(read.problem, pitches)
+    filled, _ = search_space(stored, target).best(blueprint)
+    left = run_script(keep("transform", write_script(filled, read.op)), "transform", module)
+    plan = backend.plan(stored, blueprint_on(read.op, left, "transform"), target)
     if packer:
         plain, target = replace(plan.blueprint, tile_kind="register"), packer
         plan = replace(plan, blueprint=plain, target=packer, steps=tuple(plan.packings))

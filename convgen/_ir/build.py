@@ -12,7 +12,13 @@ _MLIR_NAMES = {"f8e4m3": "f8E4M3FN", "f8e5m2": "f8E5M2", "u8": "i8"}
 
 @contextmanager
 def context() -> Iterator[None]:
-    """Enter a fresh MLIR context. Its IR has no locations, so no path can reach an artifact."""
+    """Enter an MLIR context. Its IR has no locations, so no path can reach an artifact.
+
+    Within another it is the same one, as loading the dialects takes longer than most steps.
+    """
+    if ir.Context.current:
+        yield
+        return
     with ir.Context() as fresh, ir.Location.unknown():
         fresh.enable_multithreading(False)  # a thread pool would not survive a fork
         yield
@@ -20,7 +26,7 @@ def context() -> Iterator[None]:
 
 @contextmanager
 def new_module() -> Iterator[ir.Module]:
-    """Open an empty module in a fresh context, as the insertion point."""
+    """Open an empty module as the insertion point."""
     with context():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
