@@ -19,6 +19,8 @@ from convgen._runtime.container import seal, unseal
 
 MEMORY_BYTES = 64 * 2**20
 _DISK_BYTES = 2**30
+# How often a process lists the folder while it writes as many bytes as the limit.
+_LISTINGS_PER_FILL = 256
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 # A draft or a lock this old has outlived any compile.
 _ABANDONED_SECONDS = 24 * 3600
@@ -44,6 +46,8 @@ class _MemoryCache:
 
 
 _MEMORY = _MemoryCache()
+# The bytes that this process may still write to a folder with a limit, before it lists it again.
+_ROOM: dict[tuple[Path, int], int] = {}
 
 
 def get(key: str) -> Build | None:
@@ -80,7 +84,12 @@ def _write(key: str, contents: bytes) -> None:
     with folder.or_warn("Other processes will compile their kernels again."):
         if len(contents) <= limit:
             folder.write(path, contents)
-        _trim(limit)
+        # Listing a full cache takes as long as a compile, so each listing leaves room for more.
+        room = _ROOM.pop((path.parent, limit), 0) - len(contents)
+        if room < 0:
+            room = limit // _LISTINGS_PER_FILL
+            _trim(limit - room)
+        _ROOM[path.parent, limit] = room
 
 
 def entries() -> dict[Path, os.stat_result]:

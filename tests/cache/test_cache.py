@@ -155,6 +155,18 @@ def test_the_disk_drops_the_longest_unused(compiles, build, monkeypatch):
     assert kept == {key(TINY.at(m), target=Target("cpu")) for m in (1, 3, 4)}
 
 
+def test_the_disk_is_seldom_listed_and_never_over_its_limit(compiles, build, monkeypatch):
+    limit, entries, listings = len(build.to_bytes()) * 20, _cache.entries, []
+    monkeypatch.setenv("CONVGEN_CACHE_SIZE", str(limit))
+    monkeypatch.setattr(_cache, "_LISTINGS_PER_FILL", 4)
+    monkeypatch.setattr(_cache, "entries", lambda: listings.append(None) or entries())
+    for m in range(1, 41):
+        convgen.compile(TINY.at(m))
+        assert sum(status.st_size for status in entries().values()) <= limit
+    assert len(entries()) >= 14
+    assert 0 < len(listings) <= 10
+
+
 def test_the_memory_drops_the_longest_unused(compiles, build, monkeypatch):
     monkeypatch.setenv("CONVGEN_CACHE_SIZE", "0")
     monkeypatch.setattr(_cache, "MEMORY_BYTES", 2 * build.nbytes)
