@@ -28,7 +28,7 @@ def can_settle(layer: Layer) -> bool:
 def settled(layer: Layer) -> Layer:
     """Return the layer with a problem that computes its whole expression, and all its operands."""
     problem, (data, weight), stored = layer.problem, layer.operands, layer.out.buffer.dtype
-    tree, scale, bias = _peeled(layer, _without_rounding(layer.expression, stored))
+    tree, scale, bias = _peeled(layer, _without_rounding(layer, stored))
     if weight.buffer.values is not None:
         dtype = problem.operands[1].dtype
         folds = not is_integer(dtype) and dtype != "f16" and not problem.strict
@@ -129,12 +129,18 @@ def _replaced(tree: Node, call: Call) -> Node:
     return substitute(evaluate(tree, lambda leaf: leaf, rebuilt), {"call": "y"})
 
 
-def _without_rounding(tree: Node, stored: str) -> Node:
-    """Leave the last rounding and clipping of a quantised result to the store, which does both."""
-    match tree:
-        case Call("clip", (Call("add", (Call("rint", (real,)), zero)), _, _)) if is_integer(stored):
-            return Call("add", (real, zero))
-    return tree
+def _without_rounding(layer: Layer, stored: str) -> Node:
+    """Leave the last rounding and clipping of a quantised result to the store, which does both.
+
+    A tie goes to the even number, so an odd zero point must still be added after the rounding.
+    """
+    match layer.expression:
+        case Call("clip", (Call("add", (Call("rint", (real,)), zero)) as added, _, _)) if (
+            is_integer(stored)
+        ):
+            numbers = _per_channel(layer, zero)
+            return added if numbers is None or (numbers % 2).any() else Call("add", (real, zero))
+    return layer.expression
 
 
 def _scaled(problem: Problem, weight: Tensor, scale: Array, dtype: str) -> Tensor:

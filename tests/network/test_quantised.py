@@ -53,6 +53,24 @@ def test_a_layer_is_within_one_step(data, weight, groups):
     assert abs(result.astype(int) - expected).max() <= 1
 
 
+@pytest.mark.parametrize("zero", [2, 3])
+def test_a_tie_is_rounded_to_even_before_the_zero_point_is_added(zero):
+    proto = model(
+        """(uint8[1, 1, 4, 4] x) => (uint8[a, b, c, d] y) {
+        y = QLinearConv(x, s, z, w, s, wz, ys, yz) }""",
+        s=np.float32(1),
+        z=np.uint8(0),
+        w=np.ones((1, 1, 1, 1), np.int8),
+        wz=np.int8(0),
+        ys=np.float32(2),
+        yz=np.uint8(zero),
+    )
+    x = np.arange(16, dtype=np.uint8).reshape(1, 1, 4, 4)
+    _, result, expected = results(proto.SerializeToString(), x)
+    np.testing.assert_array_equal(expected, np.rint(x / 2) + zero)
+    np.testing.assert_array_equal(result, expected)
+
+
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_residual_block_stays_on_integers(form):
     proto = model(RESIDUAL, w1=(16, 16, 3, 3), w2=(16, 16, 1, 1), w3=(16, 16), b=(16,))
