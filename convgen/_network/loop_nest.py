@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from convgen._checks import assign
 from convgen._core.integers import ceil_div, divisor_below, round_up
+from convgen._core.view import Axes, Axis
 from convgen._network.graph import Loop, Reduction, buffers, leaves, with_leaves
 from convgen._network.sizes import Sizes
 from convgen._network.tensor import Buffer, Shape, Strided, Tensor
 from convgen._problem.expression.tree import Call, Node
-from convgen._problem.formula import Size
+from convgen._problem.formula import Size, upper_bound
 
 # The operations on elements in one item: some microseconds, which hides taking the item.
 _ITEM_OPERATIONS = 16384
@@ -31,6 +33,17 @@ class Parameter:
     dtype: str
     # Its elements, where the code must know them.
     size: Size = 0
+
+
+class _LoopAxis(Axis):
+    """Unlike a layer's axis, this may be longest in another call than the largest."""
+
+    def __post_init__(self) -> None:
+        assign(self, extent=upper_bound(self.size))
+
+
+def axes_of(shape: Shape) -> Axes:
+    return tuple(_LoopAxis(f"axis{number}", size) for number, size in enumerate(shape))
 
 
 @dataclass(frozen=True)

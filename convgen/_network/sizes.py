@@ -8,10 +8,18 @@ from typing import Any
 
 from convgen._errors import ProblemError, Unsupported
 from convgen._problem import Dynamic
-from convgen._problem.formula import Formula, Size, is_never_negative, largest, size_at, variable
+from convgen._problem.formula import (
+    Formula,
+    Size,
+    is_never_negative,
+    size_at,
+    upper_bound,
+    variable,
+)
 
 # No size of a real model has a longer quotient.
 _MAX_TERMS = 64
+_LIKE_TYPICAL = "a size more like the typical one"
 
 
 @dataclass
@@ -48,14 +56,13 @@ class Sizes:
         """Return what a layer must allow for this size."""
         if not isinstance(size, Formula):
             return size
-        most = max(largest(size), self.typical(size))
-        self.require(most - size, "a size that its kernel takes")
-        return Dynamic(most, self.typical(size), step=step)
+        most, typical = upper_bound(size), self.typical(size)
+        return Dynamic(most - (most - typical) % step, typical, step=step)
 
     def holds(self, size: Size) -> bool:
         """Decide whether a size is zero or more."""
         holds = self.typical(size) >= 0
-        self.require(size if holds else -1 - size, "a size more like the typical one")
+        self.require(size if holds else -1 - size, _LIKE_TYPICAL)
         return holds
 
     def require(self, size: Size, need: str) -> None:
@@ -79,10 +86,16 @@ class Sizes:
         return (top, bottom) if a * bottom == b * top else (a, b)
 
     def minimum(self, a: Size, b: Size) -> Size:
-        return a if self.holds(b - a) else b
+        return a if self.is_greater(b, a) else b
 
     def maximum(self, a: Size, b: Size) -> Size:
-        return a if self.holds(a - b) else b
+        return a if self.is_greater(a, b) else b
+
+    def is_greater(self, a: Size, b: Size) -> bool:
+        """Decide which size is the greater, where a tie may count for either."""
+        is_greater = self.typical(a - b) >= 0 and not is_never_negative(b - a)
+        self.require(a - b if is_greater else b - a, _LIKE_TYPICAL)
+        return is_greater
 
 
 def quotient(dividend: Size, divisor: Size) -> Size:

@@ -11,7 +11,7 @@ import numpy as np
 
 from convgen._checks import assign
 from convgen._problem.dtypes import itemsize
-from convgen._problem.formula import Size, largest
+from convgen._problem.formula import Size, largest, upper_bound
 from convgen._problem.host import Array
 
 Shape = tuple[Size, ...]
@@ -62,14 +62,15 @@ class Strided:
 
     @property
     def footprint(self) -> int:
-        """Count the distinct elements of the largest call."""
-        return math.prod(largest(n) for n, s in zip(self.shape, self.strides, strict=True) if s)
+        """Count the distinct elements that a call may have."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return math.prod(upper_bound(size) for size, stride in pairs if stride)
 
     @property
     def order(self) -> tuple[int, ...]:
         """Return the axes as memory has them, the outermost first. Those of no stride stay put."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride]
-        by_stride = iter(sorted(moving, key=lambda axis: -abs(largest(self.strides[axis]))))
+        by_stride = iter(sorted(moving, key=lambda axis: -_magnitude(self.strides[axis])))
         return tuple(next(by_stride) if axis in moving else axis for axis in range(self.rank))
 
     @property
@@ -200,3 +201,8 @@ class Fraction(Strided):
 
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _magnitude(stride: Size) -> int:
+    """Return a stride's length in the largest call, or its bound if a tensor is empty there."""
+    return abs(largest(stride)) or upper_bound(stride)

@@ -121,6 +121,18 @@ def largest(size: Size) -> int:
     return size.largest if isinstance(size, Formula) else size
 
 
+def upper_bound(size: Size) -> int:
+    """Return a number that a size exceeds in no call.
+
+    A layer's sizes grow with its extents, so `largest` will do for them. A network's may shrink, as
+    padding to a multiple does.
+    """
+    if not isinstance(size, Formula):
+        return size
+    growing = Formula(tuple((a, i) for a, i in size.terms if i > 0 or not a))
+    return min(growing.largest, math.floor(-_lower_bound(size * -1)))
+
+
 def size_at(size: Size, extents: Sequence[Any]) -> Any:
     return size.at(extents) if isinstance(size, Formula) else size
 
@@ -131,9 +143,12 @@ def common_factor(size: Size) -> int:
 
 
 def is_never_negative(size: Size) -> bool:
-    """Try to prove it, by taking each quotient for a fraction that errs to the safe side."""
-    if not isinstance(size, Formula):
-        return size >= 0
+    """Try to prove it."""
+    return (_lower_bound(size) if isinstance(size, Formula) else size) > -1
+
+
+def _lower_bound(size: Formula) -> Fraction:
+    """Bound a size by taking each quotient for a fraction that errs to the safe side."""
     relaxed: dict[Monomial, Fraction] = {}
 
     def add(formula: Formula, scale: Fraction) -> None:
@@ -147,7 +162,7 @@ def is_never_negative(size: Size) -> bool:
 
     add(size, Fraction(1))
     lowest = (n * math.prod(a.at(None) for a in p) for p, n in relaxed.items() if n < 0 or not p)
-    return sum(lowest) > -1
+    return sum(lowest, Fraction())
 
 
 def to_json(size: Size) -> Any:

@@ -6,7 +6,7 @@ from torch import nn
 
 import convgen
 from convgen import Dynamic, Network, OperandError, ProblemError
-from tests.network.models import assert_close, block, model, random_inputs, reference
+from tests.network.models import assert_close, block, model, random_inputs, reference, run
 
 SKIP = """(float[1, 8, n] x) => (float[] y) { p = MaxPool<kernel_shape = [2], strides = [2]>(x)
     u = ConvTranspose<strides = [2]>(p, w) y = Concat<axis = 1>(x, u) }"""
@@ -83,3 +83,23 @@ def test_a_pytorch_module_of_any_size():
     network = convgen.compile(Network.from_torch(module.eval(), example, shapes=shapes)).load()
     for images in *example, torch.randn(3, 3, 21, 8):
         assert_close(network(images=images), [module(images).detach().numpy()])
+
+
+@pytest.mark.parametrize(("target", "typical"), [("cpu", 9), ("cpu", 8), ("cuda:sm_80", 9)])
+def test_padding_that_is_least_in_the_largest_call(target, typical):
+    proto = model(
+        """(float[1, 2, h, 6] x) => (float[] y) {
+        size = Shape(x)
+        short = Neg(size)
+        after = Mod(short, multiples)
+        pads = Concat<axis = 0>(before, after)
+        y = Pad<mode = "reflect">(x, pads)
+        }""",
+        multiples=np.array([1, 1, 4, 1]),
+        before=np.zeros(4, np.int64),
+    )
+    shapes = {"x": (1, 2, Dynamic(16, typical), 6)}
+    artifact = convgen.compile(Network.from_onnx(proto, shapes=shapes), target=target)
+    for height in 9, 10, 15, 16:
+        inputs = random_inputs(artifact.problem.inputs, (1, 2, height, 6))
+        assert_close(run(artifact, inputs), reference(proto, inputs), 0)

@@ -33,6 +33,7 @@ def test_a_formula_agrees_with_ints_in_every_call(tree):
     values = [computed(tree, call) for call in CALLS]
     assert [formula.size_at(size, call) for call in CALLS] == values
     assert formula.largest(size) == values[-1]
+    assert formula.upper_bound(size) >= max(values)
     assert formula.from_json(formula.to_json(size)) == size
     factor = formula.common_factor(size)
     assert all(value % factor == 0 if factor else not value for value in values)
@@ -44,3 +45,9 @@ def test_a_strided_window_is_proved_to_stay_inside():
     last = (size - 3) // 2 * 2 + 2
     assert formula.is_never_negative(size - 1 - last)
     assert not formula.is_never_negative(size - 2 - last)
+
+
+def test_the_bound_of_a_remainder_or_of_a_window_is_exact():
+    size = formula.variable(1, 100)
+    assert formula.upper_bound((0 - size) % 4) == 3
+    assert formula.upper_bound((size - 3) // 2 * 2) == 96

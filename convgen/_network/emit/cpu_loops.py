@@ -8,7 +8,6 @@ from typing import Any
 from iree.compiler import ir
 
 from convgen._core.integers import ceil_div
-from convgen._core.view import Axis
 from convgen._cpu.emit.memory import Buffer, all_lanes
 from convgen._cpu.emit.tensors import first_lanes
 from convgen._ir.control import fold, loop, when
@@ -16,9 +15,9 @@ from convgen._ir.value import Index, Value, concatenate, constant, minimum, sele
 from convgen._mlir.extents import live, live_point
 from convgen._network.emit.elements import IDENTITIES, Elements, combine
 from convgen._network.graph import Reduction
-from convgen._network.loop_nest import CpuLoop
+from convgen._network.loop_nest import CpuLoop, axes_of
 from convgen._network.tensor import Strided, Tensor
-from convgen._problem.formula import largest
+from convgen._problem.formula import upper_bound
 
 # A long sum is cut into blocks of so many terms, which keeps its error as small as a layer's.
 _BLOCK_TERMS = 512
@@ -83,7 +82,7 @@ class _Vector(Elements):
 def emit_item(plan: CpuLoop, memory: Memory, item: Value) -> None:
     shape = plan.nest.out.shape
     block, chunk = divmod(item, live(plan.chunks))
-    outer = tuple(Axis(f"axis{number}", size) for number, size in enumerate(shape[: plan.axis]))
+    outer = axes_of(shape[: plan.axis])
     length, start = live(shape[plan.axis]), chunk * plan.chunk
     end = length if plan.chunks == 1 else minimum(start + plan.chunk, length)
     rows = live(functools.reduce(lambda size, axis: size * axis.size, outer, 1))
@@ -122,7 +121,7 @@ def _compute(plan: CpuLoop, memory: Memory, places: list[tuple[list[Index], Inde
         return [_Vector(memory, [*at, *more], plan.axis, plan.lanes, n) for at, n in places]
 
     if plan.axis < out.rank - 1:
-        columns = [vectors(column)[0] for column in range(largest(out.shape[-1]))]
+        columns = [vectors(column)[0] for column in range(upper_bound(out.shape[-1]))]
         values = [each.result(nest) for each in columns]
         if out.strides[-2:] == (len(columns), 1):
             columns[0].store_interleaved(out, values)
@@ -204,6 +203,6 @@ def _combined(
     points = functools.reduce(lambda a, b: a * b, extents)
     if isinstance(points, int) and isinstance(extent, int) and points <= _WRITTEN_OUT:
         return functools.reduce(add, map(at, range(extent))) if extent else list(empty)
-    if op == "add" and largest(extent) > _BLOCK_TERMS:
+    if op == "add" and upper_bound(extent) > _BLOCK_TERMS:
         return fold(0, live(ceil_div(extent, _BLOCK_TERMS)), empty, add_block)
     return over(0, count)

@@ -6,7 +6,6 @@ from typing import Any
 from iree.compiler import ir
 
 from convgen._core.integers import ceil_div
-from convgen._core.view import Axis
 from convgen._ir import gpu
 from convgen._ir.build import index_attribute, integer_type, new_module, text
 from convgen._ir.control import fold, loop
@@ -17,10 +16,10 @@ from convgen._mlir.extents import choosing, live, live_point
 from convgen._mlir.schedule import add_schedule
 from convgen._network.emit.elements import IDENTITIES, Elements, combine, stored_type
 from convgen._network.emit.exports import keep_alive
-from convgen._network.loop_nest import LoopNest
+from convgen._network.loop_nest import LoopNest, axes_of
 from convgen._network.program import LOOP_THREADS, LOOP_WORKGROUPS, Program
 from convgen._network.tensor import Strided, Tensor
-from convgen._problem.formula import Size, largest
+from convgen._problem.formula import Size, upper_bound
 
 # A long sum is cut into blocks of so many terms, which keeps its error as small as a layer's.
 _BLOCK_TERMS = 256
@@ -64,11 +63,11 @@ def staged(program: Program) -> str:
 def _emit(nest: LoopNest, export: Export, cuda: bool) -> None:
     word, memrefs = integer_type(32), []
     for each in nest.parameters:
-        memref = gpu.storage_type(stored_type(each.dtype), largest(each.size))
+        memref = gpu.storage_type(stored_type(each.dtype), upper_bound(each.size))
         memrefs.append(export.binding(each.number, memref, alignment=1))
     workgroup = emit("hal.interface.workgroup.id", ir.IndexType.get(), dimension=index_attribute(0))
     first = (workgroup * LOOP_THREADS + gpu.thread_id()).convert("index_castui", word)
-    axes = tuple(Axis(f"axis{number}", size) for number, size in enumerate(nest.out.shape))
+    axes = axes_of(nest.out.shape)
     with choosing(export.extents()):
         for number in loop(first, live(nest.out.size), LOOP_THREADS * LOOP_WORKGROUPS):
             here = _Scalar(memrefs, list(live_point(axes, number).values()), cuda)

@@ -104,7 +104,7 @@ def _computed(sizes: Sizes, node: Node) -> Any:
             return result
         top, bottom = result
         if dtype[0] == "i" and bottom != 1:  # a cast and a division both round towards zero
-            return top // bottom if sizes.holds(top) else 0 - (0 - top) // bottom
+            return top // bottom if sizes.is_greater(top, 0) else 0 - (0 - top) // bottom
         return top if bottom == 1 else top / bottom if isinstance(top, int) else result
 
     operands = np.broadcast_arrays(*map(_sizes, node.inputs))
@@ -132,12 +132,15 @@ def _arithmetic(sizes: Sizes) -> dict[str, Callable[..., Any]]:
         return _Ratio(a[0] % b.numerator, 1)
 
     def choose(wins: Callable[[bool], bool], *among: _Ratio) -> _Ratio:
-        return functools.reduce(lambda a, b: a if wins(at_least(a, b)) else b, among)
+        def better(a: _Ratio, b: _Ratio) -> _Ratio:
+            return a if wins(sizes.is_greater(a[0] * b[1], b[0] * a[1])) else b
+
+        return functools.reduce(better, among)
 
     return {
         "Cast": lambda a: a,
         "Neg": lambda a: _Ratio(0 - a[0], a[1]),
-        "Abs": lambda a: a if sizes.holds(a[0]) else _Ratio(0 - a[0], a[1]),
+        "Abs": lambda a: _Ratio(sizes.maximum(a[0], 0 - a[0]), a[1]),
         "Floor": lambda a: _Ratio(a[0] // a[1], 1),
         "Ceil": lambda a: _Ratio((a[0] + a[1] - 1) // a[1], 1),
         "Add": add,
