@@ -23,7 +23,7 @@ NUMPY = {
         "e5m2": ml_dtypes.float8_e5m2,
     }.items()
 }
-NUMPY |= {f"{name}x2": NUMPY[name] for name in ("f16", "bf16", "e4m3", "e5m2", "s16", "u16")}
+NUMPY |= {f"{name}x2": NUMPY[name] for name in ("f32", "f16", "bf16", "e4m3", "e5m2", "s16", "u16")}
 
 _TF32_MANTISSA = 10
 TO_INTEGER = {

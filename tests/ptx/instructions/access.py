@@ -5,7 +5,8 @@ import numpy as np
 from tests.ptx.decoder import instruction
 from tests.ptx.errors import BadAccess
 from tests.ptx.formats import BITS, INTEGERS, NUMPY, bits
-from tests.ptx.memory import WINDOWS, resolve
+from tests.ptx.memory import WINDOWS, check_aligned, resolve
+from tests.ptx.syntax import split
 
 _EVICTIONS = ("evict_normal", "evict_first", "evict_last", "evict_unchanged", "no_allocate")
 # They change speed alone.
@@ -36,7 +37,16 @@ def load(d):
         values = lanes.block.spaces[where].load(lanes.threads, addresses, size)
         lanes.scatter(register, rows, values.view(element))
 
-    return run
+    # LLVM widens a load to a whole aligned vector, which lies in one page even past a tensor's end.
+    def run_widened(lanes):
+        check_aligned(addresses := address(lanes), size, space)
+        for place in used:
+            at = addresses + place * element.itemsize
+            values = lanes.block.spaces[space].load(lanes.threads, at, element.itemsize)
+            lanes.scatter(register, rows[[place]], values.view(element))
+
+    used = [n for n, name in enumerate(split(target.strip("{}"))) if d.program.mentions[name] > 1]
+    return run_widened if space == "global" and 0 < len(used) < count else run
 
 
 @instruction("st")

@@ -9,7 +9,7 @@ import numpy as np
 from tests.ptx.decoder import instruction
 from tests.ptx.formats import FLOATS, clamped, flushed, rounded
 
-_TYPES = (*FLOATS, "f16x2", "bf16x2")
+_TYPES = (*FLOATS, "f32x2", "f16x2", "bf16x2")
 # Each with its number of operands.
 _OPERATIONS = {
     "add": (np.add, 2),
