@@ -103,3 +103,16 @@ def test_padding_that_is_least_in_the_largest_call(target, typical):
     for height in 9, 10, 15, 16:
         inputs = random_inputs(artifact.problem.inputs, (1, 2, height, 6))
         assert_close(run(artifact, inputs), reference(proto, inputs), 0)
+
+
+def test_pooling_that_rounds_up_takes_every_size():
+    proto = model(
+        """(float[1, 2, w] x) => (float[] y) {
+        y = MaxPool<kernel_shape = [2], strides = [3], pads = [1, 1], ceil_mode = 1>(x) }"""
+    )
+    network = loaded(proto, x=(1, 2, Dynamic(20, 9)))
+    for width in range(5, 12):
+        (x,) = random_inputs(network.inputs, (1, 2, width))
+        assert_close(
+            network(x), [F.max_pool1d(torch.tensor(x), 2, 3, 1, ceil_mode=True).numpy()], 0
+        )

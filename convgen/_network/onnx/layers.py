@@ -32,11 +32,11 @@ def _windows(b: Builder, node: Node, size: Sequence[Size], kernel: Sequence[Any]
         if mode.startswith("SAME"):
             total = b.sizes.maximum((ceil_div(length, stride) - 1) * stride + reach - length, 0)
             before, after = _halves(total, mode == "SAME_UPPER")
-        room = length + before + after - reach
-        count = (ceil_div(room, stride) if node.get("ceil_mode") else room // stride) + 1
-        # Rounding up must not start a window in the padding.
-        if node.get("ceil_mode") and not b.sizes.holds(length + before - 1 - (count - 1) * stride):
-            count -= 1
+        # The last window may start this far past the input's last element.
+        beyond = after + 1 - reach
+        if node.get("ceil_mode"):  # Rounding up must not start a window in the padding.
+            beyond = b.sizes.maximum(b.sizes.minimum(beyond + stride - 1, 0), beyond - 1)
+        count = (before + length - 1 + beyond) // stride + 1
         windows.append(Window(taps, stride, dilation, before, after, count))
     return windows
 
