@@ -1,6 +1,7 @@
 """Global memory, which is this process's own, and the spaces that each thread has to itself."""
 
 import bisect
+import contextlib
 import ctypes
 from dataclasses import dataclass
 
@@ -64,6 +65,17 @@ class Global:
         values = np.empty((len(addresses), size), np.uint8)
         for chosen, rows, at in self._parts(addresses, size):
             values[chosen] = rows.take(at, axis=0)
+        return values
+
+    def load_widened(self, threads, addresses, size):
+        """LLVM may widen a read-only load past a tensor's end. Such bytes are all ones: NaN."""
+        check_aligned(addresses, size, "global")
+        with contextlib.suppress(BadAccess):
+            return self.load(threads, addresses, size)
+        values = np.empty((len(addresses), size), np.uint8)
+        for chosen, rows, first in self._parts(addresses, 1):
+            at = first[:, None] + np.arange(size)
+            values[chosen] = np.where(at < len(rows), rows.take(at, mode="clip"), 0xFF)
         return values
 
     def store(self, threads, addresses, values):

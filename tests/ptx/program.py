@@ -1,8 +1,7 @@
 """A kernel decoded into steps, with its variables placed and its control flow worked out."""
 
 import functools
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from tests.ptx import instructions  # noqa: F401  (importing them defines them)
 from tests.ptx.decoder import decode
@@ -47,12 +46,6 @@ class Program:
 
     def row(self, key):
         return self.rows.setdefault(key, len(self.rows))
-
-    @functools.cached_property
-    def mentions(self):
-        """How often each register is named."""
-        operands = (operand for each in self.statements for operand in each.operands)
-        return Counter(re.findall(r"%\w+", " ".join(operands)))
 
     def constant(self, value):
         self.constants[row := self.row(value)] = value

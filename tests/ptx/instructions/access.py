@@ -5,8 +5,7 @@ import numpy as np
 from tests.ptx.decoder import instruction
 from tests.ptx.errors import BadAccess
 from tests.ptx.formats import BITS, INTEGERS, NUMPY, bits
-from tests.ptx.memory import WINDOWS, check_aligned, resolve
-from tests.ptx.syntax import split
+from tests.ptx.memory import WINDOWS, resolve
 
 _EVICTIONS = ("evict_normal", "evict_first", "evict_last", "evict_unchanged", "no_allocate")
 # They change speed alone.
@@ -26,6 +25,7 @@ def _form(d, *spaces):
 
 @instruction("ld")
 def load(d):
+    is_read_only = d.flag("nc")
     space, count, kind, size = _form(d, *WINDOWS)
     target, source = d.operands(2)
     rows, address = d.vector(target, kind, count), d.address(source, space)
@@ -34,19 +34,13 @@ def load(d):
 
     def run(lanes):
         where, addresses = resolve(space, address(lanes))
-        values = lanes.block.spaces[where].load(lanes.threads, addresses, size)
+        memory = lanes.block.spaces[where]
+        values = (memory.load_widened if is_read_only else memory.load)(
+            lanes.threads, addresses, size
+        )
         lanes.scatter(register, rows, values.view(element))
 
-    # LLVM widens a load to a whole aligned vector, which lies in one page even past a tensor's end.
-    def run_widened(lanes):
-        check_aligned(addresses := address(lanes), size, space)
-        for place in used:
-            at = addresses + place * element.itemsize
-            values = lanes.block.spaces[space].load(lanes.threads, at, element.itemsize)
-            lanes.scatter(register, rows[[place]], values.view(element))
-
-    used = [n for n, name in enumerate(split(target.strip("{}"))) if d.program.mentions[name] > 1]
-    return run_widened if space == "global" and 0 < len(used) < count else run
+    return run
 
 
 @instruction("st")

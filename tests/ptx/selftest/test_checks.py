@@ -151,10 +151,11 @@ def test_the_main_loop_is_the_one_that_stores_no_result():
         run("ret;").conflicts(main_loop=True)
 
 
-def test_a_vector_may_overhang_a_tensor_only_with_elements_that_nothing_uses():
-    given, out = np.arange(3, dtype=np.int32), np.zeros(1, np.int32)
-    body = f"ld.global.nc.v4.b32 {DATA}, [%a0]; st.global.b32 [%a1], %r6;"
+def test_a_read_only_vector_may_overhang_a_tensor_but_not_start_past_it():
+    given, out = np.arange(3, dtype=np.int32), np.zeros(4, np.int32)
+    body = f"ld.global.nc.v4.b32 {DATA}, [%a0]; st.global.v4.b32 [%a1], {DATA};"
     run(body, given, out, block=1)
-    assert out[0] == 2
-    with pytest.raises(BadAccess, match="16 bytes into an allocation of 12"):
-        run(edited(body, "], %r6", "], %r7"), given, out, block=1)
+    assert out.tolist() == [0, 1, 2, -1]
+    for old, new in (".nc", ""), ("[%a0]", "[%a0+16]"):
+        with pytest.raises(BadAccess, match="into an allocation of 12"):
+            run(edited(body, old, new), given, out, block=1)
