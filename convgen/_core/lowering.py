@@ -28,6 +28,12 @@ def contractions(problem: Problem) -> tuple[Contraction, ...]:
     return tuple(sorted((part for part in parts if extent(part.m)), key=lambda c: -c.products))
 
 
+def sides(problem: Problem) -> tuple[TensorSpec, TensorSpec]:
+    """Return the left and the right operand of the problem's contractions."""
+    first, second = problem.operands[:2]
+    return (second, first) if problem._is_weight_gradient else (first, second)
+
+
 def broadcast_views(problem: Problem, image: Axis, channels: Axes) -> tuple[View, ...]:
     """View a vector along the channels, and each other kind that the epilogue repeats."""
     kinds = {"channel": channels, "image_channel": (image, *channels), "scalar": ()}

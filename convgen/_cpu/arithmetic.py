@@ -6,9 +6,9 @@ or four to a 32-bit word, for an instruction that multiplies two words and adds 
 
 from dataclasses import dataclass
 
-from convgen._core.lowering import contractions
+from convgen._core.lowering import contractions, sides
 from convgen._core.view import extent
-from convgen._problem import Problem, TensorSpec
+from convgen._problem import Problem
 from convgen._problem.dtypes import bits
 from convgen._target import Target
 
@@ -52,12 +52,6 @@ def decoded_dtype(problem: Problem) -> str:
         return problem.accumulator
     terms = max(extent(part.k) for part in contractions(problem))
     return "f32" if terms <= _EXACT_TERMS else problem.accumulator
-
-
-def sides(problem: Problem) -> tuple[TensorSpec, TensorSpec]:
-    """Return the left and the right operand of the problem's contractions."""
-    first, second = problem.operands[:2]
-    return (second, first) if problem._is_weight_gradient else (first, second)
 
 
 def dot_for(problem: Problem, target: Target) -> DotInstruction | None:

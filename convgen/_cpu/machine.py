@@ -6,8 +6,9 @@ from typing import Self
 
 from convgen._blueprint import Triple
 from convgen._core.integers import ceil_div, round_up
+from convgen._core.lowering import sides
 from convgen._core.view import Axes, Axis, View, coalesce
-from convgen._cpu.arithmetic import DotInstruction, decoded_dtype, sides
+from convgen._cpu.arithmetic import DotInstruction, decoded_dtype
 from convgen._cpu.costs import FAMILIES, Costs, family
 from convgen._problem import Problem
 from convgen._problem.dtypes import itemsize

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from convgen._blueprint import Blueprint, Triple
+from convgen._core.lowering import sides
 from convgen._problem import Problem, dtypes
 from convgen._target import Target
 from convgen._target.gpu import WARP, WARP_GROUP, cooperative_shape, model_of
@@ -19,7 +20,7 @@ class Instruction:
     """An instruction is what `threads` threads multiply a tile with, at one time."""
 
     kind: str
-    # What the stages hold for it. An operand of another dtype is decoded in the fill.
+    # What the left and the right stage hold. An operand of another dtype is decoded in the fill.
     dtypes: tuple[str, str]
     # A tile is a multiple of this. One wgmma takes the tile's whole N.
     shape: Triple
@@ -77,7 +78,7 @@ def obstacle(kind: str, problem: Problem, target: Target) -> str | None:
 
 
 def _staged(problem: Problem, native_f8: bool) -> tuple[str, str]:
-    left, right = (spec.dtype for spec in problem.operands[:2])
+    left, right = (spec.dtype for spec in sides(problem))
     decoded = left == "f4e2m1" or (left in F8 and not native_f8)
     return ("f16", "f16") if decoded else (left, right)
 

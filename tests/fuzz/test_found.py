@@ -86,6 +86,22 @@ FOUND = {
         Target("cpu:x86-64", caches=(8192, 65536)),
         ((2, 20, 25),),
     ),
+    **{
+        f"a weight gradient of u8 by i8 on {kind}, whose left side is the i8": Case(
+            Conv(
+                batch=1,
+                in_channels=2,
+                out_channels=2,
+                size=3,
+                kernel=1,
+                op="backward_weight",
+                dtype=("u8", "i8"),
+            ),
+            Blueprint(tile_kind=kind),
+            Target("cuda:sm_90a"),
+        )
+        for kind in ("mma", "wgmma")
+    },
 }
 
 

@@ -91,7 +91,7 @@ def aligned_problems(draw):
     def pick(*options):
         return draw(st.sampled_from(options))
 
-    dtype = pick("f16", "f16", "f16", "bf16", "f32", "i8", "f8e4m3", "f64")
+    dtype = pick("f16", "f16", "f16", "bf16", "f32", "i8", "f8e4m3", "f64", "u8", ("u8", "i8"))
     fields = {"dtype": dtype, "precision": "tf32" if dtype == "f32" else "full"}
     fields["epilogue"] = Epilogue(beta=pick(0.0, 0.5))
     if pick(False, False, True):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from convgen._core.contraction import Contraction
+from convgen._core.lowering import sides
 from convgen._core.view import extent
 from convgen._gpu.launch import Setting
 from convgen._gpu.matrix import Dim
@@ -57,7 +58,7 @@ def unreachable(setting: Setting, part: Contraction, staging: Staging) -> Iterat
     """Say why the algorithm cannot fetch this contraction's operands."""
     if staging.copy == "sync":
         return
-    for spec, dtype in zip(setting.problem.operands, staging.instruction.dtypes, strict=False):
+    for spec, dtype in zip(sides(setting.problem), staging.instruction.dtypes, strict=True):
         if spec.dtype != dtype:
             rule = f"{spec.name} must be decoded to {dtype}, and a copy moves it as it lies"
             yield Violation(("algorithm", "tile_kind"), rule)
