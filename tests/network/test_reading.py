@@ -124,3 +124,11 @@ def test_every_node_that_cannot_be_compiled_is_named(monkeypatch):
 def test_shapes_must_settle_the_open_axes(shapes, message):
     with pytest.raises(ProblemError, match=message):
         Network.from_onnx(block("h, 7", "n"), shapes=shapes)
+
+
+def test_an_old_opset_is_converted_quietly_or_refused_with_the_cause(caplog):
+    Network.from_onnx(model("(float[2, 3] x) => (float[] y) { y = Relu(x) }", opset=11))
+    too_new = model("(float[2, 3] x) => (float[] y) { y = LayerNormalization(x, w) }", 11, w=(3,))
+    with pytest.raises(ProblemError, match=r"has opset 11.*LayerNormalization"):
+        Network.from_onnx(too_new)
+    assert not caplog.records

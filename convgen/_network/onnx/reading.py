@@ -1,5 +1,6 @@
 """Reads a model as it was published, and has ONNX's own passes bring it into one form."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -99,11 +100,17 @@ def _convert(model: onnx_ir.Model, version: int, name: str) -> None:
 
     if version < 9 and any(node.op_type == "Scan" for node in model.graph.all_nodes()):
         raise ProblemError(f"{name} has a Scan of opset 8, whose batch axis the converter drops.")
-    version_converter.convert_version(model, _OPSET, fallback=True)
+    # The converter logs a warning for every old model, and only logs why it fails.
+    logger, records = logging.getLogger(version_converter.__name__), list[logging.LogRecord]()
+    logger.addFilter(keep := records.append)  # type: ignore[arg-type]
+    try:
+        version_converter.convert_version(model, _OPSET, fallback=True)
+    finally:
+        logger.removeFilter(keep)  # type: ignore[arg-type]
     if model.opset_imports.get("", _OPSET) < _READABLE_OPSET:
-        raise ProblemError(
-            f"ONNX's converter cannot bring {name} from opset {version} to {_OPSET}."
-        )
+        causes = (str(each.exc_info[1]).split("failed: ")[-1] for each in records if each.exc_info)
+        said = f"{name} has opset {version}, and ONNX's converter cannot bring it to {_OPSET}."
+        raise ProblemError(" ".join([said, *causes]))
     # Before opset 11 a resize had one way to place its samples, which the converter forgets.
     for node in model.graph.all_nodes() if version < 11 else ():
         if node.op_type == "Resize":
