@@ -8,7 +8,7 @@ from typing import Any
 from convgen._backends import search_space
 from convgen._blueprint import METHODS, Blueprint, Triple
 from convgen._core.lowering import contractions
-from convgen._core.search_space import PlanFacts, SearchSpace, block
+from convgen._core.search_space import PlanFacts, SearchSpace, WinogradTiles, block
 from convgen._core.view import extent
 from convgen._errors import BlueprintError, TargetError
 from convgen._header import to_plain
@@ -101,8 +101,8 @@ class Explanation:
         named = zip("mnk", sides, strict=True)
         return " × ".join(f"{side:,}" + " tiles" * (name == along) for name, side in named)
 
-    def _winograd(self, tiles: dict[str, Any]) -> str:
-        product = self._in_units(tiles[name] for name in "mnk")
+    def _winograd(self, tiles: WinogradTiles) -> str:
+        product = self._in_units((tiles["m"], tiles["n"], tiles["k"]))
         line = f"a product of {product} at each of {tiles['points']} points"
         return line + f". {tiles['dropped']:.0%} of the tiles' positions are dropped" * bool(
             tiles["dropped"]

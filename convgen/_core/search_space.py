@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypedDict
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
 from convgen._errors import BlueprintError, TargetError
@@ -15,6 +15,18 @@ from convgen._target import Target
 
 # Filled blueprints, each with its estimated time in the planner's own unit, if it has estimates.
 Ranking = dict[Blueprint, float | None]
+
+
+class WinogradTiles(TypedDict):
+    """Winograd computes a product of this shape at each of so many points."""
+
+    m: int
+    n: int
+    k: int
+    points: int
+    # The side that counts tiles, and the share of the tiles' positions that reach no result.
+    along: str
+    dropped: float
 
 
 @dataclass(frozen=True)
@@ -29,9 +41,7 @@ class PlanFacts:
     workspace_bytes: dict[str, int]
     # The share of the largest multiply's products that reach no result, if it has one.
     wasted_lanes: float | None
-    # Under Winograd, the "m", "n" and "k" of the product at each of so many "points". One of them,
-    # "along", counts tiles, of whose positions a share is "dropped".
-    winograd: dict[str, Any] | None = None
+    winograd: WinogradTiles | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from convgen._blueprint import Blueprint, Triple
 from convgen._core.borders import BorderFold
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, round_up
+from convgen._core.search_space import WinogradTiles
 from convgen._core.split_k import split_length
 from convgen._core.view import Affine, Axes, Axis, blocked, extent
 from convgen._cpu.arithmetic import DotInstruction
@@ -145,7 +146,7 @@ class Step(ABC):
         return length / round_up(length, side) if length else 1.0
 
     @property
-    def winograd_tiles(self) -> dict[str, Any] | None:
+    def winograd_tiles(self) -> WinogradTiles | None:
         """Describe the products that it computes in the place of the contraction, if it does."""
         return None
 

@@ -1,15 +1,16 @@
 """ONNX Runtime. It takes channels first, and has no weight gradient."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 from convgen import Conv, Gemm
 from convgen._peers import Way
 from convgen._peers.forms import Form, output_padding
+from convgen._peers.runtimes import onnx_runtime
 from convgen._problem.host import Array
 
 
@@ -29,13 +30,8 @@ def ways(form: Form, threads: int) -> Iterator[Way]:
         attributes: dict[str, Any] = geometry(problem) | {"output_padding": output_padding(problem)}
         node = helper.make_node("ConvTranspose", ["a", "b"], ["c"], **attributes)
         inputs = {"a": a, "b": b}
-    model, options = (
-        as_model([node], inputs, constants, problem.result.shape),
-        onnxruntime.SessionOptions(),
-    )
-    options.intra_op_num_threads = threads
-    runner = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    yield Way(node.op_type, lambda: runner.run(None, inputs)[0])
+    runner = onnx_runtime(as_model([node], inputs, constants, problem.result.shape), threads)
+    yield Way(node.op_type, functools.partial(runner, *inputs.values()))
 
 
 def geometry(conv: Conv) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div
+from convgen._core.search_space import WinogradTiles
 from convgen._core.view import Axes, Axis, blocked, extent
 from convgen._cpu.costs import Costs
 from convgen._cpu.methods.winograd.patches import STRIP_TILES, TiledContraction
@@ -73,11 +73,10 @@ class WinogradStep(BlockedStep):
         return super().useful_share * self.tiled.coverage
 
     @property
-    def winograd_tiles(self) -> dict[str, Any]:
+    def winograd_tiles(self) -> WinogradTiles:
         t = self.tiled
-        sides = dict(zip("mnk", t.shape, strict=True))
-        along = "m" if t.lhs_by_rows else "k"
-        return sides | {"points": t.points, "along": along, "dropped": 1 - t.coverage}
+        (m, n, k), along = t.shape, "m" if t.lhs_by_rows else "k"
+        return WinogradTiles(m=m, n=n, k=k, points=t.points, along=along, dropped=1 - t.coverage)
 
     @property
     def keeps_block(self) -> bool:
