@@ -1,0 +1,94 @@
+"""Draws ONNX graphs with shared inputs, broadcasts, and outputs that are intermediates too."""
+
+import contextlib
+import functools
+
+import ml_dtypes
+import numpy as np
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
+
+import convgen
+from tests.network.drawing.graph import evaluate
+from tests.network.drawing.images import Images
+from tests.network.drawing.quantised import Quantised
+from tests.network.drawing.tensors import Tensors
+from tests.network.models import assert_close, run
+from tests.support.numbers import NUMPY
+
+_FAMILIES = (Images, Tensors, Images, Tensors, Images, Quantised, Images)
+# What each call adds to the typical sizes.
+_GROWTHS = (0, -1, 1, 2, 4)
+_OPTIONS = {1: {"strict": True}, 2: {"dtype": "f16"}, 3: {"dtype": "bf16"}}
+# The error of a network in a narrow dtype, in steps of that dtype at its largest result.
+_NARROW_STEPS = 16
+_MISFITS = (runtime.Fail, runtime.InvalidArgument, runtime.RuntimeException)
+
+
+def drawn(seed):
+    return _FAMILIES[seed % len(_FAMILIES)](seed)
+
+
+@functools.lru_cache(1)
+def compiled(seed, target):
+    """A model, its artifact, and the inputs of its calls, of which the first is typical.
+
+    Every second is dynamic, unless convgen refuses that.
+    """
+    graph, options = drawn(seed), _options(seed)
+
+    def compile_for(shapes):
+        network = convgen.Network.from_onnx(proto, shapes=shapes, **options)
+        return convgen.compile(network, target=target)
+
+    proto, calls = graph.model(), [_inputs(graph, grown) for grown in _GROWTHS]
+    if seed % 2 == 0:
+        shapes = {
+            name: [
+                convgen.Dynamic(n + _GROWTHS[-1] + seed % 11, n) if isinstance(axis, str) else n
+                for axis, n in zip(axes, calls[0][name].shape, strict=True)
+            ]
+            for name, axes in graph.inputs
+        }
+        with contextlib.suppress(convgen.ProblemError):
+            return proto, compile_for(shapes), calls
+    return proto, compile_for({name: x.shape for name, x in calls[0].items()}), calls[:1]
+
+
+def check(seed, target="cpu"):
+    """A call of another size than the typical one may be refused, but must not be wrong."""
+    proto, artifact, (typical, *others) = compiled(seed, target)
+    dtype = _options(seed).get("dtype")
+    _check_call(proto, artifact, typical, dtype)
+    for inputs in others:
+        with contextlib.suppress(convgen.OperandError, *_MISFITS):
+            _check_call(proto, artifact, inputs, dtype)
+
+
+def _options(seed):
+    is_exact = _FAMILIES[seed % len(_FAMILIES)] is Quantised
+    return {} if is_exact else _OPTIONS.get(seed % 13, {})
+
+
+def _inputs(graph, grown):
+    """Random inputs, whose named axes have grown by so much."""
+
+    def draw(name, axes):
+        pairs = zip(axes, graph.arrays[name].shape, strict=True)
+        shape = [max(n + grown, 1) if isinstance(axis, str) else n for axis, n in pairs]
+        return graph.numbers.standard_normal(shape, np.float32)
+
+    return {name: draw(name, axes) for name, axes in graph.inputs}
+
+
+def _check_call(proto, artifact, inputs, dtype):
+    step = float(ml_dtypes.finfo(NUMPY[dtype]).eps) if dtype else 2**-22
+    tolerance, draw = _NARROW_STEPS * step if dtype else 1e-4, np.random.default_rng(0)
+    moved = {name: x * np.float32(1 + draw.normal(0, step, x.shape)) for name, x in inputs.items()}
+    expected, nudged = evaluate(proto, inputs), evaluate(proto, moved)
+    results = run(artifact, list(inputs.values()))
+    results = results if isinstance(results, tuple) else (results,)
+    for result, wanted, other in zip(results, expected, nudged, strict=True):
+        # A result may be all rounding, in the reference too, as the norm of equal numbers is.
+        noise = abs(other - wanted).max(initial=0)
+        if noise <= abs(wanted).max(initial=0) * (tolerance / 2 if dtype else 0.5):
+            assert_close(result, [wanted], tolerance)
