@@ -6,17 +6,18 @@ printed in a form that tests/fuzz/test_found.py takes.
 """
 
 import argparse
-import collections
 import itertools
 import os
 import secrets
 import sys
 import tempfile
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from pathlib import Path
 
 from convgen._cores import usable_cores
 from tests.fuzz import campaign
 from tests.fuzz.cases import CASES
+from tests.fuzz.tally import Tally
 
 
 def parser():
@@ -34,28 +35,26 @@ def parser():
     add("--jobs", type=int, default=usable_cores(), help="processes (default: one per core)")
     add("--failures", type=int, default=10, help="stop after so many (default: %(default)s)")
     add("--no-shrink", action="store_true", help="report failures as they were drawn")
+    add("--tally", type=Path, help="a file of the cases that passed, to stop and go on later")
     return top
 
 
 def main(options):
     print(f"Seed {options.seed}", flush=True)
     runs = zip(itertools.cycle(options.targets), itertools.count(options.seed))
-    passed, failures, running = set(), 0, set()
+    passed, failures, running = Tally(options.tally), 0, set()
     with ProcessPoolExecutor(options.jobs) as executor:
         while (more := len(passed) < options.cases and failures < options.failures) or running:
             for run in itertools.islice(runs, more * (options.jobs - len(running))):
                 running.add(executor.submit(campaign.run, *run, shrink=not options.no_shrink))
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for outcome in (future.result() for future in done):
-                passed |= outcome.passed
+                passed.add(outcome.passed)
                 if outcome.failure:
                     failures += 1
                     print("\nFAILED {}\n{}".format(*outcome.failure), flush=True)
             print(f"{len(passed)} passed, {failures} failed", file=sys.stderr, flush=True)
-    kinds = collections.Counter(
-        f"{getattr(c, 'kind', 'kernels')} on {c.target.kind}" for c in passed
-    )
-    print("Passed:", ", ".join(f"{count} {kind}" for kind, count in kinds.items()))
+    print("Passed:", passed)
     return bool(failures)
 
 

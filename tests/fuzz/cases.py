@@ -16,7 +16,10 @@ from tests.gpu.strategies import (
 )
 from tests.support import cpu, qemu
 from tests.support.strategies import (
+    MODES,
+    OUT_DTYPES,
     convs,
+    epilogues,
     gemms,
     in_any_dtype,
     problems,
@@ -43,6 +46,11 @@ class Case:
     # Whether it is compiled from its linalg, and the inferred script with the blueprint edited in.
     is_edited: bool = False
 
+    @property
+    def label(self):
+        device = "qemu" if self.is_emulated else self.target.kind
+        return f"{'edited scripts' if self.is_edited else 'kernels'} on {device}"
+
 
 @dataclass(frozen=True)
 class Seeded:
@@ -52,12 +60,17 @@ class Seeded:
     seed: int
     target: Target
 
+    @property
+    def label(self):
+        return f"{self.kind} on {self.target.kind}"
+
 
 @st.composite
-def _varied(draw, base):
+def _varied(draw, base, retypes=True):
     """A problem of `base` that may also be in other dtypes, strict or dynamic, and its extents."""
-    problem = draw(in_any_dtype(base) if draw(st.booleans()) else base)
-    problem = replace(problem, strict=draw(st.sampled_from([False] * 7 + [True])))
+    problem = draw(in_any_dtype(base) if retypes and draw(st.booleans()) else base)
+    if problem.precision == "full":
+        problem = replace(problem, strict=draw(st.sampled_from([False] * 7 + [True])))
     if getattr(problem, "op", None) != "backward_weight" and draw(st.integers(0, 4)) == 4:
         problem = replace(problem, epilogue=draw(with_expression(problem.epilogue)))
     if draw(st.sampled_from([True] * 3 + [False] * 2)) or "f4e2m1" in problem.dtype:
@@ -98,7 +111,14 @@ def _on_gpu(draw, targets):
 @st.composite
 def _on_tensor_cores(draw):
     target, problem = draw(cuda_targets()), draw(aligned_problems().filter(has_few_phases))
-    return Case(problem, draw(cuda_blueprints(problem, target)), target)
+    op, is_conv = getattr(problem, "op", "forward"), isinstance(problem, Conv)
+    changes = {"epilogue": draw(epilogues(op, has_images=is_conv or problem.batch is not None))}
+    if problem.dtype != "f64" and draw(st.booleans()):
+        changes["out_dtype"] = draw(st.sampled_from(OUT_DTYPES))
+    if is_conv:
+        changes["padding_mode"] = draw(st.sampled_from(["zeros"] * 9 + [*MODES]))
+    problem, extents = draw(_varied(st.just(replace(problem, **changes)), retypes=False))
+    return Case(problem, draw(cuda_blueprints(problem, target)), target, extents)
 
 
 def _or_edited(cases):

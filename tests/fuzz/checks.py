@@ -2,10 +2,10 @@
 
 import contextlib
 import io
+import multiprocessing
 import re
 import traceback
-
-import pytest
+from concurrent.futures import ProcessPoolExecutor
 
 import convgen
 from tests.fuzz import drawn
@@ -15,7 +15,6 @@ from tests.network import drawing
 from tests.ptx import emulate
 from tests.support import qemu
 from tests.support.cpu import check_thoroughly
-from tests.support.lavapipe import demote_pollers
 from tests.support.numbers import assert_matches_reference, at_extents, random_operands
 
 DRAWN = {"linalg": drawn.check_linalg, "onnx": drawing.check, "chains": drawn.check_chain}
@@ -23,13 +22,16 @@ _VALUE = re.compile(r"(%\w+ = transform.param.constant )(.*)")
 
 
 def check(case):
+    _compile(case)
+    _check_results(case)
+
+
+def _check_results(case):
     """On a CPU between forbidden pages, in qemu, on a Vulkan device, or in the PTX emulator."""
     if isinstance(case, Seeded):
         DRAWN[case.kind](case.seed, case.target)
         return
     request = case.problem, case.blueprint
-    if case.is_edited:
-        _check_edited(case)
     is_native = not case.is_emulated or qemu.misreads(case.problem, case.target)
     if case.target.kind == "cpu" and is_native:
         check_thoroughly(*request, case.target, case.extents)
@@ -61,11 +63,33 @@ def _check_edited(case):
 
 
 def failure(case):
-    """The traceback of the check, if it fails."""
+    """The traceback of the check, if it fails.
+
+    lavapipe polls for as long as its process lives, and would take a core from the cases after it.
+    So a fork opens it, and finds in the cache what this process compiled.
+    """
+    if case.target.kind != "vulkan":
+        return _traceback(check, case)
+    if report := _traceback(_compile, case):
+        return report
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
+        return fork.submit(_traceback, _check_results, case).result()
+
+
+def _compile(case):
+    if isinstance(case, Seeded):
+        if case.kind == "onnx":
+            drawing.compiled(case.seed, case.target)
+    elif case.is_edited:
+        _check_edited(case)
+    else:
+        convgen.compile(case.problem, case.blueprint, target=case.target)
+
+
+def _traceback(function, case):
     try:
-        with contextlib.redirect_stdout(io.StringIO()), pytest.MonkeyPatch.context() as patch:
-            demote_pollers(patch)
-            check(case)
+        with contextlib.redirect_stdout(io.StringIO()):
+            function(case)
     except Exception:
         return traceback.format_exc()
     return None

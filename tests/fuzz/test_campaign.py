@@ -5,6 +5,7 @@ from convgen import Blueprint, Epilogue, Gemm, Target
 from tests.fuzz import campaign, drawn
 from tests.fuzz.cases import Case, Seeded
 from tests.fuzz.checks import check
+from tests.fuzz.tally import Tally
 
 
 def test_a_short_seeded_run_finds_nothing():
@@ -43,3 +44,11 @@ def test_drawn_linalg_is_mostly_taken_and_is_right():
 def test_a_drawn_chain_and_an_edited_script():
     check(Seeded("chains", 0, Target("cpu", caches=(8192, 65536))))
     check(Case(Gemm(9, 20, 40), Blueprint(split_k=2), Target("cpu"), is_edited=True))
+
+
+def test_a_tally_goes_on_from_its_file_and_counts_each_case_once(tmp_path):
+    first, second = (Case(Gemm(m, 2, 2), None, Target("cpu")) for m in (1, 2))
+    Tally(tmp_path / "tally").add([first, Seeded("onnx", 0, Target("cpu"))])
+    Tally(tmp_path / "tally").add([first, second])
+    tally = Tally(tmp_path / "tally")
+    assert (len(tally), str(tally)) == (3, "2 kernels on cpu, 1 onnx on cpu")
