@@ -8,16 +8,17 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 import convgen
-from tests.fuzz import drawn
+from tests.fuzz import chains
 from tests.fuzz.cases import Seeded
 from tests.gpu.tools import validated
-from tests.network import drawing
+from tests.mlir import drawing as payloads
+from tests.network import drawing as graphs
 from tests.ptx import emulate
 from tests.support import qemu
 from tests.support.cpu import check_thoroughly
 from tests.support.numbers import assert_matches_reference, at_extents, random_operands
 
-DRAWN = {"linalg": drawn.check_linalg, "onnx": drawing.check, "chains": drawn.check_chain}
+DRAWN = {"linalg": payloads.check, "onnx": graphs.check, "chains": chains.check}
 _VALUE = re.compile(r"(%\w+ = transform.param.constant )(.*)")
 
 
@@ -79,7 +80,7 @@ def failure(case):
 def _compile(case):
     if isinstance(case, Seeded):
         if case.kind == "onnx":
-            drawing.compiled(case.seed, case.target)
+            graphs.compiled(case.seed, case.target)
     elif case.is_edited:
         _check_edited(case)
     else:

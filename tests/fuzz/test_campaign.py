@@ -1,8 +1,10 @@
 import os
 import signal
 
+import pytest
+
 from convgen import Blueprint, Epilogue, Gemm, Target
-from tests.fuzz import campaign, drawn
+from tests.fuzz import campaign
 from tests.fuzz.cases import Case, Seeded
 from tests.fuzz.checks import check
 from tests.fuzz.tally import Tally
@@ -37,8 +39,9 @@ def test_a_failure_is_shrunk():
     assert shrunk[0].problem.epilogue == Epilogue(bias=True) != drawn[0].problem.epilogue
 
 
-def test_drawn_linalg_is_mostly_taken_and_is_right():
-    assert sum(drawn.check_linalg(seed, "cpu") for seed in range(6)) >= 4
+@pytest.mark.parametrize("seed", range(6))
+def test_drawn_linalg(seed):
+    check(Seeded("linalg", seed, Target("cpu")))
 
 
 def test_a_drawn_chain_and_an_edited_script():
