@@ -7,7 +7,7 @@ and an f64 `fma` keeps 64 bits of its product, not all 106.
 import numpy as np
 
 from tests.ptx.decoder import instruction
-from tests.ptx.formats import FLOATS, clamped, flushed, rounded
+from tests.ptx.formats import FLOATS, NUMPY, clamped, flushed, rounded
 
 _TYPES = (*FLOATS, "f32x2", "f16x2", "bf16x2")
 # Each with its number of operands.
@@ -37,6 +37,9 @@ _EXACT = {
 @instruction(*_OPERATIONS, types=_TYPES)
 def arithmetic(d):
     kind, (operation, arity) = d.take(*_TYPES), _OPERATIONS[d.name]
+    # From sm_100 on, all but the last operand of a sum in f32 may be narrower.
+    is_mixed = kind == "f32" and d.name in ("add", "sub", "fma")
+    narrow = d.take("f16", "bf16", default=kind) if is_mixed else kind
     mode = d.take("rn", "rz", "rm", "rp", default="rn")
     d.flag("approx", "full")
     saturate, relu = d.flag("sat"), d.name == "fma" and d.flag("relu")
@@ -47,9 +50,9 @@ def arithmetic(d):
     def function(a, *others):
         exact = operation(a.astype(wide), *others)
         exact = clamped(exact) if saturate else np.maximum(exact, 0) if relu else exact
-        return exact.astype(a.dtype) if stored else rounded(exact, kind, mode)
+        return exact.astype(NUMPY[kind]) if stored else rounded(exact, kind, mode)
 
-    return d.elementwise(_flushing(d, function), *[kind] * (arity + 1))
+    return d.elementwise(_flushing(d, function), kind, *[narrow] * (arity - 1), kind)
 
 
 @instruction(*_EXACT, types=_TYPES)

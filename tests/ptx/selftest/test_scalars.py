@@ -50,6 +50,8 @@ ONE, NAN, INFINITY = "0f3F800000", "0f7FC00000", "0f7F800000"
             "mov.b64 %d0, {0, 0x3F800000}; add.rn.f32x2 %d0, %d0, %d0; mov.b64 {_, %r0}, %d0",
             0x40000000,
         ),
+        (f"add.rn.f32.f16 %r0, 0x4000, {ONE}", 0x40400000),
+        (f"fma.rn.f32.bf16 %r0, 0x4000, 0x4040, {ONE}", 0x40E00000),
         (f"max.f32 %r0, {NAN}, {ONE}", 0x3F800000),
         (f"max.NaN.f32 %r0, {ONE}, {NAN}", 0x7FC00000),
         ("min.f32 %r0, 0.0, -0.0", 0x80000000),
