@@ -156,6 +156,18 @@ def of(body, **shapes):
             + "\nfunc.func private @f(%y: f32) -> f32 { %r = func.call @f(%y) : (f32) -> f32\nreturn %r : f32 }",
             "too deeply",
         ),
+        (
+            function(
+                {"x": [5, 4], "w": [4, 4]},
+                [5, 4],
+                f"""{ZEROS}
+                %even = tensor.extract_slice %x[0, 0] [3, 4] [2, 1] : $x to tensor<3x4xf32>
+                %spread = tensor.insert_slice %even into %zeros[0, 0] [3, 4] [2, 1]
+                    : tensor<3x4xf32> into $x
+                %result = {PRODUCT.replace("%x", "%spread")}""",
+            ),
+            "sliced with a step and then spread",
+        ),
     ],
     ids=lambda each: each if each.startswith("line") else "",
 )

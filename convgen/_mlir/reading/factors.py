@@ -1,9 +1,10 @@
 """Reads the two sides of a product as elements of arguments, with zeros outside them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from convgen._core.view import Axes, Axis, Bound
+from convgen._core.view import Affine, Axes, Axis, Bound
 from convgen._mlir.reading.source import Refusal
 from convgen._mlir.reading.symbols import Computed, Load
 from convgen._problem.expression.tree import Node
@@ -37,7 +38,16 @@ def read_factor(node: Node, op: Any) -> Factor:
         raise Refusal(op, "reads padding that does not count as zero")
     if any(not each.always_holds for each in factor.bounds ^ set(dimensions)):
         raise Refusal(op, "reads an operand that is cropped and then padded, or reads past its end")
+    # An index between two elements reads a zero. A slice with a step would hide that from the load.
+    if not _fractions(factor.bounds) <= _fractions(dimensions):
+        raise Refusal(op, "reads an operand that is sliced with a step and then spread out")
     return factor
+
+
+def _fractions(bounds: Iterable[Bound]) -> set[Affine]:
+    """Return the indices that are not always whole, without the whole part of their constants."""
+    indices = (Affine(each.index.terms, each.index.constant % 1) for each in bounds)
+    return {each for each in indices if each.constant or any(n % 1 for _, n in each.terms)}
 
 
 def _peeled(node: Node, op: Any) -> Factor:
