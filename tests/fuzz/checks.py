@@ -1,6 +1,7 @@
 """What each case must pass."""
 
 import contextlib
+import functools
 import io
 import multiprocessing
 import re
@@ -8,7 +9,6 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 import convgen
-from tests.fuzz import chains
 from tests.fuzz.cases import Seeded
 from tests.gpu.tools import validated
 from tests.mlir import drawing as payloads
@@ -18,7 +18,11 @@ from tests.support import qemu
 from tests.support.cpu import check_thoroughly
 from tests.support.numbers import assert_matches_reference, at_extents, random_operands
 
-DRAWN = {"linalg": payloads.check, "onnx": graphs.check, "chains": chains.check}
+DRAWN = {
+    "linalg": payloads.check,
+    "onnx": graphs.check,
+    "chains": functools.partial(graphs.check, families=graphs.BLOCKS),
+}
 _VALUE = re.compile(r"(%\w+ = transform.param.constant )(.*)")
 
 
@@ -80,7 +84,7 @@ def failure(case):
 def _compile(case):
     if isinstance(case, Seeded):
         if case.kind == "onnx":
-            graphs.compiled(case.seed, case.target)
+            graphs.compiled(case.seed, case.target, graphs.GRAPHS)
     elif case.is_edited:
         _check_edited(case)
     else:

@@ -8,6 +8,7 @@ import numpy as np
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 import convgen
+from tests.network.drawing.blocks import Blocks, QuantisedBlocks
 from tests.network.drawing.graph import evaluate
 from tests.network.drawing.images import Images
 from tests.network.drawing.quantised import Quantised
@@ -15,7 +16,8 @@ from tests.network.drawing.tensors import Tensors
 from tests.network.models import assert_close, run
 from tests.support.numbers import NUMPY
 
-_FAMILIES = (Images, Tensors, Images, Tensors, Images, Quantised, Images)
+GRAPHS = (Images, Tensors, Images, Tensors, Images, Quantised, Images)
+BLOCKS = (Blocks, Blocks, QuantisedBlocks)
 # What each call adds to the typical sizes.
 _GROWTHS = (0, -1, 1, 2, 4)
 _OPTIONS = {1: {"strict": True}, 2: {"dtype": "f16"}, 3: {"dtype": "bf16"}}
@@ -24,17 +26,13 @@ _NARROW_STEPS = 16
 _MISFITS = (runtime.Fail, runtime.InvalidArgument, runtime.RuntimeException)
 
 
-def drawn(seed):
-    return _FAMILIES[seed % len(_FAMILIES)](seed)
-
-
 @functools.lru_cache(1)
-def compiled(seed, target):
+def compiled(seed, target, families):
     """A model, its artifact, and the inputs of its calls, of which the first is typical.
 
     Every second is dynamic, unless convgen refuses that.
     """
-    graph, options = drawn(seed), _options(seed)
+    graph, options = families[seed % len(families)](seed), _options(seed, families)
 
     def compile_for(shapes):
         network = convgen.Network.from_onnx(proto, shapes=shapes, **options)
@@ -54,18 +52,18 @@ def compiled(seed, target):
     return proto, compile_for({name: x.shape for name, x in calls[0].items()}), calls[:1]
 
 
-def check(seed, target="cpu"):
+def check(seed, target="cpu", families=GRAPHS):
     """A call of another size than the typical one may be refused, but must not be wrong."""
-    proto, artifact, (typical, *others) = compiled(seed, target)
-    dtype = _options(seed).get("dtype")
+    proto, artifact, (typical, *others) = compiled(seed, target, families)
+    dtype = _options(seed, families).get("dtype")
     _check_call(proto, artifact, typical, dtype)
     for inputs in others:
         with contextlib.suppress(convgen.OperandError, *_MISFITS):
             _check_call(proto, artifact, inputs, dtype)
 
 
-def _options(seed):
-    is_exact = _FAMILIES[seed % len(_FAMILIES)] is Quantised
+def _options(seed, families):
+    is_exact = issubclass(families[seed % len(families)], Quantised)
     return {} if is_exact else _OPTIONS.get(seed % 13, {})
 
 

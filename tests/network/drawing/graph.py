@@ -32,6 +32,8 @@ class Graph:
 
     # The most elements of a value that a step may still enlarge.
     room = 3000
+    # The chance of one more step.
+    goes_on = 0.85
     opsets = (*[_OPSET] * 8, 18, 17, 14, 13, 12, 11, 10, 9, 8, 7)
 
     def __init__(self, seed):
@@ -39,7 +41,7 @@ class Graph:
         self.nodes, self.weights, self.arrays, self.inputs, self.values = [], [], {}, [], []
         self.opset = self.pick(*self.opsets)
         self.start()
-        while len(self.values) < len(self.inputs) + 2 or self.draw.random() < 0.85:
+        while len(self.values) < len(self.inputs) + 2 or self.chance(self.goes_on):
             x = self.draw.choice([*self.values[-3:], self.values[-1], self.values[-1]])
             with contextlib.suppress(TooOldError):
                 y = self.draw.choice(self.steps())(x, *self.arrays[x].shape)

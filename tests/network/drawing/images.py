@@ -163,5 +163,6 @@ class Images(Sized):
             return None
         parts = self.node("Shape", x, end=2), self.node("Shape", other, start=2)
         how = {"coordinate_transformation_mode": self.pick("half_pixel", "align_corners")}
-        sizes = self.node("Concat", *parts, axis=0)
+        # Abs keeps ONNX Runtime from inferring the sizes, at which it can fail.
+        sizes = self.node("Abs", self.node("Concat", *parts, axis=0))
         return self.node("Resize", x, "", "", sizes, mode="linear", **how)

@@ -12,6 +12,8 @@ _STEP = np.float32(2**-5)
 
 class Quantised(Images):
     opsets = (21, 13)
+    # The chance that a tensor may have a zero point.
+    zero_points = 0.9
 
     def start(self):
         super().start()
@@ -22,19 +24,20 @@ class Quantised(Images):
 
     def rounded(self, x):
         dtype = self.pick(np.uint8, np.int8)
-        zero = dtype(self.pick(0, 3, 100, np.iinfo(dtype).min))
+        zero = dtype(self.pick(0, 3, 100, np.iinfo(dtype).min) * self.chance(self.zero_points))
         x = self.node("Relu", x) if self.chance(0.3) else x
         integers = self.node("QuantizeLinear", x, _STEP, zero)
         return self.node("DequantizeLinear", integers, _STEP, zero)
 
     def weight(self, shape, axis):
         """A weight with one scale and zero point, or one for each index of the axis."""
-        dtype, each = self.pick(np.int8, np.int8, np.uint8), self.pick((), shape[axis : axis + 1])
+        is_centred, each = not self.chance(self.zero_points), self.pick((), shape[axis : axis + 1])
+        dtype = np.int8 if is_centred else self.pick(np.int8, np.int8, np.uint8)
         info, terms = np.iinfo(dtype), math.prod(shape) // shape[axis]
         integers = self.numbers.integers(info.min, info.max, shape, dtype, endpoint=True)
         zero = np.array(self.numbers.integers(-3, 3, each) + (dtype == np.uint8) * 128, dtype)
         scale = 2.0 ** -(self.numbers.integers(6, 8, each) + terms.bit_length() // 2)
-        zero *= self.pick(0, 1) if dtype == np.int8 else 1
+        zero *= self.pick(0, not is_centred) if dtype == np.int8 else 1
         return self.node("DequantizeLinear", integers, np.float32(scale), zero, axis=axis)
 
     def conv(self, x, _, channels, *size):
