@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from convgen._core.integers import ceil_div
 from convgen._core.view import Affine, Axes, Axis
-from convgen._problem.formula import Size
+from convgen._problem.formula import Size, largest
 from convgen._problem.window import Window
 
 # Each combination of phases is its own code. Up to this many are cut exactly to size; past it,
@@ -58,10 +58,12 @@ def _reached_count(window: Window) -> int:
 def _rounds(window: Window, least: int, greatest: int) -> tuple[int, Size]:
     """Find each `q` that makes `q * stride + shift` an input, for a shift in these limits.
 
-    Returns the first, and how many there are.
+    Returns the first, and how many there are. An axis of one point has no loop that could skip
+    it, so a round that only some calls have is always made, and the input's bound masks it.
     """
     first = ceil_div(window.before - greatest, window.stride)
-    return first, (window.live_size - 1 + window.before - least) // window.stride + 1 - first
+    count = (window.live_size - 1 + window.before - least) // window.stride + 1 - first
+    return first, 1 if largest(count) == 1 else count
 
 
 def _reached(name: str, window: Window, exact: bool) -> Iterator[Phases]:

@@ -86,6 +86,20 @@ FOUND = {
         Target("cpu:x86-64", caches=(8192, 65536)),
         ((2, 20, 25),),
     ),
+    "a phase of one position, which a smaller call lacks": Case(
+        Conv(
+            batch=2,
+            in_channels=2,
+            out_channels=2,
+            size=(Dynamic(4),),
+            kernel=3,
+            stride=4,
+            op="backward_data",
+        ),
+        None,
+        Target("cuda:sm_80"),
+        ((2, 3), (2, 4)),
+    ),
     **{
         f"a weight gradient of u8 by i8 on {kind}, whose left side is the i8": Case(
             Conv(
