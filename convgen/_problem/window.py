@@ -78,6 +78,19 @@ class Window:
         """Return the smallest size that a call may choose."""
         return max(1, self.span - self.before - self.after, self.least_repeated)
 
+    @property
+    def may_miss_input(self) -> bool:
+        """Say whether the smallest call meets only the zeros of the padding, at every tap."""
+        least = (
+            self if isinstance(self.live_size, int) else replace(self, live_size=self.least_size)
+        )
+        last = (least.out_size - 1) * self.stride
+        for start in range(-self.before, self.span - self.before, self.dilation):
+            first = start % self.stride if start < 0 else start
+            if first < least.size and first <= start + last:
+                return False
+        return not self.repeats
+
     def check(self, axis: int) -> None:
         pair = self.before, self.after
         if self.mode != "zeros" and min(pair) < 0:

@@ -100,6 +100,20 @@ FOUND = {
         Target("cuda:sm_80"),
         ((2, 3), (2, 4)),
     ),
+    "a small call that is cropped away, beside which Winograd's tile meets data": Case(
+        Conv(
+            batch=1,
+            in_channels=8,
+            out_channels=8,
+            size=(Dynamic(11), 4),
+            kernel=3,
+            padding=((-1, 4), (1, 1)),
+            op="backward_data",
+        ),
+        Blueprint(method="winograd"),
+        CPU,
+        ((1, 1, 4), (1, 11, 4)),
+    ),
     **{
         f"a weight gradient of u8 by i8 on {kind}, whose left side is the i8": Case(
             Conv(

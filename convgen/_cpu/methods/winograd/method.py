@@ -18,6 +18,7 @@ from convgen._cpu.methods.winograd.patches import (
 from convgen._cpu.methods.winograd.steps import TransformFilter, WinogradStep, in_network
 from convgen._cpu.steps import Choice, Step
 from convgen._errors import BlueprintError
+from convgen._problem import Conv
 
 # The error that a plan may be expected to have: the promised bound, less a margin for the model.
 _ALLOWED_ERROR = {"f32": 0.6e-5, "f64": 0.6e-13}
@@ -47,7 +48,14 @@ class Winograd(ConvMethod):
 
     @cached_property
     def _counts(self) -> list[range]:
-        return [output_counts(taps) for taps in sliding_taps(self.parts[0])]
+        """Return the outputs that a tile may have along each axis.
+
+        Where a call meets only padding its sums are exactly zero. A tile that reached past that
+        call's last output could meet the input, and would leave its rounding errors in them.
+        """
+        assert isinstance(self.problem, Conv)
+        axes = zip(sliding_taps(self.parts[0]), self.problem._windows, strict=True)
+        return [output_counts(1 if window.may_miss_input else taps) for taps, window in axes]
 
     @cached_property
     def _tiled(self) -> Callable[[tuple[int, ...]], list[TiledContraction]]:
