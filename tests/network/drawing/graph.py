@@ -118,7 +118,9 @@ class Graph:
             low, high = np.float32(self.pick(0, -0.5)), np.float32(self.pick(6, 0.75))
             return self.node("Clip", x, *self.pick((low, high), (low,), ("", high)))
         if self.chance(0.1):
-            return self.node("Pow", self.node("Sigmoid", x), np.float32(self.pick(2, 3, 0.5)))
+            # ONNX Runtime's sigmoid is coarse near zero, where a root would magnify its error.
+            base = self.node("Add", self.node("Sigmoid", x), np.float32(0.125))
+            return self.node("Pow", base, np.float32(self.pick(2, 3, 0.5)))
         return self.node(self.pick(*_UNARY), x)
 
     def binary(self, x, *shape):
