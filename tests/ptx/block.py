@@ -19,7 +19,7 @@ from tests.ptx.ordering import NEVER, TIME, Ordering
 from tests.ptx.shared import Shared
 
 # Far more steps than a test has time for.
-STEP_LIMIT = 3_000_000
+STEP_LIMIT = 10_000_000
 
 
 class Block:
