@@ -138,4 +138,5 @@ CASES = {
     "linalg": _seeded("linalg", _HOST),
     "onnx": _seeded("onnx", *[_HOST] * 7, _SMALL_L2, Target("vulkan"), Target("cuda:sm_80")),
     "chains": _seeded("chains", _SMALL_L2),
+    "torch": _seeded("torch", _HOST),
 }

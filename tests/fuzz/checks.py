@@ -18,10 +18,22 @@ from tests.support import qemu
 from tests.support.cpu import check_thoroughly
 from tests.support.numbers import assert_matches_reference, at_extents, random_operands
 
+
+def _check_program(seed, _host):
+    """Only this kind pays for importing PyTorch."""
+    import torch
+
+    from tests.torch import drawing
+
+    torch.set_num_threads(1)
+    drawing.check(seed)
+
+
 DRAWN = {
     "linalg": payloads.check,
     "onnx": graphs.check,
     "chains": functools.partial(graphs.check, families=graphs.BLOCKS),
+    "torch": _check_program,
 }
 _VALUE = re.compile(r"(%\w+ = transform.param.constant )(.*)")
 
