@@ -152,11 +152,11 @@ class CpuRunner:
         return CpuRunner(self._code, self._header, self._threads, bound)
 
     def pack(self, weights: Array, into: Array) -> None:
-        """Run the round that packs the weights."""
+        """Run the round that packs the weights, in the workspace of the smallest legal call."""
         bound = {self._facts["packed_operand"]: weights, "packed": into}
         packer = CpuRunner(self._code, self._header, self._threads, bound)
-        nothing = (0,) * len(self._header.problem._extents)
-        packer._starter((0, 1), nothing, self._threads)([0] * len(packer._open))
+        least = tuple(each.least for each in self._header.problem._extents)
+        packer._starter((0, 1), least, self._threads)([0] * len(packer._open))
 
     def run(self, operands: dict[str, Array], result: Array, extents: Extents) -> None:
         self.starter(extents)([address_of(operands.get(name, result)) for name in self._open])

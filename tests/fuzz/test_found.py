@@ -114,6 +114,12 @@ FOUND = {
         CPU,
         ((1, 1, 4), (1, 11, 4)),
     ),
+    "packing, where the partial sums of a call with no input would have a negative size": Case(
+        Conv(batch=1, in_channels=8, out_channels=64, size=Dynamic(20), kernel=5),
+        Blueprint(method="direct", split_k=2),
+        CPU,
+        ((1, 9),),
+    ),
     **{
         f"a weight gradient of u8 by i8 on {kind}, whose left side is the i8": Case(
             Conv(

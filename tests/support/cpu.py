@@ -16,7 +16,7 @@ from convgen._core.methods import method_modules
 from convgen._cpu.planner import eligible, plan
 from convgen._target import as_target
 from convgen._target.cpu import instruction_set
-from tests.support.guards import guarded
+from tests.support.guards import guarded, guarded_workspaces
 from tests.support.numbers import NUMPY, assert_matches_reference, at_extents, full, random_operands
 from tests.support.strategies import OPS, convs
 
@@ -101,14 +101,16 @@ def _check_calls(artifact, problem):
     result = kernel(*operands, out=full(problem.result, np.nan))
     assert_matches_reference(problem, operands, result)
 
-    specs = (*problem.operands, problem.result)
+    specs, shared = (*problem.operands, problem.result), artifact.load(threads=3)
     for side in "before", "after":
         arrays = (*operands, full(problem.result, np.nan))
         *fenced, out = (guarded(*pair, side) for pair in zip(specs, arrays, strict=True))
-        np.testing.assert_array_equal(kernel(*fenced, out=out), result)
-    bound = artifact.load(threads=3).bind(**{problem.operands[1].name: operands[1]})
-    out = full(problem.result, np.nan)
-    np.testing.assert_array_equal(bound(operands[0], *operands[2:], out=out), result)
+        with guarded_workspaces(side):
+            np.testing.assert_array_equal(kernel(*fenced, out=out), result)
+        with guarded_workspaces(side):
+            bound = shared.bind(**{problem.operands[1].name: operands[1]})
+            out = full(problem.result, np.nan)
+            np.testing.assert_array_equal(bound(operands[0], *operands[2:], out=out), result)
 
 
 def assert_honoured(asked, filled):

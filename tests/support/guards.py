@@ -1,17 +1,24 @@
 """Arrays on pages of their own: beside a forbidden one, or too many to be given memory."""
 
+import contextlib
 import ctypes
 import mmap
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 
 from convgen import Packed, TensorSpec
+from convgen._core.integers import round_up
+from convgen._runtime import cpu
+from convgen._runtime.arrays import CACHE_LINE
 from tests.support.numbers import laid_out
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _NO_ACCESS, _NO_RESERVE = 0, 0x4000
+# On each side of an array. A stray access may be a whole image away.
+_FORBIDDEN_BYTES = 2**24
 
 
 def untouched(spec):
@@ -27,11 +34,29 @@ def guarded(spec, array, side):
         return replace(array, data=guarded(as_bytes, array.data, side))
     if spec.flat:  # the kernel reads the runtime's own copy
         return array
-    room = -(-spec.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
-    for offset in 0, mmap.PAGESIZE + room:
-        assert _mprotect(memory.ctypes.data + offset, mmap.PAGESIZE, _NO_ACCESS) == 0
-    start = mmap.PAGESIZE + {"before": 0, "after": room - spec.nbytes}[side]
-    copy = laid_out(spec, np.ndarray(spec.storage_shape, array.dtype, memory, start))
+    memory = _guarded_bytes(spec.nbytes, side)
+    copy = laid_out(spec, np.ndarray(spec.storage_shape, array.dtype, memory))
     copy[...] = array
     return copy
+
+
+@contextlib.contextmanager
+def guarded_workspaces(side):
+    """Gives the runtime such memory for its workspace and packed weights, and fills it with NaN."""
+
+    def aligned_bytes(size):
+        memory = _guarded_bytes(round_up(size, CACHE_LINE), side)
+        memory[:] = 0xFF
+        return memory[:size]
+
+    with mock.patch.multiple(cpu, aligned_bytes=aligned_bytes, _WORKSPACE=cpu._Workspace()):
+        yield
+
+
+def _guarded_bytes(size, side):
+    room = round_up(size, mmap.PAGESIZE)
+    pages = mmap.mmap(-1, room + 2 * _FORBIDDEN_BYTES, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    memory = np.frombuffer(pages, np.uint8)
+    for offset in 0, _FORBIDDEN_BYTES + room:
+        assert _mprotect(memory.ctypes.data + offset, _FORBIDDEN_BYTES, _NO_ACCESS) == 0
+    return memory[_FORBIDDEN_BYTES + {"before": 0, "after": room - size}[side] :][:size]

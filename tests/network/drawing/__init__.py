@@ -14,6 +14,7 @@ from tests.network.drawing.images import Images
 from tests.network.drawing.quantised import Quantised
 from tests.network.drawing.tensors import Tensors
 from tests.network.models import assert_close, run
+from tests.support.guards import guarded_workspaces
 from tests.support.numbers import NUMPY
 
 GRAPHS = (Images, Tensors, Images, Tensors, Images, Quantised, Images)
@@ -83,7 +84,8 @@ def _check_call(proto, artifact, inputs, dtype):
     tolerance, draw = _NARROW_STEPS * step if dtype else 1e-4, np.random.default_rng(0)
     moved = {name: x * np.float32(1 + draw.normal(0, step, x.shape)) for name, x in inputs.items()}
     expected, nudged = evaluate(proto, inputs), evaluate(proto, moved)
-    results = run(artifact, list(inputs.values()))
+    with guarded_workspaces("after"):
+        results = run(artifact, list(inputs.values()))
     results = results if isinstance(results, tuple) else (results,)
     for result, wanted, other in zip(results, expected, nudged, strict=True):
         # A result may be all rounding, in the reference too, as the norm of equal numbers is.
