@@ -9,6 +9,8 @@ import numpy as np
 
 import convgen
 from tests.mlir.payloads import tensor
+from tests.support import stock_iree
+from tests.support.guards import SIDES, guarded_array, guarded_workspaces
 
 _LENGTHS = (2, 3, 5, 8, 17, 1, 4, 6)
 _BINARY = {
@@ -265,11 +267,15 @@ def check(seed, target="cpu"):
     draw = random.Random(seed)
     for payload in itertools.islice(map(Payload, itertools.repeat(draw)), _MAX_DRAWS):
         with contextlib.suppress(convgen.ProblemError):
-            kernel = convgen.compile_mlir(str(payload), target=target).load()
+            artifact = convgen.compile_mlir(str(payload), target=target)
             break
     else:
         raise AssertionError("Every payload was refused.")
     print(payload)
-    result = kernel(*(each.array.astype(np.float32) for each in payload.arguments))
+    arrays, side = [each.array.astype(np.float32) for each in payload.arguments], draw.choice(SIDES)
+    with guarded_workspaces(side):
+        result = artifact.load()(*(guarded_array(each, side) for each in arrays))
+    (plain,) = stock_iree.run(artifact.vmfb, arrays, [np.float32])
+    np.testing.assert_array_equal(plain, result, strict=True)
     assert result.shape == payload.result.array.shape
     np.testing.assert_allclose(result, payload.result.array, 0, 2e-5 * payload.scale)

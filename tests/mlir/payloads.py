@@ -56,7 +56,8 @@ def assert_agrees_with_stock_iree(artifact, name="layer"):
     """Call the kernel, and IREE's own build of the payload, on the same arguments."""
     kernel, rng = artifact.load(), np.random.default_rng(0)
     arrays = [rng.standard_normal(spec.shape, np.float32) for spec in kernel.operands]
-    expected = stock_iree.run(artifact.ir("linalg"), arrays, np.float32, name)
+    vmfb = stock_iree.build(artifact.ir("linalg"))
+    (expected,) = stock_iree.run(vmfb, arrays, [np.float32], name)
     np.testing.assert_allclose(kernel(*arrays), expected, rtol=1e-4, atol=1e-4, strict=True)
     return kernel, arrays, expected
 

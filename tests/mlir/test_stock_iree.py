@@ -35,7 +35,8 @@ def check(problem, extent=None):
     folds = sum(each.repeats for each in problem._windows) if problem._folds_padding else 0
     assert len(linalg.splitlines()) < 60 + 20 * folds
     operands = random_operands(sized)
-    assert_matches_reference(sized, operands, stock_iree.answer(sized, linalg, operands))
+    result = stock_iree.answer(sized, stock_iree.build(linalg), operands)
+    assert_matches_reference(sized, operands, result)
 
 
 @pytest.mark.sampled(6)
@@ -99,5 +100,5 @@ def test_every_padding_mode_at_a_fixed_or_a_dynamic_size(op, mode, size):
 @given(problems(dtype="f32"))
 def test_drawn_problems(problem):
     operands = random_operands(problem)
-    result = stock_iree.answer(problem, write_payload(problem), operands)
+    result = stock_iree.answer(problem, stock_iree.build(write_payload(problem)), operands)
     assert_matches_reference(problem, operands, result)

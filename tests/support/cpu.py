@@ -16,7 +16,8 @@ from convgen._core.methods import method_modules
 from convgen._cpu.planner import eligible, plan
 from convgen._target import as_target
 from convgen._target.cpu import instruction_set
-from tests.support.guards import guarded, guarded_workspaces
+from tests.support import stock_iree
+from tests.support.guards import SIDES, guarded, guarded_workspaces
 from tests.support.numbers import NUMPY, assert_matches_reference, at_extents, full, random_operands
 from tests.support.strategies import OPS, convs
 
@@ -100,9 +101,13 @@ def _check_calls(artifact, problem):
     kernel, operands = artifact.load(threads=1), random_operands(problem)
     result = kernel(*operands, out=full(problem.result, np.nan))
     assert_matches_reference(problem, operands, result)
+    if problem.dtype != "f4e2m1":  # which `main` takes as packed bytes
+        sizes = [problem.size[each.number - 1] for each in artifact.problem._untold]
+        plain = stock_iree.answer(problem, artifact.vmfb, operands, sizes)
+        np.testing.assert_array_equal(plain, result)
 
     specs, shared = (*problem.operands, problem.result), artifact.load(threads=3)
-    for side in "before", "after":
+    for side in SIDES:
         arrays = (*operands, full(problem.result, np.nan))
         *fenced, out = (guarded(*pair, side) for pair in zip(specs, arrays, strict=True))
         with guarded_workspaces(side):

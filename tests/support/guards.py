@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 
-from convgen import Packed, TensorSpec
+from convgen import Packed
 from convgen._core.integers import round_up
 from convgen._runtime import cpu
 from convgen._runtime.arrays import CACHE_LINE
@@ -17,6 +17,7 @@ from tests.support.numbers import laid_out
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _NO_ACCESS, _NO_RESERVE = 0, 0x4000
+SIDES = "before", "after"
 # On each side of an array. A stray access may be a whole image away.
 _FORBIDDEN_BYTES = 2**24
 
@@ -30,12 +31,14 @@ def untouched(spec):
 def guarded(spec, array, side):
     """A copy of an operand or result, with a forbidden page right "before" or "after" it."""
     if isinstance(array, Packed):
-        as_bytes = TensorSpec(spec.name, (spec.nbytes,), "u8")
-        return replace(array, data=guarded(as_bytes, array.data, side))
+        return replace(array, data=guarded_array(array.data, side))
     if spec.flat:  # the kernel reads the runtime's own copy
         return array
-    memory = _guarded_bytes(spec.nbytes, side)
-    copy = laid_out(spec, np.ndarray(spec.storage_shape, array.dtype, memory))
+    return laid_out(spec, guarded_array(laid_out(spec, array), side))
+
+
+def guarded_array(array, side):
+    copy = np.ndarray(array.shape, array.dtype, _guarded_bytes(array.nbytes, side))
     copy[...] = array
     return copy
 

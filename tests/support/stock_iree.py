@@ -1,4 +1,4 @@
-"""Runs linalg through IREE's own pipeline, which shares no code with convgen's."""
+"""Builds linalg with IREE's own pipeline, and runs modules with IREE's runtime alone."""
 
 import iree.runtime as rt
 import numpy as np
@@ -28,29 +28,45 @@ _ELEMENTS = {
 _NAMES = {np.dtype(kind): name for name, kind in NUMPY.items()}
 
 
-def run(linalg, arrays, dtype, function="main"):
-    """What a function returns, as `dtype`, for arrays in the shapes of its arguments."""
+def build(linalg):
+    return compile_str(linalg, extra_args=FLAGS)
+
+
+def run(vmfb, arguments, dtypes, function="main"):
+    """What a function returns, in these dtypes, for ints and arrays in its arguments' shapes."""
     device, instance = rt.get_device("local-sync"), rt.VmInstance()
-    module = rt.VmModule.copy_buffer(instance, compile_str(linalg, extra_args=FLAGS))
+    module = rt.VmModule.copy_buffer(instance, vmfb)
     context = rt.VmContext(instance, [rt.create_hal_module(instance, device), module])
-    arguments, results = rt.VmVariantList(len(arrays)), rt.VmVariantList(1)
-    for array in map(np.asarray, arrays):
-        element = getattr(rt.HalElementType, _ELEMENTS[_NAMES[array.dtype]])
-        bits = np.array(array, order="C").view(f"u{array.itemsize}")
-        usage = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING
-        arguments.push_ref(device.allocator.allocate_buffer_copy(*usage, device, bits, element))
-    context.invoke(module.lookup_function(function), arguments, results)
-    view, size = results.get_as_object(0, rt.HalBufferView), np.dtype(dtype).itemsize
-    return view.map().asarray(view.shape, np.dtype(f"u{size}")).copy().view(dtype)
+    given, results = rt.VmVariantList(len(arguments)), rt.VmVariantList(len(dtypes))
+    for each in arguments:
+        if isinstance(each, int):
+            given.push_int(each)
+        else:
+            given.push_ref(_uploaded(device, np.asarray(each)))
+    context.invoke(module.lookup_function(function), given, results)
+    views = (results.get_as_object(n, rt.HalBufferView) for n in range(len(results)))
+    return tuple(map(_downloaded, views, map(np.dtype, dtypes)))
 
 
-def answer(problem, linalg, operands):
-    """The result of a problem's `linalg` stage, from the operands that a kernel takes."""
+def _uploaded(device, array):
+    element = getattr(rt.HalElementType, _ELEMENTS[_NAMES[array.dtype]])
+    bits = np.array(array, order="C").view(f"u{array.itemsize}")
+    usage = rt.MemoryType.DEVICE_LOCAL, rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING
+    return device.allocator.allocate_buffer_copy(*usage, device, bits, element)
+
+
+def _downloaded(view, dtype):
+    return view.map().asarray(view.shape, np.dtype(f"u{dtype.itemsize}")).copy().view(dtype)
+
+
+def answer(problem, vmfb, operands, sizes=()):
+    """The result of a problem's `main`, from the operands that a kernel takes."""
 
     def stored(spec, operand):
         if isinstance(operand, convgen.Packed):
             return operand.data
         return operand.mT if spec.column_major else operand
 
-    result = run(linalg, list(map(stored, problem.operands, operands)), NUMPY[problem.out_dtype])
+    arguments = [*map(stored, problem.operands, operands), *sizes]
+    (result,) = run(vmfb, arguments, [NUMPY[problem.out_dtype]])
     return result.mT if problem.result.column_major else result

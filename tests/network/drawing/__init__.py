@@ -14,7 +14,8 @@ from tests.network.drawing.images import Images
 from tests.network.drawing.quantised import Quantised
 from tests.network.drawing.tensors import Tensors
 from tests.network.models import assert_close, run
-from tests.support.guards import guarded_workspaces
+from tests.support import stock_iree
+from tests.support.guards import SIDES, guarded_array, guarded_workspaces
 from tests.support.numbers import NUMPY
 
 GRAPHS = (Images, Tensors, Images, Tensors, Images, Quantised, Images)
@@ -84,11 +85,24 @@ def _check_call(proto, artifact, inputs, dtype):
     tolerance, draw = _NARROW_STEPS * step if dtype else 1e-4, np.random.default_rng(0)
     moved = {name: x * np.float32(1 + draw.normal(0, step, x.shape)) for name, x in inputs.items()}
     expected, nudged = evaluate(proto, inputs), evaluate(proto, moved)
-    with guarded_workspaces("after"):
-        results = run(artifact, list(inputs.values()))
-    results = results if isinstance(results, tuple) else (results,)
+    results = _results(artifact, list(inputs.values()))
     for result, wanted, other in zip(results, expected, nudged, strict=True):
         # A result may be all rounding, in the reference too, as the norm of equal numbers is.
         noise = abs(other - wanted).max(initial=0)
         if noise <= abs(wanted).max(initial=0) * (tolerance / 2 if dtype else 0.5):
             assert_close(result, [wanted], tolerance)
+
+
+def _results(artifact, inputs):
+    """On a CPU they are computed between forbidden pages, and plain IREE must get the same."""
+    with guarded_workspaces("after"):
+        results = run(artifact, inputs)
+    results = results if isinstance(results, tuple) else (results,)
+    if artifact.target.kind == "cpu":
+        model, dtypes = artifact.load(threads=1), [each.dtype for each in results]
+        for side in SIDES:
+            out = [guarded_array(np.zeros_like(each), side) for each in results]
+            model(*(guarded_array(each, side) for each in inputs), out=out)
+            np.testing.assert_equal(out, results)
+        np.testing.assert_equal(stock_iree.run(artifact.vmfb, inputs, dtypes), results)
+    return results
