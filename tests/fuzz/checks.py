@@ -17,6 +17,7 @@ from tests.ptx import emulate
 from tests.support import qemu
 from tests.support.cpu import check_thoroughly
 from tests.support.numbers import assert_matches_reference, at_extents, random_operands
+from tests.support.promises import assert_keeps_promises
 
 
 def _check_program(seed, _host):
@@ -61,7 +62,8 @@ def _check_results(case):
         if case.is_emulated:
             (result,) = qemu.run(artifact, [(operands, size)])
         elif on_vulkan:
-            result = artifact.load()(*operands, **size)
+            result = (kernel := artifact.load())(*operands, **size)
+            assert_keeps_promises(kernel, problem, operands, result)
         else:
             result = emulate(artifact, *operands, **size).result
         assert_matches_reference(problem, operands, result)

@@ -19,6 +19,7 @@ from convgen._target.cpu import instruction_set
 from tests.support import stock_iree
 from tests.support.guards import SIDES, guarded, guarded_workspaces
 from tests.support.numbers import NUMPY, assert_matches_reference, at_extents, full, random_operands
+from tests.support.promises import assert_keeps_promises
 from tests.support.strategies import OPS, convs
 
 METHODS = tuple(method_modules("_cpu", "method"))
@@ -93,6 +94,7 @@ def check_thoroughly(problem, blueprint=None, target="cpu", extents=()):
     print(f"check_thoroughly({problem}, {blueprint}, {target!r})")  # shown on failure
     artifact = convgen.compile(problem, blueprint, target=target)
     assert_honoured(blueprint or Blueprint(), artifact.blueprint)
+    assert artifact.blueprint.method in artifact.explain()
     for sized in [at_extents(problem, extent) for extent in extents] or [problem]:
         _check_calls(artifact, sized)
 
@@ -101,6 +103,7 @@ def _check_calls(artifact, problem):
     kernel, operands = artifact.load(threads=1), random_operands(problem)
     result = kernel(*operands, out=full(problem.result, np.nan))
     assert_matches_reference(problem, operands, result)
+    assert_keeps_promises(kernel, problem, operands, result)
     if problem.dtype != "f4e2m1":  # which `main` takes as packed bytes
         sizes = [problem.size[each.number - 1] for each in artifact.problem._untold]
         plain = stock_iree.answer(problem, artifact.vmfb, operands, sizes)
