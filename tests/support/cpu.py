@@ -94,7 +94,8 @@ def check_thoroughly(problem, blueprint=None, target="cpu", extents=()):
     print(f"check_thoroughly({problem}, {blueprint}, {target!r})")  # shown on failure
     artifact = convgen.compile(problem, blueprint, target=target)
     assert_honoured(blueprint or Blueprint(), artifact.blueprint)
-    assert artifact.blueprint.method in artifact.explain()
+    explained, method = artifact.explain(), artifact.blueprint.method
+    assert method in explained if method else not problem.result.size
     for sized in [at_extents(problem, extent) for extent in extents] or [problem]:
         _check_calls(artifact, sized)
 
