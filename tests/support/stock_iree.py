@@ -5,7 +5,7 @@ import numpy as np
 from iree.compiler import compile_str
 
 import convgen
-from tests.support.numbers import NUMPY
+from tests.support.numbers import NUMPY, laid_out
 
 FLAGS = (
     "--iree-hal-target-device=local",
@@ -63,10 +63,8 @@ def answer(problem, vmfb, operands, sizes=()):
     """The result of a problem's `main`, from the operands that a kernel takes."""
 
     def stored(spec, operand):
-        if isinstance(operand, convgen.Packed):
-            return operand.data
-        return operand.mT if spec.column_major else operand
+        return operand.data if isinstance(operand, convgen.Packed) else laid_out(spec, operand)
 
     arguments = [*map(stored, problem.operands, operands), *sizes]
     (result,) = run(vmfb, arguments, [NUMPY[problem.out_dtype]])
-    return result.mT if problem.result.column_major else result
+    return laid_out(problem.result, result)
