@@ -2,17 +2,16 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from functorch.compile import make_boxed_func
 from torch import Tensor, fx, nn
 from torch._dynamo.backends.common import aot_autograd
 
 from convgen._checks import Checks
 from convgen._errors import ProblemError
+from convgen.torch._inductor import generate
 from convgen.torch._partition import partition
 from convgen.torch._report import log, report
 from convgen.torch._substitutes import substitute
@@ -82,6 +81,4 @@ def _for_training(
     if not has_compiler:
         report("What lies between the layers runs unfused, as Inductor needs g++ to generate it.")
         return module.forward
-    options = {"disable_progress": not (sys.stderr and sys.stderr.isatty())}
-    compiled: Callable[..., Any] = torch._inductor.compile(module, list(inputs), options)
-    return compiled
+    return generate(module, inputs)

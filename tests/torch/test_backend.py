@@ -10,7 +10,16 @@ from torch import nn
 import convgen
 from convgen.torch import FallbackWarning, convert
 from tests.support.process import python
-from tests.torch.tools import Block, Net, assert_agree, assert_close, classifier, conv, images
+from tests.torch.tools import (
+    Block,
+    Net,
+    assert_agree,
+    assert_close,
+    assert_same_layer,
+    classifier,
+    conv,
+    images,
+)
 
 pytestmark = pytest.mark.usefixtures("no_graphs")
 
@@ -135,6 +144,17 @@ def test_training_follows_pytorchs_losses_and_statistics(sizes, launches):
     assert len(launches) >= len(sizes) * (3 * 3 - 1)
     assert launches[0].padding == ((0, 2), (2, 0))
     assert {problem.layout for problem in launches} == {"channels_last"}
+
+
+def test_gradients_are_right_where_a_pools_last_window_is_cut_short():
+    """Inductor's own are not."""
+
+    def pools(x):
+        each = F.avg_pool1d(x[0], 4, ceil_mode=True), F.avg_pool2d(x, 3, 2, 1, True)
+        each += F.avg_pool3d(x, 4, ceil_mode=True), F.lp_pool2d(x, 2, 4, ceil_mode=True)
+        return torch.cat([y.flatten() for y in each])
+
+    assert_same_layer(compiled(pools), pools, images())
 
 
 def test_training_needs_no_cpp_compiler(monkeypatch, launches):
