@@ -146,15 +146,15 @@ def test_training_follows_pytorchs_losses_and_statistics(sizes, launches):
     assert {problem.layout for problem in launches} == {"channels_last"}
 
 
-def test_gradients_are_right_where_a_pools_last_window_is_cut_short():
-    """Inductor's own are not."""
-
-    def pools(x):
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_gradients_that_inductor_gets_wrong_or_fails_on(dynamic):
+    def function(x):
         each = F.avg_pool1d(x[0], 4, ceil_mode=True), F.avg_pool2d(x, 3, 2, 1, True)
         each += F.avg_pool3d(x, 4, ceil_mode=True), F.lp_pool2d(x, 2, 4, ceil_mode=True)
+        each += (F.pad(x, (1, 2, 0, 1), "replicate"),)
         return torch.cat([y.flatten() for y in each])
 
-    assert_same_layer(compiled(pools), pools, images())
+    assert_same_layer(compiled(function, dynamic=dynamic), function, images())
 
 
 def test_training_needs_no_cpp_compiler(monkeypatch, launches):
