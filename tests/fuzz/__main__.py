@@ -1,8 +1,9 @@
 """Draws problems, blueprints, scripts, linalg and networks, and holds each to a reference.
 
 CPU kernels run between forbidden pages, Vulkan ones on the device present, and CUDA ones in the
-PTX emulator. The kind `qemu` is for AArch64 and older x86-64 CPUs, and `torch` for programs under
-`torch.compile`. A failure is shrunk, and printed in a form that tests/fuzz/test_found.py takes.
+PTX emulator. The kind `qemu` is for AArch64 and older x86-64 CPUs, `torch` for inference under
+`torch.compile`, and `training` for PyTorch's gradients. A failure is shrunk, and printed in a form
+that tests/fuzz/test_found.py takes.
 """
 
 import argparse

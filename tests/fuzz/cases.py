@@ -139,4 +139,5 @@ CASES = {
     "onnx": _seeded("onnx", *[_HOST] * 7, _SMALL_L2, Target("vulkan"), Target("cuda:sm_80")),
     "chains": _seeded("chains", _SMALL_L2),
     "torch": _seeded("torch", _HOST),
+    "training": _seeded("training", _HOST),
 }

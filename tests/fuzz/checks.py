@@ -20,21 +20,22 @@ from tests.support.numbers import assert_matches_reference, at_extents, random_o
 from tests.support.promises import assert_keeps_promises
 
 
-def _check_program(seed, _host):
-    """Only this kind pays for importing PyTorch."""
+def _check_program(name, seed, _host):
+    """Only these kinds pay for importing PyTorch."""
     import torch
 
-    from tests.torch import drawing
+    from tests.torch import checks
 
     torch.set_num_threads(1)
-    drawing.check(seed)
+    getattr(checks, name)(seed)
 
 
 DRAWN = {
     "linalg": payloads.check,
     "onnx": graphs.check,
     "chains": functools.partial(graphs.check, families=graphs.BLOCKS),
-    "torch": _check_program,
+    "torch": functools.partial(_check_program, "check_inference"),
+    "training": functools.partial(_check_program, "check_training"),
 }
 _VALUE = re.compile(r"(%\w+ = transform.param.constant )(.*)")
 

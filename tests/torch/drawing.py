@@ -11,13 +11,7 @@ import warnings
 import torch
 import torch.nn.functional as F
 
-from convgen.torch import FallbackWarning
-
 _MOST_ELEMENTS, _MOST_AXES = 20_000, 5
-# What each call adds to the dynamic sizes.
-_GROWTHS = (0, 1, -1, 4)
-# Of a result's largest element.
-_TOLERANCE = 1e-4
 
 # In a line, <a|b> is a choice. X is a recent tensor, Y any tensor, and W(...) a new weight. C is
 # the count of X's channels, and L its last extent. The other capitals are those of `_NUMBERS`.
@@ -25,6 +19,8 @@ _LAYERS = [
     "F.conv2d(X, W(N, C, K, K), <None|W(N)>, (S, S), (P, P), (S, S))",
     "F.conv2d(X, W(8, C, <1, 1|3, 3|2, 3>), <None|W(8)>, padding=<'same'|'valid'|1>)",
     "F.conv2d(X, W(C * S, 1, K, K), None, S, P, groups=C)",
+    "F.conv2d(F.pad(X, <(P, P)|(P, P, P, P)|(I, I, I, I)>), W(N, C, K, K), None, S, P, S)",
+    "F.conv<|_transpose>2d(X, <W(C, 2, K, K)|Y>, stride=S, padding=P, groups=<1|2|4>)",
     "F.conv_transpose2d(X, W(C, N, K, K), None, (S, S), (P, P), <0|1|(1, 0)>, 1, S)",
     "F.<conv1d|conv_transpose1d>(X, W(C, C, K), <None|W(C)>, S, P)",
     "F.<conv3d|conv_transpose3d>(X, W(C, C, S, K, S), <None|W(C)>, S, P)",
@@ -102,7 +98,9 @@ _NUMBERS = {
         *("'bilinear'", "'bilinear'", "'bilinear', align_corners=True"),
     ],
 }
-_FAMILIES = [_LAYERS] * 3 + [_ARITHMETIC] * 4 + [_MOVEMENT] * 4 + [_WRITES]
+INFERENCE = [_LAYERS] * 3 + [_ARITHMETIC] * 4 + [_MOVEMENT] * 4 + [_WRITES]
+# Here only the layers are convgen's. The rest gives their operands and gradients odd strides.
+TRAINING = [_LAYERS] * 4 + [_ARITHMETIC] * 1 + [_MOVEMENT] * 3 + [_WRITES]
 # PyTorch's own tracing loses a write through a view whose elements share memory.
 _WRITE, _OVERLAP = re.compile(r"_\(|inplace"), re.compile("expand|unfold")
 
@@ -110,7 +108,7 @@ _WRITE, _OVERLAP = re.compile(r"_\(|inplace"), re.compile("expand|unfold")
 class Program:
     """A function of x and of the weights w, which is `text`. Odd seeds have dynamic axes."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, families):
         self._random = draw = random.Random(seed)
         self._numbers = torch.Generator().manual_seed(seed)
         self._shape = [draw.randint(1, 3), draw.choice([1, 3, 4, 8, 12])]
@@ -123,7 +121,7 @@ class Program:
         self._values = {"x": self.input(0)}
         self._add([_LAYERS])
         for _ in range(draw.randint(2, 12)):
-            self._add(_FAMILIES)
+            self._add(families)
         *earlier, last = self._values
         outputs = [last, *draw.sample(earlier, draw.randint(0, 3))]
         self.text = "\n    ".join(["def f(x, w):", *self._lines, f"return [{', '.join(outputs)}]"])
@@ -166,29 +164,3 @@ class Program:
         scale = numbers[0].numel() ** -0.5 if numbers.dim() else 1
         self.weights.append(torch.nn.Parameter(numbers * scale))
         return f"w[{len(self.weights) - 1}]"
-
-
-@torch.no_grad()
-def check(seed):
-    """Under the backend a program gives what it gives eagerly, and changes its input alike."""
-    program = Program(seed)
-    print(program.text)  # shown on failure
-    torch.compiler.reset()
-    eager, compiled = program.function(), torch.compile(program.function(), backend="convgen")
-    for grown in _GROWTHS if program.dynamic else _GROWTHS[:1]:
-        x = program.input(grown)
-        given = [x.clone(), x.clone(), x * (1 + 2**-22 * torch.randn_like(x))]
-        torch._dynamo.maybe_mark_dynamic(given[0], program.dynamic)
-        with warnings.catch_warnings(action="ignore"):
-            warnings.simplefilter("error", FallbackWarning)
-            try:
-                expected, nudged = ([*eager(each, program.weights), each] for each in given[1:])
-            except (RuntimeError, IndexError, ValueError):
-                assert grown, "The program was drawn for this size."
-                continue
-            results = [*compiled(given[0], program.weights), given[0]]
-        for ours, theirs, other in zip(results, expected, nudged, strict=True):
-            allowed = _TOLERANCE * theirs.nan_to_num().abs().max() if theirs.numel() else 0
-            # A result may be all rounding, in PyTorch too, as the norm of equal numbers is.
-            if torch.allclose(other, theirs, 0, allowed / 2, equal_nan=True):
-                torch.testing.assert_close(ours, theirs, rtol=0, atol=allowed, equal_nan=True)

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.torch import drawing
 from tests.torch.tools import conv
 
 GAIN, BIAS, MEAN = (nn.Parameter(torch.linspace(low, 2, 8)) for low in (-1, -2, 0.5))
@@ -140,9 +139,3 @@ def test_operators_take_dynamic_sizes(group, log, networks):
 def test_what_is_not_lowered_is_left_to_pytorch_with_a_reason(log):
     check(lambda y: [function(y) for function in LEFT.values()], [(4, 8, 6, 6)])
     assert [reason for reason in LEFT if reason not in log.text] == []
-
-
-@pytest.mark.sampled(40)
-@pytest.mark.parametrize("seed", range(200))
-def test_a_drawn_program(seed):
-    drawing.check(seed)
