@@ -99,10 +99,11 @@ def _results(artifact, inputs):
         results = run(artifact, inputs)
     results = results if isinstance(results, tuple) else (results,)
     if artifact.target.kind == "cpu":
-        model, dtypes = artifact.load(threads=1), [each.dtype for each in results]
         for side in SIDES:
             out = [guarded_array(np.zeros_like(each), side) for each in results]
-            model(*(guarded_array(each, side) for each in inputs), out=out)
+            with guarded_workspaces(side):
+                artifact.load(threads=1)(*(guarded_array(each, side) for each in inputs), out=out)
             np.testing.assert_equal(out, results)
+        dtypes = [each.dtype for each in results]
         np.testing.assert_equal(stock_iree.run(artifact.vmfb, inputs, dtypes), results)
     return results
