@@ -96,12 +96,13 @@ def check_thoroughly(problem, blueprint=None, target="cpu", extents=()):
     assert_honoured(blueprint or Blueprint(), artifact.blueprint)
     explained, method = artifact.explain(), artifact.blueprint.method
     assert method in explained if method else not problem.result.size
+    kernel, shared = artifact.load(threads=1), artifact.load(threads=3)
     for sized in [at_extents(problem, extent) for extent in extents] or [problem]:
-        _check_calls(artifact, sized)
+        _check_calls(artifact, kernel, shared, sized)
 
 
-def _check_calls(artifact, problem):
-    kernel, operands = artifact.load(threads=1), random_operands(problem)
+def _check_calls(artifact, kernel, shared, problem):
+    operands = random_operands(problem)
     result = kernel(*operands, out=full(problem.result, np.nan))
     assert_matches_reference(problem, operands, result)
     assert_keeps_promises(kernel, problem, operands, result)
@@ -110,7 +111,7 @@ def _check_calls(artifact, problem):
         plain = stock_iree.answer(problem, artifact.vmfb, operands, sizes)
         np.testing.assert_array_equal(plain, result)
 
-    specs, shared = (*problem.operands, problem.result), artifact.load(threads=3)
+    specs = *problem.operands, problem.result
     for side in SIDES:
         arrays = (*operands, full(problem.result, np.nan))
         *fenced, out = (guarded(*pair, side) for pair in zip(specs, arrays, strict=True))
