@@ -13,7 +13,7 @@ from convgen._errors import OperandError
 from convgen._network.header import RUN, WEIGHTS_MARK, NetworkHeader
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import STORED
-from convgen._problem.formula import largest
+from convgen._problem.formula import upper_bound
 from convgen._runtime import gpu
 from convgen._runtime.arrays import check_matches, check_writable, stored
 from convgen._runtime.device import CudaDevice, Device, DeviceArray
@@ -84,7 +84,7 @@ class OnGpu:
     ) -> None:
         ports, slots = header.inputs + header.outputs, itertools.chain(*header.slots)
         sizes = {spec.name: spec.nbytes for spec in ports}
-        sizes["A tensor between two steps"] = max(map(largest, slots), default=0)
+        sizes["A tensor between two steps"] = max(map(upper_bound, slots), default=0)
         self._device = opened(header.target, ports, sizes, device, threads)
         steps = zip(header.steps, header.dispatches, strict=False)
         self._stock = [name for name, dispatches in steps if dispatches is None]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -116,3 +118,21 @@ def test_pooling_that_rounds_up_takes_every_size():
         assert_close(
             network(x), [F.max_pool1d(torch.tensor(x), 2, 3, 1, ceil_mode=True).numpy()], 0
         )
+
+
+def test_a_buffer_that_is_too_large_only_in_a_small_call_is_refused(vulkan, monkeypatch):
+    proto = model(
+        """(float[n] x, float[64, 1] z) => (float[] y) {
+        size = Shape(x)
+        rest = Slice(z, size, end)
+        wide = Mul(rest, w)
+        shares = Softmax<axis = 0>(wide)
+        y = ReduceMax<keepdims = 0>(shares)
+        }""",
+        end=np.array([64]),
+        w=np.ones((1, 256), np.float32),
+    )
+    network = Network.from_onnx(proto, shapes={"x": (Dynamic(63, 8),)})
+    monkeypatch.setattr(vulkan, "limits", replace(vulkan.limits, buffer_bytes=2**14))
+    with pytest.raises(convgen.TargetError, match="A tensor between two steps"):
+        convgen.compile(network, target="vulkan").load()
