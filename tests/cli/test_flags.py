@@ -137,3 +137,10 @@ def test_an_error_is_one_line_and_a_status(line, status, message, cli):
 def test_python_runs_the_package():
     assert python("-m", "convgen", "--version").stdout.startswith("convgen")
     assert python("-m", "convgen", "nothing").returncode == 2
+
+
+def test_an_empty_file_is_not_called_undecodable(cli, caplog, tmp_path):
+    (empty := tmp_path / "empty.json").touch()
+    status, _, error = cli.outcome(f"explain {GEMM} --blueprint {empty}")
+    assert (status, caplog.text) == (1, "")
+    assert "A blueprint must be JSON" in error
