@@ -120,6 +120,9 @@ FOUND = {
         CPU,
         ((1, 9),),
     ),
+    "a block of 8 bytes a row, which is less than one of TMA's panels": Case(
+        Gemm(7, 32, 64, dtype="i8"), None, Target("cuda:sm_120")
+    ),
     **{
         f"a weight gradient of u8 by i8 on {kind}, whose left side is the i8": Case(
             Conv(

@@ -84,6 +84,7 @@ def layer(channels=32, size=(40, 40), kernel=3, **fields):
 
 TMA, ASYNC = {"algorithm": "specialized_tma"}, {"algorithm": "simple_async_cyclic"}
 MMA, WGMMA, CMMA = ({"tile_kind": kind} for kind in ("mma", "wgmma", "cmma"))
+NARROW = {"tile": (16, 24, 32), "partition": (1, 1, 1), "stage": (1, 1, 1)}
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,7 @@ MMA, WGMMA, CMMA = ({"tile_kind": kind} for kind in ("mma", "wgmma", "cmma"))
         (half(), WGMMA | {"partition_buffering": "double"}, "no fragments"),
         (half(), WGMMA | {"partition": (1, 1, 1), "swizzle": "b128"}, "as long as their swizzle"),
         (half(dtype="i8"), WGMMA | TMA, "dense along K"),
+        (half(dtype="i8"), MMA | TMA | NARROW, "rows of 8 bytes must be whole vectors"),
         (half(), CMMA | {"swizzle": "b64"}, "plain rows"),
         (half(), ASYNC | {"prefetch": True}, "through no registers"),
         (half(), {"depth": 32, "partition": (4, 8, 4)}, "bytes of shared memory"),

@@ -90,6 +90,7 @@ class WarpTiles(Staging):
         return StageLayout(order, axes, coordinates, *sizes, swizzle, panel)
 
     def _panel(self, minor: Dim, swizzle: Swizzle) -> int:
+        """Return a width that divides a row. The rules refuse one too narrow for the hardware."""
         row, itemsize = self.block(minor), self.instruction.itemsize
         if self.loader in ("cyclic", "tilewise"):
             return self.tile[minor]
@@ -97,4 +98,4 @@ class WarpTiles(Staging):
             return math.gcd(row, swizzle.span // itemsize)
         if self.kind == "cmma":
             return self.instruction.shape[minor] if self.loader == "tma" else row
-        return VECTOR_BYTES // itemsize if self.hardware_layout else row
+        return math.gcd(row, VECTOR_BYTES // itemsize) if self.hardware_layout else row
