@@ -118,7 +118,7 @@ def _on_tensor_cores(draw):
     if is_conv:
         changes["padding_mode"] = draw(st.sampled_from(["zeros"] * 9 + [*MODES]))
     problem, extents = draw(_varied(st.just(replace(problem, **changes)), retypes=False))
-    return Case(problem, draw(cuda_blueprints(problem, target)), target, extents)
+    return Case(problem, draw(cuda_blueprints(problem, target) | st.none()), target, extents)
 
 
 def _or_edited(cases):
