@@ -33,6 +33,8 @@ class Call(NamedTuple):
     bias: Tensor | None
     computes: Pass
     result_shape: Shape
+    # Whether PyTorch would keep a padded copy for the gradient, and so allow a write to the input.
+    keeps_copy: bool = False
 
 
 def read(function: Callable[..., Tensor], *arguments: Any, **named: Any) -> Call:
@@ -58,13 +60,15 @@ def _convolution(
     window = _window(rank, input, weight, stride, 0 if named else padding, dilation, groups)
     _require(named in (None, "valid") or (named == "same" and max(window.stride) == 1))
     _require(input.shape[-rank - 1] == weight.shape[1] * window.groups)
-    size, before = [], []
+    size, before, is_uneven = [], [], False
     for n, k, s, p, d in zip(input.shape[-rank:], weight.shape[2:], *window[:3], strict=True):
         total = (k - 1) * d if named == "same" else 2 * p
         size.append((n + total - (k - 1) * d - 1) // s + 1)
         before.append(total // 2)
+        is_uneven = is_uneven or total % 2 == 1
     window = Geometry(window.stride, tuple(before), window.dilation, window.groups)
-    return _call("forward", input, weight, bias, (weight.shape[0], *size), window, dtype)
+    call = _call("forward", input, weight, bias, (weight.shape[0], *size), window, dtype)
+    return call._replace(keeps_copy=is_uneven)
 
 
 def _transposed(

@@ -111,7 +111,7 @@ class Listing(Observer):
 
     def _note(self, function: Function, arguments: Any, named: Any, strict: bool) -> None:
         try:
-            input, weight, bias, each, _ = read(function, *arguments, **named)
+            input, weight, bias, each, *_ = read(function, *arguments, **named)
         except Unsupported:
             return
         each, site = each._replace(strict=strict), site_of(input, each)

@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 
 _REMEMBERED_CALLS = 4096
 # Calls that have been read, by all that the reading depends on.
-_KNOWN: dict[Hashable, tuple[Prepared, Shape]] = {}
+_KNOWN: dict[Hashable, tuple[Prepared, Shape, bool]] = {}
 
 
 def route(
@@ -45,7 +45,7 @@ def route(
     key = plain and (strict, cuda, _key(function, input, weight, bias, rest, named))
     known = _KNOWN.get(key) if key else None
     if known and (not cuda or known[0].site == site_of(input, known[0].computes)):
-        return compute(input, weight, bias, known[0].computes, known[1], known[0])
+        return compute(input, weight, bias, known[0].computes, known[1], known[2], known[0])
     if is_exported():
         return cast(Tensor, function(input, weight, bias, *rest, **named))
     if not torch.compiler.is_compiling() and observer():
@@ -65,7 +65,7 @@ def route(
         if len(_KNOWN) >= _REMEMBERED_CALLS:
             _KNOWN.clear()
         ready = prepared(call.computes, bias is not None, site_of(input, call.computes))
-        _KNOWN[key] = ready, call.result_shape
+        _KNOWN[key] = ready, call.result_shape, call.keeps_copy
         return compute(*call, ready)
     result = function(input, weight, bias, *rest, **named)  # which may raise PyTorch's own error
     report(f"A call to {function.__name__} stays with PyTorch: {reason}.")
@@ -99,8 +99,11 @@ def compute(
     bias: Tensor | None,
     each: Pass,
     result_shape: Shape,
+    keeps_copy: bool,
     ready: Prepared | None,
 ) -> Tensor:
+    if keeps_copy and weight.requires_grad and torch.is_grad_enabled():
+        input = input.clone()
     if autocast_dtype(input):
         input, weight = input.to(each.dtype), weight.to(each.dtype)
         bias = None if bias is None else bias.to(each.dtype)

@@ -77,11 +77,12 @@ def _inductors_layer(
     padded = F.pad(x, pads) if any(pads) else x
     with contextlib.suppress(Unsupported):
         if any(pads):
-            _, weight, bias, each, shape = read(getattr(F, name), padded, *rest, **named)
+            _, weight, bias, each, shape, _ = read(getattr(F, name), padded, *rest, **named)
             padding = tuple(map(operator.add, each.window.padding, pads[-2::-2]))
             shapes, window = (x.shape, *each.shapes[1:]), each.window._replace(padding=padding)
             each = each._replace(shapes=shapes, window=window, strict=strict)
-            return compute(x, weight, bias, each, shape, None).contiguous(memory_format=form)
+            result = compute(x, weight, bias, each, shape, keeps_copy=True, ready=None)
+            return result.contiguous(memory_format=form)
     return _layer(name, form, strict, padded, *rest, **named)
 
 

@@ -165,3 +165,14 @@ def test_training_needs_no_cpp_compiler(monkeypatch, launches):
         losses = list(_steps(ours, compiled(ours), batches))
     assert losses == pytest.approx(list(_steps(theirs, theirs, batches)), rel=1e-4)
     assert len(launches) == 2 * 5
+
+
+def _adds_in_place(net, x):
+    y = x * 2
+    y += net.valid(F.pad(y, (2, 0, 0, 2)))
+    return y
+
+
+def test_the_input_of_a_folded_padding_may_be_written_to():
+    model = Net(_adds_in_place)
+    assert_same_layer(compiled(model), model, images())

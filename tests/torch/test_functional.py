@@ -202,3 +202,15 @@ def test_a_failed_compile_leaves_the_layer_to_pytorch(name, no_kernels, no_compi
         assert_same_layer(
             getattr(ours, name), getattr(F, name), *map(torch.randn, shapes), **arguments
         )
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_the_input_of_uneven_padding_may_be_written_to():
+    """PyTorch keeps a padded copy of it."""
+
+    def adds_in_place(convolve, x, weight):
+        return (y := x * 2).add_(convolve(y, weight, padding="same"))
+
+    layers = [partial(adds_in_place, each.conv2d) for each in (ours, F)]
+    for _ in range(2):  # The second call is a known one.
+        assert_same_layer(*layers, images(), torch.randn(8, 8, 2, 3))
