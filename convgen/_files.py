@@ -39,9 +39,9 @@ def as_text(contents: bytes) -> str:
         from bs4.dammit import UnicodeDammit  # here, as it is slow to import
     except ModuleNotFoundError:
         raise CompileError(RUNTIME_ONLY) from None
-    # It would warn that it cannot decode b"".
-    decoded = UnicodeDammit(contents or "", user_encodings=["utf-8", "windows-1252"])
-    return decoded.unicode_markup or ""
+    if not contents:  # The library would warn that it cannot decode them.
+        return ""
+    return UnicodeDammit(contents, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def parse_json(text: str | bytes) -> Any:
