@@ -62,6 +62,23 @@ util.func private @upload(%data: !util.buffer, %bytes: index) -> !hal.buffer {
   util.return %result : !hal.buffer
 }
 
+// Returns the i32 at the start of a buffer that the host may not be able to map.
+util.func private @first_word(%buffer: !hal.buffer) -> i32 {
+  %device = util.global.load @device : !hal.device
+  %allocator = hal.device.allocator<%device : !hal.device> : !hal.allocator
+  %any = arith.constant -1 : i64
+  %zero = arith.constant 0 : index
+  %bytes = arith.constant 4 : index
+  %type = hal.memory_type<"HostLocal|DeviceVisible"> : i32
+  %usage = hal.buffer_usage<"Transfer|Mapping"> : i32
+  %staging = hal.allocator.allocate<%allocator : !hal.allocator> affinity(%any) type(%type) usage(%usage) : !hal.buffer{%bytes}
+  %commands = util.call @begin() : () -> !hal.command_buffer
+  hal.command_buffer.copy_buffer<%commands : !hal.command_buffer> source(%buffer : !hal.buffer)[%zero] target(%staging : !hal.buffer)[%zero] length(%bytes) flags("None")
+  util.call @submit(%commands) : (!hal.command_buffer) -> ()
+  %word = hal.buffer.load<%staging : !hal.buffer>[%zero] : i32
+  util.return %word : i32
+}
+
 util.func private @begin() -> !hal.command_buffer {
   %device = util.global.load @device : !hal.device
   %any = arith.constant -1 : i64

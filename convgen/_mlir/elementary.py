@@ -9,11 +9,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from convgen._ir.build import integer_type
-from convgen._ir.value import Value, fma, select
+from convgen._ir.control import repeat
+from convgen._ir.value import Value, constant, emit, equal, fma, negate, select
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ _LN2_HIGH, _LN2_LOW = 355 / 512, -2.1219444005469058e-4
 _ERFC_REACH = 8.0
 # Nearer to 0 than this, erf and log1p are summed as series, which keep their relative accuracy.
 _SERIES_REACH = 0.3
+# A whole exponent of up to so many bits is a chain of products, which is exact where it can be.
+_SQUARED_BITS = 6
 
 
 def clamp(x: Value, least: float, greatest: float) -> Value:
@@ -110,6 +114,50 @@ def log1p(x: Value) -> Value:
     series = s * polynomial([2 / (2 * n + 1) for n in range(terms)], s * s)
     value: Value = select(abs(x) < _SERIES_REACH, series, log(x + 1.0))
     return value
+
+
+def power(x: Value, y: Value) -> Value:
+    """Return x to the y, with the special cases of C's `pow`."""
+
+    def is_whole(number: Value) -> Any:
+        return equal(emit("math.roundeven", number.type, number), number)
+
+    size, is_small = abs(x), is_whole(y) & (abs(y) < 2.0**_SQUARED_BITS)
+    count = select(is_small, abs(y), 0.0).convert("fptosi", integer_type(32))
+    product, square = constant(1, x.element, *x.shape), size
+    for bit in range(_SQUARED_BITS):
+        product = select(equal(count & (1 << bit), 0), product, product * square)
+        square = square * square
+    general = select(equal(y, 0.5), emit("math.sqrt", x.type, size), exp(y * log(size)))
+    result = select(is_small, select(y < 0.0, 1.0 / product, product), general)
+    result = select(equal(size, 1.0), 1.0, result)
+    has_sign = x.convert("bitcast", integer_type(x.element.width)) < 0
+    result = select(has_sign & is_whole(y) & negate(is_whole(y * 0.5)), -result, result)
+    real: Value = select((x < 0.0) & (x > -math.inf) & negate(is_whole(y)), math.nan, result)
+    return real
+
+
+def fmod(x: Value, y: Value) -> Value:
+    """Return the exact remainder of x / y, with the sign of x.
+
+    Each round takes off the largest multiple of y by a power of two that fits, which never rounds.
+    """
+    form, word = FORMATS[x.element.width], integer_type(x.element.width)
+    unit = 1 << form.mantissa_bits
+    is_defined = (abs(x) < math.inf) & (abs(y) >= 2.0 ** (1 - form.exponent_bias))
+    divisor = select(is_defined, abs(y), math.inf)
+    digits = divisor.convert("bitcast", word) & (unit - 1)
+
+    def take_off(left: Value) -> tuple[Value, list[Value]]:
+        own = left.convert("bitcast", word)
+        scaled = own & -unit | digits
+        multiple = select(scaled > own, scaled - unit, scaled).convert("bitcast", x.element)
+        left = select(left >= divisor, left - multiple, left)
+        return (left >= divisor).reduce("or") if x.shape else left >= divisor, [left]
+
+    (left,) = repeat([select(is_defined, abs(x), 0.0)], take_off)
+    remainder: Value = select(is_defined, select(x < 0.0, -left, left), math.nan)
+    return remainder
 
 
 def logistic(numerator: Value | float, x: Value) -> Value:

@@ -7,6 +7,7 @@ from typing import Any
 
 from convgen._ir.value import Operand, Value, constant, emit, equal, negate, select, unequal
 from convgen._mlir import elementary, trigonometry
+from convgen._problem.expression.operations import apply
 from convgen._problem.expression.text import expand
 from convgen._problem.expression.tree import Node, evaluate
 
@@ -16,8 +17,11 @@ _FUSED: dict[str, Callable[[Value], Value]] = {
     "gelu_tanh": elementary.gelu_tanh,
     "silu": lambda y: elementary.logistic(y, y),
     "sigmoid": lambda y: elementary.logistic(1.0, y),
+    # In f32 and in f64, 6 times the rounded sixth is 1, so these are exact where they are linear.
+    "hardsigmoid": lambda y: _sixths(y),
+    "hardswish": lambda y: y * _sixths(y),
 }
-# A division by a constant from this size to its reciprocal becomes a multiplication.
+# A division by a power of two, from this one to its reciprocal, is an exact multiplication.
 _LEAST_DIVISOR = 2.0**-100
 
 
@@ -38,6 +42,19 @@ def emit_expression(tree: Node, y: Value, read: Callable[[str], Value]) -> Value
     return value
 
 
+def emit_operation(op: str, first: Value, *others: Operand) -> Value:
+    """Emit one primitive or named activation."""
+    if op not in _EMITTERS:
+        return emit_expression(apply(op, "y"), first, lambda _: first)
+    value: Value = _EMITTERS[op](first, *others)
+    return value
+
+
+def _sixths(y: Value) -> Value:
+    sixths: Value = emit_operation("clip", y + 3.0, 0.0, 6.0) * (1 / 6)
+    return sixths
+
+
 def _extreme(loses: Callable[[Any, Any], Any]) -> Callable[[Operand, Operand], Value]:
     """Make `minimum` or `maximum`, in which a NaN on either side wins."""
 
@@ -52,7 +69,7 @@ def _extreme(loses: Callable[[Any, Any], Any]) -> Callable[[Operand, Operand], V
 
 def _divide(a: Operand, b: Operand) -> Any:
     is_constant = isinstance(b, float) and _LEAST_DIVISOR < abs(b) < 1 / _LEAST_DIVISOR
-    return a * (1 / b) if is_constant else a / b
+    return a * (1 / b) if is_constant and abs(math.frexp(b)[0]) == 0.5 else a / b  # type: ignore[arg-type]
 
 
 def _sqrt(x: Value) -> Value:

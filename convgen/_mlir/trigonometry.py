@@ -1,4 +1,4 @@
-"""Sine and cosine from plain arithmetic, for any finite argument."""
+"""Sine, cosine and arc tangent from plain arithmetic, for any finite argument."""
 
 import functools
 import math
@@ -37,6 +37,19 @@ def sin(x: Value, quarter_turns: int = 0) -> Value:
 
 def cos(x: Value) -> Value:
     return sin(x, quarter_turns=1)
+
+
+def atan(x: Value) -> Value:
+    """Turn the angle back by π/4 or π/2, to within π/8 of 0, and sum Gregory's series there."""
+    size, reach = abs(x), math.tan(math.pi / 8)
+    is_far, is_turned = size > 1 / reach, size > reach
+    top = select(is_far, -1.0, select(is_turned, size - 1.0, size))
+    rest = top / select(is_far, size, select(is_turned, size + 1.0, 1.0))
+    terms = math.ceil(FORMATS[x.element.width].mantissa_bits / -math.log2(reach**2))
+    angle = rest * polynomial([(-1) ** n / (2 * n + 1) for n in range(terms)], rest * rest)
+    angle = select(is_far, angle + math.pi / 2, select(is_turned, angle + math.pi / 4, angle))
+    signed: Value = select(x < 0.0, -angle, angle)
+    return signed
 
 
 def _reduce_near(x: Value, short: int) -> tuple[Value, Value]:

@@ -44,7 +44,7 @@ class NetworkArtifact(Artifact):
         lines = []
         for row in self._rows():
             lines += [f"{row['name']}: {row['kind']}, by {row['generator']}"]
-            shown = "fused", "layers", "rows", "shape", "problem", "blueprint", "reason"
+            shown = "fused", "layers", "rows", "shape", "problem", "blueprint"
             spelled = row | {"fused": ", ".join(row["fused"])}
             lines += [f"    {key:11}{spelled[key]}" for key in shown if key in row]
         return "\n".join(lines)
@@ -61,9 +61,8 @@ class NetworkArtifact(Artifact):
                 row |= {"kind": "chain", "layers": names, "rows": step.bands.rows}
                 row |= {"blueprint": [self.blueprint[name] for name in names]}
             elif isinstance(step, Stock):
-                row |= {"kind": "operator", "generator": "stock IREE", "reason": step.reason}
+                row |= {"kind": "operator", "generator": "stock IREE"}
             else:
-                kind = "copy" if step.is_copy else "reduction" if step.reduction else "loop"
-                row |= {"kind": kind, "shape": tuple(map(typical, step.out.shape))}
+                row |= {"kind": step.kind, "shape": tuple(map(typical, step.out.shape))}
             rows.append(row)
         return rows

@@ -2,38 +2,51 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from convgen._errors import ProblemError, Unsupported
-from convgen._network.graph import Loop, Reduction, Step, leaves
+from convgen._network import evaluation
+from convgen._network.expressions import (
+    Fault,
+    Total,
+    Untyped,
+    arithmetic,
+    build,
+    identity,
+    type_of,
+    typed,
+    with_leaves,
+)
+from convgen._network.graph import Loop, Reduction, Step, Sweep
 from convgen._network.sizes import Sizes
-from convgen._network.tensor import Buffer, Shape, Strided, Tensor, inverse
+from convgen._network.tensor import Buffer, Shape, Tensor, are_fixed, inverse
+from convgen._network.terms import Term, as_term
 from convgen._problem.dtypes import STORED
-from convgen._problem.expression.operations import as_number, substitute
-from convgen._problem.expression.text import expand, parse
-from convgen._problem.expression.tree import PRIMITIVES, Node, evaluate
-from convgen._problem.formula import Formula, Size
+from convgen._problem.expression.tree import Call, Node
+from convgen._problem.formula import Size, largest
 from convgen._problem.host import Array
 
 # A tensor that each call computes, or a constant.
 Value = Tensor | Array
+# The floats that are computed in f32, and that an epilogue can store.
 FLOATS = ("f32", "f16", "bf16")
-# What a loop can read as a number. It computes in f32.
-READABLE = (*FLOATS, "i8", "u8", "i32", "i64", "bool")
-# A reduction of more terms than this to each result goes in two steps, so that threads share it.
-_LONG_REDUCTION = 1024
-_NAMES = {dtype: name for name, dtype in STORED.items()}
+# Of the weights in a model's file, and again of the constants that are computed from them.
+MAX_WEIGHT_BYTES = 2**32
+# Of a tensor, as for a kernel's.
+MAX_ELEMENTS = 2**46
+_NAMES = {dtype: name for name, dtype in STORED.items() if name != "f4e2m1"}
 
 
-def dtype_of(value: Value) -> str:
-    if isinstance(value, Tensor):
+def dtype_of(value: Value | Term) -> str:
+    if isinstance(value, Tensor | Term):
         return value.dtype
     if value.dtype not in _NAMES:
         raise Unsupported(f"it has a tensor of {value.dtype}")
@@ -46,16 +59,30 @@ def constant(array: Array) -> Tensor:
 
 
 def as_tensor(value: Value) -> Tensor:
-    return value if isinstance(value, Tensor) else constant(value)
+    if isinstance(value, Tensor):
+        return value
+    # An array that NumPy has broadcast is stored once.
+    distinct = value[(*(slice(None if stride else 1) for stride in value.strides), ...)]
+    return constant(distinct).broadcast(value.shape)
 
 
-def number(size: Size) -> Strided | float:
-    """Return a size as an operand of an expression."""
-    return Strided((), (), size) if isinstance(size, Formula) else float(size)
+def settled(x: Any) -> Any:
+    """Return a tensor as an array if it is a constant or empty, and anything else as it is."""
+    if not isinstance(x, Tensor) or not are_fixed(*x.shape):
+        return x
+    shape = tuple(map(largest, x.shape))
+    if x.size != 0 and (x.buffer.values is None or not x.is_fixed):
+        return x
+    if math.prod(max(n, 1) for n in shape) > MAX_ELEMENTS:
+        raise ProblemError(f"A constant of shape {shape} has over {MAX_ELEMENTS:,} elements.")
+    if x.size == 0:
+        return np.empty(shape, STORED[x.dtype])
+    with np.errstate(over="ignore"):
+        return np.broadcast_to(x.values.astype(STORED[x.dtype], copy=False), shape)
 
 
 class Builder:
-    """A builder adds the steps of one node after another, and fuses nothing.
+    """A builder adds the steps of one node after another. It folds constants, and fuses nothing.
 
     `arithmetic` is the dtype that layers multiply, if it is not to be the model's own.
     """
@@ -64,15 +91,20 @@ class Builder:
         self.arithmetic, self.strict = arithmetic, strict
         self.steps: list[Step] = []
         self.sizes = Sizes()
+        # The name and the kind of the node whose steps are being added.
+        self.node = "", ""
         self._name, self._first = "", 0
         self._nodes: tuple[str, ...] = ()
         self._names = Counter[str]()
         self._joined: dict[tuple[int, tuple[Tensor, ...]], Tensor] = {}
         self._origins: dict[object, tuple[Value, object, tuple[str, ...]]] = {}
+        self._constant_bytes = 0
+        # Inside a branch, whether the call takes that branch.
+        self._taken: Term | None = None
 
     def begin(self, name: str, kind: str) -> None:
         """Make the steps that follow those of this node."""
-        self._name, self.sizes.asker = name, f"{kind} {name!r}"
+        self._name, self.node, self.sizes.asker = name, (name, kind), f"{kind} {name!r}"
         self._nodes, self._first = (self.sizes.asker,), len(self.steps)
 
     def take_in(self, value: Value) -> None:
@@ -108,10 +140,26 @@ class Builder:
     ) -> Tensor:
         return Tensor.dense(Buffer(stored or dtype, math.prod(shape)), shape, dtype, order)
 
-    def assign(self, out: Tensor, expression: Node, reduction: Reduction | None = None) -> Tensor:
-        if out.size != 0:
-            self.steps.append(Loop(*self.label(), out, expression, reduction))
+    def reserve(self, nbytes: int) -> None:
+        """Count a constant that is about to be computed, and refuse one too many."""
+        self._constant_bytes += nbytes
+        if self._constant_bytes > MAX_WEIGHT_BYTES:
+            raise ProblemError(f"The model's computed constants pass {MAX_WEIGHT_BYTES:,} bytes.")
+
+    def write(self, out: Tensor, *loops: Loop) -> Tensor:
+        """Add all the loops that write a tensor's buffer, or run them now if they can be folded."""
+        buffer, own = out.buffer, [each for each in loops if each.out.size != 0]
+        if buffer.is_temporary and are_fixed(buffer.size) and all(map(evaluation.can_fold, own)):
+            self.reserve(largest(buffer.nbytes))
+            buffer.values = np.zeros(largest(buffer.size), STORED[buffer.dtype])
+            for each in own:
+                evaluation.run(each)
+        else:
+            self.steps += [replace(each, name=self.label()[0], nodes=self._nodes) for each in own]
         return out
+
+    def assign(self, out: Tensor, expression: Node) -> Tensor:
+        return self.write(out, loop(out, expression))
 
     def dense(self, value: Value, order: Sequence[int] = (), stored: str = "") -> Tensor:
         """Return a value alone in a buffer, with its axes in this order and in this dtype."""
@@ -124,11 +172,11 @@ class Builder:
         return self.assign(self.empty(value.shape, value.dtype, order, stored), value)
 
     def reshape(self, value: Value, shape: Sequence[Size]) -> Any:
-        if not isinstance(value, Tensor) and not any(isinstance(n, Formula) for n in shape):
+        if value.size != math.prod(shape):
+            self.sizes.require_equal(value.size, math.prod(shape))
+        if not isinstance(value, Tensor) and are_fixed(*shape):
             return value.reshape(shape)
         x = as_tensor(value)
-        if x.size != math.prod(shape):
-            self.sizes.require_equal(x.size, math.prod(shape))
         if x.size != 0 and (viewed := x.reshaped(shape)):
             return viewed
         x = self.dense(x, _order_for_reshape(x, shape), x.buffer.dtype)
@@ -144,52 +192,84 @@ class Builder:
             common.append(first)
         return tuple(reversed(common))
 
+    def term(self, text: str, dtype: str = "", /, **operands: Any) -> Term:
+        """Make an expression of values, terms, numbers and sizes, which are broadcast together.
+
+        Its `dtype` is by default that of the first operand which is computed in the result's type.
+        """
+        trees = {name: _tree(each) for name, each in operands.items()}
+        shaped = [each for each in operands.values() if not isinstance(each, Untyped)]
+        shape = self.common_shape(*(each.shape for each in shaped))
+        default = arithmetic(dtype or (dtype_of(shaped[0]) if shaped else "f32"))
+        tree = typed(build(text, trees, default), default)
+        own = type_of(tree)
+        dtype = dtype or next((t for t in map(dtype_of, shaped) if arithmetic(t) == own), own)
+        tree = with_leaves(tree, lambda leaf: leaf.transformed(lambda x: x.broadcast(shape)))
+        return Term(shape, dtype, tree).cast(dtype)
+
+    def stored(self, term: Term, order: Sequence[int] = (), storage: str = "") -> Tensor:
+        """Compute a term, by default in the layout of the largest tensor that it reads."""
+        out = self.empty(term.shape, term.dtype, order or term.order, storage)
+        return self.assign(out, term.tree)
+
     def elementwise(self, text: str, dtype: str = "", /, **operands: Any) -> Any:
-        """Compute an expression of values and numbers. The result has the first one's dtype."""
-        arrays = [each for each in operands.values() if not isinstance(each, float)]
-        dtype = dtype or dtype_of(arrays[0])
-        if not any(isinstance(each, Strided) for each in arrays):
-            return _in_numpy(parse(text), operands).astype(STORED[dtype])
-        shape = self.common_shape(*(each.shape for each in arrays))
-        tree = self._tree(text, shape, operands)
-        return self.assign(self._like(leaves(tree), shape, dtype), tree)
+        """Compute a `term`. Unless a `dtype` is given, it is as narrow as the tensor it follows."""
+        term = self.term(text, dtype, **operands)
+        storage = leader.buffer.dtype if (leader := term.leader) and not dtype else ""
+        is_narrowed = term.dtype in FLOATS and storage == self.arithmetic
+        return settled(self.stored(term, storage=storage * is_narrowed))
 
-    def divide(self, a: Any, b: Any, dtype: str = "") -> Any:
-        """Divide by a tensor, as an expression multiplies by a number's rounded reciprocal."""
-        is_number = isinstance(b, float | np.ndarray) and not np.ndim(b)
-        if is_number and math.frexp(float(b))[0] != 0.5:
-            b = constant(np.asarray(np.float32(b) if isinstance(b, float) else b))
-        return self.elementwise("a / b", dtype, a=a, b=b)
+    def combine(
+        self,
+        out: Tensor,
+        op: str,
+        terms: Term,
+        final: str = "y",
+        /,
+        index: Term | None = None,
+        counts: Sequence[Term] = (),
+        **operands: Any,
+    ) -> Tensor:
+        """Reduce `terms` along the axes that follow those of `out`, as a `Reduction` describes.
 
-    def cast(self, x: Tensor, dtype: str) -> Any:
-        if dtype == x.dtype:
-            return x
-        if dtype not in (*FLOATS, "bool") or x.dtype not in READABLE:
-            raise Unsupported(f"it casts {x.dtype} to {dtype}")
-        if dtype == "bool":
-            return self.elementwise("x != 0", dtype, x=x)
-        out = self.empty(x.shape, dtype, x.order)
-        out.buffer.rounds = dtype != "f32"
-        return self.assign(out, x)
+        The result is `final`, an expression of the reduced y and of the operands.
+        """
+        dtype, extents = type_of((index or terms).tree), terms.shape[out.rank :]
+        trees = tuple(each.broadcast(terms.shape).tree for each in counts)
+        own = index.broadcast(terms.shape).tree if index else None
+        reduction = None if 0 in extents else Reduction(op, extents, terms.tree, own, trees)
+        y = Term(out.shape, dtype, Total(dtype) if reduction else identity(op, dtype))
+        result = self.term(final, out.dtype, y=y, **operands)
+        return self.write(out, loop(out, result.tree, reduction))
+
+    def checked(self, value: Term, holds: Term, need: str) -> Term:
+        """Return a term that fails the call wherever a condition does not hold.
+
+        `need` completes "The node needs ...".
+        """
+        if evaluation.is_constant(holds.tree) and evaluation.computed(holds.tree).all():
+            return value
+        if self._taken:
+            holds = self.term("holds | ~taken", holds=holds, taken=self._taken)
+        shape, fault = value.shape, Fault(f"{self.sizes.asker} needs {need}")
+        tree = Call("require", (holds.broadcast(shape).tree, value.tree, fault))
+        return Term(shape, value.dtype, tree)
+
+    @contextlib.contextmanager
+    def branch(self, condition: Term) -> Iterator[None]:
+        """Within this, checks fail only a call in which the condition holds."""
+        outer = self._taken
+        self._taken = self.term("a & b", a=outer, b=condition) if outer else condition
+        try:
+            yield
+        finally:
+            self._taken = outer
 
     def per_channel(self, vector: Value, x: Tensor) -> Any:
         """Shape a vector so that it broadcasts along the second axis of `x`."""
-        return self.reshape(vector, (vector.size, *[1] * (x.rank - 2)))
-
-    def reduce(
-        self, op: str, axes: Sequence[int], body: str = "x", final: str = "y", /, **operands: Any
-    ) -> Tensor:
-        """Combine `body` along some axes of the operand x, which stay with one element each.
-
-        The result is `final` of the combined y and of n, the count of terms. It is stored in f32.
-        """
-        x: Tensor = operands["x"]
-        count = number(math.prod(x.shape[axis] for axis in axes))
-        outer, *inner = [axis for axis in x.order if axis in axes and x.shape[axis] != 1] or [0]
-        if inner and self.sizes.typical(math.prod(x.shape[a] for a in axes)) > _LONG_REDUCTION:
-            operands = {"x": self._reduce(op, inner, body, "y", count, operands)}
-            axes, body = [outer], "x"
-        return self._reduce(op, axes, body, final, count, operands)
+        shape = vector.shape or (1,)
+        self.sizes.require_equal(shape[0], x.shape[1] if x.rank > 1 else 1)
+        return self.reshape(vector, (*shape, *[1] * (x.rank - 1 - len(shape))))
 
     def concat(self, values: Sequence[Value], axis: int) -> Tensor:
         """Join values. If the first few were joined before, as in a dense block, that is reused."""
@@ -205,62 +285,35 @@ class Builder:
             for other, (a, b) in enumerate(zip(shape, part.shape, strict=True)):
                 self.sizes.require_equal(a, a if other == axis else b)
         shape[axis] = sum(part.shape[axis] for part in parts)
-        whole, start = self._like(parts, shape, parts[0].dtype), 0
+        leader = max(parts, key=lambda each: (each.footprint, each.buffer.is_temporary))
+        storage = leader.buffer.dtype * (leader.buffer.dtype == self.arithmetic)
+        whole, start, copies = self.empty(shape, leader.dtype, leader.order, storage), 0, []
         for part in parts:
             place = whole.sliced(axis, start, part.shape[axis])
-            self.assign(place, replace(part, shape=place.shape))
+            copies.append(loop(place, replace(part, shape=place.shape)))
             start += part.shape[axis]
-        return self._joined.setdefault((axis, every), whole)
+        return self._joined.setdefault((axis, every), self.write(whole, *copies))
 
-    def _reduce(
-        self, op: str, axes: Sequence[int], body: str, final: str, n: Any, operands: dict[str, Any]
-    ) -> Tensor:
-        x: Tensor = operands["x"]
-        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-        out = self.empty(shape, x.dtype, x.order, "f32" if x.dtype in FLOATS else "")
-        kept = [axis for axis in range(x.rank) if axis not in axes]
-        turned = {
-            name: as_tensor(each).broadcast(x.shape).permuted([*kept, *axes])
-            for name, each in operands.items()
-        }
-        extents = turned["x"].shape[len(kept) :]
-        reduction = Reduction(op, extents, self._tree(body, turned["x"].shape, turned))
-        result = out.permuted(kept)
-        self.assign(result, self._tree(final, result.shape, {"n": n}), reduction)
-        return out
 
-    def _tree(self, text: str, shape: Sequence[Size], operands: dict[str, Any]) -> Node:
-        def leaf(value: Any) -> Node:
-            if isinstance(value, np.ndarray) and not value.ndim and dtype_of(value) in FLOATS:
-                return float(str(np.float32(value)))
-            if isinstance(value, np.ndarray | Tensor):
-                value = as_tensor(value)
-                if value.buffer.dtype not in READABLE:
-                    raise Unsupported(f"it computes in {value.dtype}")
-            return value if isinstance(value, float) else value.broadcast(shape)
+def loop(
+    out: Tensor, expression: Node, reduction: Reduction | None = None, sweep: Sweep | None = None
+) -> Loop:
+    """Make a loop for `Builder.write`, which names it."""
+    return Loop("", (), out, expression, reduction, sweep)
 
-        return as_number(substitute(parse(text), {k: leaf(v) for k, v in operands.items()}))
 
-    def _like(self, sources: Sequence[Strided], shape: Sequence[Size], dtype: str) -> Tensor:
-        """Make a tensor that lies in memory as the largest source does, so that none is turned."""
-        tensors = [each for each in sources if isinstance(each, Tensor)]
-        if not tensors:
-            return self.empty(shape, dtype)
-        leader = max(tensors, key=lambda each: (each.footprint, each.buffer.is_temporary))
-        is_narrowed = dtype in FLOATS and leader.buffer.dtype == self.arithmetic
-        return self.empty(shape, dtype, leader.order, leader.buffer.dtype * is_narrowed)
+def _tree(operand: Any) -> Any:
+    """Return an operand as a node. An array with no axes is compiled in, and any other is read."""
+    if isinstance(operand, Untyped):
+        return operand
+    if isinstance(operand, np.ndarray) and not operand.ndim:
+        dtype = arithmetic(dtype_of(operand))
+        return typed(operand.astype(STORED[dtype]).item(), dtype)
+    return as_term(as_tensor(operand) if isinstance(operand, np.ndarray) else operand).tree
 
 
 def _key(value: Value) -> object:
     return value if isinstance(value, Tensor) else id(value)
-
-
-def _in_numpy(tree: Node, operands: dict[str, Any]) -> Array:
-    def leaf(name: str) -> Array:
-        return np.asarray(operands[name], np.float64)
-
-    with np.errstate(all="ignore"):
-        return np.asarray(evaluate(expand(tree), leaf, lambda op, *of: PRIMITIVES[op](*of)))
 
 
 def _order_for_reshape(x: Tensor, shape: Sequence[Size]) -> list[int]:

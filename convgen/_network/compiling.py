@@ -152,12 +152,12 @@ def _lowered(target: Target, model: bytes, stop: Event | None) -> bytes | str:
 
 def _refuse_failures(graph: Graph, lowered: Mapping[bytes, bytes | str]) -> None:
     failures = [
-        f"\n  {step.nodes[0]}: {step.reason}, and IREE says: {why}"
+        f"\n  {step.nodes[0]}: IREE says: {why}"
         for step in graph.steps
         if isinstance(step, Stock) and isinstance(why := lowered[step.model], str)
     ]
     if failures:
-        raise ProblemError(f"Neither convgen nor IREE can compile these nodes:{''.join(failures)}")
+        raise ProblemError(f"Stock IREE cannot compile these recurrent layers:{''.join(failures)}")
 
 
 def _built(names: Mapping[Request, str], request: Request, stop: Event | None) -> Build:

@@ -6,34 +6,86 @@ from typing import Any
 import numpy as np
 
 from convgen._errors import ProblemError
-from convgen._network.builder import constant
-from convgen._network.graph import Layer, leaves
+from convgen._network.builder import FLOATS, constant
+from convgen._network.expressions import Number, arithmetic, leaves
+from convgen._network.graph import Layer
+from convgen._network.operators.layers import counts
 from convgen._network.tensor import Strided, Tensor, inverse
 from convgen._problem import Conv, Epilogue, Problem
-from convgen._problem.dtypes import STORED, is_integer, is_wide_float
+from convgen._problem.dtypes import STORED, integer_range, is_integer, is_wide_float
 from convgen._problem.epilogue import MAX_EXTRA
-from convgen._problem.expression.operations import apply, substitute
+from convgen._problem.expression.operations import OPERATIONS, apply, as_number, substitute
 from convgen._problem.expression.text import spell
-from convgen._problem.expression.tree import Call, Node, evaluate, walk
+from convgen._problem.expression.tree import Call, Node, evaluate, is_condition, walk
 from convgen._problem.host import Array
+
+# Factors are merged into one scale while their product stays in this range. Beyond it, a sum or a
+# bias times the scale could leave the range of f32 where the model's own arithmetic does not.
+_LEAST_SCALE, _GREATEST_SCALE = 2.0**-126, 2.0**32
+# A scale is folded into the weights if it is at most this, and if it leaves each filter's largest
+# weight in this range. Else the products could overflow or vanish before they are added up.
+_GREATEST_FOLDED_SCALE = 2.0**16
+_LEAST_WEIGHT, _GREATEST_WEIGHT = 2.0**-100, 2.0**100
+
+
+class _NoEpilogue(Exception):
+    """An expression has a type or an operation that no kernel computes."""
 
 
 def can_settle(layer: Layer) -> bool:
     """Say whether a kernel can read all of a layer's expression, and store its result."""
-    operands, stored = leaves(layer.expression), layer.out.buffer.dtype
-    is_storable = stored in ("f32", "f16", "bf16", "i8", "u8") and "y" in walk(layer.expression)
-    return is_storable and len(operands) < MAX_EXTRA and all(_kind(layer, x) for x in operands)
+    try:
+        operands = leaves(tree := _in_floats(layer.expression, layer.out.buffer.dtype))
+    except _NoEpilogue:
+        return False
+    is_readable = len(operands) < MAX_EXTRA and all(_kind(layer, x) for x in operands)
+    return is_readable and "y" in walk(tree)
+
+
+def _in_floats(tree: Node, stored: str) -> Node:
+    """Spell a typed expression as an epilogue, in which operands and results convert themselves."""
+
+    def quantised(node: Node) -> Node:
+        match node:
+            case Call(
+                "saturate:i8" | "saturate:u8" as op, (Call("add", (Call("rint"), _)) as sum,)
+            ):
+                limits = integer_range(op.partition(":")[2])
+                return apply("clip", real(sum), *map(float, limits))
+        raise _NoEpilogue
+
+    def real(node: Node) -> Node:
+        match node:
+            case Number(value, "f32"):
+                return float(str(np.float32(value)))  # its shortest spelling
+            case str() | Tensor() if node == "y" or arithmetic(node.dtype) == "f32":  # type: ignore[union-attr]
+                return node
+            case Call("cast:f32", (Tensor() as operand,)):
+                return operand
+            case Call("cast:f32", (Number(value),)):
+                return float(value)
+            case Call("cast:f32", (inner,)):
+                return as_number(real(inner)) if is_condition(inner) else quantised(inner)
+            case Call(op, arguments) if op in OPERATIONS:
+                return apply(op, *map(real, arguments))
+        raise _NoEpilogue
+
+    return real(tree) if stored in FLOATS or tree == "y" else quantised(tree)
 
 
 def settled(layer: Layer) -> Layer:
     """Return the layer with a problem that computes its whole expression, and all its operands."""
     problem, (data, weight), stored = layer.problem, layer.operands, layer.out.buffer.dtype
-    tree, scale, bias = _peeled(layer, _without_rounding(layer, stored))
-    if weight.buffer.values is not None:
-        dtype = problem.operands[1].dtype
-        folds = not is_integer(dtype) and dtype != "f16" and not problem.strict
-        weight = _scaled(problem, weight, scale if folds else np.ones(1), dtype)
-        scale = np.ones(1) if folds else scale
+    dtype, is_constant = problem.operands[1].dtype, weight.buffer.values is not None
+    # Sums of whole weights may be exact, and so must be what a model then divides them by.
+    folds = is_constant and dtype in ("f32", "bf16") and not problem.strict
+    folds = folds and not counts(weight.values)
+    tree = _without_rounding(layer, _in_floats(layer.expression, stored))
+    tree, scale, bias = _peeled(layer, tree, divides=folds or is_integer(dtype))
+    if is_constant:
+        values = _scaled(problem, weight.values, scale) if folds else None
+        scale = scale if values is None else np.ones(1)
+        weight = _stored(weight, weight.values if values is None else values, dtype)
     own: dict[str, Tensor] = {}
     for name, vector, plain in ("scale", scale, 1), ("bias", bias, 0):
         if (vector != plain).any():
@@ -83,8 +135,11 @@ def _as_operand(layer: Layer, leaf: Any) -> Tensor:
     return operand
 
 
-def _peeled(layer: Layer, tree: Node) -> tuple[Node, Array, Array]:
-    """Take the constant scales and biases that come first off an expression, and combine them."""
+def _peeled(layer: Layer, tree: Node, divides: bool) -> tuple[Node, Array, Array]:
+    """Take the constant scales and biases that come first off an expression, and combine them.
+
+    A division joins them only if `divides` allows a rounded reciprocal.
+    """
     scale, bias = np.ones(1), np.zeros(1)
     while (call := _sole_use(tree)) and call.op in ("add", "subtract", "multiply", "divide"):
         first, second = call.arguments
@@ -92,13 +147,19 @@ def _peeled(layer: Layer, tree: Node) -> tuple[Node, Array, Array]:
         if numbers is None or (first != "y" and call.op in ("subtract", "divide")):
             break
         if call.op in ("add", "subtract"):
-            bias = bias + (numbers if call.op == "add" else -numbers)
-        elif call.op == "multiply" or numbers.all():
-            factor = numbers if call.op == "multiply" else 1 / numbers
-            scale, bias = scale * factor, bias * factor
+            merged = scale, bias + (numbers if call.op == "add" else -numbers)
+        elif call.op == "multiply":
+            numbers = np.where(abs(numbers) < _LEAST_SCALE, 0, numbers)  # as a kernel flushes them
+            merged = scale * numbers, bias * numbers
+        elif divides and numbers.all():
+            merged = scale / numbers, bias / numbers
         else:
             break
-        tree = _replaced(tree, call)
+        sizes = abs(merged[0][merged[0] != 0])
+        is_moderate = ((sizes >= _LEAST_SCALE) & (sizes <= _GREATEST_SCALE)).all()
+        if not is_moderate or abs(merged[1]).max() > _GREATEST_WEIGHT:
+            break
+        (scale, bias), tree = merged, _replaced(tree, call)
     return tree, scale, bias
 
 
@@ -129,30 +190,40 @@ def _replaced(tree: Node, call: Call) -> Node:
     return substitute(evaluate(tree, lambda leaf: leaf, rebuilt), {"call": "y"})
 
 
-def _without_rounding(layer: Layer, stored: str) -> Node:
+def _without_rounding(layer: Layer, tree: Node) -> Node:
     """Leave the last rounding and clipping of a quantised result to the store, which does both.
 
     A tie goes to the even number, so an odd zero point must still be added after the rounding.
     """
-    match layer.expression:
+    match tree:
         case Call("clip", (Call("add", (Call("rint", (real,)), zero)) as added, _, _)) if (
-            is_integer(stored)
+            is_integer(layer.out.buffer.dtype)
         ):
             numbers = _per_channel(layer, zero)
             return added if numbers is None or (numbers % 2).any() else Call("add", (real, zero))
-    return layer.expression
+    return tree
 
 
-def _scaled(problem: Problem, weight: Tensor, scale: Array, dtype: str) -> Tensor:
-    """Return a constant weight in this dtype, with each result channel's filter scaled."""
-    values = weight.values
-    if (scale != 1).any():
-        shape, factors = values.shape, np.broadcast_to(scale, problem.result.shape[-1:])
-        if isinstance(problem, Conv):
-            groups = problem.out_channels if problem.op == "forward" else problem.groups
-            factors = factors.reshape(groups, 1, -1)
-            values = values.reshape(groups, -1, factors.shape[-1])
-        values = (values * factors.astype(np.float32)).reshape(shape)
+def _scaled(problem: Problem, weight: Array, scale: Array) -> Array | None:
+    """Return weights with each result channel's filter scaled, unless that is not safe."""
+    if (scale == 1).all():
+        return weight
+    factors = np.broadcast_to(scale, problem.result.shape[-1:])
+    groups = 1
+    if isinstance(problem, Conv):
+        groups = problem.out_channels if problem.op == "forward" else problem.groups
+    factors = factors.reshape(groups, 1, -1)
+    filters = weight.astype(np.float32, copy=False).reshape(groups, -1, factors.shape[-1])
+    peaks = abs(filters).max(1, keepdims=True) * abs(factors)
+    is_safe = (peaks == 0) | ((peaks >= _LEAST_WEIGHT) & (peaks <= _GREATEST_WEIGHT))
+    if abs(scale).max() > _GREATEST_FOLDED_SCALE or not is_safe.all():
+        return None
+    scaled: Array = filters * factors.astype(np.float32)
+    return scaled.reshape(weight.shape)
+
+
+def _stored(weight: Tensor, values: Array, dtype: str) -> Tensor:
+    """Return a constant weight with these values, in its own layout and in the kernel's dtype."""
     with np.errstate(over="ignore"):
         stored = values.astype(STORED[dtype], copy=False)
     if dtype == "f16" and np.isinf(stored).sum() > np.isinf(values).sum():

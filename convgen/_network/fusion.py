@@ -10,22 +10,16 @@ from dataclasses import replace
 
 from convgen._errors import ProblemError
 from convgen._network import epilogues
-from convgen._network.graph import (
-    Layer,
-    Loop,
-    Step,
-    buffers,
-    leaves,
-    with_leaves,
-    without_dead,
-)
+from convgen._network.expressions import leaves, replaced, with_leaves
+from convgen._network.graph import Layer, Loop, Step, buffers, without_dead
 from convgen._network.tensor import Buffer, Strided, Tensor, inverse
 from convgen._problem.dtypes import is_integer, itemsize
-from convgen._problem.expression.operations import substitute
 from convgen._problem.expression.tree import Call, Node
 
 # Past so many operations in one expression, storing a tensor costs less than the longer compile.
 _MAX_OPERATIONS = 200
+# A loop reads at most so many buffers, which leaves room among the 32 that a GPU dispatch binds.
+_MAX_BUFFERS = 24
 
 
 def fuse(steps: list[Step]) -> list[Step]:
@@ -104,36 +98,34 @@ class _Fusion:
         if not isinstance(producer, Layer) or self._after_rounding is None:
             return None
         before, after = between.buffer.dtype, loop.out.buffer.dtype
+        if itemsize(before) > 4 or before == "i32":  # an epilogue's y is an f32
+            return None
         if is_integer(before) and not (self._after_rounding and itemsize(after) == 1):
             return None
         return _as_epilogue(producer, loop, between)
 
 
 def _inlined(producer: Loop, loop: Loop, between: Tensor) -> Loop | None:
-    trees = [_carried(tree, producer.out, between) for tree in producer.trees]
-    # An integer stands for itself only while it is stored: f32 would round it.
-    if None in trees or not (producer.is_copy or between.dtype not in ("i32", "i64")):
+    if producer.sweep or (producer.reduction and (loop.reduction or loop.sweep)):
         return None
-    reduction = loop.reduction
-    if producer.reduction:
-        if reduction:
-            return None
-        reduction = replace(producer.reduction, body=trees[1])
-    elif reduction:
-        reduction = replace(reduction, body=substitute(reduction.body, {between: trees[0]}))
-    expression = substitute(loop.expression, {between: trees[0]})
-    fused = replace(loop, expression=expression, reduction=reduction)
-    return fused if all(map(_is_short, fused.trees)) else None
+    carried = {tree: _carried(tree, producer.out, between) for tree in producer.trees}
+    if None in carried.values():
+        return None
+    moved = producer.rewritten(carried.__getitem__)
+    fused = loop.rewritten(lambda tree: replaced(tree, between, moved.expression))
+    fused = replace(fused, reduction=fused.reduction or moved.reduction)
+    is_small = all(map(_is_short, fused.trees)) and len(buffers(fused.reads)) <= _MAX_BUFFERS
+    return fused if is_small else None
 
 
 def _as_epilogue(layer: Layer, loop: Loop, between: Tensor) -> Layer | None:
     if not (loop.is_pointwise and loop.out.is_whole and loop.out.strides == between.strides):
         return None
-    after = _carried(substitute(loop.expression, {between: "y"}), between, layer.out)
+    after = _carried(replaced(loop.expression, between, "y"), between, layer.out)
     if after is None:
         return None
     out = replace(layer.out, buffer=loop.out.buffer, dtype=loop.out.dtype)
-    fused = replace(layer, out=out, expression=substitute(after, {"y": layer.expression}))
+    fused = replace(layer, out=out, expression=replaced(after, "y", layer.expression))
     return fused if _is_short(fused.expression) and epilogues.can_settle(fused) else None
 
 

@@ -4,39 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from convgen._network.bands import Bands
+from convgen._network.expressions import leaves, with_leaves
 from convgen._network.sizes import Sizes
 from convgen._network.tensor import Buffer, Shape, Strided, Tensor
 from convgen._problem import Problem
-from convgen._problem.expression.tree import Call, Node, evaluate, walk
+from convgen._problem.expression.tree import Node
 
 Change = Callable[[Tensor], Tensor]
-
-
-def leaves(tree: Node) -> list[Strided]:
-    """List the distinct tensors and indices in an expression."""
-    return list(dict.fromkeys(each for each in walk(tree) if isinstance(each, Strided)))
-
-
-def with_leaves(tree: Node, change: Callable[[Any], Node]) -> Node:
-    """Return an expression with each of its tensors and indices changed."""
-    changed: Node = evaluate(
-        tree,
-        lambda leaf: change(leaf) if isinstance(leaf, Strided) else leaf,
-        lambda op, *arguments: Call(op, arguments),
-    )
-    return changed
+Rewrite = Callable[[Node], Node]
 
 
 def _tensors(*trees: Node) -> list[Tensor]:
     found = (leaf for tree in trees for leaf in leaves(tree) if isinstance(leaf, Tensor))
     return list(dict.fromkeys(found))
-
-
-def _with_tensors(tree: Node, change: Change) -> Node:
-    return with_leaves(tree, lambda leaf: change(leaf) if isinstance(leaf, Tensor) else leaf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,24 +47,70 @@ class Layer:
         return [self.out]
 
     def changed(self, change: Change) -> Self:
-        operands, expression = map(change, self.operands), _with_tensors(self.expression, change)
-        return replace(self, operands=tuple(operands), out=change(self.out), expression=expression)
+        operands = tuple(map(change, self.operands))
+        expression = with_leaves(self.expression, change, Tensor)
+        return replace(self, operands=operands, out=change(self.out), expression=expression)
 
 
 @dataclass(frozen=True)
 class Reduction:
-    """This combines `body` over further axes of these `extents`, by "add" or "maximum"."""
+    """Combines `body` over further axes of these `extents`.
+
+    `op` is "add", "multiply", "maximum" or "minimum". With an `index`, the body is an integer, the
+    op is "maximum", and the result is the least index at which the body is greatest.
+
+    Where the number of terms is data, `counts` has it for each axis, and the extents only bound it.
+    A count does not vary along the reduced axes.
+    """
 
     op: str
     extents: Shape
     body: Node
+    index: Node | None = None
+    counts: tuple[Node, ...] = ()
+
+    @property
+    def trees(self) -> list[Node]:
+        return [self.body, *filter(None, [self.index]), *self.counts]
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        index, counts = self.index and rewrite(self.index), tuple(map(rewrite, self.counts))
+        return replace(self, body=rewrite(self.body), index=index, counts=counts)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Makes a loop take the points along its last axis in order. There are three kinds.
+
+    - "prefix" stores the running total by `op` of the expression. Its argument is the first total.
+    - "scatter" stores the expression at the indices that are its arguments, one for each coordinate
+      of `out`. With an `op`, it combines it with what is there.
+    - "sort" keeps the greatest values of an integer expression, in falling order, each with its
+      argument, the index, which breaks ties. `out` has two coordinates: 0 for the values or 1 for
+      the indices, and the place in the order.
+
+    `counts` is empty, or has the length of the last axis where that is data.
+    """
+
+    kind: str
+    op: str
+    arguments: tuple[Node, ...]
+    counts: tuple[Node, ...] = ()
+
+    @property
+    def trees(self) -> list[Node]:
+        return [*self.arguments, *self.counts]
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        arguments, counts = (tuple(map(rewrite, each)) for each in (self.arguments, self.counts))
+        return replace(self, arguments=arguments, counts=counts)
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """A loop computes each element of `out` as an expression, in which y is the reduction.
+    """A loop computes each element of `out` as an expression, in which `Total` is the reduction.
 
-    Elementwise operators, copies, pooling, resizing and the parts of a norm are all loops.
+    Every operator but a convolution or a matrix product is made of loops.
     """
 
     name: str
@@ -89,10 +118,20 @@ class Loop:
     out: Tensor
     expression: Node
     reduction: Reduction | None = None
+    sweep: Sweep | None = None
 
     @property
     def trees(self) -> list[Node]:
-        return [self.expression, *([self.reduction.body] if self.reduction else [])]
+        inner = self.reduction or self.sweep
+        return [self.expression, *(inner.trees if inner else [])]
+
+    @property
+    def counts(self) -> tuple[Node, ...]:
+        return inner.counts if (inner := self.reduction or self.sweep) else ()
+
+    @property
+    def leaves(self) -> list[Strided]:
+        return list(dict.fromkeys(leaf for tree in self.trees for leaf in leaves(tree)))
 
     @property
     def reads(self) -> list[Tensor]:
@@ -104,34 +143,41 @@ class Loop:
 
     @property
     def is_pointwise(self) -> bool:
-        return not self.reduction and not any(each.coordinates for each in self.reads)
+        return not (self.reduction or self.sweep) and all(each.is_plain for each in self.reads)
 
     @property
     def is_copy(self) -> bool:
-        """Say whether it moves bits and does not look at them, which works for any dtype."""
+        """Say whether it moves the bits of one view to another, and does not look at them."""
         source = self.expression
-        is_plain = isinstance(source, Tensor) and source.fill is None
+        is_plain = isinstance(source, Tensor) and source.is_plain and not self.sweep
         return is_plain and self.reads[0].buffer.dtype == self.out.buffer.dtype
 
+    @property
+    def kind(self) -> str:
+        if self.sweep:
+            return self.sweep.kind
+        return "copy" if self.is_copy else "reduction" if self.reduction else "loop"
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        """Return the loop with each of its trees rewritten."""
+        reduction = self.reduction and self.reduction.rewritten(rewrite)
+        sweep = self.sweep and self.sweep.rewritten(rewrite)
+        return replace(self, expression=rewrite(self.expression), reduction=reduction, sweep=sweep)
+
     def changed(self, change: Change) -> Self:
-        reduction = self.reduction and replace(
-            self.reduction, body=_with_tensors(self.reduction.body, change)
-        )
-        expression = _with_tensors(self.expression, change)
-        return replace(self, out=change(self.out), expression=expression, reduction=reduction)
+        loop = self.rewritten(lambda tree: with_leaves(tree, change, Tensor))
+        return replace(loop, out=change(self.out))
 
 
 @dataclass(frozen=True, eq=False)
 class Stock:
-    """This is one node that stock IREE compiles, as an ONNX model of its own, on dense tensors."""
+    """A recurrent layer that stock IREE compiles, as an ONNX model of its own, on dense tensors."""
 
     name: str
     nodes: tuple[str, ...]
     model: bytes
     reads: list[Tensor]
     writes: list[Tensor]
-    # Why convgen does not generate it.
-    reason: str
 
     def changed(self, change: Change) -> Self:
         reads, writes = (list(map(change, each)) for each in (self.reads, self.writes))

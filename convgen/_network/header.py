@@ -19,7 +19,9 @@ ALIGNMENT = 256
 # The function that `main` and convgen's runtime call. It takes the first step and the end, the
 # threads, their team, the variables, the arena, the inputs and the outputs. The team is 0 for none,
 # the address of convgen's mailboxes, or one more than twice that of OpenMP's `GOMP_parallel`.
+# If the network has faults, it returns the status.
 RUN = "convgen_run_v1"
+STATUS_BYTES = 4
 # On a CPU, the function that returns the address of `serve`, and the executable that has it.
 SERVER = "convgen_server_v1"
 # The block of weights starts with this, by which the linker and the runtime find it in the file.
@@ -63,6 +65,11 @@ class NetworkHeader:
     dispatches: tuple[tuple[Dispatch, ...] | None, ...] = ()
     # On CUDA, the checksums of each kernel's texts of PTX.
     checksums: tuple[tuple[int, ...], ...] = ()
+    # What each check of the data reports. If there are any, the arena starts with the status: an
+    # i32 that is 0, or one more than the number of the first check that failed.
+    faults: tuple[str, ...] = ()
+    # The dtypes that the loops of a GPU store or compute in, which its device must have.
+    dtypes: tuple[str, ...] = ()
 
     def arena(
         self, values: Sequence[Any], threads: Any, maximum: Callable[..., Any] = max
@@ -107,7 +114,7 @@ class NetworkHeader:
             "variables": tuple(Variable(*at, Dynamic(**n)) for *at, n in record["variables"]),  # type: ignore[call-arg]
             "requirements": tuple((from_json(size), why) for size, why in record["requirements"]),
             "slots": tuple(tuple(map(from_json, sizes)) for sizes in record["slots"]),
-            "steps": tuple(record["steps"]),
+            **{key: tuple(record.get(key, ())) for key in ("steps", "faults", "dtypes")},
             "dispatches": tuple(
                 own and tuple(map(Dispatch.from_record, own)) for own in record["dispatches"]
             ),

@@ -3,26 +3,17 @@
 Equal loops thus come out equal, and share their code.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from convgen._checks import assign
-from convgen._core.integers import ceil_div, divisor_below, round_up
 from convgen._core.view import Axes, Axis
-from convgen._network.graph import Loop, Reduction, buffers, leaves, with_leaves
-from convgen._network.sizes import Sizes
-from convgen._network.tensor import Buffer, Shape, Strided, Tensor
-from convgen._problem.expression.tree import Call, Node
-from convgen._problem.formula import Size, upper_bound
-
-# The operations on elements in one item: some microseconds, which hides taking the item.
-_ITEM_OPERATIONS = 16384
-# A reduction keeps up to so many vectors under way, which hides the latency of an addition.
-_ACCUMULATORS = 4
-# A last axis of at most so many elements is written out, and vectors run along the one before it.
-_SHORT_AXIS = 4
+from convgen._network.expressions import Fault, Number, leaves, type_of, with_leaves
+from convgen._network.graph import Loop, Reduction, Sweep, buffers
+from convgen._network.tensor import Shape, Strided, Tensor, are_fixed, index_dtype
+from convgen._problem.expression.tree import Node, walk
+from convgen._problem.formula import Size, is_never_negative, largest, upper_bound
 
 
 @dataclass(frozen=True)
@@ -48,43 +39,107 @@ def axes_of(shape: Shape) -> Axes:
 
 @dataclass(frozen=True)
 class LoopNest:
+    """The points of its `outer` axes are independent. The `inner` ones are reduced or swept.
+
+    If it has checks, its last parameter is the network's status, and each fault is its number.
+    """
+
     out: Tensor
     expression: Node
     reduction: Reduction | None
-    is_copy: bool
+    sweep: Sweep | None
     parameters: tuple[Parameter, ...]
+    has_checks: bool
+
+    @property
+    def outer(self) -> Shape:
+        return self.out.shape[:-1] if self.sweep else self.out.shape
+
+    @property
+    def inner(self) -> Shape:
+        return self.reduction.extents if self.reduction else self.out.shape[len(self.outer) :]
+
+    @property
+    def loop(self) -> Loop:
+        return Loop("", (), self.out, self.expression, self.reduction, self.sweep)
+
+    @property
+    def index_dtype(self) -> str:
+        """Return an integer that is wide enough for all its index arithmetic."""
+        return index_dtype(*(each.reach for each in (self.out, *self.loop.leaves)))
+
+    @property
+    def dtypes(self) -> set[str]:
+        """Return the dtypes that it stores, and those that it computes in."""
+        nodes = (node for tree in self.loop.trees for node in walk(tree))
+        return {*map(type_of, nodes), *(each.dtype for each in self.parameters)}
 
 
-def nest_of(loop: Loop, sized: bool) -> tuple[LoopNest, list[Buffer]]:
-    """Return a loop's nest, and the buffers that its parameters stand for."""
-    read, rank = buffers(loop.reads), loop.out.rank
-    used = enumerate([loop.out.buffer, *read])
-    parameters = [Parameter(number, each.dtype, each.size * sized) for number, each in used]
-    body = leaves(loop.reduction.body) if loop.reduction else []
-    largest = max(body, key=lambda each: each.footprint, default=loop.out)
-    kept, reduced = loop.out.order, [axis for axis in largest.order if axis >= rank]
-    outer = _merged(kept, loop.out.shape, [loop.out, *leaves(loop.expression), *body])
-    inner = _merged(reduced, largest.shape, body)
+def nest_of(
+    loop: Loop, faults: Mapping[Fault, int], for_gpu: bool
+) -> tuple[LoopNest, list[Tensor]]:
+    """Return a loop's nest, and for each of its tensors' parameters the memory that it stands for.
 
-    def plain(leaf: Any, written: bool = False) -> Any:
-        order, shape = ([*kept, *reduced], outer + inner) if leaf in body else (kept, outer)
+    On a CPU a parameter starts at the first element that the loop can reach, so that loops on
+    different parts of a buffer are equal. A GPU binds only aligned addresses.
+    """
+    read = ([x for x in loop.reads if x.buffer is each] for each in buffers(loop.reads))
+    starts = [_extent(views, for_gpu) for views in ([loop.out], *read)]
+    parameters = [Parameter(n, x.buffer.dtype, x.size * for_gpu) for n, x in enumerate(starts)]
+    numbers = {each.buffer: number for number, each in enumerate(starts) if number}
+    rank = loop.out.rank - bool(loop.sweep)
+    kept = [axis for axis in loop.out.order if axis < rank]
+    outer = _merged(kept, loop.out.shape, [loop.out, *loop.leaves])
+    inner_axes, inner = _inner_axes(loop, rank)
+
+    def plain(leaf: Any, is_inner: bool, number: int | None = None) -> Any:
+        order, shape = ([*kept, *inner_axes], outer + inner) if is_inner else (kept, outer)
         leaf = leaf.transformed(lambda index: index.permuted(order).reshaped(shape))
         if not isinstance(leaf, Tensor):
             return leaf
-        own: Any = parameters[0 if written else 1 + read.index(leaf.buffer)]
-        return replace(leaf, buffer=own, dtype=own.dtype)
+        number = numbers[leaf.buffer] if number is None else number
+        own: Any = parameters[number]
+        return replace(
+            leaf, buffer=own, dtype=own.dtype, offset=leaf.offset - starts[number].offset
+        )
 
-    if reduction := loop.reduction:
-        reduction = Reduction(reduction.op, inner, with_leaves(reduction.body, plain))
-    body = []
-    out, expression = plain(loop.out, written=True), with_leaves(loop.expression, plain)
-    nest = LoopNest(out, expression, reduction, loop.is_copy, tuple(parameters))
-    return nest, [loop.out.buffer, *read]
+    def rewritten(tree: Node, is_inner: bool = True) -> Node:
+        numbered = with_leaves(tree, lambda fault: Number(faults[fault], "i32"), Fault)
+        return with_leaves(numbered, lambda leaf: plain(leaf, is_inner))
+
+    reduction = loop.reduction and replace(loop.reduction.rewritten(rewritten), extents=inner)
+    sweep, is_swept = loop.sweep and loop.sweep.rewritten(rewritten), bool(loop.sweep)
+    out, expression = plain(loop.out, is_swept, 0), rewritten(loop.expression, is_swept)
+    has_checks = any(isinstance(node, Fault) for tree in loop.trees for node in walk(tree))
+    parameters += [Parameter(len(parameters), "i32", int(for_gpu))] * has_checks
+    return LoopNest(out, expression, reduction, sweep, tuple(parameters), has_checks), starts
+
+
+def _extent(views: Sequence[Tensor], is_whole: bool) -> Tensor:
+    """View a buffer from an element that none of these views of it comes before."""
+    strides = (s for x in views for s in (*x.strides, *(each.stride for each in x.coordinates)))
+    offsets, buffer = [x.offset for x in views], views[0].buffer
+    is_known = not is_whole and are_fixed(*offsets) and all(map(is_never_negative, strides))
+    start = max(min(map(largest, offsets)), 0) if is_known else 0
+    return Tensor((buffer.size - start,), (1,), start, buffer, buffer.dtype)
+
+
+def _inner_axes(loop: Loop, rank: int) -> tuple[Sequence[int], Shape]:
+    """Return the order of the axes after the first `rank`, and their sizes once they are merged."""
+    if not loop.reduction:
+        return range(rank, loop.out.rank), loop.out.shape[rank:]
+    shape = loop.out.shape + loop.reduction.extents
+    if loop.counts:
+        return range(rank, len(shape)), shape[rank:]
+    used = [leaf for tree in loop.reduction.trees for leaf in leaves(tree)]
+    order = max(used, key=lambda each: each.footprint).order if used else range(len(shape))
+    axes = [axis for axis in order if axis >= rank]
+    return axes, _merged(axes, shape, used)
 
 
 def _merged(order: Sequence[int], shape: Shape, used: Sequence[Strided]) -> Shape:
     """Return the sizes of some axes, with neighbours joined where all indices allow."""
-    indices = [*used, *(c.index for x in used if isinstance(x, Tensor) for c in x.coordinates)]
+    indices = [*used, *(b.at for x in used if isinstance(x, Tensor) for b in x.bounds)]
     sizes: list[Size] = []
     before = None
     for axis in (each for each in order if shape[each] != 1):
@@ -96,50 +151,3 @@ def _merged(order: Sequence[int], shape: Shape, used: Sequence[Strided]) -> Shap
             sizes.append(shape[axis])
         before = axis
     return tuple(sizes) or (1,)
-
-
-@dataclass(frozen=True)
-class CpuLoop:
-    """This says how a CPU runs a nest. An item is some rows, or a chunk of one long row."""
-
-    nest: LoopNest
-    lanes: int
-    # The axis that rows run along, and with them the vectors unless they run along the reduction.
-    axis: int
-    along_reduction: bool
-    # How many vectors are computed side by side.
-    vectors: int
-    chunk: int
-    rows: int
-
-    @property
-    def chunks(self) -> Size:
-        return ceil_div(self.nest.out.shape[self.axis], self.chunk)
-
-    @property
-    def items(self) -> Size:
-        return ceil_div(math.prod(self.nest.out.shape[: self.axis]), self.rows) * self.chunks
-
-
-def plan_for_cpu(nest: LoopNest, lanes: int, sizes: Sizes) -> CpuLoop:
-    shape, reduction = nest.out.shape, nest.reduction
-    axis, vectors, along_reduction = len(shape) - 1, 1, False
-    work = _operations(nest.expression)
-    if reduction:
-        work += _operations(reduction.body) * sizes.typical(math.prod(reduction.extents))
-        source = max(leaves(reduction.body), key=lambda each: each.footprint, default=None)
-        is_long = sizes.typical(reduction.extents[-1]) >= min(lanes, sizes.typical(shape[-1]))
-        along_reduction = source is not None and source.strides[-1] == 1 and is_long
-        count = sizes.typical(reduction.extents[-1] if along_reduction else shape[-1]) // lanes
-        vectors = (
-            _ACCUMULATORS if count > _ACCUMULATORS**2 else divisor_below(count or 1, _ACCUMULATORS)
-        )
-    elif axis and isinstance(shape[-1], int) and shape[-1] <= _SHORT_AXIS:
-        axis, work = axis - 1, work * shape[-1]
-    chunk = round_up(max(_ITEM_OPERATIONS // work, 1), 1 if along_reduction else vectors * lanes)
-    rows = max(_ITEM_OPERATIONS // (work * max(sizes.typical(shape[axis]), 1)), 1)
-    return CpuLoop(nest, lanes, axis, along_reduction, vectors, chunk, rows)
-
-
-def _operations(tree: Node) -> int:
-    return 1 + (tree.size if isinstance(tree, Call) else 0)

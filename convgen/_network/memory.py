@@ -29,15 +29,24 @@ class MemoryPlan:
 
 
 def plan_memory(
-    steps: Sequence[Step], workspaces: Sequence[Sequence[Buffer]], sizes: Sizes, in_place: bool
+    steps: Sequence[Step],
+    workspaces: Sequence[Sequence[Buffer]],
+    sizes: Sizes,
+    in_place: bool,
+    status: Buffer | None,
 ) -> MemoryPlan:
-    """Give each buffer the free slot that fits it best. `workspaces` are each step's own."""
+    """Give each buffer the free slot that fits it best. `workspaces` are each step's own.
+
+    Any `status` has the first slot to itself.
+    """
     used = [
         [each for each in (*buffers(step.reads + step.writes), *own) if each.is_temporary]
         for step, own in zip(steps, workspaces, strict=True)
     ]
     last = {buffer: number for number, own in enumerate(used) for buffer in own}
     plan, free, room = MemoryPlan(), list[int](), defaultdict[int, int](int)
+    if status:
+        plan.put(status, 0)
     for number, (step, own) in enumerate(zip(steps, used, strict=True)):
         ending = [buffer for buffer in own if last[buffer] == number]
         for buffer in (each for each in own if each not in plan.slot_of):

@@ -67,11 +67,12 @@ class Network:
         strict: bool = False,
     ) -> Network:
         """Capture a PyTorch module on example inputs, which are named as `forward` names them."""
-        from convgen._network.pytorch import exported
+        from convgen._network.pytorch import check_outputs, exported
 
-        return cls.from_onnx(
-            exported(model, inputs, shapes), shapes=shapes, dtype=dtype, strict=strict
-        )
+        converted, expected = exported(model, inputs, shapes)
+        network = cls.from_onnx(converted, shapes=shapes, dtype=dtype, strict=strict)
+        check_outputs(network.outputs, expected)
+        return network
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(s.name for s in each) for each in (self.inputs, self.outputs))

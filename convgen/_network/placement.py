@@ -22,6 +22,7 @@ def place(steps: list[Step], on_cpu: bool) -> list[Step]:
     for number, step in placed.items():
         for buffer in buffers(step.reads + step.writes):
             users[buffer].add(number)
+    scattered = {s.out.buffer for s in steps if isinstance(s, Loop) and s.kind == "scatter"}
     for number in reversed(list(placed)):
         copy = placed[number]
         if not (isinstance(copy, Loop) and copy.is_copy):
@@ -30,10 +31,15 @@ def place(steps: list[Step], on_cpu: bool) -> list[Step]:
         if not (source.buffer.is_temporary and source.is_whole):
             continue
         others = {each: placed[each] for each in users[source.buffer] - {number} if each in placed}
+        # A scatter goes on to change its copy, which no other reader of the source may see.
+        is_read = any(source.buffer in buffers(step.reads) for step in others.values())
+        if is_read and copy.out.buffer in scattered:
+            continue
         if moved := _moved(others, source, copy.out, on_cpu):
             placed |= moved
             users[copy.out.buffer] |= moved.keys()
             copy.out.buffer.rounds |= source.buffer.rounds
+            scattered |= {copy.out.buffer} if source.buffer in scattered else set()
             del placed[number]
     return fuse_copies(list(placed.values()))
 
@@ -120,7 +126,7 @@ def _moved(
             buffer=target.buffer,
             offset=target.offset + offset,
             strides=tuple(spread(each)[0] for each in tensor.strides),
-            coordinates=tuple(replace(c, stride=spread(c.stride)[0]) for c in tensor.coordinates),
+            coordinates=tuple(c._replace(stride=spread(c.stride)[0]) for c in tensor.coordinates),
         )
 
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,12 +15,15 @@ from convgen._header import Header
 from convgen._network.bands import CpuChain
 from convgen._network.calls import Call, LayerCall, LoopCall, StockCall
 from convgen._network.chain_calls import plan_chain
+from convgen._network.expressions import Fault
 from convgen._network.graph import Chain, Graph, Layer, Loop, Step, Stock, buffers
 from convgen._network.header import ALIGNMENT, WEIGHTS_MARK, NetworkHeader, Variable, port
-from convgen._network.loop_nest import CpuLoop, LoopNest, nest_of, plan_for_cpu
+from convgen._network.loop_nest import LoopNest, nest_of
+from convgen._network.loop_plan import CpuLoop, plan_for_cpu
 from convgen._network.memory import plan_memory
 from convgen._network.tensor import Buffer, Tensor
 from convgen._problem.dtypes import itemsize
+from convgen._problem.expression.tree import walk
 from convgen._problem.formula import Formula, from_json, size_at
 from convgen._problem.host import Array
 from convgen._target import Target
@@ -89,7 +93,11 @@ class _Writer:
             layer: self._workspaces_of(layer) for layer in kernels
         }
         own = [list(self._workspaces.get(step, {}).values()) for step in graph.steps]
-        self._memory = plan_memory(graph.steps, own, graph.sizes, in_place=self._on_cpu)
+        trees = (tree for step in graph.steps if isinstance(step, Loop) for tree in step.trees)
+        faults = dict.fromkeys(x for tree in trees for x in walk(tree) if isinstance(x, Fault))
+        self._faults = {fault: number for number, fault in enumerate(faults, 1)}
+        self._status = Buffer("i32", 1) if faults else None
+        self._memory = plan_memory(graph.steps, own, graph.sizes, self._on_cpu, self._status)
 
     def header(self) -> NetworkHeader:
         graph, headers = self._graph, [header for _, header in self._kernels.values()]
@@ -106,6 +114,7 @@ class _Writer:
         stock = [each for step in graph.steps if isinstance(step, Stock) for each in step.reads]
         scratch = [each.launch.get("scratch_bytes", 0) for each in headers]
         scratch += [each.scratch_bytes for each in self.loops if isinstance(each, CpuChain)]
+        nests = (each for each in self.loops if isinstance(each, LoopNest))
         return NetworkHeader(
             self._target,
             inputs,
@@ -118,6 +127,8 @@ class _Writer:
             max(scratch, default=0),
             any(each.is_port for each in buffers(stock)),
             self.weights.end,
+            faults=tuple(fault.message for fault in self._faults),
+            dtypes=tuple(sorted({dtype for nest in nests for dtype in nest.dtypes})),
         )
 
     def call(self, step: Step) -> Call:
@@ -146,14 +157,16 @@ class _Writer:
         return whole._replace(offset=whole.offset + tensor.offset * each, nbytes=tensor.size * each)
 
     def _loop(self, loop: Loop) -> Call:
-        nest, used = nest_of(loop, sized=not self._on_cpu)
-        places, graph = tuple(map(self._whole, used)), self._graph
+        nest, starts = nest_of(loop, self._faults, for_gpu=not self._on_cpu)
+        places, graph = tuple(map(self._place, starts)), self._graph
+        if self._status and nest.has_checks:
+            places += (self._whole(self._status),)
         if self._on_cpu:
-            lanes = instruction_set(self._target.features).vector_bytes // itemsize("f32")
-            planned = plan_for_cpu(nest, lanes, graph.sizes)
+            vector_bytes = instruction_set(self._target.features).vector_bytes
+            planned = plan_for_cpu(nest, vector_bytes, graph.sizes)
             return LoopCall(self.loops.setdefault(planned, len(self.loops)), places)
         name = f"loop_{self.loops.setdefault(nest, len(self.loops))}"
-        grid = ((ceil_div(nest.out.size, LOOP_THREADS), LOOP_WORKGROUPS), (1, 1), (1, 1))
+        grid = ((ceil_div(math.prod(nest.outer), LOOP_THREADS), LOOP_WORKGROUPS), (1, 1), (1, 1))
         return [Dispatch(name, places, graph.sizes.variables, grid, LOOP_THREADS)]
 
     def _workspaces_of(self, layer: Layer) -> dict[str, Buffer]:

@@ -9,11 +9,16 @@ from typing import Any
 import torch
 
 from convgen._errors import ProblemError
-from convgen._problem import Dynamic
+from convgen._network.pytorch_repairs import Repairs
+from convgen._problem import Dynamic, TensorSpec
+from convgen._problem.dtypes import STORED
 
 
 def exported(model: Any, inputs: Any, shapes: Mapping[str, Sequence[int | Dynamic]] | None) -> Any:
-    """Return the module as a model of `onnx_ir`, open along the axes that `shapes` settles."""
+    """Return the module as a model of `onnx_ir`, open along the axes that `shapes` settles.
+
+    The fake tensors that PyTorch expects of its outputs come with it.
+    """
     inputs = (inputs,) if isinstance(inputs, torch.Tensor) else inputs
     is_tensors = isinstance(inputs, tuple | list) and all(map(torch.is_tensor, inputs))
     if not isinstance(model, torch.nn.Module) or not is_tensors:
@@ -38,11 +43,28 @@ def exported(model: Any, inputs: Any, shapes: Mapping[str, Sequence[int | Dynami
     try:
         with warnings.catch_warnings(action="ignore"):
             dynamic = tuple(open_axes) if any(open_axes) else None
-            program = torch.export.export(model, tuple(examples), dynamic_shapes=dynamic)
+            with Repairs():
+                program = torch.export.export(model, tuple(examples), dynamic_shapes=dynamic)
             converted: Any = torch.onnx.export(program, optimize=False, verbose=False)
     except Exception as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise ProblemError(f"PyTorch cannot export the model: {cause}") from error
     finally:
         log.setLevel(level)
-    return converted.model
+    nodes = {node.name: node for node in program.graph.nodes}
+    outputs = (nodes.get(str(name)) for name in program.graph_signature.user_outputs)
+    return converted.model, [node and node.meta.get("val") for node in outputs]
+
+
+def check_outputs(specs: Sequence[TensorSpec], expected: Sequence[Any]) -> None:
+    """Refuse an export that changed an output's dtype or shape, as it does a complex one's."""
+    for spec, tensor in zip(specs, expected, strict=False) if len(specs) == len(expected) else ():
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        dtype, sizes = str(tensor.dtype).removeprefix("torch."), zip(spec.shape, tensor.shape)  # noqa: B905
+        is_same = (STORED[spec.dtype].name, len(spec.shape)) == (dtype, tensor.dim())
+        if not is_same or any(isinstance(theirs, int) and ours != theirs for ours, theirs in sizes):
+            raise ProblemError(
+                f"PyTorch exports the output {spec.name!r} as {spec.shape} of {spec.dtype}, and "
+                f"computes {tuple(tensor.shape)} of {dtype}."
+            )

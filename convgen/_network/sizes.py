@@ -2,9 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from convgen._errors import ProblemError, Unsupported
 from convgen._problem import Dynamic
@@ -19,6 +22,9 @@ from convgen._problem.formula import (
 
 # No size of a real model has a longer quotient.
 _MAX_TERMS = 64
+# A size that comes from floats is worked out for so many values of its variable at most, and may
+# change between rounding up and down so many times.
+_MAX_TRIED_VALUES, _MAX_CORRECTIONS = 2**24, 64
 _LIKE_TYPICAL = "a size more like the typical one"
 
 
@@ -84,6 +90,31 @@ class Sizes:
         """Return the fraction a / b, in numbers if it is the same in every call."""
         top, bottom = Fraction(self.typical(a), self.typical(b)).as_integer_ratio()
         return (top, bottom) if a * bottom == b * top else (a, b)
+
+    def floored(self, top: Size, bottom: int, in_floats: Callable[[list[Any]], Any]) -> Size:
+        """Round down a number that a model computes in floats, and that is about top / bottom.
+
+        `in_floats` computes it as the model does, from an array of values for each variable. Where
+        its rounding errors cross a whole number, the formula gets a step that corrects `top`.
+        """
+        if not isinstance(top, Formula):
+            return int(np.floor(in_floats([])))
+        number, *others = top.variables
+        most = self.allowed[number].max // self.allowed[number].step
+        if not others and most <= _MAX_TRIED_VALUES:
+            values = [np.arange(most + 1)] * len(self.allowed)
+            least = np.floor(in_floats(values)).astype(np.int64) * bottom - top.at(values)
+            start, correction = 0, 0
+            for _ in range(_MAX_CORRECTIONS):
+                is_wrong = (least[start:] > correction) | (least[start:] + bottom <= correction)
+                if not is_wrong.any():
+                    corrected: Size = top // bottom
+                    return corrected
+                start += int(is_wrong.argmax())
+                needed = int(np.clip(correction, least[start], least[start] + bottom - 1))
+                from_start = (self.variables[number] + most + 1 - start) // (most + 1)
+                top, correction = top + from_start * (needed - correction), needed
+        raise Unsupported("it rounds a dynamic size in floats, in a way that no formula follows")
 
     def minimum(self, a: Size, b: Size) -> Size:
         return a if self.is_greater(b, a) else b

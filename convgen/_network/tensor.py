@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from convgen._checks import assign
 from convgen._problem.dtypes import itemsize
-from convgen._problem.formula import Size, largest, upper_bound
+from convgen._problem.formula import Formula, Size, largest, magnitude, upper_bound
 from convgen._problem.host import Array
 
 Shape = tuple[Size, ...]
@@ -19,7 +19,7 @@ Shape = tuple[Size, ...]
 
 @dataclass(eq=False)
 class Buffer:
-    """A buffer is flat memory, of which each element is written once in a call."""
+    """Flat memory. It is complete before any step reads it, and is not written after that."""
 
     dtype: str
     size: Size
@@ -65,6 +65,18 @@ class Strided:
         """Count the distinct elements that a call may have."""
         pairs = zip(self.shape, self.strides, strict=True)
         return math.prod(upper_bound(size) for size, stride in pairs if stride)
+
+    @property
+    def reach(self) -> int:
+        """Return a number that no step of computing an index exceeds, in any call."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        steps = sum(upper_bound(size) * magnitude(stride) for size, stride in pairs)
+        return max([steps + magnitude(self.offset), *map(magnitude, self.shape)])
+
+    @property
+    def is_fixed(self) -> bool:
+        """Say whether it is the same in every call."""
+        return are_fixed(*self.shape, *self.strides, self.offset)
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -121,6 +133,22 @@ class Strided:
         strides = (0,) * (len(shape) - self.rank) + self.strides
         return replace(self, shape=tuple(shape), strides=strides)
 
+    def spread(self, places: Sequence[int], rank: int) -> Self:
+        """Move its axes to these places among `rank` axes. The others have one element."""
+        axes = dict(zip(places, zip(self.shape, self.strides, strict=True), strict=True))
+        pairs = [axes.get(place, (1, 0)) for place in range(rank)]
+        return replace(self, shape=tuple(n for n, _ in pairs), strides=tuple(s for _, s in pairs))
+
+    def split(self, axis: int, blocks: Size, length: Size) -> Self:
+        """Make two axes of one: so many blocks, and the elements of each."""
+        stride = self.strides[axis]
+        shape = (*self.shape[:axis], blocks, length, *self.shape[axis + 1 :])
+        strides = (*self.strides[:axis], stride * length, stride, *self.strides[axis + 1 :])
+        return replace(self, shape=shape, strides=strides)
+
+    def flipped(self, axis: int) -> Self:
+        return self.sliced(axis, self.shape[axis] - 1, self.shape[axis], -1)
+
     def sliced(self, axis: int, start: Size, count: Size, step: int = 1) -> Self:
         shape, strides = list(self.shape), list(self.strides)
         offset = self.offset + start * strides[axis]
@@ -134,25 +162,36 @@ class Strided:
 
 
 @dataclass(frozen=True)
-class Coordinate:
-    """A coordinate is `index // divisor`, along an axis of the source that has `size` elements."""
+class Ramp(Strided):
+    """A leaf of an expression whose value is its own index, such as a position or a size."""
 
-    index: Strided
+    dtype: str
+
+
+class Bound(NamedTuple):
+    """An index that is inside the tensor from 0 to `size`, as a window's is between the padding."""
+
+    at: Strided
     size: Size
-    divisor: Size = 1
-    # What it adds to the offset for each step, beyond the tensor's own strides.
-    stride: Size = 0
+
+
+class Coordinate(NamedTuple):
+    """An axis of the source along which the index is data. Each load or store gives that index."""
+
+    size: Size
+    stride: Size
 
 
 @dataclass(frozen=True)
 class Tensor(Strided):
-    """A tensor's index is an offset in its buffer, which may store it narrower than `dtype`.
+    """A tensor's index is an offset in its buffer, which may store a float in another width.
 
-    Where one of its coordinates is out of range it reads as `fill`. With no fill they are clamped.
+    Outside a bound or a coordinate it reads as `fill`. With no fill, a coordinate is clamped.
     """
 
     buffer: Buffer
     dtype: str
+    bounds: tuple[Bound, ...] = ()
     coordinates: tuple[Coordinate, ...] = ()
     fill: float | None = None
 
@@ -168,10 +207,26 @@ class Tensor(Strided):
         return cls(tuple(shape), tuple(strides), 0, buffer, dtype)
 
     @property
+    def is_plain(self) -> bool:
+        """Say whether its strides alone tell where each element lies."""
+        return not self.bounds and not self.coordinates
+
+    @property
     def is_whole(self) -> bool:
         """Say whether it meets each element of its buffer once."""
-        is_plain = not self.coordinates and self.size == self.buffer.size
-        return is_plain and self.permuted(self.order).is_dense
+        is_full = self.is_plain and self.size == self.buffer.size
+        return is_full and self.permuted(self.order).is_dense
+
+    @property
+    def reach(self) -> int:
+        taken = sum(upper_bound(size) * magnitude(stride) for size, stride in self.coordinates)
+        return max([super().reach + taken, *(bound.at.reach for bound in self.bounds)])
+
+    @property
+    def is_fixed(self) -> bool:
+        sizes = (*(size for _, size in self.bounds), *(n for c in self.coordinates for n in c))
+        indices = (bound.at.is_fixed for bound in self.bounds)
+        return super().is_fixed and are_fixed(self.buffer.size, *sizes) and all(indices)
 
     @property
     def values(self) -> Array:
@@ -184,19 +239,21 @@ class Tensor(Strided):
         return bits.view(flat.dtype)
 
     def transformed(self, change: Callable[[Any], Any]) -> Self | None:
-        own, *indices = (change(each) for each in (self, *(c.index for c in self.coordinates)))
+        own, *indices = (change(each) for each in (self, *(index for index, _ in self.bounds)))
         if own is None or None in indices:
             return None
-        coordinates = (replace(c, index=i) for c, i in zip(self.coordinates, indices, strict=True))
-        changed: Self = replace(own, coordinates=tuple(coordinates))
+        bounds = map(Bound, indices, (size for _, size in self.bounds))
+        changed: Self = replace(own, bounds=tuple(bounds))
         return changed
 
 
-@dataclass(frozen=True)
-class Fraction(Strided):
-    """As a leaf of an expression, this is what index / divisor has beyond a whole number."""
+def are_fixed(*sizes: Size) -> bool:
+    return not any(isinstance(size, Formula) for size in sizes)
 
-    divisor: Size
+
+def index_dtype(*sizes: Size) -> str:
+    """Return the narrowest integer in which indices of up to these sizes can be added."""
+    return "i32" if max(map(magnitude, sizes)) < 2**30 else "i64"
 
 
 def inverse(order: Sequence[int]) -> list[int]:

@@ -104,7 +104,11 @@ def itemsize(dtype: str) -> int:
 
 def is_integer(dtype: str) -> bool:
     """Say whether a dtype is an integer. A packed one is not, as its scales make it a float."""
-    return dtype in ("i32", "i8", "u8")
+    return dtype in STORED and STORED[dtype].kind in "iu"
+
+
+def is_float(dtype: str) -> bool:
+    return dtype != "bool" and not is_integer(dtype)
 
 
 def is_wide_float(dtype: str) -> bool:
@@ -114,8 +118,13 @@ def is_wide_float(dtype: str) -> bool:
 
 def integer_range(dtype: str) -> tuple[int, int]:
     """Return the least and the greatest value."""
-    info = np.iinfo(NUMPY[dtype])
+    info = np.iinfo(STORED[dtype])
     return int(info.min), int(info.max)
+
+
+def float_limits(dtype: str) -> Any:
+    """Return NumPy's `finfo`, for the narrow floats too."""
+    return ml_dtypes.finfo(STORED[dtype])  # type: ignore[no-untyped-call]
 
 
 def dtype_name(parameter: str, value: Any) -> str:

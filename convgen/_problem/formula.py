@@ -133,6 +133,14 @@ def upper_bound(size: Size) -> int:
     return min(growing.largest, math.floor(-_lower_bound(size * -1)))
 
 
+def magnitude(size: Size) -> int:
+    """Return a number that no step of evaluating a size exceeds, in any call."""
+    terms = _terms(size)
+    numerators = (a.numerator for product, _ in terms for a in product if isinstance(a, Quotient))
+    total = sum(abs(n) * math.prod(a.at(None) for a in product) for product, n in terms)
+    return int(max([total, *map(magnitude, numerators)]))
+
+
 def size_at(size: Size, extents: Sequence[Any]) -> Any:
     return size.at(extents) if isinstance(size, Formula) else size
 

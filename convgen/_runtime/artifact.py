@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
@@ -15,7 +16,7 @@ from convgen._runtime import container, cpu, gpu
 from convgen._runtime.cpu_kernel import CpuKernel
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.model import Model
-from convgen._runtime.module import open_module, open_network
+from convgen._runtime.module import has_stock_steps, open_module, open_network
 from convgen._target import Target
 
 
@@ -114,7 +115,14 @@ def load_bytes(
     loaded: Kernel | Model
     if contents.is_network:
         data = contents.aligned(name)
-        loaded = Model(*open_network(data, source), data, device, threads)
+        module, described = open_network(data, source)
+        if contents.version < 3 and has_stock_steps(data, described):
+            message = (
+                f"{source} has steps that an earlier release left to stock IREE, which may compute "
+                "them wrongly and checks no index. Compile the model again."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        loaded = Model(module, described, data, device, threads)
     else:
         module, header = open_module(vmfb := contents.vmfb(name), source)
         data, name = container.seal(vmfb, contents.version), None  # and not the whole bundle

@@ -22,14 +22,14 @@ from convgen._files import failing_to, replace_file
 from convgen._runtime.arrays import aligned_bytes
 
 # The latest that this release reads. A file has the earliest that can describe its kernels.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MAGIC = b"convgen\0"
 _VERSION_BYTES = 4
 _DIGEST_BYTES = 32
 _BUNDLE_MAGIC = b"cgbundle"
 _LENGTH_BYTES = 8
-_NETWORK_MAGIC, _NETWORK_VERSION = b"cgnetwork", 2
+_NETWORK_MAGIC, _NETWORK_VERSION = b"cgnetwork", 3
 
 
 def seal(vmfb: bytes, version: int = 1) -> bytes:

@@ -26,7 +26,7 @@ from convgen._runtime.arrays import (
     refuse_stream,
     stored,
 )
-from convgen._runtime.model_call import Call, Run
+from convgen._runtime.model_call import Call, Run, check_status
 from convgen._runtime.module import vm_instance
 from convgen._runtime.team import TEAM, Parallel, function_address
 
@@ -53,7 +53,7 @@ class OnCpu:
     ) -> None:
         blueprints = (blueprint for _, blueprint in header.layers.values())
         self.threads = cpu.checked_threads(header.target, blueprints, device, threads)
-        self._module, self._aligns = module, header.aligns_inputs
+        self._module, self._header = module, header
         self._device, self._run = rt.get_device("local-sync"), module.lookup_function(RUN)
         self._hal = rt.create_hal_module(vm_instance(), self._device)
         # A context serves one thread at a time.
@@ -98,7 +98,8 @@ class OnCpu:
                     arguments.push_int(number)
                 for view in views:
                     arguments.push_ref(view)
-                context.invoke(self._run, arguments, rt.VmVariantList(0))
+                context.invoke(self._run, arguments, status := rt.VmVariantList(1))
+                check_status(self._header, status.get_variant(0) if len(status) else 0)
 
             yield run
         self._idle.append(context)
@@ -119,7 +120,7 @@ class OnCpu:
 
     def _input(self, spec: TensorSpec, value: Any) -> Array:
         array = stored(spec, value)
-        if is_dense(array) and not (self._aligns and address_of(array) % CACHE_LINE):
+        if is_dense(array) and not (self._header.aligns_inputs and address_of(array) % CACHE_LINE):
             return array
         np.copyto(copy := _aligned(spec), array)
         return copy

@@ -2,40 +2,44 @@
 
 import contextlib
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from convgen._dispatch import ptx_modules
-from convgen._errors import OperandError
-from convgen._network.header import RUN, WEIGHTS_MARK, NetworkHeader
+from convgen._errors import OperandError, TargetError
+from convgen._network.header import RUN, NetworkHeader
 from convgen._problem import TensorSpec
-from convgen._problem.dtypes import STORED
+from convgen._problem.dtypes import STORED, bits
 from convgen._problem.formula import upper_bound
 from convgen._runtime import gpu
 from convgen._runtime.arrays import check_matches, check_writable, stored
 from convgen._runtime.device import CudaDevice, Device, DeviceArray
 from convgen._runtime.device.launches import Launches
 from convgen._runtime.gpu_checks import opened
-from convgen._runtime.model_call import Call, Run
+from convgen._runtime.model_call import Call, Run, check_status
+from convgen._runtime.module import weights_start
 
 
 class _ThroughIree:
     """This calls the module, as for Vulkan, and for a CUDA network that has steps of stock IREE."""
 
-    def __init__(self, device: Device, module: Any) -> None:
-        self._device, self._context = device, device.context(module)
+    def __init__(self, device: Device, header: NetworkHeader, module: Any) -> None:
+        self._device, self._header, self._context = device, header, device.context(module)
         self._run, self._arena = module.lookup_function(RUN), device.empty((1,), STORED["u8"])
 
     def __call__(self, call: Call, inputs: list[DeviceArray], outputs: list[DeviceArray]) -> Run:
         if self._arena.shape[0] < call.nbytes[0]:
             self._arena = self._device.empty((call.nbytes[0],), STORED["u8"])
         arrays = [self._arena, *inputs, *outputs]
-        return lambda *steps: self._device.invoke(
-            self._context, self._run, arrays, (*steps, 1, 0, *call.values)
-        )
+
+        def run(first: int, end: int) -> None:
+            numbers = first, end, 1, 0, *call.values
+            status = self._device.invoke(self._context, self._run, arrays, numbers)
+            check_status(self._header, status.get_variant(0) if len(status) else 0)
+
+        return run
 
 
 class _ThroughDriver:
@@ -43,7 +47,7 @@ class _ThroughDriver:
 
     def __init__(self, device: CudaDevice, header: NetworkHeader, vmfb: memoryview) -> None:
         self._device, self._header = device, header
-        start = next(re.finditer(re.escape(WEIGHTS_MARK), vmfb)).start()
+        start = weights_start(vmfb)
         end = start + header.weights_bytes
         self._weights = device.upload(np.frombuffer(vmfb[start:end], np.uint8))
         found = ptx_modules(vmfb[:start]) | ptx_modules(vmfb[end:])
@@ -65,7 +69,11 @@ class _ThroughDriver:
         }
 
         def run(first: int, end: int) -> None:
+            if self._header.faults:
+                device.write_word(arena, 0)
             self._launches.run(areas, call.values, steps=slice(first, end))
+            if self._header.faults:
+                check_status(self._header, device.read_word(arena))
             device.finish()
 
         return run
@@ -86,13 +94,16 @@ class OnGpu:
         sizes = {spec.name: spec.nbytes for spec in ports}
         sizes["A tensor between two steps"] = max(map(upper_bound, slots), default=0)
         self._device = opened(header.target, ports, sizes, device, threads)
-        steps = zip(header.steps, header.dispatches, strict=False)
+        for dtype in header.dtypes:
+            if bits(dtype) not in self._device.limits.element_bits and dtype != "bool":
+                raise TargetError(f"{self._device} has no {dtype}, which the network computes in.")
+        self._faults, steps = header.faults, zip(header.steps, header.dispatches, strict=False)
         self._stock = [name for name, dispatches in steps if dispatches is None]
         self._launch: _ThroughIree | _ThroughDriver
         if isinstance(self._device, CudaDevice) and not self._stock:
             self._launch = _ThroughDriver(self._device, header, vmfb)
         else:
-            self._launch = _ThroughIree(self._device, module)
+            self._launch = _ThroughIree(self._device, header, module)
 
     def to_device(self, array: Any) -> DeviceArray:
         return gpu.to_device(self._device, array)
@@ -130,6 +141,10 @@ class OnGpu:
         if self._stock:
             raise OperandError(
                 f"Stock IREE runs the steps {self._stock}, and cannot do so on a caller's stream."
+            )
+        if self._faults and self._device.is_capturing:
+            raise OperandError(
+                f"A CUDA graph could not report a check that fails, and {self._faults[0]}."
             )
         names = (spec.name for spec in call.inputs + call.outputs)
         gpu.check_streamed(self._device, dict(zip(names, given + out, strict=False)), bool(out))

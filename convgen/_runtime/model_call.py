@@ -23,6 +23,12 @@ class Call(NamedTuple):
     nbytes: list[int]
 
 
+def check_status(header: NetworkHeader, status: int) -> None:
+    """Raise what a step found wrong with a call's data, if any did."""
+    if status:
+        raise OperandError(f"The inputs are refused: {header.faults[status - 1]}.")
+
+
 def call_for(header: NetworkHeader, threads: int, shapes: tuple[tuple[int, ...], ...]) -> Call:
     values = []
     for number, axis, allowed in header.variables:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ import iree.runtime as rt
 
 from convgen._errors import ArtifactError, ConvgenError
 from convgen._header import Header
-from convgen._network.header import NetworkHeader
+from convgen._network.header import WEIGHTS_MARK, NetworkHeader
 
 
 @functools.cache
@@ -29,6 +30,17 @@ def open_network(vmfb: memoryview, source: str) -> tuple[Any, NetworkHeader]:
     with _reading(source):
         module = rt.VmModule.wrap_buffer(vm_instance(), vmfb)
         return module, NetworkHeader.from_reflection(module.lookup_function("main").reflection)
+
+
+def has_stock_steps(vmfb: memoryview, header: NetworkHeader) -> bool:
+    """Say whether stock IREE compiled part of a network. Only its code allocates on a queue."""
+    start = weights_start(vmfb)
+    code = vmfb[:start], vmfb[start + header.weights_bytes :]
+    return any(re.search(rb"hal\.device\.queue\.alloca", each) for each in code)
+
+
+def weights_start(vmfb: memoryview) -> int:
+    return next(re.finditer(re.escape(WEIGHTS_MARK), vmfb)).start()
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from convgen._errors import OperandError
-from convgen._network.layers import counts
+from convgen._network.operators.layers import counts
 from convgen._problem import Conv, Epilogue, Gemm, Problem
 from convgen._problem.host import as_numpy
 from convgen._problem.window import span

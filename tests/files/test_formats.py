@@ -1,7 +1,7 @@
 """Files that releases wrote, which every later release must open.
 
-Release 863dc28 wrote the folder version1. Never write a released folder's files again.
-`python -m tests.files.test_formats FOLDER` writes those that need the latest format version.
+Release 863dc28 wrote the folder version1, and 28af1e8 version2. Never write a released folder's
+files again. `python -m tests.files.test_formats FOLDER` writes those that need the latest version.
 """
 
 import json
@@ -31,7 +31,7 @@ from convgen import (
 from convgen._cache import records
 from convgen._cache.records import Record
 from convgen._runtime import container
-from tests.mlir.payloads import SHUFFLED, assert_computes_shuffled
+from tests.mlir.payloads import assert_computes_shuffled
 from tests.network import models
 from tests.ptx import device_for, emulated
 from tests.support import cpu
@@ -195,21 +195,34 @@ def test_a_file_has_the_earliest_version_that_can_describe_it(problem, version, 
 
 
 @on_x86
+@pytest.mark.filterwarnings("error")
 def test_a_network_runs():
     x = np.random.default_rng(0).standard_normal((2, 3, 11, 7), np.float32)
     expected = models.reference(models.block("h, 7"), [x])
     models.assert_close(convgen.load(FOLDERS[1] / "network.vmfb")(x), expected)
 
 
+@on_x86
+def test_a_network_with_steps_of_stock_iree_runs_and_asks_to_be_compiled_again():
+    """It is Floor(Relu(x)), whose Floor that release did not generate."""
+    with pytest.warns(RuntimeWarning, match=r"stock\.vmfb has steps.*Compile the model again"):
+        model = convgen.load(FOLDERS[1] / "stock.vmfb")
+    assert model(np.float32([-1.5, 1.5, 2])).tolist() == [0, 1, 2]
+
+
+@on_x86
+def test_a_network_of_version_3_checks_its_indices():
+    model, x = convgen.load(FOLDERS[2] / "network.vmfb"), np.float32([5, 6, 7])
+    assert model(x, np.array([2, -3])).tolist() == [7, 5]
+    with pytest.raises(convgen.OperandError, match="Gather 'y' needs indices from -3 to 2"):
+        model(x, np.array([2, 3]))
+
+
 def write(folder):
     folder.mkdir()
-    convgen.compile(NEWER, target="cpu:x86-64").save(folder / "layer.vmfb")
-    convgen.compile(ANY_SIZE, target="cpu:x86-64").save(folder / "any_size.vmfb")
-    convgen.compile_mlir(SHUFFLED, target="cpu:x86-64").save(folder / "from_linalg.vmfb")
-    network = convgen.Network.from_onnx(models.block("h, 7"), shapes={"x": (2, 3, Dynamic(32), 7)})
+    proto = models.model("(float[3] x, int64[n] at) => (float[n] y) { y = Gather(x, at) }")
+    network = convgen.Network.from_onnx(proto, shapes={"at": (Dynamic(8),)})
     convgen.compile(network, target="cpu:x86-64").save(folder / "network.vmfb")
-    records.keep(replace(RECORD, problem=NEWER))
-    convgen.export_tuning(folder / "tuning.json")
 
 
 if __name__ == "__main__":

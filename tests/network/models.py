@@ -1,5 +1,6 @@
 """Small ONNX models from text, and their comparison with ONNX's reference evaluator."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -47,11 +48,19 @@ def assert_close(results, expected, tolerance=2e-5):
         np.testing.assert_allclose(result, wanted, 0, tolerance * abs(wanted).max(initial=1e-30))
 
 
-def run(artifact, inputs):
+@contextlib.contextmanager
+def loaded(artifact):
+    """Yields the model. On CUDA it runs in the emulator."""
     if artifact.target.kind != "cuda":
-        return artifact.load()(*inputs)
+        yield artifact.load()
+        return
     with driver.emulated():
-        return artifact.load(device=driver.device_for(artifact.target))(*inputs)
+        yield artifact.load(device=driver.device_for(artifact.target))
+
+
+def run(artifact, inputs):
+    with loaded(artifact) as model:
+        return model(*inputs)
 
 
 def checked(proto, target="cpu", inputs=None, tolerance=2e-5, blueprints=None, **options):
@@ -63,6 +72,12 @@ def checked(proto, target="cpu", inputs=None, tolerance=2e-5, blueprints=None, *
     )
     assert_close(run(artifact, inputs), reference(proto, inputs), tolerance)
     return artifact
+
+
+def called(text, *inputs, target="cpu", shapes=None, **arguments):
+    """Compile a graph, and return its results. The other arguments are those of `model`."""
+    network = convgen.Network.from_onnx(model(text, **arguments), shapes=shapes)
+    return run(convgen.compile(network, target=target), inputs)
 
 
 def kinds(artifact):

@@ -162,10 +162,11 @@ def test_a_gpu_runs_it(target, vulkan):
     )
 
 
-def test_tensors_stay_on_the_gpu_through_an_operator_of_iree(vulkan):
+def test_tensors_stay_on_the_gpu_through_a_layer_of_stock_iree(vulkan):
     proto = model(
-        "(float[1, 4, 9] x) => (float[] y) { c = Conv(x, w) t = Floor(c) y = Conv(t, w) }",
+        "(float[1, 4, 9] x) => (float y) { c = Conv(x, w) y = GRU<hidden_size = 7>(c, r, r) }",
         w=(4, 4, 3),
+        r=(1, 21, 7),
     )
     loaded = convgen.compile(Network.from_onnx(proto), target="vulkan").load()
     inputs = random_inputs(loaded.inputs)

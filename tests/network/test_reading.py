@@ -7,7 +7,8 @@ import pytest
 
 import convgen
 from convgen import Dynamic, Network, ProblemError
-from tests.network.models import assert_close, block, checked, kinds, model, random_inputs
+from convgen._network.onnx.node import OPERATORS
+from tests.network.models import assert_close, block, checked, model, random_inputs
 
 
 def test_a_path_bytes_and_external_data_give_the_same_file(tmp_path):
@@ -85,7 +86,7 @@ def test_f16_weights_and_tensors():
         checked(model(text, w=w), tolerance=2e-3)
 
 
-def test_integer_inputs_go_through_iree_in_the_same_file():
+def test_inputs_and_outputs_may_be_integers():
     proto = model(
         """(int64[1, 7] ids, uint8[1, 7, 1] mask) => (float[] y, int64[] best, bool[] big) {
         e = Gather(table, ids) m = Cast<to = 1>(mask) a = Mul(e, m) y = MatMul(a, w)
@@ -95,20 +96,15 @@ def test_integer_inputs_go_through_iree_in_the_same_file():
     )
     ids, mask = np.arange(7)[None] * 7, np.arange(1, 8, dtype=np.uint8).reshape(1, 7, 1)
     artifact = checked(proto, inputs=[ids, mask])
-    assert kinds(artifact).count("operator") == artifact.explain().count("by stock IREE") == 2
+    assert "stock" not in artifact.explain()
 
 
-def test_every_node_that_cannot_be_compiled_is_named(monkeypatch):
-    proto = model(
-        "(float[4] x) => (float[] y, int64[] z) { a = Odd(x) y = Other(a) z = NonZero(x) }"
-    )
-    with pytest.raises(ProblemError, match=r"(?s)Odd 'a'.*Other 'y'.*NonZero 'z'.*no shape"):
-        Network.from_onnx(proto)
-    text = """(float[1, 2, 4] x) => (float[] y, float[] z) {
-        c = Conv(x, w) y = DFT(c) z = DFT<axis = 1>(c) }"""
-    monkeypatch.setattr(convgen._driver, "cached", lambda *_: pytest.fail("A layer was compiled."))
-    with pytest.raises(ProblemError, match=r"(?s)DFT 'y'.*IREE says.*DFT 'z'"):
-        convgen.compile(Network.from_onnx(model(text, opset=17, w=(2, 2, 3))))
+def test_every_node_that_cannot_be_compiled_is_named():
+    text = """(float[1, 4, 1] x) => (float[] y, int64[] z, float[] s) {
+        a = Odd(x) y = Other(a) z = NonZero(x) s = DFT(x) }"""
+    named = r"(?s)Odd 'a'.*Other 'y'.*NonZero 'z'.*depends on the data.*DFT 's'"
+    with pytest.raises(ProblemError, match=named):
+        Network.from_onnx(model(text))
 
 
 @pytest.mark.parametrize(
@@ -126,9 +122,54 @@ def test_shapes_must_settle_the_open_axes(shapes, message):
         Network.from_onnx(block("h, 7", "n"), shapes=shapes)
 
 
-def test_an_old_opset_is_converted_quietly_or_refused_with_the_cause(caplog):
-    Network.from_onnx(model("(float[2, 3] x) => (float[] y) { y = Relu(x) }", opset=11))
+def test_an_operator_must_be_in_the_models_opset():
     too_new = model("(float[2, 3] x) => (float[] y) { y = LayerNormalization(x, w) }", 11, w=(3,))
-    with pytest.raises(ProblemError, match=r"has opset 11.*LayerNormalization"):
+    with pytest.raises(ProblemError, match="LayerNormalization 'y': opset 11 does not have it"):
         Network.from_onnx(too_new)
-    assert not caplog.records
+
+
+def test_the_default_domain_may_be_spelled_out():
+    proto = model("(float[2] x) => (float[] y) { y = Clip<min = 0.0, max = 6.0>(x) }", 10)
+    proto.opset_import[0].domain = proto.graph.node[0].domain = "ai.onnx"
+    assert convgen.compile(Network.from_onnx(proto)).load()(np.float32([-1, 9])).tolist() == [0, 6]
+    proto.opset_import.append(onnx.helper.make_opsetid("", 13))
+    with pytest.raises(ProblemError, match="both opset 13 and opset 10"):
+        Network.from_onnx(proto)
+
+
+def test_an_empty_auto_pad_keeps_the_pads():
+    text = '(float[1, 1, 4] x) => (float[] y) {{ y = Conv<auto_pad = "{}", pads = [1, 1]>(x, w) }}'
+    x, w = np.float32([[[1, 2, 3, 4]]]), np.ones((1, 1, 3), np.float32)
+    loaded = convgen.compile(Network.from_onnx(model(text.format(""), w=w))).load()
+    assert loaded(x).tolist() == [[[3, 6, 9, 7]]]
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ('Conv<auto_pad = "SAME">(x, x)', "auto_pad='SAME' must be one of"),
+        ("Conv<strides = [0]>(x, x)", r"strides\[0\]=0 must be at least 1"),
+        ("Conv<kernel_shape = [2]>(x, x)", "needs axes of equal length"),
+        ("Clip<min = 0.0>(x)", "has no attribute 'min'"),
+        ("Softmax<axis = 1.0>(x)", "'axis' is of the wrong type"),
+        ("MaxPool(x)", "lacks the attribute 'kernel_shape'"),
+        ("Add(x, n)", "mix float and int64"),
+        ("Gather(x, x)", "'indices' cannot be float"),
+        ("Add(x)", "cannot have 1 inputs"),
+        ("Gather(n, n)", "Gather 'y' needs indices from -2 to 1"),
+    ],
+)
+def test_a_node_that_breaks_its_schema_is_refused_with_the_cause(node, message):
+    with pytest.raises(ProblemError, match=message):
+        Network.from_onnx(model(f"(float[1, 1, 4] x) => (float[] y) {{ y = {node} }}", n=[0, 5]))
+
+
+@pytest.mark.parametrize("error", [AttributeError, KeyError, TypeError, ValueError])
+def test_a_bug_in_the_importer_is_not_blamed_on_the_model(error, monkeypatch):
+    def broken(*_):
+        raise error("bug")
+
+    monkeypatch.setitem(OPERATORS, "Relu", broken)
+    with pytest.raises(error, match=r"(?s)bug in convgen.*Relu 'b'") as raised:
+        Network.from_onnx(block())
+    assert not isinstance(raised.value, ProblemError)

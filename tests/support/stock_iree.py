@@ -5,6 +5,7 @@ import numpy as np
 from iree.compiler import compile_str
 
 import convgen
+from convgen._problem.dtypes import STORED
 from tests.support.numbers import NUMPY, laid_out
 
 FLAGS = (
@@ -21,11 +22,10 @@ _ELEMENTS = {
     "bf16": "BFLOAT_16",
     "f8e4m3": "FLOAT_8_E4M3_FN",
     "f8e5m2": "FLOAT_8_E5M2",
-    "i32": "INT_32",
-    "i8": "INT_8",
-    "u8": "INT_8",
+    "bool": "BOOL_8",
+    **{f"{sign}{bits}": f"INT_{bits}" for sign in "iu" for bits in (8, 16, 32, 64)},
 }
-_NAMES = {np.dtype(kind): name for name, kind in NUMPY.items()}
+_NAMES = {np.dtype(kind): name for name, kind in STORED.items()}
 
 
 def build(linalg):

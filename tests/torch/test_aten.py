@@ -32,6 +32,7 @@ GROUPS = {
         y.masked_fill(y <= y[:1], -math.inf),
         y.to(torch.bfloat16).float() * 0,
         y != y,
+        y.abs() ** 0.3,
     ],
     "reductions": lambda y: [
         y.mean((2, 3)),
@@ -75,9 +76,12 @@ GROUPS = {
         F.avg_pool2d(y, 3, 2, 1, ceil_mode=True),
         F.avg_pool2d(y, 3, 1, 1, count_include_pad=False),
         F.avg_pool3d(y[:, None], 2),
+        F.avg_pool2d(y, 2, divisor_override=3),
     ],
     "resizing": lambda y: [
         F.interpolate(y, scale_factor=3.0),
+        F.interpolate(y, size=(7, 22)),
+        F.interpolate(y.flatten(2), scale_factor=1.01),
         F.interpolate(y, scale_factor=(2.0, 1.0), mode="bilinear"),
         F.interpolate(y, size=(4, 13), mode="bilinear"),
         F.interpolate(y, size=(9, 1), mode="bilinear", align_corners=True),
@@ -98,11 +102,9 @@ LEFT = {
     "it rounds the quotient": lambda y: torch.div(y, 0.5, rounding_mode="floor"),
     "its further results are read": lambda y: F.max_pool2d(y, 2, return_indices=True)[1],
     "its windows differ in size": lambda y: F.adaptive_avg_pool2d(y, 4),
-    "it does not repeat each pixel": lambda y: F.interpolate(y, size=(7, 7)),
-    "it has a divisor of its own": lambda y: F.avg_pool2d(y, 2, divisor_override=3),
+    "depends on its tensor's layout": lambda y: F.interpolate(y, scale_factor=2.05),
     "it is not the Euclidean norm": lambda y: torch.linalg.vector_norm(y, 1, dim=1),
     "a tensor of torch.float64": lambda y: y.double() * 0.1,
-    "computes a power only to": lambda y: y.abs() ** 0.3,
 }
 
 

@@ -25,10 +25,11 @@ from convgen._mlir.schedule import add_schedule
 from convgen._network.bands import CpuChain
 from convgen._network.calls import LayerCall, LoopCall
 from convgen._network.emit import cpu_loops
+from convgen._network.emit.arithmetic import Arithmetic, stored_type
 from convgen._network.emit.cpu_chains import emit_band
-from convgen._network.emit.elements import stored_type
+from convgen._network.emit.cpu_elements import Memory
 from convgen._network.emit.exports import keep_alive
-from convgen._network.loop_nest import CpuLoop
+from convgen._network.loop_plan import CpuLoop
 from convgen._network.program import Program
 from convgen._target.cpu import instruction_set
 
@@ -93,7 +94,7 @@ def _define_loop(
 ) -> None:
     with function(name, *[ir.IndexType.get()] * 3, routines=routines, **APART) as arguments:
         address, scratch, item = map(Value.named, arguments, ("job", "scratch", "item"))
-        job, features = Word(address), program.header.target.features
+        job = Word(address)
         if isinstance(plan, CpuChain):
             emit_band(plan, job + _Loop.BUFFERS, job + _Loop.EXPECTED_ITEM, scratch, item)
             return
@@ -101,7 +102,7 @@ def _define_loop(
             Buffer.at((job + _Loop.BUFFERS + each.number).get(), stored_type(each.dtype))
             for each in plan.nest.parameters
         ]
-        memory = cpu_loops.Memory(buffers, "f16c" in features or "neon" in features)
+        memory = Memory(buffers, Arithmetic(program.header.target))
         with choosing(_variables(program, Word((job + Job.EXTENT).get()))):
             cpu_loops.emit_item(plan, memory, item)
 

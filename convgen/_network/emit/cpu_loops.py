@@ -1,100 +1,41 @@
 """The code of one item of a loop on a CPU."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from iree.compiler import ir
-
-from convgen._core.integers import ceil_div
-from convgen._cpu.emit.memory import Buffer, all_lanes
-from convgen._cpu.emit.tensors import first_lanes
 from convgen._ir.control import fold, loop, when
-from convgen._ir.value import Index, Value, concatenate, constant, minimum, select
+from convgen._ir.value import Index, Value, minimum, select
 from convgen._mlir.extents import live, live_point
-from convgen._network.emit.elements import IDENTITIES, Elements, combine
-from convgen._network.graph import Reduction
-from convgen._network.loop_nest import CpuLoop, axes_of
-from convgen._network.tensor import Strided, Tensor
+from convgen._network.emit.arithmetic import any_lane, number
+from convgen._network.emit.cpu_elements import Memory, Scalar, Vector
+from convgen._network.emit.reductions import Extent, Reducer, Totals, inner_extents
+from convgen._network.emit.sweeps import emit_sweep, every_position
+from convgen._network.expressions import identity, named, type_of
+from convgen._network.graph import Reduction, Sweep
+from convgen._network.loop_nest import axes_of
+from convgen._network.loop_plan import CpuLoop
 from convgen._problem.formula import upper_bound
-
-# A long sum is cut into blocks of so many terms, which keeps its error as small as a layer's.
-_BLOCK_TERMS = 512
-# A reduction of at most so many terms, such as a pooling window, is written out.
-_WRITTEN_OUT = 9
-
-Sums = list[Value]
-
-
-@dataclass(frozen=True)
-class Memory:
-    buffers: Sequence[Buffer]
-    native_f16: bool
-
-
-class _Vector(Elements):
-    """This is `count` elements along an axis, in a vector of `lanes`."""
-
-    def __init__(
-        self, memory: Memory, point: Sequence[Index], axis: int, lanes: int, count: Index
-    ) -> None:
-        super().__init__(point)
-        self.shape, self.native_f16 = (lanes,), memory.native_f16
-        self.count, self.mask = count, first_lanes(count, lanes)
-        self._buffers, self._axis, self._lanes = memory.buffers, axis, lanes
-
-    def index(self, strided: Strided) -> Any:
-        if not (stride := strided.strides[self._axis]):
-            return self.first(strided)
-        return self._ramp(stride) + self.first(strided)
-
-    def load(self, tensor: Tensor, moved: Any, inside: Value | None) -> Value:
-        buffer, start = self._buffer(tensor), self.first(tensor)
-        stride, mask = tensor.strides[self._axis], self.mask
-        if inside is not None:
-            mask = inside if mask is None else mask & inside
-        if isinstance(moved, Value) and moved.shape:
-            mask = all_lanes(self._lanes) if mask is None else mask
-            return buffer.gather(start, moved + self._ramp(stride), mask)
-        if not stride and inside is None:
-            return buffer.scalar(start + moved).broadcast(self._lanes)
-        return buffer.load(start + moved, self._lanes, mask, live(stride))
-
-    def store(self, tensor: Tensor, value: Value) -> None:
-        stride = live(tensor.strides[self._axis]) if self._lanes > 1 else 1
-        self._buffer(tensor).store(value, self.first(tensor), self.mask, stride)
-
-    def store_interleaved(self, tensor: Tensor, values: Sequence[Value]) -> None:
-        """Store a vector for each element of a short last axis, as one run."""
-        joined = concatenate(values)
-        order = [n * self._lanes + lane for lane in range(self._lanes) for n in range(len(values))]
-        mask = first_lanes(self.count * len(values), len(order))
-        self._buffer(tensor).store(joined.shuffle(order), self.first(tensor), mask)
-
-    def _buffer(self, tensor: Any) -> Buffer:
-        return self._buffers[tensor.buffer.number]  # type: ignore[no-any-return]
-
-    def _ramp(self, stride: Any) -> Any:
-        return constant(range(self._lanes), ir.IndexType.get()) * live(stride)
 
 
 def emit_item(plan: CpuLoop, memory: Memory, item: Value) -> None:
-    shape = plan.nest.out.shape
+    shape = plan.nest.outer
     block, chunk = divmod(item, live(plan.chunks))
-    outer = axes_of(shape[: plan.axis])
     length, start = live(shape[plan.axis]), chunk * plan.chunk
     end = length if plan.chunks == 1 else minimum(start + plan.chunk, length)
-    rows = live(functools.reduce(lambda size, axis: size * axis.size, outer, 1))
-    first = block * plan.rows
-    for row in loop(first, minimum(first + plan.rows, rows)) if outer else [0]:
-        point = list(live_point(outer, row).values())
-        if plan.along_reduction:
+    first, rows = block * plan.rows, live(math.prod(plan.grid))
+    for row in loop(first, minimum(first + plan.rows, rows)) if plan.grid else [0]:
+        points = [list(live_point(axes_of(plan.grid), row).values())]
+        if plan.height > 1:  # Past the last row, that row is computed again.
+            ((*others, group),), last = points, live(shape[plan.axis - 1] - 1)
+            points = [[*others, minimum(group * plan.height + n, last)] for n in range(plan.height)]
+        if plan.inwards:
             for position in loop(start, end):
-                _reduce_row(plan, memory, [*point, position])
+                _compute_inwards(plan, memory, [*points[0], position])
             continue
         for places in _vectors(start, end, shape[plan.axis], plan.lanes, plan.vectors):
-            _compute(plan, memory, [([*point, at], count) for at, count in places])
+            _compute(plan, memory, [([*p, at], count) for p in points for at, count in places])
 
 
 def _vectors(
@@ -117,92 +58,112 @@ def _compute(plan: CpuLoop, memory: Memory, places: list[tuple[list[Index], Inde
     """Compute and store the vectors that start at some points."""
     nest, out = plan.nest, plan.nest.out
 
-    def vectors(*more: Index) -> list[_Vector]:
-        return [_Vector(memory, [*at, *more], plan.axis, plan.lanes, n) for at, n in places]
+    def vectors(*more: Index) -> list[Vector]:
+        return [Vector(memory, [*at, *more], plan.axis, plan.lanes, n) for at, n in places]
 
-    if plan.axis < out.rank - 1:
+    if nest.sweep:
+        emit_sweep(nest, vectors)
+    elif nest.reduction:
+        reducer = Reducer(nest.reduction, memory.arithmetic)
+        extents, empty = inner_extents(nest, vectors()[0]), reducer.empty(plan.lanes) * len(places)
+        totals = reducer.over(extents, empty, lambda at: reducer.terms(vectors(*at)))
+        for each, total in zip(vectors(), reducer.apart(totals), strict=True):
+            each.store(out, each.result(out, nest.expression, total[-1]))
+    elif plan.axis == out.rank - 1:
+        for each in vectors():
+            each.store(out, each.result(out, nest.expression))
+    else:
         columns = [vectors(column)[0] for column in range(upper_bound(out.shape[-1]))]
-        values = [each.result(nest) for each in columns]
+        values = [each.result(out, nest.expression) for each in columns]
         if out.strides[-2:] == (len(columns), 1):
             columns[0].store_interleaved(out, values)
         else:
             for each, value in zip(columns, values, strict=True):
                 each.store(out, value)
-        return
-    totals: Sequence[Value | None] = [None] * len(places)
-    if reduction := nest.reduction:
-        empty = [vectors()[0].number(IDENTITIES[reduction.op])] * len(places)
-        totals = _combined(
-            reduction.op,
-            reduction.extents,
-            empty,
-            lambda at: [each.computed(reduction.body) for each in vectors(*at)],
-        )
-    for each, total in zip(vectors(), totals, strict=True):
-        each.store(out, each.result(nest, total))
 
 
-def _reduce_row(plan: CpuLoop, memory: Memory, point: list[Index]) -> None:
-    """Compute one element, with vectors that run along the last axis of its reduction."""
-    reduction: Reduction = plan.nest.reduction  # type: ignore[assignment]
-    (*outer, length), op, lanes = reduction.extents, reduction.op, plan.lanes
-    result = _Vector(memory, point, plan.axis, 1, 1)
-    empty = result.number(IDENTITIES[op]).extract(0).broadcast(lanes)
+def _compute_inwards(plan: CpuLoop, memory: Memory, point: list[Index]) -> None:
+    """Compute one point of the outer axes, with vectors that run along the last inner one."""
+    nest, lanes = plan.nest, plan.lanes
 
-    def term(at: Sequence[Index], count: Index = lanes) -> Value:
-        vector = _Vector(memory, [*point, *at], len(point) + len(outer), lanes, count)
-        value = vector.computed(reduction.body)
-        return value if vector.mask is None else select(vector.mask, value, empty)
+    def vector(at: Sequence[Index], count: Index = lanes) -> Vector:
+        return Vector(memory, [*point, *at], len(point) + len(at) - 1, lanes, count)
 
-    def row(at: Sequence[Index]) -> Sums:
-        width = plan.vectors * lanes
+    def candidates(count: Index, threshold: Callable[[], Value]) -> Iterator[Index]:
+        """Pass over each vector of keys in which none reaches the threshold, as most do not."""
+        for start in loop(0, count, lanes):
+            end = minimum(start + lanes, count)
+            keys = vector([start], end - start).computed(nest.expression)
+            with when(any_lane(keys >= threshold())):
+                yield from loop(start, end)
+
+    here = Scalar(memory, point)
+    if nest.reduction:
+        total = _reduced(plan, nest.reduction, here, vector)
+        here.store(nest.out, here.result(nest.out, nest.expression, total))
+    elif nest.sweep and nest.sweep.kind == "prefix":
+        _accumulate(plan, nest.sweep, here, vector)
+    else:
+        filtered = candidates if nest.loop.kind == "sort" else every_position
+        emit_sweep(nest, lambda position: [Scalar(memory, [*point, position])], filtered)
+
+
+def _reduced(
+    plan: CpuLoop, reduction: Reduction, here: Scalar, vector: Callable[..., Vector]
+) -> Value:
+    reducer, lanes = Reducer(reduction, here.arithmetic), plan.lanes
+    *outer, (length, most) = inner_extents(plan.nest, here)
+    empty, width = reducer.empty(lanes), plan.vectors * lanes
+
+    def ragged(at: Sequence[Index], count: Index) -> Totals:
+        terms = reducer.terms([own := vector(at, count)])
+        mask = True if own.mask is None else own.mask
+        return [select(mask, *pair) for pair in zip(terms, empty, strict=True)]
+
+    def row(at: Sequence[Index]) -> Totals:
         whole, rest = divmod(length, width)
-        parts = _combined(
-            op,
-            [whole],
-            [empty] * plan.vectors,
-            lambda n: [term([*at, n[0] * width + v * lanes]) for v in range(plan.vectors)],
+        starts = range(0, width, lanes)
+        totals = reducer.over(
+            [Extent(whole, most // width)],
+            empty * plan.vectors,
+            lambda n: reducer.terms([vector([*at, n[0] * width + start]) for start in starts]),
         )
-        if rest != 0:
-            first, left = live(whole * width), live(rest)
-            parts += _combined(
-                op,
-                [ceil_div(rest, lanes)],
-                [empty],
-                lambda n: [term([*at, first + n[0] * lanes], minimum(left - n[0] * lanes, lanes))],
+        if isinstance(rest, Value) or rest:
+            count = (rest + lanes - 1) // lanes
+            totals += reducer.over(
+                [Extent(count, count if isinstance(count, int) else plan.vectors)],
+                empty,
+                lambda n: ragged(
+                    [*at, whole * width + n[0] * lanes], minimum(rest - n[0] * lanes, lanes)
+                ),
             )
-        return [functools.reduce(functools.partial(combine, op), parts)]
+        return functools.reduce(reducer.add, reducer.apart(totals))
 
-    (total,) = _combined(op, outer, [empty], row)
-    while (half := total.shape[0] // 2) >= 1:
-        total = combine(op, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
-    result.store(plan.nest.out, result.result(plan.nest, total))
+    total = reducer.over(outer, empty, row)
+    while half := total[0].shape[0] // 2:
+        halves = ([x.shuffle(range(start, start + half)) for x in total] for start in (0, half))
+        total = reducer.add(*halves)
+    return total[-1].extract(0)
 
 
-def _combined(
-    op: str, extents: Sequence[Any], empty: Sums, terms: Callable[[Sequence[Index]], Sums]
-) -> Sums:
-    """Combine the terms at every point of some axes. Each axis has sums of its own."""
-    if not extents:
-        return terms([])
-    (extent, *inner), count = extents, live(extents[0])
+def _accumulate(plan: CpuLoop, sweep: Sweep, here: Scalar, vector: Callable[..., Vector]) -> None:
+    """Store a row's running totals. Within a vector they take one shift for each doubling."""
+    nest, lanes, dtype = plan.nest, plan.lanes, type_of(plan.nest.expression)
+    combine = functools.partial(here.arithmetic.call, named(sweep.op, dtype), dtype)
+    blank = number(identity(sweep.op, dtype).value, dtype, lanes)
 
-    def add(totals: Sequence[Value], more: Sums) -> Sums:
-        return [combine(op, *pair) for pair in zip(totals, more, strict=True)]
+    def store(own: Vector, before: Value) -> list[Value]:
+        totals = own.computed(nest.expression)
+        for shift in (2**level for level in range(lanes.bit_length() - 1)):
+            shifted = blank.shuffle(range(lanes - shift, 2 * lanes - shift), totals)
+            totals = combine(shifted, totals)
+        own.write(nest.out, totals := combine(before, totals))
+        return [totals.shuffle([lanes - 1] * lanes)]
 
-    def at(position: Index) -> Sums:
-        return _combined(op, inner, empty, lambda rest: terms([position, *rest]))
-
-    def over(start: Index, stop: Index) -> Sums:
-        return fold(start, stop, empty, lambda position, *totals: add(totals, at(position)))
-
-    def add_block(number: Value, *totals: Value) -> Sums:
-        start = number * _BLOCK_TERMS
-        return add(totals, over(start, minimum(start + _BLOCK_TERMS, count)))
-
-    points = functools.reduce(lambda a, b: a * b, extents)
-    if isinstance(points, int) and isinstance(extent, int) and points <= _WRITTEN_OUT:
-        return functools.reduce(add, map(at, range(extent))) if extent else list(empty)
-    if op == "add" and upper_bound(extent) > _BLOCK_TERMS:
-        return fold(0, live(ceil_div(extent, _BLOCK_TERMS)), empty, add_block)
-    return over(0, count)
+    ((count, _),) = inner_extents(nest, here)
+    whole, rest = divmod(count, lanes)
+    start = [here.evaluated(sweep.arguments[0]).broadcast(lanes)]
+    (before,) = fold(0, whole, start, lambda n, before: store(vector([n * lanes]), before))
+    if isinstance(rest, Value) or rest:
+        with when(rest > 0):
+            store(vector([whole * lanes], rest), before)

@@ -1,128 +1,171 @@
 """Computes a loop's expression at one point, on a CPU's vectors or a GPU's scalars."""
 
+import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from iree.compiler import ir
-
-from convgen._ir.build import element_type, integer_type
-from convgen._ir.control import branch
-from convgen._ir.value import Index, Value, constant, maximum, minimum, select, within
-from convgen._mlir.codec import decode, encode, storage_type
-from convgen._mlir.expression import emit_expression
+from convgen._ir.control import branch, when
+from convgen._ir.value import Index, Value, equal, maximum, minimum, negate, select, within
 from convgen._mlir.extents import live
-from convgen._network.loop_nest import LoopNest
-from convgen._network.tensor import Fraction, Strided, Tensor
-from convgen._problem.dtypes import bits
-from convgen._problem.expression.operations import apply
-from convgen._problem.expression.tree import Node
+from convgen._network.emit.arithmetic import (
+    Arithmetic,
+    any_lane,
+    number,
+    resized,
+    stored_type,
+    value_type,
+)
+from convgen._network.expressions import Number, Total, arithmetic, result_type, typed_operand
+from convgen._network.loop_nest import Parameter
+from convgen._network.tensor import Ramp, Strided, Tensor, index_dtype
+from convgen._problem.dtypes import is_float
+from convgen._problem.expression.tree import Call, Node, evaluate
 
-IDENTITIES = {"add": 0.0, "maximum": float("-inf")}
-_CODED = ("f32", "f16", "bf16", "i8", "u8")
+# For each coordinate of a tensor, its index and its stride.
+Steps = Sequence[tuple[Value, Index]]
+# A nest's status is its last parameter.
+_STATUS = Tensor((), (), 0, Parameter(-1, "i32"), "i32")  # type: ignore[arg-type]
 
 
-def stored_type(dtype: str) -> ir.Type:
-    return storage_type(dtype) if dtype in _CODED else integer_type(bits(dtype))
+class _Typed(NamedTuple):
+    """An IR value, a number, or a tensor that waits for its indices, with its arithmetic type."""
 
-
-def combine(op: str, a: Value, b: Value) -> Value:
-    return emit_expression(apply(op, "y", "other"), a, lambda _: b)
+    value: Any
+    dtype: str
 
 
 class Elements(ABC):
-    """These are the elements at `point`, which has an index for each axis that is in scope."""
+    """These are the elements at `point`, which has an index for each axis that is in scope.
+
+    A value that is the same in all lanes stays a scalar for as long as it can.
+    """
 
     # The lanes of a vector, or nothing for a scalar.
-    shape: tuple[int, ...]
-    native_f16: bool
+    shape: tuple[int, ...] = ()
+    # The lanes that are in use, or None for all.
+    mask: Value | None = None
 
-    def __init__(self, point: Sequence[Index]) -> None:
-        self.point = point
+    def __init__(self, arithmetic: Arithmetic, point: Sequence[Index]) -> None:
+        self.arithmetic, self.point = arithmetic, point
 
-    @abstractmethod
     def index(self, strided: Strided) -> Any:
         """Return an index at each lane, or once if they all share it."""
+        return self.first(strided)
 
     @abstractmethod
-    def load(self, tensor: Tensor, moved: Any, inside: Value | None) -> Value:
-        """Load stored elements, `moved` beyond their strides. Only lanes `inside` may be read."""
+    def load(self, tensor: Tensor, steps: Steps = (), inside: Value | None = None) -> Value:
+        """Load stored elements. Only the lanes `inside` may be read."""
+
+    @abstractmethod
+    def store(self, tensor: Tensor, value: Value, steps: Steps = ()) -> None:
+        """Store elements that are in their stored type."""
 
     def first(self, strided: Strided) -> Any:
         """Return an index at the first lane."""
-        steps = zip(self.point, strided.strides, strict=True)
+        steps = zip(self.point, strided.strides, strict=False)
         return sum(at * live(stride) for at, stride in steps if at != 0) + live(strided.offset)
 
-    def number(self, value: float) -> Value:
-        return constant(value, element_type("f32"), *self.shape)
+    def computed(self, tree: Node, total: Value | None = None) -> Value:
+        return self.evaluated(tree, total).broadcast(*self.shape)
 
-    def computed(self, tree: Node, y: Value | None = None) -> Value:
-        if isinstance(tree, float):
-            return self.number(tree)
-        return emit_expression(tree, self.number(0) if y is None else y, self._leaf)
+    def evaluated(self, tree: Node, total: Value | None = None) -> Value:
+        """Compute an expression, as a scalar if all lanes share it."""
 
-    def result(self, nest: LoopNest, y: Value | None = None) -> Value:
-        """Return what the nest stores here, given its reduction."""
-        dtype, tree = nest.out.dtype, nest.expression
-        if isinstance(tree, Tensor) and nest.is_copy:
-            return self.load(tree, self._moved(tree), None)
-        if type(tree) is Strided and dtype not in _CODED:
-            return self._integer(self.index(tree), stored_type(dtype))
-        value = self.computed(tree, y)
-        if dtype == "bool":
-            return encode("u8", value)
-        return encode(dtype, value, native_f16=self.native_f16)
+        def leaf(node: Any) -> _Typed:
+            dtype = arithmetic(node.dtype)
+            if isinstance(node, Number):
+                return _Typed(node.value, dtype)
+            if isinstance(node, Total):
+                return _Typed(total, dtype)
+            if isinstance(node, Ramp):
+                return _Typed(self._ramp(node), dtype)
+            return _Typed(node if node.coordinates else self.read(node), dtype)
 
-    def _leaf(self, leaf: Any) -> Value:
-        if isinstance(leaf, Tensor):
-            return self._read(leaf)
-        if not isinstance(leaf, Fraction):
-            return self._float(self.index(leaf))
-        divisor = live(leaf.divisor)
-        return self._float(maximum(self.index(leaf), 0) % divisor) / self._float(divisor)
+        return _value(evaluate(tree, leaf, self._call))
 
-    def _read(self, tensor: Tensor) -> Value:
+    def result(self, out: Tensor, tree: Node, total: Value | None = None) -> Value:
+        """Return an expression as `out` stores it. Elements that only move keep their bits."""
+        match tree:
+            case Tensor(dtype=out.dtype, fill=None) as source:
+                stored = self.load(source)
+            case Call("take", (Tensor(dtype=out.dtype, fill=None) as source, *indices)):
+                stored = self.load(source, self.clamped(source, map(self.evaluated, indices)))
+            case Call(op, (Tensor() as source,)) if op.startswith("reinterpret"):
+                stored = self.load(source).convert("bitcast", stored_type(out.dtype))
+            case _:
+                stored = self.arithmetic.encoded(self.computed(tree, total), out.dtype)
+        return stored.broadcast(*self.shape)
+
+    def read(self, tensor: Tensor, *indices: Value) -> Value:
+        """Load elements in their arithmetic type, with an index for each coordinate."""
+        decoded = functools.partial(self.arithmetic.decoded, dtype=tensor.dtype)
         if tensor.fill is None:
-            return self._decoded(tensor, self.load(tensor, self._moved(tensor), None))
-        everywhere: Any = True
-        by_lane = None
-        for each in tensor.coordinates:
-            inside = within(self.index(each.index), live(each.size))
-            if isinstance(inside, Value) and inside.shape:
-                by_lane = inside if by_lane is None else by_lane & inside
-            else:
-                everywhere &= inside
+            value: Value = decoded(self.load(tensor, self.clamped(tensor, indices)))
+            return value
+        limits = [(self.index(index), size) for index, size in tensor.bounds]
+        limits += [(at, size) for at, (size, _) in zip(indices, tensor.coordinates, strict=True)]
+        tests = [within(at, _like(live(size), at)) for at, size in limits]
+        by_lane = [each for each in tests if isinstance(each, Value) and each.shape]
+        shared = [each for each in tests if not (isinstance(each, Value) and each.shape)]
+        inside = functools.reduce(operator.and_, by_lane) if by_lane else None
+        steps = [(at, live(c.stride)) for at, c in zip(indices, tensor.coordinates, strict=True)]
+        fill = number(tensor.fill, arithmetic(tensor.dtype), *self.shape)
 
         def present() -> list[Value]:
-            value = self._decoded(tensor, self.load(tensor, 0, by_lane))
-            return [value if by_lane is None else select(by_lane, value, fill)]
+            value = decoded(self.load(tensor, steps, inside)).broadcast(*self.shape)
+            return [value if inside is None else select(inside, value, fill)]
 
-        fill = self.number(tensor.fill)
-        return branch(everywhere, present, lambda: [fill])[0]
+        return branch(functools.reduce(operator.and_, shared, True), present, lambda: [fill])[0]
 
-    def _moved(self, tensor: Tensor) -> Any:
-        """Return what a tensor's clamped coordinates add to its offset."""
-        terms = [
-            minimum(maximum(self.index(each.index), 0) // live(each.divisor), live(each.size - 1))
-            * live(each.stride)
-            for each in tensor.coordinates
+    def write(self, tensor: Tensor, value: Value, *indices: Value) -> None:
+        stored = self.arithmetic.encoded(value.broadcast(*self.shape), tensor.dtype)
+        self.store(tensor, stored, self.clamped(tensor, indices))
+
+    def clamped(self, tensor: Tensor, indices: Any) -> Steps:
+        """Keep each index within its coordinate, so that no data can lead outside a tensor."""
+        return [
+            (maximum(minimum(at, _like(live(size - 1), at)), 0), live(stride))  # type: ignore[misc]
+            for at, (size, stride) in zip(indices, tensor.coordinates, strict=True)
         ]
-        # A vector comes first, as a sum of scalar indices is affine and takes none.
-        return sum(sorted(terms, key=lambda each: not getattr(each, "shape", ())))
 
-    def _decoded(self, tensor: Tensor, stored: Value) -> Value:
-        dtype = "u8" if tensor.dtype == "bool" else tensor.dtype
-        value = decode(dtype, stored, native_f16=self.native_f16) if dtype in _CODED else stored
-        return value if value.is_float else value.convert("sitofp", element_type("f32"))
+    def _call(self, op: str, *arguments: _Typed) -> _Typed:
+        dtype = arguments[typed_operand(op)].dtype
+        if op == "take":
+            return _Typed(self.read(arguments[0].value, *map(_value, arguments[1:])), dtype)
+        if op == "require":
+            self._require(_value(arguments[0]), _value(arguments[2]))
+            return arguments[1]
+        value = self.arithmetic.call(op, dtype, *(each.value for each in arguments))
+        return _Typed(value, result_type(op, dtype))
 
-    def _integer(self, index: Index, element: Any) -> Value:
-        if isinstance(index, int):
-            return constant(index, element, *self.shape)
-        is_wider = isinstance(index.element, ir.IntegerType) and index.element.width > element.width
-        how = "index_cast" if isinstance(index.element, ir.IndexType) else "extsi"
-        return index.convert("trunci" if is_wider else how, element).broadcast(*self.shape)
+    def _require(self, holds: Value, fault: Value) -> None:
+        """Record a fault unless an earlier one is there. The step goes on, on clamped indices."""
+        fails: Any = negate(holds)
+        if fails.shape and self.mask is not None:
+            fails &= self.mask
+        lone = self.scalar()
+        with when(any_lane(fails)), when(equal(lone.load(_STATUS), 0)):
+            lone.store(_STATUS, fault)
 
-    def _float(self, index: Index) -> Value:
-        if isinstance(index, int):
-            return self.number(index)
-        return self._integer(index, integer_type(32)).convert("sitofp", element_type("f32"))
+    def scalar(self) -> "Elements":
+        """Return the first element alone."""
+        return self
+
+    def _ramp(self, ramp: Ramp) -> Value:
+        if not is_float(ramp.dtype):
+            index = self.index(ramp)
+            is_fixed = isinstance(index, int)
+            return number(index, ramp.dtype) if is_fixed else resized(index, value_type(ramp.dtype))
+        whole = resized(self.index(ramp), value_type(index_dtype(ramp.reach)))
+        return whole.convert("sitofp", value_type(ramp.dtype))
+
+
+def _value(typed: _Typed) -> Value:
+    return typed.value if isinstance(typed.value, Value) else number(*typed)
+
+
+def _like(size: Index, other: Index) -> Index:
+    """Return a size in the integer type of another index."""
+    return resized(size, other.element) if isinstance(other, Value) else size

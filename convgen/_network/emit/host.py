@@ -11,7 +11,7 @@ from convgen._job import FUNCTIONS, counter_bytes
 from convgen._network.calls import StockCall
 from convgen._network.emit import cpu
 from convgen._network.emit.hal import Commands, Index, Number, Range, Writer, element_type, quoted
-from convgen._network.header import ALIGNMENT, RUN, SERVER, WEIGHTS_MARK
+from convgen._network.header import ALIGNMENT, RUN, SERVER, STATUS_BYTES, WEIGHTS_MARK
 from convgen._network.program import Program
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import itemsize
@@ -115,8 +115,15 @@ def _write_main(w: Writer, program: Program) -> None:
             outputs.append(w.view(whole, _shape(spec, values), element_type(spec.dtype, True)))
         numbers = [(w.index(each), "index") for each in (0, len(header.steps), threads, 0, *values)]
         views = [w.view(Range(arena, 0, nbytes), [nbytes], "i8"), *inputs, *outputs]
-        w.call(RUN, numbers + [(each, _VIEW) for each in views])
+        status = w.call(RUN, numbers + [(each, _VIEW) for each in views], _result(program))
+        for number, fault in enumerate(header.faults, 1):
+            w.refuse(w.test("eq", Number(w, status), number), fault)
         w.add(f"util.return {', '.join(outputs)} : {results}")
+
+
+def _result(program: Program) -> str:
+    """Return the type of what `RUN` returns: the status, if the network has one."""
+    return "index" * bool(program.header.faults)
 
 
 def _checked_variables(w: Writer, program: Program, inputs: Sequence[str]) -> list[Index]:
@@ -149,10 +156,14 @@ class _Run:
         w, views = self._w, ["%arena", *(f"%port{n}" for n in range(len(self._ports)))]
         numbers = self._first, self._end, self._threads, self._team, *self._values
         arguments = [f"{each}: index" for each in numbers] + [f"{each}: {_VIEW}" for each in views]
-        with w.block(f"util.func public @{RUN}({', '.join(arguments)})"):
+        signature = f"({', '.join(arguments)}) -> ({_result(self._program)})"
+        with w.block(f"util.func public @{RUN}{signature}"):
             self._layout = self._header.arena(self._values, self._threads, w.maximum)
             self._arena, *self._buffers = map(w.buffer_of, views)
             steps = list(enumerate(self._program.calls))
+            if self._header.faults:
+                with w.commands() as commands:
+                    commands.clear(Range(self._arena, 0, STATUS_BYTES))
             for is_stock, run in itertools.groupby(steps, lambda s: isinstance(s[1], StockCall)):
                 own: list[Any] = list(run)
                 for part in ([each] for each in own) if is_stock else [own]:
@@ -167,7 +178,11 @@ class _Run:
                             self._walk(first, end)
                         else:
                             self._dispatches(part)
-            w.add("util.return")
+            w.add(f"util.return {self._status()} : index" if self._header.faults else "util.return")
+
+    def _status(self) -> Number:
+        word = self._w.call("first_word", [(self._arena, _BUFFER)], "i32")
+        return self._w.number(f"arith.index_castui {word} : i32 to index")
 
     def _size(self, size: Size) -> Any:
         return size_at(size, self._values)

@@ -71,6 +71,6 @@ def _label(axis: Any) -> int | str | None:
 def _tensor(value: onnx_ir.Value, shape: list[Size]) -> Tensor:
     try:
         dtype = name_of(value.dtype or onnx_ir.DataType.UNDEFINED)
-    except (Unsupported, TypeError) as reason:
+    except Unsupported as reason:
         raise ProblemError(f"The input {value.name!r} is refused: {reason}.") from None
     return Tensor.dense(Buffer(dtype, math.prod(shape), is_port=True), shape, dtype)

@@ -1,6 +1,5 @@
 """Reads a model as it was published, and has ONNX's own passes bring it into one form."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -15,17 +14,15 @@ from convgen._files import failing_to, read_file
 from convgen._network.onnx.limits import check_model
 
 LEAST_OPSET = 7
-# Older models are converted to this, which IREE's importer knows best.
-_OPSET = 17
-# From this opset on, a model can be read as it is if the converter fails.
-_READABLE_OPSET = 13
 _MAX_BYTES = 2**31  # of a protobuf message
 
 
 def read_model(source: Any) -> onnx_ir.Model:
-    """Return a checked model with no local functions, in order, with every attribute and name."""
+    """Return a checked model with no local functions, whose nodes are in order and have names."""
     model, name = _parsed(source)
-    version = model.opset_imports.get("", _OPSET)
+    for opsets in model.opset_imports, *(each.opset_imports for each in model.functions.values()):
+        _merge_default_domain(opsets, name)
+    version = model.opset_imports.get("", LEAST_OPSET)
     if not LEAST_OPSET <= version <= onnx.defs.onnx_opset_version():
         raise ProblemError(
             f"{name} has opset {version}, and convgen reads {LEAST_OPSET} to "
@@ -33,19 +30,21 @@ def read_model(source: Any) -> onnx_ir.Model:
         )
     try:
         _load_external_data(model, name)
-        for each in common.InlinePass, common.TopologicalSortPass, common.NameFixPass:
-            each()(model)
+        for step in common.InlinePass, common.TopologicalSortPass, common.NameFixPass:
+            step()(model)
         common.RemoveUnusedNodesPass()(model)
-        if version < _OPSET:
-            _convert(model, version, name)
-        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-        common.AddDefaultAttributesPass()(model)
-        common.NameFixPass()(model)
     except ProblemError:
         raise
     except (PassError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ProblemError(f"{name} is damaged: {error.__cause__ or error}") from error
     return model
+
+
+def _merge_default_domain(opsets: dict[str, int], name: str) -> None:
+    """ONNX's own operators are in the domain "", which may also be spelled "ai.onnx"."""
+    version = opsets.pop("ai.onnx", None)
+    if version is not None and opsets.setdefault("", version) != version:
+        raise ProblemError(f"{name} imports both opset {opsets['']} and opset {version}.")
 
 
 def _parsed(source: Any) -> tuple[onnx_ir.Model, str]:
@@ -93,26 +92,3 @@ def _load_external_data(model: onnx_ir.Model, name: str) -> None:
             tensor.numpy()
         except (OSError, ValueError) as error:
             raise ProblemError(f"{where}, which cannot be read: {error}") from None
-
-
-def _convert(model: onnx_ir.Model, version: int, name: str) -> None:
-    from onnxscript import version_converter  # here, as it is slow to import
-
-    if version < 9 and any(node.op_type == "Scan" for node in model.graph.all_nodes()):
-        raise ProblemError(f"{name} has a Scan of opset 8, whose batch axis the converter drops.")
-    # The converter logs a warning for every old model, and only logs why it fails.
-    logger, records = logging.getLogger(version_converter.__name__), list[logging.LogRecord]()
-    logger.addFilter(keep := records.append)  # type: ignore[arg-type]
-    try:
-        version_converter.convert_version(model, _OPSET, fallback=True)
-    finally:
-        logger.removeFilter(keep)  # type: ignore[arg-type]
-    if model.opset_imports.get("", _OPSET) < _READABLE_OPSET:
-        causes = (str(each.exc_info[1]).split("failed: ")[-1] for each in records if each.exc_info)
-        said = f"{name} has opset {version}, and ONNX's converter cannot bring it to {_OPSET}."
-        raise ProblemError(" ".join([said, *causes]))
-    # Before opset 11 a resize had one way to place its samples, which the converter forgets.
-    for node in model.graph.all_nodes() if version < 11 else ():
-        if node.op_type == "Resize":
-            old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "opset_10"}
-            node.attributes.update({key: onnx_ir.AttrString(key, old[key]) for key in old})

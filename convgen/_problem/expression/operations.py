@@ -84,9 +84,13 @@ def substitute(node: Node, values: Mapping[Any, Node]) -> Node:
     return replaced
 
 
+def is_plain_exponent(exponent: float) -> bool:
+    """Say whether a power is a square root, or a few multiplications."""
+    return exponent == 0.5 or abs(exponent) in range(1, _MAX_EXPONENT + 1)
+
+
 def _check_exponent(exponent: Node) -> None:
-    whole = isinstance(exponent, float) and exponent.is_integer()
-    if not (exponent == 0.5 or (whole and 1 <= abs(exponent) <= _MAX_EXPONENT)):  # type: ignore[arg-type]
+    if not (isinstance(exponent, float) and is_plain_exponent(exponent)):
         raise ProblemError(
             f"An epilogue computes a power only to 0.5, or to a whole number from 1 to "
             f"{_MAX_EXPONENT} of either sign. For any other, write exp(p * log(x))."

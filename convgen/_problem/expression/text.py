@@ -13,7 +13,7 @@ from convgen._problem.expression.tree import MIRRORED, PRIMITIVES, Node, evaluat
 MAX_CHARACTERS = 2**15
 CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 
-_OPERATORS: dict[type, str] = {
+OPERATORS: dict[type, str] = {
     ast.Add: "add",
     ast.Sub: "subtract",
     ast.Mult: "multiply",
@@ -30,7 +30,7 @@ _OPERATORS: dict[type, str] = {
     ast.Eq: "equal",
     ast.NotEq: "not_equal",
 }
-_SYNTAX: dict[str, Any] = {name: kind for kind, name in _OPERATORS.items()}
+_SYNTAX: dict[str, Any] = {name: kind for kind, name in OPERATORS.items()}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -88,12 +88,10 @@ def _read(syntax: ast.expr) -> Node:
             return CONSTANTS.get(name, name)
         case ast.UnaryOp(ast.UAdd(), operand):
             return _read(operand)
-        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
-            return apply(_OPERATORS[type(op)], _read(operand))
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-            type(op) in _OPERATORS
-        ):
-            return apply(_OPERATORS[type(op)], _read(left), _read(right))
+        case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
+            return apply(OPERATORS[type(op)], _read(operand))
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in OPERATORS:
+            return apply(OPERATORS[type(op)], _read(left), _read(right))
         case ast.Call(
             ast.Name(name) | ast.Attribute(ast.Name("np" | "numpy"), name), arguments, []
         ):

@@ -28,7 +28,8 @@ _ELEMENTS = {
     NUMPY["i32"]: rt.HalElementType.SINT_32,
     NUMPY["i8"]: rt.HalElementType.SINT_8,
     NUMPY["u8"]: rt.HalElementType.UINT_8,
-    STORED["i64"]: rt.HalElementType.SINT_64,
+    **{STORED[f"i{n}"]: getattr(rt.HalElementType, f"SINT_{n}") for n in (16, 64)},
+    **{STORED[f"u{n}"]: getattr(rt.HalElementType, f"UINT_{n}") for n in (16, 32, 64)},
     STORED["bool"]: rt.HalElementType.BOOL_8,
 }
 
@@ -113,8 +114,11 @@ class Device(ABC):
         function: Any,
         arrays: Sequence[DeviceArray],
         first: Sequence[int] = (),
-    ) -> None:
-        """Call a function of an artifact on some numbers, then on arrays as they lie."""
+    ) -> Any:
+        """Call a function of an artifact on some numbers, then on arrays as they lie.
+
+        Returns IREE's list of its results.
+        """
         arguments = rt.VmVariantList(len(first) + len(arrays))
         for number in first:
             arguments.push_int(number)
@@ -122,7 +126,8 @@ class Device(ABC):
             for each in arrays:
                 view = rt.HalBufferView(self._buffer(each), each.shape, _ELEMENTS[each.dtype])
                 arguments.push_ref(view)
-            context.vm.invoke(function, arguments, rt.VmVariantList(1))
+            context.vm.invoke(function, arguments, results := rt.VmVariantList(1))
+        return results
 
     def borrow(self, name: str, value: Any) -> Any:
         """Wrap another library's array on this device as a `DeviceArray`. Leave anything else."""

@@ -136,6 +136,16 @@ class CudaDevice(Device):
         if self.blocks:
             cuda("cuStreamSynchronize", self.stream.handle)
 
+    def write_word(self, address: int, word: int) -> None:
+        cuda("cuMemsetD32Async", address, word, 1, self.stream.handle)
+
+    def read_word(self, address: int) -> int:
+        """Wait for the work so far, on the caller's stream too, and return an i32 that it wrote."""
+        word = ctypes.c_int32()
+        cuda("cuMemcpyAsync", ctypes.addressof(word), address, 4, self.stream.handle)
+        cuda("cuStreamSynchronize", self.stream.handle)
+        return word.value
+
     def keep(self, code: object) -> None:
         """Keep an object alive for as long as the work of the present call may run."""
         self._kept += [] if self.blocks else [code]
@@ -193,13 +203,13 @@ class CudaDevice(Device):
         function: Any,
         arrays: Sequence[DeviceArray],
         first: Sequence[int] = (),
-    ) -> None:
+    ) -> Any:
         """IREE keeps its stream to itself, so ours is drained first. IREE waits for its own."""
         with self:
             for each in arrays:
                 self.use(each, writes=True)
             self.finish()
-            super().invoke(context, function, arrays, first)
+            return super().invoke(context, function, arrays, first)
 
     def copy(self, source: DeviceArray, target: DeviceArray) -> None:
         with self:

@@ -3,8 +3,10 @@
 from typing import Any
 
 from convgen._errors import Unsupported
-from convgen._network import norms
 from convgen._network.builder import FLOATS, Builder
+from convgen._network.operators import norms
+from convgen._network.operators.arithmetic import cast
+from convgen._network.operators.reductions import reduce, without
 from convgen.torch._aten.node import Node, lowers
 
 # Each is an expression of the operator's arguments, by the names in its schema.
@@ -37,7 +39,7 @@ _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": 
 # Each has the operation that combines terms, a term, and the result.
 _REDUCTIONS = {
     "amax": ("maximum", "x", "y"),
-    "amin": ("maximum", "-x", "-y"),
+    "amin": ("minimum", "x", "y"),
     "linalg_vector_norm": ("add", "x * x", "sqrt(y)"),
     "mean": ("add", "x", "y / n"),
     "sum": ("add", "x", "y"),
@@ -47,8 +49,15 @@ _REDUCTIONS = {
 def _computed(b: Builder, node: Node, text: str, *names: str) -> Any:
     if node.dtype not in FLOATS:
         raise Unsupported(f"it computes in {node.dtype}")
-    operands = {name: node.operand(name) for name in names or node.arguments}
+    operands = {name: _operand(b, node, name) for name in names or node.arguments}
     return b.elementwise(text, node.dtype, **operands)
+
+
+def _operand(b: Builder, node: Node, name: str) -> Any:
+    """Return an argument in f32, to which PyTorch promotes a bool, unless it is a condition."""
+    value = node.operand(name)
+    is_promoted = hasattr(value, "shape") and name not in ("condition", "mask")
+    return b.term("x", "f32", x=value) if is_promoted else value
 
 
 @lowers(*_ELEMENTWISE)
@@ -65,14 +74,14 @@ def _add(b: Builder, node: Node) -> Any:
 def _divide(b: Builder, node: Node) -> Any:
     if node["rounding_mode"]:
         raise Unsupported("it rounds the quotient")
-    return b.divide(node.operand("self"), node.operand("other"), node.dtype)
+    return _computed(b, node, "self / other", "self", "other")
 
 
 @lowers("pow")
 def _power(b: Builder, node: Node) -> Any:
-    if not isinstance(exponent := node["exponent"], int | float):
+    if not isinstance(node["exponent"], int | float):
         raise Unsupported("its exponent is not one number")
-    return _computed(b, node, f"self ** {exponent}", "self")
+    return _computed(b, node, "self ** exponent")
 
 
 @lowers("gelu")
@@ -102,12 +111,12 @@ def _compare(b: Builder, node: Node) -> Any:
     if node.x.dtype != "f32":
         raise Unsupported(f"it compares {node.x.dtype}")
     text = f"a {_COMPARISONS[node.kind]} b"
-    return b.elementwise(text, "bool", a=node.x, b=node.operand("other"))
+    return b.elementwise(text, "bool", a=node.x, b=_operand(b, node, "other"))
 
 
 @lowers("_to_copy")
 def _cast(b: Builder, node: Node) -> Any:
-    return b.cast(node.x, node.dtype)
+    return cast(b, node.x, node.dtype)
 
 
 @lowers(*_REDUCTIONS)
@@ -116,13 +125,13 @@ def _reduce(b: Builder, node: Node) -> Any:
         raise Unsupported("it is not the Euclidean norm")
     x, (op, body, final) = node.floats, _REDUCTIONS[node.kind]
     axes = sorted(axis % x.rank for axis in node.fixed("dim") or range(x.rank))
-    out = b.reduce(op, axes, body, final, x=x)
-    return out.permuted([axis for axis in range(x.rank) if node["keepdim"] or axis not in axes])
+    out = reduce(b, op, b.term(body, x=x), axes, final)
+    return out if node["keepdim"] else without(out, axes)
 
 
 @lowers("_softmax", "_log_softmax")
 def _softmax(b: Builder, node: Node) -> Any:
-    return norms.softmax(b, node.floats, node.axis(), log=node.kind == "_log_softmax")
+    return norms.softmax(b, node.floats, [node.axis()], log=node.kind == "_log_softmax")
 
 
 @lowers("_native_batch_norm_legit_no_training")

@@ -1,23 +1,18 @@
 """Lowers the operators that slide a window or multiply matrices, and resizing."""
 
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from convgen._errors import Unsupported
-from convgen._network import layers, spatial
 from convgen._network.builder import Builder
-from convgen._network.spatial import Sampling, Window
+from convgen._network.operators import layers, pooling, resizing
+from convgen._network.operators.pooling import Window
 from convgen._problem.window import span
 from convgen.torch._aten.node import Node, lowers
 
 CONVOLUTIONS = ("convgen::forward", "convgen::backward_data")
 PRODUCTS = ("mm", "addmm", "bmm")
-# PyTorch finds a nearest pixel in f32. Up to this whole factor, that rounds as integers do.
-_MAX_REPEATS = 16
-# A linear resize's scale must be a fraction of at most this denominator.
-_MAX_DENOMINATOR = 2**12
 
 
 @lowers(*CONVOLUTIONS)
@@ -65,10 +60,9 @@ def _pool(b: Builder, node: Node) -> Any:
         taps = min(taps, size + 2 * pad) if isinstance(size, int) else taps
         windows.append(Window(taps, step, gap, pad, pad, count))
     if node.kind.startswith("max"):
-        return [spatial.max_pool(b, x, windows)]
-    if node["divisor_override"]:
-        raise Unsupported("it has a divisor of its own")
-    return spatial.average_pool(b, x, windows, node["count_include_pad"])
+        return [pooling.max_pool(b, x, windows)]
+    divisor = node.fixed("divisor_override") or 0
+    return pooling.average_pool(b, x, windows, node["count_include_pad"], divisor)
 
 
 @lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
@@ -78,26 +72,10 @@ def _adaptive_pool(b: Builder, node: Node) -> Any:
         if not isinstance(size, int) or not count or size % count:
             raise Unsupported("its windows differ in size")
         windows.append(Window(size // count, size // count, 1, 0, 0, count))
-    return spatial.average_pool(b, x, windows, counts_pads=False)
+    return pooling.average_pool(b, x, windows, counts_pads=False)
 
 
 @lowers("convgen::interpolate")
 def _interpolate(b: Builder, node: Node) -> Any:
-    x, is_linear, samplings = node.floats, node["mode"].endswith("linear"), {}
-    for axis, (length, count) in enumerate(zip(x.shape[2:], node.shape[2:], strict=True), 2):
-        up, down = b.sizes.ratio(count, length)
-        if node["scale_factor"] and count != length and not node["align_corners"]:
-            up, down = Fraction(node["scale_factor"][axis - 2]).as_integer_ratio()
-            if down > _MAX_DENOMINATOR:
-                raise Unsupported("its scale is not a simple fraction")
-        if not is_linear:
-            if down != 1 or up not in range(1, _MAX_REPEATS + 1):
-                raise Unsupported("it does not repeat each pixel a few times")
-            samplings[axis] = Sampling(count, 1, 0, up)
-        elif not node["align_corners"]:
-            samplings[axis] = Sampling(count, 2 * down, down - up, 2 * up)
-        elif b.sizes.holds(count - 2):
-            samplings[axis] = Sampling(count, length - 1, 0, count - 1)
-        else:
-            samplings[axis] = Sampling(count, 0, 0, 1)
-    return spatial.resize(b, x, samplings, is_linear)
+    how = node["scale_factor"], node["mode"], bool(node["align_corners"])
+    return resizing.as_pytorch(b, node.floats, node.shape[2:], *how)

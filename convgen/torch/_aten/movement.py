@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from convgen._errors import Unsupported
-from convgen._network import spatial
 from convgen._network.builder import Builder, as_tensor, dtype_of
+from convgen._network.operators import padding
 from convgen._problem.dtypes import STORED
 from convgen.torch._aten.node import Node, lowers
 
@@ -93,11 +93,11 @@ def _pad(b: Builder, node: Node) -> Any:
         raise Unsupported("it crops as well")
     pads = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
     fill = np.asarray(node.fixed("value"), STORED[x.dtype]) if mode == "zeros" else None
-    return spatial.pad(b, x, [(0, 0)] * (x.rank - len(pads)) + pads, mode, fill)
+    return padding.pad(b, x, [(0, 0)] * (x.rank - len(pads)) + pads, mode, fill)
 
 
 @lowers("pixel_shuffle")
 def _pixel_shuffle(b: Builder, node: Node) -> Any:
     if node.x.rank != 4:
         raise Unsupported("its input does not have four axes")
-    return spatial.depth_to_space(b, node.x, node.fixed("upscale_factor"), channels_outermost=True)
+    return padding.depth_to_space(b, node.x, node.fixed("upscale_factor"), channels_outermost=True)

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from convgen._errors import Unsupported
-from convgen._network.builder import FLOATS, Builder, as_tensor, dtype_of, number
+from convgen._network.builder import FLOATS, Builder, as_tensor, dtype_of
 from convgen._network.tensor import Shape, Tensor
 from convgen._problem.formula import Formula
 from convgen.torch._aten.symbols import Symbols, example
@@ -86,9 +86,7 @@ class Node:
 
     def operand(self, name: str) -> Any:
         """Return an argument as an operand of an expression."""
-        if isinstance(value := self[name], int | Formula):
-            return number(value)
-        if isinstance(value, np.ndarray | Tensor) and dtype_of(value) == "u8":
+        if isinstance(value := self[name], np.ndarray | Tensor) and dtype_of(value) == "u8":
             raise Unsupported("it computes on integers")
         return value
 

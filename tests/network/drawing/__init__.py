@@ -13,7 +13,7 @@ from tests.network.drawing.graph import evaluate
 from tests.network.drawing.images import Images
 from tests.network.drawing.quantised import Quantised
 from tests.network.drawing.tensors import Tensors
-from tests.network.models import assert_close, run
+from tests.network.models import assert_close, loaded
 from tests.support import stock_iree
 from tests.support.guards import SIDES, guarded_array, guarded_workspaces
 from tests.support.numbers import NUMPY
@@ -85,7 +85,8 @@ def _check_call(proto, artifact, inputs, dtype):
     tolerance, draw = _NARROW_STEPS * step if dtype else 1e-4, np.random.default_rng(0)
     moved = {name: x * np.float32(1 + draw.normal(0, step, x.shape)) for name, x in inputs.items()}
     expected, nudged = evaluate(proto, inputs), evaluate(proto, moved)
-    results = _results(artifact, list(inputs.values()))
+    with guarded_results(artifact) as call:
+        results = call(list(inputs.values()))
     for result, wanted, other in zip(results, expected, nudged, strict=True):
         # A result may be all rounding, in the reference too, as the norm of equal numbers is.
         noise = abs(other - wanted).max(initial=0)
@@ -93,17 +94,28 @@ def _check_call(proto, artifact, inputs, dtype):
             assert_close(result, [wanted], tolerance)
 
 
-def _results(artifact, inputs):
-    """On a CPU they are computed between forbidden pages, and plain IREE must get the same."""
-    with guarded_workspaces("after"):
-        results = run(artifact, inputs)
-    results = results if isinstance(results, tuple) else (results,)
-    if artifact.target.kind == "cpu":
-        for side in SIDES:
-            out = [guarded_array(np.zeros_like(each), side) for each in results]
-            with guarded_workspaces(side):
-                artifact.load(threads=1)(*(guarded_array(each, side) for each in inputs), out=out)
-            np.testing.assert_equal(out, results)
-        dtypes = [each.dtype for each in results]
-        np.testing.assert_equal(stock_iree.run(artifact.vmfb, inputs, dtypes), results)
-    return results
+@contextlib.contextmanager
+def guarded_results(artifact):
+    """Yields a function from a list of inputs to the results, which loads the artifact once.
+
+    On a CPU they are computed between forbidden pages, and plain IREE must get the same.
+    """
+
+    def call(inputs):
+        with guarded_workspaces("after"):
+            results = model(*inputs)
+        results = results if isinstance(results, tuple) else (results,)
+        if artifact.target.kind == "cpu":
+            bits = [each.tobytes() for each in results]
+            for side in SIDES:
+                out = [guarded_array(np.zeros_like(each), side) for each in results]
+                with guarded_workspaces(side):
+                    alone(*(guarded_array(each, side) for each in inputs), out=out)
+                assert [each.tobytes() for each in out] == bits
+            plain = stock_iree.run(artifact.vmfb, inputs, [each.dtype for each in results])
+            assert [each.tobytes() for each in plain] == bits
+        return results
+
+    with loaded(artifact) as model:
+        alone = artifact.load(threads=1) if artifact.target.kind == "cpu" else None
+        yield call

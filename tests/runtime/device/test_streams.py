@@ -195,10 +195,23 @@ def test_a_network_runs_on_a_stream_and_in_a_graph(streams):
 
 
 def test_a_network_with_a_step_of_stock_iree_names_it(streams):
-    network = convgen.Network.from_onnx(parsed("(float[4] x) => (float[] y) { y = Floor(x) }"))
+    text = "(float[2, 1, 4] x) => (float[] y) { y = LSTM<hidden_size = 4>(x, w, w) }"
+    network = convgen.Network.from_onnx(parsed(text, w=(1, 16, 4)))
     model = convgen.compile(network, target="cuda:sm_80").load()
     with pytest.raises(OperandError, match=r"Stock IREE runs the steps \['y"):
-        model(model.to_device(A[0, :4]), stream=streams.new())
+        model(model.to_device(A[:2, None, :4]), stream=streams.new())
+
+
+def test_a_network_with_checks_waits_for_its_stream_and_cannot_be_captured(streams):
+    proto = parsed("(float[4] x, int64[1] at) => (float[] y) { y = Gather(x, at) }")
+    model = convgen.compile(convgen.Network.from_onnx(proto), target="cuda:sm_80").load()
+    x, good, bad = map(model.to_device, (A[0, :4], np.array([3]), np.array([4])))
+    with pytest.raises(OperandError, match="Gather 'y' needs indices"):
+        model(x, bad, stream=(stream := streams.new()))
+    out = model(x, good, stream=stream)
+    assert out.numpy() == A[0, 3]
+    with streams.capture(stream), pytest.raises(OperandError, match="could not report a check"):
+        model(x, good, out=out, stream=stream)
 
 
 def test_streams_of_other_libraries_are_understood(kernel, streams):

@@ -8,21 +8,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convgen._errors import ProblemError, Unsupported
-from convgen._network import norms
 from convgen._network.builder import FLOATS, Builder, Value, as_tensor, constant, dtype_of
+from convgen._network.evaluation import is_constant
+from convgen._network.expressions import arithmetic
 from convgen._network.graph import Layer
-from convgen._network.quantisation import Quantised
-from convgen._network.spatial import Padded, Pads, Upsampled, pad
-from convgen._network.tensor import Tensor, inverse
+from convgen._network.operators import loop_products, norms
+from convgen._network.operators.padding import Padded, Pads, pad
+from convgen._network.operators.quantisation import Quantised
+from convgen._network.operators.resizing import Upsampled
+from convgen._network.tensor import Tensor, are_fixed, inverse
 from convgen._problem import Conv, Gemm, Problem
-from convgen._problem.formula import Formula, Size
+from convgen._problem.dtypes import STORED
+from convgen._problem.formula import Size, largest
 from convgen._problem.host import Array
+from convgen._problem.reference import reference
 from convgen._problem.window import span
 
 # Weights that are whole numbers up to this size count something, so their sums must be exact.
 _SMALL_INTEGER = 256
 # A product with at most so many rows reads its weights as rows along K, once and where they lie.
 _GEMV_ROWS = 4
+# What a kernel multiplies as it is. Products of other dtypes are loops.
+_MULTIPLIED = (*FLOATS, "f64", "i32")
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,9 @@ class _Factors(NamedTuple):
 
 def convolution(b: Builder, x: Value, w: Value, geometry: Geometry) -> Tensor:
     """Convolve images of shape (N, C, ...) with weights of shape (K, C / groups, ...)."""
+    if not _has_kernel(x, w):
+        steps = geometry.stride, geometry.padding, geometry.dilation, geometry.groups
+        return loop_products.convolution(b, as_tensor(x), as_tensor(w), *steps)
     x, geometry = _take_in_padding(b, as_tensor(x), geometry)
     if folded := _after_upsampling(b, x, w, geometry):
         return folded
@@ -60,31 +70,60 @@ def convolution(b: Builder, x: Value, w: Value, geometry: Geometry) -> Tensor:
 
 def transposed_convolution(b: Builder, x: Value, w: Value, geometry: Geometry) -> Tensor:
     """Compute the data gradient. `geometry.padding` is what is cropped, and may be negative."""
-    return _convolve(b, _as_floats(b, x, w), geometry, "backward_data")
+    if not _has_kernel(x, w):
+        raise Unsupported("it has over three spatial axes, an empty axis or a dynamic weight shape")
+    return _convolve(b, _unquantised(b, x, w), geometry, "backward_data")
+
+
+def _has_kernel(x: Value, w: Value) -> bool:
+    return 3 <= len(x.shape) <= 5 and are_fixed(*w.shape) and 0 not in (x.size, w.size)
 
 
 def matmul(b: Builder, x: Value, w: Value, transposed: bool = False) -> Tensor:
     """Multiply as NumPy does. If `transposed`, `w` is a matrix with a row for each result."""
     x, rank = as_tensor(x), len(w.shape)
+    if not rank or not x.rank:
+        raise ProblemError("It multiplies a scalar.")
     if rank == 1 or x.rank == 1:
         column = b.reshape(w, (*w.shape, 1)) if rank == 1 else w
-        out = matmul(b, b.reshape(x, (1, *x.shape)) if x.rank == 1 else x, column)
+        row = b.reshape(x, (1, *x.shape)) if x.rank == 1 else x
+        out = matmul(b, row, column, transposed and rank > 1)
         dropped = [out.rank - 1] * (rank == 1) + [out.rank - 2] * (x.rank == 1)
         return out.permuted([axis for axis in range(out.rank) if axis not in dropped])
+    if rank > 2 and set(w.shape[:-2]) == {1}:
+        x = x.broadcast((1,) * (rank - x.rank) + x.shape)
+        return matmul(b, x, b.reshape(w, w.shape[-2:]))
+    batch = b.common_shape(x.shape[:-2], w.shape[:-2]) if rank > 2 else ()
+    if x.dtype not in _MULTIPLIED or not are_fixed(*batch, *w.shape) or 0 in (x.size, w.size):
+        return loop_products.matmul(b, x, as_tensor(w).permuted((1, 0)) if transposed else w)
     if rank > 2:
-        return _batched(b, _as_floats(b, x, w))
+        return _batched(b, _unquantised(b, x, w))
     return _multiply(b, x, w, int(not transposed), 1, lambda f: _linear(b, f, transposed))
+
+
+def integer_matmul(b: Builder, x: Tensor, x_zero: Value, w: Value, w_zero: Value) -> Tensor:
+    """Multiply bytes, less zero points that broadcast against them, into exact sums of i32."""
+    centred = b.elementwise("i32(w) - i32(zero)", w=w, zero=w_zero)
+    if (
+        not isinstance(centred, np.ndarray)
+        or centred.ndim != 2
+        or x.rank < 2
+        or 0 in (x.size, w.size)
+    ):
+        return matmul(b, b.elementwise("i32(x) - i32(zero)", x=x, zero=x_zero), centred)
+    sums = _exact_sums(b, x, 0, centred, 1, 1, "i32", lambda f: _linear(b, f, False))
+    columns = centred.sum(0, np.int32)
+    return b.stored(b.term("y - i32(zero) * columns", y=sums, zero=x_zero, columns=columns))
 
 
 def with_bias(b: Builder, y: Tensor, bias: Value | None) -> Tensor:
     return norms.affine(b, y, None, None if bias is None else b.per_channel(bias, y))
 
 
-def _as_floats(b: Builder, x: Value, w: Value) -> _Factors:
-    if (dtype := dtype_of(x)) not in FLOATS or dtype_of(w) not in FLOATS:
-        raise Unsupported(f"it multiplies {dtype}")
-    stored = b.arithmetic or dtype
-    return _Factors(as_tensor(x), w, (stored, stored, stored), dtype)
+def _unquantised(b: Builder, x: Value, w: Value) -> _Factors:
+    x, is_folded = as_tensor(x), isinstance(w, np.ndarray) and is_constant(as_tensor(x))
+    stored = (x.dtype in FLOATS and not is_folded and b.arithmetic) or x.dtype
+    return _Factors(x, w, (stored, stored, stored), x.dtype)
 
 
 def _multiply(
@@ -93,43 +132,58 @@ def _multiply(
     """Run a layer, on integers if both factors come from them. `axis` counts the filters."""
     data, weight = b.origin(x), b.origin(w)
     if not (isinstance(data, Quantised) and isinstance(weight, Quantised)):
-        return run(_as_floats(b, x, w))
+        return run(_unquantised(b, x, w))
     if not isinstance(w, np.ndarray) or data.axis is not None or weight.axis not in (None, axis):
-        return run(_as_floats(b, x, w))
+        return run(_unquantised(b, x, w))
     b.take_in(x)
     centred = np.asarray(weight.integers, np.int16) - weight.zero_point
+    integers, zero_point = as_tensor(data.integers), data.zero_point.item()
+    y = _exact_sums(b, integers, zero_point, centred, axis, groups, x.dtype, run)
+    scale = _per_filter(np.float64(data.scale.item()) * weight.scale, w).astype(np.float32)
+    return as_tensor(b.elementwise("y * s", y=y, s=scale))
+
+
+def _exact_sums(
+    b: Builder,
+    x: Tensor,
+    zero_point: int,
+    w: Array,
+    axis: int,
+    groups: int,
+    dtype: str,
+    run: Callable[[_Factors], Tensor],
+) -> Tensor:
+    """Run a layer on bytes, with weights whose zero point is off. `axis` counts the filters."""
     others = tuple(each for each in range(w.ndim) if each != axis)
     # A filter that does not fit i8 once its zero point is off is shifted until it does.
-    shift = np.maximum(centred.max(others, keepdims=True) - 127, 0)
-    shift += np.minimum(centred.min(others, keepdims=True) + 128, 0)
+    shift = np.maximum(w.max(others, keepdims=True) - 127, 0)
+    shift += np.minimum(w.min(others, keepdims=True) + 128, 0)
 
     def sums(filters: Array) -> Tensor:
-        stored, zero_point = (dtype_of(data.integers), "i8", "f32"), data.zero_point.item()
-        return run(_Factors(as_tensor(data.integers), filters, stored, x.dtype, zero_point))
+        return run(_Factors(x, filters, (x.dtype, "i8", arithmetic(dtype)), dtype, zero_point))
 
-    def per_channel(numbers: Array) -> Array:
-        return numbers.astype(np.float32).reshape(-1, *[1] * (w.ndim - 2))
+    y = sums((w - shift).astype(np.int8))
+    if not shift.any():
+        return y
+    ones = np.ones_like(w if groups > 1 else w.take([0], axis), np.int8)
+    amounts = _per_filter(shift, w).astype(STORED[arithmetic(dtype)])
+    return as_tensor(b.elementwise("y + shift * x", y=y, shift=amounts, x=sums(ones)))
 
-    y = sums((centred - shift).astype(np.int8))
-    if shift.any():
-        ones = np.ones_like(w if groups > 1 else w.take([0], axis), np.int8)
-        y = b.elementwise("y + shift * x", y=y, shift=per_channel(shift), x=sums(ones))
-    scaled: Tensor = b.elementwise(
-        "y * s", y=y, s=per_channel(np.float64(data.scale.item()) * weight.scale)
-    )
-    return scaled
+
+def _per_filter(numbers: Array, w: Array) -> Array:
+    return numbers.reshape(-1, *[1] * (w.ndim - 2))
 
 
 def _take_in_padding(b: Builder, x: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
     """Move the padding before a layer into it. Padding that depends on the call moves out."""
-    if not _are_fixed(*(n for pair in geometry.padding for n in pair)):
+    if not are_fixed(*(n for pair in geometry.padding for n in pair)):
         x = pad(b, x, [(0, 0), (0, 0), *geometry.padding], "zeros")
         return x, replace(geometry, padding=[(0, 0)] * len(geometry.padding))
     if not isinstance(padded := b.origin(x), Padded):
         return x, geometry
     amounts = [n for pair in padded.pads for n in pair]
     mixes = padded.mode != "zeros" and any(map(any, geometry.padding))
-    if mixes or any(amounts[:4]) or not _are_fixed(*amounts) or min(amounts) < 0:  # type: ignore[type-var,operator]
+    if mixes or any(amounts[:4]) or not are_fixed(*amounts) or min(amounts) < 0:  # type: ignore[type-var,operator]
         return x, geometry
     b.take_in(x)
     pairs = zip(padded.pads[2:], geometry.padding, strict=True)
@@ -148,7 +202,7 @@ def _after_upsampling(b: Builder, x: Tensor, w: Value, geometry: Geometry) -> Te
         return None
     if upsampled.factors[:2] != [1, 1] or min(map(min, cropped)) < 0:
         return None
-    taps = np.flip(w.astype(np.float32), tuple(range(2, w.ndim))).swapaxes(0, 1)
+    taps = np.flip(w.astype(STORED[arithmetic(x.dtype)]), tuple(range(2, w.ndim))).swapaxes(0, 1)
     for axis, factor in enumerate(upsampled.factors):
         ends = [[(0, 0)] * w.ndim for _ in range(factor)]
         for copy, each in enumerate(ends):
@@ -162,10 +216,9 @@ def _after_upsampling(b: Builder, x: Tensor, w: Value, geometry: Geometry) -> Te
 def _convolve(b: Builder, factors: _Factors, geometry: Geometry, op: str) -> Tensor:
     x, w, sizes = factors.data, factors.weight, b.sizes
     (batch, channels, *size), (filters, width, *kernel) = x.shape, w.shape
-    if not 1 <= len(size) <= 3 or not _are_fixed(channels, *w.shape) or 0 in (x.size, w.size):
-        raise Unsupported("it has over three spatial axes, an empty axis or dynamic channels")
     wide = width * geometry.groups
-    sizes.require_equal(channels, wide if op == "forward" else filters)
+    sizes.require_equal(channels, expected := wide if op == "forward" else filters)
+    x = replace(x, shape=(batch, expected, *size))
     axes = zip(size, geometry.stride, map(span, kernel, geometry.dilation), geometry.padding)  # type: ignore[arg-type] # noqa: B905
     if op == "forward":
         out_size = [(n + sum(pads) - reach) // stride + 1 for n, stride, reach, pads in axes]
@@ -198,8 +251,6 @@ def _linear(b: Builder, factors: _Factors, transposed: bool) -> Tensor:
     """Multiply each row of a tensor, in the order in which they lie, by one matrix."""
     x, w = factors.data, factors.weight
     k, n = w.shape[::-1] if transposed else w.shape
-    if not _are_fixed(k, n) or 0 in (x.size, n):
-        raise Unsupported("its matrix is empty or of a dynamic size")
     b.sizes.require_equal(x.shape[-1], k)
     order = [*(axis for axis in x.order if axis != x.rank - 1), x.rank - 1]
     if not x.permuted(order).is_dense or x.buffer.dtype != factors.stored[0]:
@@ -220,8 +271,6 @@ def _linear(b: Builder, factors: _Factors, transposed: bool) -> Tensor:
 def _batched(b: Builder, factors: _Factors) -> Tensor:
     x, w = factors.data, as_tensor(factors.weight)
     batch, m, (k, n) = b.common_shape(x.shape[:-2], w.shape[:-2]), x.shape[-2], w.shape[-2:]
-    if not _are_fixed(*batch, k, n) or 0 in (x.size, w.size):
-        raise Unsupported("its matrices are empty or of a dynamic size")
     b.sizes.require_equal(x.shape[-1], k)
     count, operands, layouts = math.prod(batch), [], {}
     for name, each, rows in ("a", x, (m, k)), ("b", w, (k, n)):
@@ -251,6 +300,12 @@ def _add(
     for extent, size in zip(problem._extents, extents, strict=False):
         b.sizes.require(size - max(extent.least, 1), "a larger input")
     out = b.empty(shape, factors.dtype, stored=factors.stored[2])
+    if all(map(is_constant, operands)):
+        b.reserve(largest(out.buffer.nbytes))
+        arrays = (np.broadcast_to(x.values, tuple(map(largest, x.shape))) for x in operands)
+        with np.errstate(all="ignore"):
+            out.buffer.values = reference(problem, *arrays).astype(STORED[out.buffer.dtype]).ravel()
+        return out
     own = tuple(extents[: len(problem._extents)])
     b.add_layer(lambda name, nodes: Layer(name, nodes, problem, own, tuple(operands), out))
     return out
@@ -272,7 +327,3 @@ def counts(w: Value) -> bool:
 
     is_float = isinstance(w, np.ndarray) and dtype_of(w) in FLOATS
     return is_float and are_small(np.asarray(w)[0]) and are_small(np.asarray(w))
-
-
-def _are_fixed(*sizes: Size) -> bool:
-    return not any(isinstance(size, Formula) for size in sizes)

@@ -1,0 +1,1 @@
+"""Operators in terms of layers and loops, for the ONNX and the PyTorch importer alike."""
