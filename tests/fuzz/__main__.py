@@ -1,9 +1,9 @@
 """Draws problems, blueprints, scripts, linalg and networks, and holds each to a reference.
 
 CPU kernels run between forbidden pages, Vulkan ones on the device present, and CUDA ones in the
-PTX emulator. The kind `qemu` is for AArch64 and older x86-64 CPUs, `torch` for inference under
-`torch.compile`, and `training` for PyTorch's gradients. A failure is shrunk, and printed in a form
-that tests/fuzz/test_found.py takes.
+PTX emulator. The kind `qemu` is for AArch64 and older x86-64 CPUs, `nodes` for single nodes from
+ONNX's schemas, `torch` for inference under `torch.compile`, and `training` for PyTorch's gradients.
+A failure is shrunk, and printed in a form that tests/fuzz/test_found.py takes.
 """
 
 import argparse
@@ -30,7 +30,7 @@ def parser():
         "--targets",
         nargs="+",
         choices=CASES,
-        default=["cpu", "vulkan", "cpu", "onnx", "cpu", "cuda", "cpu", "linalg", "cpu", "chains"],
+        default=["cpu", "vulkan", "cpu", "onnx", "cpu", "cuda", "cpu", "linalg", "nodes", "chains"],
         help="kinds that take turns (default: %(default)s)",
     )
     add("--jobs", type=int, default=usable_cores(), help="processes (default: one per core)")

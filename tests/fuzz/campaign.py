@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import HealthCheck, Phase
 
 from convgen._workers import WorkerError, pool, scratch_folder
-from tests.fuzz.cases import CASES, Case
+from tests.fuzz.cases import CASES, UNCOUNTED, Case
 
 # Within one run Hypothesis mostly varies cases that it has drawn. Short runs stray further.
 RUN_LENGTH = 20
@@ -44,7 +44,9 @@ def run(kind, seed, length=RUN_LENGTH, shrink=True, check="tests.fuzz.checks:fai
     def each(case):
         if case in outcome.passed:
             return
-        if report := failures.get(case) or _apart(check, case):
+        if (report := failures.get(case) or _apart(check, case)) == UNCOUNTED:
+            return
+        if report:
             failures[case], outcome.failure = report, (case, report)
             raise _FailedError
         outcome.passed.add(case)

@@ -27,6 +27,8 @@ from tests.support.strategies import (
     with_expression,
 )
 
+# What a check reports of a case that was rightly refused, or that no reference can judge.
+UNCOUNTED = "uncounted"
 _CPUS = list(filter(cpu.runs_here, ["cpu", "cpu", "cpu:x86-64-v3", "cpu:x86-64", "cpu:alderlake"]))
 # Small caches cut small problems into as many blocks as large ones have.
 _CACHES = st.sampled_from([None, None, (4096, 16384), (8192, 65536)])
@@ -137,6 +139,9 @@ CASES = {
     "qemu": _on_cpu(list(qemu.MODELS), is_emulated=True),
     "linalg": _seeded("linalg", _HOST),
     "onnx": _seeded("onnx", *[_HOST] * 7, _SMALL_L2, Target("vulkan"), Target("cuda:sm_80")),
+    "nodes": _seeded(
+        "nodes", *map(Target, (*_CPUS * 3, *["vulkan"] * 2, "cuda:sm_80", "cuda:sm_90a"))
+    ),
     "chains": _seeded("chains", _SMALL_L2),
     "torch": _seeded("torch", _HOST),
     "training": _seeded("training", _HOST),

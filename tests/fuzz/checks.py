@@ -9,15 +9,20 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 import convgen
-from tests.fuzz.cases import Seeded
+from tests.fuzz.cases import UNCOUNTED, Seeded
 from tests.gpu.tools import validated
 from tests.mlir import drawing as payloads
 from tests.network import drawing as graphs
+from tests.onnx import drawing as nodes
 from tests.ptx import emulate
 from tests.support import qemu
 from tests.support.cpu import check_thoroughly
 from tests.support.numbers import assert_matches_reference, at_extents, random_operands
 from tests.support.promises import assert_keeps_promises
+
+
+class Uncounted(Exception):
+    """A case neither passed nor failed."""
 
 
 def _check_program(name, seed, _host):
@@ -30,9 +35,16 @@ def _check_program(name, seed, _host):
     getattr(checks, name)(seed)
 
 
+def _check_node(seed, target):
+    """Only a node that was compared with an oracle counts as passed."""
+    if (outcome := nodes.check(seed, target)) != "right":
+        raise Uncounted(outcome)
+
+
 DRAWN = {
     "linalg": payloads.check,
     "onnx": graphs.check,
+    "nodes": _check_node,
     "chains": functools.partial(graphs.check, families=graphs.BLOCKS),
     "torch": functools.partial(_check_program, "check_inference"),
     "training": functools.partial(_check_program, "check_training"),
@@ -100,6 +112,8 @@ def _compile(case):
     if isinstance(case, Seeded):
         if case.kind == "onnx":
             graphs.compiled(case.seed, case.target, graphs.GRAPHS)
+        elif case.kind == "nodes":
+            nodes.compiled(case.seed, case.target)
     elif case.is_edited:
         _check_edited(case)
     else:
@@ -110,6 +124,8 @@ def _traceback(function, case):
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             function(case)
+    except Uncounted:
+        return UNCOUNTED
     except Exception:
         return traceback.format_exc()
     return None

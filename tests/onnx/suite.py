@@ -1,9 +1,14 @@
-"""ONNX's own tests of single nodes, through `convgen.onnx`. Each runs in a worker."""
+"""ONNX's own tests of single nodes, through `convgen.onnx`. Each runs in a worker.
+
+`python -m tests.onnx.suite` runs them all, and adds those that now pass to passing.txt. With some
+words after it, it runs only the cases whose names have one of them.
+"""
 
 import functools
 import sys
 import warnings
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,8 +16,11 @@ from onnx.backend.test.loader import load_model_tests
 
 import convgen.onnx
 from convgen import ProblemError
+from convgen._network.onnx.node import OPERATORS
 from convgen._workers import WorkerError, pool
 from tests.network.models import reference
+
+PASSING = Path(__file__).with_name("passing.txt")
 
 
 @functools.cache
@@ -55,8 +63,9 @@ def judge(model, data_sets, rtol, atol):
     # Some cases spell an operator out in others, which lose digits that the operator keeps.
     if len(model.graph.node) > 1 and not mismatch(results, reference(model, inputs), rtol, atol):
         return "as_evaluated", difference
-    # Fusion skips the roundings to f16 between those.
-    is_fused = len(model.graph.node) > 1 and all(each.dtype == np.float16 for each in results)
+    # Fusion skips the roundings to f16 between those, and between those of ONNX's own definition.
+    is_spelled_out = len(model.graph.node) > 1 or model.graph.node[0].op_type not in OPERATORS
+    is_fused = is_spelled_out and all(each.dtype == np.float16 for each in results)
     if is_fused and not mismatch(results, expected, 2**-9, atol):
         return "rounds_less", difference
     return "wrong", difference
@@ -86,3 +95,8 @@ if __name__ == "__main__":
     wanted = [each for each in cases() if any(word in each.name for word in sys.argv[1:] or [""])]
     results = outcomes(wanted, lambda name, o: print(name, o[0], *o[1].split()[:60], flush=True))
     print(dict(Counter(kind for kind, _ in results.values())))
+    passing = {name for name, (kind, _) in results.items() if kind == "passed"}
+    listed = set(PASSING.read_text().split())
+    PASSING.write_text("".join(f"{name}\n" for name in sorted(listed | passing)))
+    if lost := sorted(listed & results.keys() - passing):
+        sys.exit(f"These no longer pass: {lost}")

@@ -11,7 +11,20 @@ from tests.onnx import suite
 def test_onnxs_own_tests_pass_or_are_refused(share):
     outcomes = suite.outcomes(suite.cases()[share::60])
     assert not {name: why for name, (kind, why) in outcomes.items() if kind in ("wrong", "failed")}
-    assert sum(kind == "passed" for kind, _ in outcomes.values()) > len(outcomes) / 4
+    passing = {name for name, (kind, _) in outcomes.items() if kind == "passed"}
+    assert passing >= outcomes.keys() & set(suite.PASSING.read_text().split())
+
+
+def test_every_case_that_passed_is_still_accepted():
+    """CI compiles a sample. This reads them all, which is where a node is refused."""
+    listed = set(suite.PASSING.read_text().split())
+    cases = [case for case in suite.cases() if case.name in listed]
+    assert len(cases) > 0.9 * len(listed)  # Another release of ONNX has some others.
+    for case in cases:
+        ((inputs, _),) = case.data_sets
+        names = (each.name for each in case.model.graph.input)
+        shapes = {name: np.shape(suite.as_array(x)) for name, x in zip(names, inputs, strict=True)}
+        convgen.Network.from_onnx(case.model, shapes=shapes)
 
 
 def test_open_shapes_are_those_of_each_call():
