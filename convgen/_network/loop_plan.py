@@ -16,6 +16,8 @@ from convgen._problem.formula import Size
 _ITEM_OPERATIONS = 16384
 # A reduction keeps up to so many vectors under way, which hides the latency of an addition.
 _ACCUMULATORS = 4
+# A sweep takes so many vectors from each row that it passes, which is several cache lines.
+_SWEPT_VECTORS = 8
 # Where rows share an operand, as in a matrix product, so many rows of so many vectors are summed
 # at once. With the operands that is all 16 registers of AVX2.
 _TILE_ROWS, _TILE_VECTORS = 4, 3
@@ -69,9 +71,10 @@ def plan_for_cpu(nest: LoopNest, vector_bytes: int, sizes: Sizes) -> CpuLoop:
         axis, work = axis - 1, work * outer[-1]
     elif not inwards:
         lanes = _lanes(nest, vector_bytes, sizes)
-    if inner:
+    # The vectors of a gathered row share their index, which is then worked out once.
+    if inner or (axis == len(outer) - 1 and any(each.coordinates for each in loop.reads)):
         count = sizes.typical((inner if inwards else outer)[-1]) // lanes
-        most = _ACCUMULATORS
+        most = _SWEPT_VECTORS if nest.sweep else _ACCUMULATORS
         if not inwards and _rows_share_an_operand(nest, sizes):
             height, most = _TILE_ROWS, _TILE_VECTORS
         vectors = most if count > most**2 else divisor_below(count or 1, most)

@@ -91,6 +91,19 @@ def _angle(result: Tensor, input: Tensor, other: Tensor) -> Tensor:
     return torch.where(x < 0, torch.where(y < 0, angle - math.pi, angle + math.pi), angle)
 
 
+@_repairs(torch.scatter_reduce, Tensor.scatter_reduce, Tensor.scatter_reduce_)
+def _scatter(_: Tensor, *arguments: Any, reduce: str = "", **__: Any) -> None:
+    """The exporter turns a mean into a plain store."""
+    if "mean" in (reduce, *arguments[4:5]):
+        raise ProblemError("its scatter_reduce takes a mean. Divide a sum by a count instead")
+
+
+@_repairs(torch.linalg.norm)
+def _norm(result: Tensor, *_: Any, **__: Any) -> Tensor:
+    """The exporter may drop `keepdim`."""
+    return result.flatten().reshape(result.shape)
+
+
 def _average_pool(rank: int) -> Callable[..., Tensor | None]:
     def repair(
         result: Tensor,

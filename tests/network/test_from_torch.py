@@ -59,7 +59,12 @@ def test_resizing_takes_the_pixels_that_eager_pytorch_does(is_dynamic):
 def test_statistics_of_the_batch_angles_and_stacks():
     def function(x):
         normal = F.batch_norm(x, torch.zeros(3), torch.ones(3), x[0, :, 0], training=True)
-        return normal, torch.atan2(*x.round()), torch.hstack([x, normal])
+        return (
+            normal,
+            torch.atan2(*x.round()),
+            torch.hstack([x, normal]),
+            torch.linalg.norm(x, keepdim=True),
+        )
 
     assert_as_eager(function, [x.where(x.round() != 0, 0) for x in images((2, 3, 40))])
 
@@ -68,7 +73,8 @@ def test_statistics_of_the_batch_angles_and_stacks():
     ("function", "message"),
     [
         (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), "has a dropout_p"),
-        (torch.view_as_complex, "computes .* of complex64"),
+        (lambda x: x.scatter_reduce(2, x.long() * 0, x, "mean"), "takes a mean"),
+        (torch.view_as_complex, r"computes .* of complex64"),
     ],
 )
 def test_what_the_exporter_would_change_is_refused(function, message):

@@ -16,6 +16,7 @@ from convgen._network.expressions import identity, named, type_of
 from convgen._network.graph import Reduction, Sweep
 from convgen._network.loop_nest import axes_of
 from convgen._network.loop_plan import CpuLoop
+from convgen._network.tensor import Tensor
 from convgen._problem.formula import upper_bound
 
 
@@ -67,19 +68,23 @@ def _compute(plan: CpuLoop, memory: Memory, places: list[tuple[list[Index], Inde
         reducer = Reducer(nest.reduction, memory.arithmetic)
         extents, empty = inner_extents(nest, vectors()[0]), reducer.empty(plan.lanes) * len(places)
         totals = reducer.over(extents, empty, lambda at: reducer.terms(vectors(*at)))
-        for each, total in zip(vectors(), reducer.apart(totals), strict=True):
-            each.store(out, each.result(out, nest.expression, total[-1]))
+        pairs = zip(own := vectors(), reducer.apart(totals), strict=True)
+        _store(out, own, [each.result(out, nest.expression, total[-1]) for each, total in pairs])
     elif plan.axis == out.rank - 1:
-        for each in vectors():
-            each.store(out, each.result(out, nest.expression))
+        _store(out, own := vectors(), [each.result(out, nest.expression) for each in own])
     else:
         columns = [vectors(column)[0] for column in range(upper_bound(out.shape[-1]))]
         values = [each.result(out, nest.expression) for each in columns]
         if out.strides[-2:] == (len(columns), 1):
             columns[0].store_interleaved(out, values)
         else:
-            for each, value in zip(columns, values, strict=True):
-                each.store(out, value)
+            _store(out, columns, values)
+
+
+def _store(out: Tensor, vectors: Sequence[Vector], values: Sequence[Value]) -> None:
+    """Store values that have all been computed, so that no store comes between equal loads."""
+    for each, value in zip(vectors, values, strict=True):
+        each.store(out, value)
 
 
 def _compute_inwards(plan: CpuLoop, memory: Memory, point: list[Index]) -> None:
@@ -89,9 +94,9 @@ def _compute_inwards(plan: CpuLoop, memory: Memory, point: list[Index]) -> None:
     def vector(at: Sequence[Index], count: Index = lanes) -> Vector:
         return Vector(memory, [*point, *at], len(point) + len(at) - 1, lanes, count)
 
-    def candidates(count: Index, threshold: Callable[[], Value]) -> Iterator[Index]:
+    def candidates(first: Index, count: Index, threshold: Callable[[], Value]) -> Iterator[Index]:
         """Pass over each vector of keys in which none reaches the threshold, as most do not."""
-        for start in loop(0, count, lanes):
+        for start in loop(first, count, lanes):
             end = minimum(start + lanes, count)
             keys = vector([start], end - start).computed(nest.expression)
             with when(any_lane(keys >= threshold())):

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from convgen._ir.build import integer_type
+from iree.compiler import ir
+
 from convgen._ir.control import fold, loop, repeat, when
-from convgen._ir.value import Index, Value, constant, minimum, select
+from convgen._ir.value import Index, Value, index, minimum, select
 from convgen._mlir.extents import live
 from convgen._network.emit.arithmetic import number, resized
-from convgen._network.emit.elements import Elements
+from convgen._network.emit.elements import Elements, Steps
 from convgen._network.emit.reductions import inner_extents, outranks
 from convgen._network.expressions import identity, named, type_of
 from convgen._network.graph import Sweep
@@ -16,14 +17,15 @@ from convgen._network.loop_nest import LoopNest
 
 # Gives the elements at a position of the last axis, for each of the rows that go side by side.
 Rows = Callable[[Index], Sequence[Elements]]
-# Loops over the positions whose key may reach a threshold, which it asks for as it goes.
-Candidates = Callable[[Index, Callable[[], Value]], Iterable[Index]]
+# Loops over those positions from a first to an end whose key may reach a threshold, which it asks
+# for as it goes.
+Candidates = Callable[[Index, Index, Callable[[], Value]], Iterable[Index]]
 # A key, and the index that breaks ties.
 Entry = Sequence[Value]
 
 
-def every_position(count: Index, _: Callable[[], Value]) -> Iterable[Index]:
-    return loop(0, count)
+def every_position(first: Index, end: Index, _: Callable[[], Value]) -> Iterable[Index]:
+    return loop(first, end)
 
 
 def emit_sweep(nest: LoopNest, rows: Rows, candidates: Candidates = every_position) -> None:
@@ -65,41 +67,47 @@ def _sort(
     nest: LoopNest, sweep: Sweep, at: Callable[[Index], Elements], count: Index, candidates: Any
 ) -> None:
     """Keep the best entries in a heap whose root is the worst of them, then take them off it."""
-    heap = _Heap(nest, at(0))
-    for slot in loop(0, heap.capacity):
+    heap, trees = _Heap(nest, at(0)), (nest.expression, *sweep.arguments)
+    size = resized(heap.capacity, ir.IndexType.get())
+    filled = minimum(size, count)
+    for position in loop(0, filled):
+        heap.put(position, list(map(at(position).computed, trees)))
+    for slot in loop(filled, size):
         heap.put(slot, heap.blank)
-    for position in candidates(count, lambda: heap.get(0)[0]):
-        entry = [at(position).computed(tree) for tree in (nest.expression, *sweep.arguments)]
+    for done in loop(0, size // 2):
+        parent = size // 2 - 1 - done
+        heap.sink(heap.get(parent), parent, size)
+    for position in candidates(filled, count, lambda: heap.get(0)[0]):
+        entry = list(map(at(position).computed, trees))
         with when(outranks(entry, heap.get(0))):
-            heap.replace_root(entry, heap.capacity)
-    for taken in loop(1, heap.capacity):
-        size = heap.capacity - taken
-        last = heap.get(size)
-        heap.put(size, heap.get(0))
-        heap.replace_root(last, size)
+            heap.sink(entry, 0, size)
+    for taken in loop(1, size):
+        last = heap.get(size - taken)
+        heap.put(size - taken, heap.get(0))
+        heap.sink(last, 0, size - taken)
 
 
 class _Heap:
-    """A binary heap in one row of a sort's result. Its slots are counted in i32."""
+    """A binary heap in one row of a sort's result."""
 
     def __init__(self, nest: LoopNest, row: Elements) -> None:
-        self._out, self._row, self._word = nest.out, row, integer_type(32)
-        self.capacity = resized(live(nest.out.coordinates[1].size), self._word)
+        self._out, self._row = nest.out, row
+        self.capacity = live(nest.out.coordinates[1].size)
         # This loses to every real entry.
         starts = (identity(op, nest.out.dtype) for op in ("maximum", "minimum"))
         self.blank = [number(each.value, each.dtype) for each in starts]
 
     def get(self, slot: Index) -> Entry:
-        return [self._row.read(self._out, *self._indices(part, slot)) for part in (0, 1)]
+        return [self._row.load(self._out, self._steps(part, slot)) for part in (0, 1)]
 
     def put(self, slot: Index, entry: Entry) -> None:
         for part, value in enumerate(entry):
-            self._row.write(self._out, value, *self._indices(part, slot))
+            self._row.store(self._out, value, self._steps(part, slot))
 
-    def replace_root(self, entry: Entry, size: Value) -> None:
-        """Drop the root of a heap of `size` entries, and let a new one sink to its place."""
+    def sink(self, entry: Entry, slot: Index, size: Value) -> None:
+        """Put an entry in a slot's place, and let it sink among the first `size` slots."""
 
-        def sink(hole: Value) -> tuple[Value, list[Value]]:
+        def step(hole: Value) -> tuple[Value, list[Value]]:
             left, right = (minimum(hole * 2 + side, size - 1) for side in (1, 2))
             children = self.get(left), self.get(right)
             is_right = outranks(*children)
@@ -108,7 +116,8 @@ class _Heap:
             self.put(hole, [select(sinks, *pair) for pair in zip(worse, entry, strict=True)])
             return sinks, [select(is_right, right, left)]
 
-        repeat([constant(0, self._word)], sink)
+        repeat([index(slot)], step)
 
-    def _indices(self, part: int, slot: Index) -> list[Value]:
-        return [resized(each, self._word) for each in (part, slot)]
+    def _steps(self, part: int, slot: Index) -> Steps:
+        strides = (live(each.stride) for each in self._out.coordinates)
+        return list(zip(map(index, (part, slot)), strides, strict=True))

@@ -18,8 +18,9 @@ from convgen._problem.formula import Size, size_at
 
 # A scale is taken for the simplest fraction within rounding, of at most this denominator.
 MAX_DENOMINATOR = 2**12
-# Axes are resized in one pass if a result then has at most so many taps, and else one at a time.
-_JOINT_TAPS = 8
+# Axes are resized in one pass if a result then has at most so many taps, and a pixel at least so
+# many elements side by side. Else they are resized one at a time.
+_JOINT_TAPS, _JOINT_RUN = 8, 8
 # Up to this whole factor, PyTorch's nearest pixel in f32 is the one that integers give.
 _EXACT_REPEATS = 16
 
@@ -108,11 +109,15 @@ def interpolate(
     real, source = real_type(x.dtype), x
     typical = b.sizes.typical
     growth = {a: typical(_count(own)) / max(typical(x.shape[a]), 1) for a, own in places.items()}
-    # The axis that shrinks most goes first, which leaves the least work for the others.
-    axes = sorted(places, key=growth.__getitem__)
+    # Along the innermost resized axis, a vector has to gather its elements unless a long enough
+    # run lies within each pixel. That pass then comes where the tensor is smallest.
+    innermost = max(places, key=x.order.index)
+    run = math.prod(typical(x.shape[a]) for a in x.order[x.order.index(innermost) + 1 :])
+    axes = sorted(places, key=lambda axis: 1 if axis == innermost else growth[axis])
     taps = {axis: _taps(b, x, axis, places[axis], scales[axis], how) for axis in axes}
-    joint = math.prod(b.sizes.typical(each.index.shape[-1]) for each in taps.values())
-    for own in [sorted(axes)] if joint <= _JOINT_TAPS else [[axis] for axis in axes]:
+    joint = math.prod(typical(each.index.shape[-1]) for each in taps.values())
+    is_one_pass = joint <= _JOINT_TAPS and run >= _JOINT_RUN
+    for own in [sorted(axes)] if is_one_pass else [[axis] for axis in axes]:
         shape = [_count(places[a]) if a in own else n for a, n in enumerate(source.shape)]
         if is_float(x.dtype) and axes[-1] in own:
             out = b.empty(shape, x.dtype, x.order, x.buffer.dtype)
