@@ -219,6 +219,11 @@ def _converted(x: Value, source: str, dtype: str, saturates: bool = False) -> An
         return x.convert("extf" if dtype == "f64" else "truncf", element)
     wide = "i32" if bits(dtype) < 32 else dtype
     least, greatest = integer_range(dtype if saturates else wide)
+    if saturates and wide != dtype:  # floats hold these limits exactly, so a clamp will do
+        x = select(equal(x, x), x, 0.0) if least else x
+        x = select(x > float(least), x, float(least))
+        x = select(x < float(greatest), x, float(greatest))
+        return resized(x.convert("fptosi", value_type(wide)), element)
     is_above, is_below = x > float(least), x < float(greatest + 1)  # NaN is neither
     inside = select(is_above & is_below, x, 0.0)
     whole = inside.convert("fptosi" if wide[0] == "i" else "fptoui", value_type(wide))
