@@ -132,6 +132,8 @@ def _seeded(kind, *targets):
 
 
 _HOST, _SMALL_L2 = Target("cpu"), Target("cpu", caches=(8192, 65536))
+_EMULATED = ["vulkan", "vulkan", "cuda:sm_80", "cuda:sm_90a"]
+_EMULATED += ["cpu:aarch64"] * (not qemu.lacking())
 CASES = {
     "cpu": _or_edited(_on_cpu()),
     "vulkan": _or_edited(_on_gpu(VULKAN_DEVICES)),
@@ -139,9 +141,7 @@ CASES = {
     "qemu": _on_cpu(list(qemu.MODELS), is_emulated=True),
     "linalg": _seeded("linalg", _HOST),
     "onnx": _seeded("onnx", *[_HOST] * 7, _SMALL_L2, Target("vulkan"), Target("cuda:sm_80")),
-    "nodes": _seeded(
-        "nodes", *map(Target, (*_CPUS * 3, *["vulkan"] * 2, "cuda:sm_80", "cuda:sm_90a"))
-    ),
+    "nodes": _seeded("nodes", *map(Target, (*_CPUS * 3, *_EMULATED))),
     "chains": _seeded("chains", _SMALL_L2),
     "torch": _seeded("torch", _HOST),
     "training": _seeded("training", _HOST),

@@ -16,6 +16,8 @@ if __name__ == "__main__":
     while sys.stdin.buffer.peek(1):
         try:
             outcome = answer(*pickle.load(sys.stdin.buffer))
+        except convgen.OperandError as error:
+            outcome = error
         except Exception:
             outcome = traceback.format_exc()
         pickle.dump(outcome, sys.stdout.buffer)

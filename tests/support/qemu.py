@@ -47,6 +47,8 @@ def run(artifact, calls, model=None):
     except EOFError:
         raise AssertionError(f"The emulated {model} ended with status {guest.wait()}.") from None
     assert not isinstance(results, str), results
+    if isinstance(results, Exception):
+        raise results
     return results
 
 

@@ -14,7 +14,8 @@ from tests.network.drawing.images import Images
 from tests.network.drawing.quantised import Quantised
 from tests.network.drawing.tensors import Tensors
 from tests.network.models import assert_close, loaded
-from tests.support import stock_iree
+from tests.support import qemu, stock_iree
+from tests.support.cpu import runs_here
 from tests.support.guards import SIDES, guarded_array, guarded_workspaces
 from tests.support.numbers import NUMPY
 
@@ -94,17 +95,24 @@ def _check_call(proto, artifact, inputs, dtype):
             assert_close(result, [wanted], tolerance)
 
 
+def _as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
 @contextlib.contextmanager
 def guarded_results(artifact):
     """Yields a function from a list of inputs to the results, which loads the artifact once.
 
-    On a CPU they are computed between forbidden pages, and plain IREE must get the same.
+    On this CPU they are computed between forbidden pages, and plain IREE must get the same.
+    A CPU that this one cannot stand in for is emulated.
     """
+    if artifact.target.kind == "cpu" and not runs_here(artifact.target.name):
+        yield lambda inputs: _as_tuple(*qemu.run(artifact, [(inputs, {})]))
+        return
 
     def call(inputs):
         with guarded_workspaces("after"):
-            results = model(*inputs)
-        results = results if isinstance(results, tuple) else (results,)
+            results = _as_tuple(model(*inputs))
         if artifact.target.kind == "cpu":
             bits = [each.tobytes() for each in results]
             for side in SIDES:
