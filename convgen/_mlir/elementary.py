@@ -90,8 +90,8 @@ def expm1(x: Value) -> Value:
     return value
 
 
-def log(x: Value) -> Value:
-    """Split x into 2^e · m with m near 1, and sum the series of atanh((m - 1) / (m + 1))."""
+def _log_parts(x: Value) -> tuple[Value, Value]:
+    """Split x into 2^e · m with m near 1. Returns e, and log m as a series of (m - 1) / (m + 1)."""
     form, width = FORMATS[x.element.width], x.element.width
     root_half = int(np.array(math.sqrt(0.5), f"f{width // 8}").view(f"i{width // 8}"))
     bits = x.convert("bitcast", integer_type(width))
@@ -101,7 +101,11 @@ def log(x: Value) -> Value:
         e.convert("trunci", integer_type(32)).convert("sitofp", x.element),
         (m - 1.0) / (m + 1.0),
     )
-    series = s * polynomial([2 / (2 * n + 1) for n in range(form.series_terms)], s * s)
+    return twos, s * polynomial([2 / (2 * n + 1) for n in range(form.series_terms)], s * s)
+
+
+def log(x: Value) -> Value:
+    form, (twos, series) = FORMATS[x.element.width], _log_parts(x)
     value = fma(twos, _LN2_HIGH, fma(twos, _LN2_LOW, series))
     value = select(x < 0.0, math.nan, select(x < 2.0 ** (1 - form.exponent_bias), -math.inf, value))
     finite_or_itself: Value = select(x < math.inf, value, x)
@@ -128,13 +132,25 @@ def power(x: Value, y: Value) -> Value:
     for bit in range(_SQUARED_BITS):
         product = select(equal(count & (1 << bit), 0), product, product * square)
         square = square * square
-    general = select(equal(y, 0.5), emit("math.sqrt", x.type, size), exp(y * log(size)))
+    general = select(equal(y, 0.5), emit("math.sqrt", x.type, size), _real_power(size, y))
     result = select(is_small, select(y < 0.0, 1.0 / product, product), general)
     result = select(equal(size, 1.0), 1.0, result)
     has_sign = x.convert("bitcast", integer_type(x.element.width)) < 0
     result = select(has_sign & is_whole(y) & negate(is_whole(y * 0.5)), -result, result)
     real: Value = select((x < 0.0) & (x > -math.inf) & negate(is_whole(y)), math.nan, result)
     return real
+
+
+def _real_power(x: Value, y: Value) -> Value:
+    """Return exp(y · log x), and make up for the rounding of that product, which exp magnifies."""
+    form, (twos, series) = FORMATS[x.element.width], _log_parts(x)
+    # The leading digits of y, whose product with the high part of the logarithm is exact.
+    bits, dropped = y.convert("bitcast", integer_type(y.element.width)), form.mantissa_bits // 2 + 6
+    upper = (bits >> dropped << dropped).convert("bitcast", y.element)
+    high, product = twos * _LN2_HIGH, y * log(x)
+    lost = fma(y, fma(twos, _LN2_LOW, series), fma(y - upper, high, fma(upper, high, -product)))
+    value: Value = exp(product) * select(abs(product) < form.exponent_bias, lost + 1.0, 1.0)
+    return value
 
 
 def fmod(x: Value, y: Value) -> Value:

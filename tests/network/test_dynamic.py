@@ -136,3 +136,9 @@ def test_a_buffer_that_is_too_large_only_in_a_small_call_is_refused(vulkan, monk
     monkeypatch.setattr(vulkan, "limits", replace(vulkan.limits, buffer_bytes=2**14))
     with pytest.raises(convgen.TargetError, match="A tensor between two steps"):
         convgen.compile(network, target="vulkan").load()
+
+
+def test_an_empty_slice_of_a_dynamic_axis():
+    proto = model("(float[n] x) => (float[] y) { y = Slice(x, zero, zero) }", zero=[0])
+    network = Network.from_onnx(proto, shapes={"x": (Dynamic(9),)})
+    assert convgen.compile(network).load()(np.ones(4, np.float32)).shape == (0,)

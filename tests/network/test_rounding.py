@@ -110,3 +110,12 @@ def test_gemm_takes_any_rank_and_leaves_c_unread_under_a_beta_of_zero():
 def test_a_weight_that_is_a_product_of_constants_is_a_constant():
     text = "(float[5, 8] x) => (float[] y) { w = MatMul(down, up) y = MatMul(x, w) }"
     assert kinds(checked(model(text, down=(8, 2), up=(2, 8)))) == ["layer"]
+
+
+def test_a_real_power_in_f64_is_right_to_a_few_roundings():
+    x, y = (
+        np.array([16777218.0, 3e-40, 1e100, 0, np.inf]),
+        np.array([3.8526651, 6.3, 3.01, 0.3, 2.5]),
+    )
+    found = called("(double[5] x, double[5] y) => (double[] z) { z = Pow(x, y) }", x, y)
+    np.testing.assert_allclose(found, x**y, rtol=1e-15)

@@ -17,6 +17,7 @@ from convgen._network.onnx.limits import MAX_NODES
 from convgen._network.onnx.node import OPERATORS, Node, Symbolic, kind_of
 from convgen._network.onnx.reading import read_model
 from convgen._network.tensor import Buffer, Tensor
+from convgen._problem.formula import largest
 
 
 def import_model(source: Any, shapes: Any, arithmetic_dtype: str | None, strict: bool) -> Graph:
@@ -134,7 +135,7 @@ class _Importer:
     def _settled(self, result: Any) -> Any:
         """Return a constant as an array. One that is broadcast may yet be stored whole."""
         value = settled(result)
-        if value is not result and value.size > result.buffer.size:
+        if value is not result and value.size > largest(result.buffer.size):
             self._b.reserve(value.nbytes)
         return value
 

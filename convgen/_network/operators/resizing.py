@@ -181,8 +181,8 @@ def _heeds(
         return (mode == "bicubic" and not antialias) or not gives(1)
     if rank > 3 and (gives(1) or gives(2)):
         raise Unsupported(
-            f"with a scale_factor of {factor}, PyTorch's own result depends on its tensor's layout. "
-            "Pass size= instead"
+            f"with a scale_factor of {factor}, PyTorch's own result depends on its tensor's "
+            "layout. Pass size= instead"
         )
     return True
 

@@ -36,7 +36,9 @@ def elementwise(d):
     )
     for place in range(count):
         is_whole = is_shared and not (place and d.kind == "PRelu")
-        d.data(place, shape if is_whole or d.chance(0.4) else d.broadcastable(shape))
+        own = shape if is_whole or d.chance(0.4) else d.broadcastable(shape)
+        # A huge gate would magnify the digits that the oracles lose in GELU's tail.
+        d.data(place, own, extremes=(d.kind, place) != ("GeGLU", 1))
 
 
 @recipe("Sum Mean")

@@ -132,6 +132,8 @@ def agreement(result, wanted, d):
         scale = max(finite.max(initial=0), 1) if d.sums else finite
         # A CPU flushes what is denormal in f32. Near zero, a function's error is that of its terms.
         floor = max(float(ml_dtypes.finfo(result.dtype).smallest_subnormal), 2.0**-126)
+        # These multiply a term that is flushed by their input, which is then down to -104.
+        floor = max(floor, 104 * 2.0**-126 * (d.kind in ("Mish", "Swish")))
         floor = max(floor, min(float(info.eps), 2**-22) * (d.kind in _CANCELLING))
         allowed = steps * (float(info.eps) * scale + floor)
         return (
