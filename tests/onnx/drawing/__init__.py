@@ -23,6 +23,8 @@ from tests.onnx.drawing.draw import RECIPES, Draw
 
 # What each call adds to the dynamic sizes.
 _GROWTHS = (0, 1, 6)
+# In elements of a row. A longer one passes the PTX emulator's limit on a thread's steps.
+_LONGEST_EMULATED_SORT = 4096
 # These take or give sequences, which no input or output can be. test_control.py chains them.
 _UNDRAWN = ("ConcatFromSequence", "If", "Optional", "Sequence", "SplitToSequence", "Bernoulli")
 
@@ -177,6 +179,9 @@ def check(seed, target="cpu"):
     case, artifact = compiled(seed, target)
     if not artifact:
         return "refused"
+    is_sorted = case.kind == "TopK" and artifact.target.kind == "cuda"
+    if is_sorted and max(case.draws[0].inputs[0].shape) > _LONGEST_EMULATED_SORT:
+        return "unjudged"
 
     def call(d):
         inputs, before = case.arguments(d), case.arguments(d)

@@ -84,6 +84,8 @@ def answers(node, opset, arrays):
     for each in node.attribute:  # ONNX Runtime takes an empty one for NOTSET, where it reads it.
         if each.name == "auto_pad" and not each.s:
             each.s = b"NOTSET"
+    # The reference pads a MaxPool wrongly. ONNX Runtime has f64 only from opset 12 on.
+    opset = max(opset, 12) if node.op_type == "MaxPool" else opset
     asked = {"ONNX Runtime": (_runtime, arrays), "the reference": (_reference, arrays)}
     if node.op_type not in _EXACT_TYPES:
         for (name, (oracle, _)), wide in zip(list(asked.items()), ("f4", "f8"), strict=True):
