@@ -89,6 +89,7 @@ def conv(
     padding_mode: str = "zeros",
     activation: str | Callable[..., Any] | None = None,
     layout: str = "channels_last",
+    strict: bool = False,
 ) -> Any:
     """Return the convolution of `x` with the weight `w`, on this CPU. The arguments are `Conv`'s.
 
@@ -96,7 +97,7 @@ def conv(
     """
     x, w = _array("x", x), _array("w", w)
     tensors = x.shape, w.shape, x.dtype, w.dtype, bias is not None, _text(activation)
-    geometry = stride, padding, dilation, groups, padding_mode, layout
+    geometry = stride, padding, dilation, groups, padding_mode, layout, strict
     try:
         kernel = _conv_kernel(*tensors, *geometry)
     except TypeError:  # a list cannot be a key
@@ -111,7 +112,7 @@ def conv(
 def _conv_kernel(
     x: Shape, w: Shape, of_x: Any, of_w: Any, biased: bool, activation: Any, *geometry: Any
 ) -> Kernel:
-    stride, padding, dilation, groups, padding_mode, layout = geometry
+    stride, padding, dilation, groups, padding_mode, layout, strict = geometry
     is_last = layout != "channels_first"
     if not 3 <= len(w) <= 5 or len(x) not in (len(w), len(w) - 1):
         shapes = "(N, *size, C) and (K, *kernel, C/groups)"
@@ -136,6 +137,7 @@ def _conv_kernel(
         layout=layout,
         dtype=(of_x, of_w),
         epilogue=Epilogue(bias=biased, activation=activation),
+        strict=strict,
     )
     if problem.operands[1].shape != w:
         raise OperandError(

@@ -99,7 +99,34 @@ module {
         call @fill_from_weight(%weight, %4, %packed, %6) : (memref<?xf32>, index, memref<?xf32>, index) -> ()
         return
       }
-      func.func private @load_input(%arg0: index, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg5: index, %image: index) -> vector<8xf32> {
+      func.func private @add_square(%arg0: index, %arg1: index, %arg2: vector<8xf32>, %arg3: memref<16xf32>) {
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %c2 = arith.constant 2 : index
+        %0 = affine.apply affine_map<(d0) -> (d0 + 1)>(%arg0)
+        %1 = arith.divui %0, %c2 : index
+        %2 = arith.remui %0, %c2 : index
+        %3 = affine.apply affine_map<(d0) -> (d0 - 1)>(%1)
+        %4 = arith.cmpi ult, %3, %c1 : index
+        %5 = arith.cmpi sle, %2, %c1 : index
+        %6 = arith.andi %4, %5 : i1
+        %7 = affine.apply affine_map<(d0) -> (d0 + 1)>(%arg1)
+        %8 = arith.divui %7, %c2 : index
+        %9 = arith.remui %7, %c2 : index
+        %10 = affine.apply affine_map<(d0) -> (d0 - 1)>(%8)
+        %11 = arith.cmpi ult, %10, %c1 : index
+        %12 = arith.cmpi sle, %9, %c1 : index
+        %13 = arith.andi %11, %12 : i1
+        %14 = arith.andi %6, %13 : i1
+        %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1 - 1)>(%8, %1)
+        %16 = arith.select %14, %15, %c0 : index
+        %17 = affine.apply affine_map<(d0) -> (d0 * 8)>(%16)
+        %18 = vector.load %arg3[%17] : memref<16xf32>, vector<8xf32>
+        %19 = vector.fma %arg2, %arg2, %18 : vector<8xf32>
+        vector.store %19, %arg3[%17] : memref<16xf32>, vector<8xf32>
+        return
+      }
+      func.func private @load_input(%arg0: index, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg5: index, %image: index, %arg7: memref<16xf32>) -> vector<8xf32> {
         %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
         %c16 = arith.constant 16 : index
         %0 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_0, %arg0)
@@ -110,6 +137,7 @@ module {
         %5 = vector.broadcast %4 : i1 to vector<8xi1>
         %6 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 64 + d4 * 512 + d5 * 32 - 544)>(%arg5, %image, %tile_0, %tile_1, %arg0, %arg1)
         %7 = vector.maskedload %input[%6], %5, %cst : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+        call @add_square(%arg0, %arg1, %7, %arg7) : (index, index, vector<8xf32>, memref<16xf32>) -> ()
         return %7 : vector<8xf32>
       }
       func.func private @times_matrix_1(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
@@ -119,15 +147,15 @@ module {
         %3 = arith.subf %arg3, %arg1 : vector<8xf32>
         return %2, %0, %1, %3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
       }
-      func.func private @transform_slice_1(%arg0: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg4: index, %image: index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+      func.func private @transform_slice_1(%arg0: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg4: index, %image: index, %arg6: memref<16xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
         %c3 = arith.constant 3 : index
         %c2 = arith.constant 2 : index
         %c1 = arith.constant 1 : index
         %c0 = arith.constant 0 : index
-        %0 = call @load_input(%arg0, %c0, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, index, memref<?xf32>, index, index) -> vector<8xf32>
-        %1 = call @load_input(%arg0, %c1, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, index, memref<?xf32>, index, index) -> vector<8xf32>
-        %2 = call @load_input(%arg0, %c2, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, index, memref<?xf32>, index, index) -> vector<8xf32>
-        %3 = call @load_input(%arg0, %c3, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %0 = call @load_input(%arg0, %c0, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
+        %1 = call @load_input(%arg0, %c1, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
+        %2 = call @load_input(%arg0, %c2, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
+        %3 = call @load_input(%arg0, %c3, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
         %4:4 = call @times_matrix_1(%0, %1, %2, %3) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
         return %4#0, %4#1, %4#2, %4#3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
       }
@@ -143,30 +171,103 @@ module {
         vector.store %0#3, %lhs_stage[%4] : memref<?xf32>, vector<8xf32>
         return
       }
-      func.func private @fill_from_input(%arg0: index, %input: memref<?xf32>, %lhs_stage: memref<?xf32>) {
+      func.func private @fill_from_input(%arg0: index, %input: memref<?xf32>, %lhs_stage: memref<?xf32>, %energies_stage: memref<?xf32>) {
         %c3 = arith.constant 3 : index
         %c2 = arith.constant 2 : index
         %c32 = arith.constant 32 : index
+        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
         %c8 = arith.constant 8 : index
         %c1 = arith.constant 1 : index
         %c16 = arith.constant 16 : index
         %c0 = arith.constant 0 : index
-        scf.for %arg3 = %c0 to %c16 step %c1 {
-          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg3)
+        scf.for %arg4 = %c0 to %c16 step %c1 {
+          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg4)
           %1 = arith.divui %0, %c8 : index
           %tile_1 = arith.remui %0, %c8 : index
           %image = arith.divui %1, %c8 : index
           %tile_0 = arith.remui %1, %c8 : index
-          scf.for %arg4 = %c0 to %c32 step %c8 {
-            %2:4 = func.call @transform_slice_1(%c0, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
-            %3:4 = func.call @transform_slice_1(%c1, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
-            %4:4 = func.call @transform_slice_1(%c2, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
-            %5:4 = func.call @transform_slice_1(%c3, %tile_0, %tile_1, %input, %arg4, %image) : (index, index, index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
-            func.call @transform_line_1(%c0, %2#0, %3#0, %4#0, %5#0, %lhs_stage, %arg3, %arg4) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
-            func.call @transform_line_1(%c1, %2#1, %3#1, %4#1, %5#1, %lhs_stage, %arg3, %arg4) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
-            func.call @transform_line_1(%c2, %2#2, %3#2, %4#2, %5#2, %lhs_stage, %arg3, %arg4) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
-            func.call @transform_line_1(%c3, %2#3, %3#3, %4#3, %5#3, %lhs_stage, %arg3, %arg4) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+          %alloca = memref.alloca() alignment = 64 : memref<16xf32>
+          vector.store %cst, %alloca[%c0] : memref<16xf32>, vector<8xf32>
+          vector.store %cst, %alloca[%c8] : memref<16xf32>, vector<8xf32>
+          scf.for %arg5 = %c0 to %c32 step %c8 {
+            %alloca_0 = memref.alloca() alignment = 64 : memref<16xf32>
+            vector.store %cst, %alloca_0[%c0] : memref<16xf32>, vector<8xf32>
+            vector.store %cst, %alloca_0[%c8] : memref<16xf32>, vector<8xf32>
+            %10:4 = func.call @transform_slice_1(%c0, %tile_0, %tile_1, %input, %arg5, %image, %alloca_0) : (index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            %11:4 = func.call @transform_slice_1(%c1, %tile_0, %tile_1, %input, %arg5, %image, %alloca_0) : (index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            %12:4 = func.call @transform_slice_1(%c2, %tile_0, %tile_1, %input, %arg5, %image, %alloca_0) : (index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            %13:4 = func.call @transform_slice_1(%c3, %tile_0, %tile_1, %input, %arg5, %image, %alloca_0) : (index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+            func.call @transform_line_1(%c0, %10#0, %11#0, %12#0, %13#0, %lhs_stage, %arg4, %arg5) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+            func.call @transform_line_1(%c1, %10#1, %11#1, %12#1, %13#1, %lhs_stage, %arg4, %arg5) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+            func.call @transform_line_1(%c2, %10#2, %11#2, %12#2, %13#2, %lhs_stage, %arg4, %arg5) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+            func.call @transform_line_1(%c3, %10#3, %11#3, %12#3, %13#3, %lhs_stage, %arg4, %arg5) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<?xf32>, index, index) -> ()
+            %14 = vector.load %alloca_0[%c0] : memref<16xf32>, vector<8xf32>
+            %15 = vector.load %alloca_0[%c8] : memref<16xf32>, vector<8xf32>
+            %16 = arith.addf %14, %15 : vector<8xf32>
+            %17 = vector.load %alloca[%c0] : memref<16xf32>, vector<8xf32>
+            %18 = arith.addf %17, %16 : vector<8xf32>
+            vector.store %18, %alloca[%c0] : memref<16xf32>, vector<8xf32>
+            %19 = vector.load %alloca[%c8] : memref<16xf32>, vector<8xf32>
+            %20 = arith.addf %19, %15 : vector<8xf32>
+            vector.store %20, %alloca[%c8] : memref<16xf32>, vector<8xf32>
           }
+          %2 = vector.load %alloca[%c0] : memref<16xf32>, vector<8xf32>
+          %3 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg4)
+          %4 = vector.load %energies_stage[%3] : memref<?xf32>, vector<8xf32>
+          %5 = arith.addf %4, %2 : vector<8xf32>
+          vector.store %5, %energies_stage[%3] : memref<?xf32>, vector<8xf32>
+          %6 = vector.load %alloca[%c8] : memref<16xf32>, vector<8xf32>
+          %7 = affine.apply affine_map<(d0) -> (d0 * 16 + 8)>(%arg4)
+          %8 = vector.load %energies_stage[%7] : memref<?xf32>, vector<8xf32>
+          %9 = arith.addf %8, %6 : vector<8xf32>
+          vector.store %9, %energies_stage[%7] : memref<?xf32>, vector<8xf32>
+        }
+        return
+      }
+      func.func private @judge_tiles(%energies_stage: memref<?xf32>, %verdicts_stage: memref<?xf32>) {
+        %cst = arith.constant dense<3.40282347E+38> : vector<1xf32>
+        %cst_0 = arith.constant dense<-1.000000e+00> : vector<1xf32>
+        %cst_1 = arith.constant dense<0.000000e+00> : vector<1xf32>
+        %cst_2 = arith.constant dense<1.638400e+04> : vector<1xf32>
+        %cst_3 = arith.constant dense<0x7F800000> : vector<1xf32>
+        %cst_4 = arith.constant dense<9.86076131E-32> : vector<1xf32>
+        %c1 = arith.constant 1 : index
+        %c16 = arith.constant 16 : index
+        %c0 = arith.constant 0 : index
+        scf.for %arg2 = %c0 to %c16 step %c1 {
+          %0 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg2)
+          %1 = vector.load %energies_stage[%0] : memref<?xf32>, vector<8xf32>
+          %2 = vector.shuffle %1, %1 [0, 1, 2, 3] : vector<8xf32>, vector<8xf32>
+          %3 = vector.shuffle %1, %1 [4, 5, 6, 7] : vector<8xf32>, vector<8xf32>
+          %4 = arith.addf %2, %3 : vector<4xf32>
+          %5 = vector.shuffle %4, %4 [0, 1] : vector<4xf32>, vector<4xf32>
+          %6 = vector.shuffle %4, %4 [2, 3] : vector<4xf32>, vector<4xf32>
+          %7 = arith.addf %5, %6 : vector<2xf32>
+          %8 = vector.shuffle %7, %7 [0] : vector<2xf32>, vector<2xf32>
+          %9 = vector.shuffle %7, %7 [1] : vector<2xf32>, vector<2xf32>
+          %10 = arith.addf %8, %9 : vector<1xf32>
+          %11 = affine.apply affine_map<(d0) -> (d0 * 16 + 8)>(%arg2)
+          %12 = vector.load %energies_stage[%11] : memref<?xf32>, vector<8xf32>
+          %13 = vector.shuffle %12, %12 [0, 1, 2, 3] : vector<8xf32>, vector<8xf32>
+          %14 = vector.shuffle %12, %12 [4, 5, 6, 7] : vector<8xf32>, vector<8xf32>
+          %15 = arith.addf %13, %14 : vector<4xf32>
+          %16 = vector.shuffle %15, %15 [0, 1] : vector<4xf32>, vector<4xf32>
+          %17 = vector.shuffle %15, %15 [2, 3] : vector<4xf32>, vector<4xf32>
+          %18 = arith.addf %16, %17 : vector<2xf32>
+          %19 = vector.shuffle %18, %18 [0] : vector<2xf32>, vector<2xf32>
+          %20 = vector.shuffle %18, %18 [1] : vector<2xf32>, vector<2xf32>
+          %21 = arith.addf %19, %20 : vector<1xf32>
+          %22 = arith.cmpf oge, %10, %cst_4 : vector<1xf32>
+          %23 = arith.cmpf olt, %10, %cst_3 : vector<1xf32>
+          %24 = arith.andi %22, %23 : vector<1xi1>
+          %25 = arith.mulf %21, %cst_2 : vector<1xf32>
+          %26 = arith.cmpf oge, %25, %10 : vector<1xf32>
+          %27 = arith.andi %24, %26 : vector<1xi1>
+          %28 = arith.cmpf oeq, %10, %cst_1 : vector<1xf32>
+          %29 = arith.select %28, %cst_1, %cst_0 : vector<1xi1>, vector<1xf32>
+          %30 = arith.select %27, %cst, %29 : vector<1xi1>, vector<1xf32>
+          %31 = affine.apply affine_map<(d0) -> (d0 * 5)>(%arg2)
+          vector.store %30, %verdicts_stage[%31] : memref<?xf32>, vector<1xf32>
         }
         return
       }
@@ -294,61 +395,173 @@ module {
         vector.store %0#2, %arg5[%3] : memref<72xf32>, vector<8xf32>
         return
       }
-      func.func private @store_without_transforms(%arg0: index, %packed: memref<?xf32>, %arg2: index, %tile_0: index, %tile_1: index, %image: index, %input: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) attributes {llvm.no_inline, no_inline} {
+      func.func private @store_with_repairs(%verdicts_stage: memref<?xf32>, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %image: index, %results_stage: memref<?xf32>, %arg7: index, %packed: memref<?xf32>, %arg9: index, %bias: memref<?xf32>, %output: memref<?xf32>) attributes {llvm.no_inline, no_inline} {
         %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
-        %c9 = arith.constant 9 : index
-        %c3 = arith.constant 3 : index
-        %c16 = arith.constant 16 : index
-        %c32 = arith.constant 32 : index
+        %cst_0 = arith.constant 1.000000e+00 : f32
+        %cst_1 = arith.constant 2.000000e+00 : f32
+        %cst_2 = arith.constant dense<true> : vector<8xi1>
+        %cst_3 = arith.constant dense<3.40282347E+38> : vector<8xf32>
+        %cst_4 = arith.constant dense<2.000000e+00> : vector<1xf32>
+        %cst_5 = arith.constant dense<1.000000e+00> : vector<1xf32>
+        %cst_6 = arith.constant dense<0.000000e+00> : vector<1xf64>
+        %cst_7 = arith.constant dense<0.000000e+00> : vector<1xf32>
+        %cst_8 = arith.constant dense<1.638400e+04> : vector<1xf64>
+        %cst_9 = arith.constant dense<0x7FF0000000000000> : vector<1xf64>
+        %cst_10 = arith.constant dense<1.0020841800044864E-292> : vector<1xf64>
         %c2 = arith.constant 2 : index
-        %c1 = arith.constant 1 : index
+        %c3 = arith.constant 3 : index
+        %c9 = arith.constant 9 : index
+        %cst_11 = arith.constant dense<2.2250738585072014E-308> : vector<8xf64>
+        %cst_12 = arith.constant dense<0.000000e+00> : vector<8xf64>
+        %c8 = arith.constant 8 : index
+        %c32 = arith.constant 32 : index
         %c4 = arith.constant 4 : index
+        %c16 = arith.constant 16 : index
+        %c1 = arith.constant 1 : index
+        %c5 = arith.constant 5 : index
         %c0 = arith.constant 0 : index
-        scf.for %arg9 = %c0 to %c4 step %c1 {
-          %0 = arith.divui %arg9, %c2 : index
-          %1 = arith.remui %arg9, %c2 : index
-          %2 = scf.for %arg10 = %c0 to %c1 step %c1 iter_args(%arg11 = %cst) -> (vector<8xf32>) {
-            %8 = scf.for %in_channel = %c0 to %c32 step %c1 iter_args(%arg13 = %cst) -> (vector<8xf32>) {
-              %10 = arith.divui %in_channel, %c32 : index
-              %11 = arith.divui %arg0, %c16 : index
-              %alloca = memref.alloca() alignment = 64 : memref<72xf32>
-              %12 = affine.apply affine_map<(d0, d1) -> ((d0 * 2 + d1) * 8448)>(%10, %11)
-              %13:3 = func.call @transform_slice_3(%c0, %in_channel, %packed, %12, %arg2, %arg0) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-              %14:3 = func.call @transform_slice_3(%c1, %in_channel, %packed, %12, %arg2, %arg0) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-              %15:3 = func.call @transform_slice_3(%c2, %in_channel, %packed, %12, %arg2, %arg0) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-              %16:3 = func.call @transform_slice_3(%c3, %in_channel, %packed, %12, %arg2, %arg0) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-              func.call @transform_line_3(%c0, %13#0, %14#0, %15#0, %16#0, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
-              func.call @transform_line_3(%c1, %13#1, %14#1, %15#1, %16#1, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
-              func.call @transform_line_3(%c2, %13#2, %14#2, %15#2, %16#2, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
-              %17 = scf.for %arg14 = %c0 to %c9 step %c1 iter_args(%arg15 = %arg13) -> (vector<8xf32>) {
-                %j_0 = arith.divui %arg14, %c3 : index
-                %j_1 = arith.remui %arg14, %c3 : index
-                %18 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %0, %j_0)
-                %19 = arith.cmpi ult, %18, %c16 : index
-                %20 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %1, %j_1)
-                %21 = arith.cmpi ult, %20, %c16 : index
-                %22 = arith.andi %19, %21 : i1
-                %23 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %0, %j_0, %tile_1, %1, %j_1)
-                %24 = arith.select %22, %23, %c0 : index
-                %25 = memref.load %input[%24] : memref<?xf32>
-                %26 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg14)
-                %27 = vector.load %alloca[%26] : memref<72xf32>, vector<8xf32>
-                %28 = vector.broadcast %25 : f32 to vector<8xf32>
-                %29 = vector.fma %28, %27, %arg15 : vector<8xf32>
-                %30 = arith.select %22, %29, %arg15 : vector<8xf32>
-                scf.yield %30 : vector<8xf32>
-              }
-              scf.yield %17 : vector<8xf32>
-            }
-            %9 = arith.addf %arg11, %8 : vector<8xf32>
-            scf.yield %9 : vector<8xf32>
+        %cst_13 = arith.constant -2.000000e+00 : f32
+        %0 = affine.apply affine_map<(d0) -> (d0 * 5)>(%arg1)
+        %1 = vector.load %verdicts_stage[%0] : memref<?xf32>, vector<1xf32>
+        %2 = vector.extract %1[0] : f32 from vector<1xf32>
+        %3 = arith.cmpf une, %2, %cst_13 : f32
+        scf.if %3 {
+          %alloca = memref.alloca() alignment = 64 : memref<16xf64>
+          %alloca_14 = memref.alloca() alignment = 64 : memref<5xf64>
+          scf.for %arg12 = %c0 to %c5 step %c1 {
+            vector.store %cst_6, %alloca_14[%arg12] : memref<5xf64>, vector<1xf64>
           }
-          %3 = vector.load %bias[%arg2] : memref<?xf32>, vector<8xf32>
-          %4 = arith.addf %2, %3 : vector<8xf32>
-          %5 = arith.cmpf olt, %4, %cst : vector<8xf32>
-          %6 = arith.select %5, %cst, %4 : vector<8xi1>, vector<8xf32>
-          %7 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg2, %image, %tile_0, %0, %tile_1, %1)
-          vector.store %6, %output[%7] : memref<?xf32>, vector<8xf32>
+          %alloca_15 = memref.alloca() alignment = 64 : memref<8xf64>
+          scf.for %arg12 = %c0 to %c16 step %c1 {
+            %6 = arith.divui %arg12, %c4 : index
+            %7 = arith.remui %arg12, %c4 : index
+            vector.store %cst_12, %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+            scf.for %arg13 = %c0 to %c32 step %c8 {
+              %20 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_0, %6)
+              %21 = arith.cmpi ult, %20, %c16 : index
+              %22 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_1, %7)
+              %23 = arith.cmpi ult, %22, %c16 : index
+              %24 = arith.andi %21, %23 : i1
+              %25 = vector.broadcast %24 : i1 to vector<8xi1>
+              %26 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 64 + d4 * 512 + d5 * 32 - 544)>(%arg13, %image, %tile_0, %tile_1, %6, %7)
+              %27 = vector.maskedload %input[%26], %25, %cst : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+              %28 = arith.extf %27 : vector<8xf32> to vector<8xf64>
+              %29 = arith.cmpf une, %28, %cst_12 : vector<8xf64>
+              %30 = arith.select %29, %cst_11, %cst_12 : vector<8xi1>, vector<8xf64>
+              %31 = vector.fma %28, %28, %30 : vector<8xf64>
+              %32 = vector.load %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+              %33 = arith.addf %32, %31 : vector<8xf64>
+              vector.store %33, %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+            }
+            %8 = vector.load %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+            %9 = vector.shuffle %8, %8 [0, 1, 2, 3] : vector<8xf64>, vector<8xf64>
+            %10 = vector.shuffle %8, %8 [4, 5, 6, 7] : vector<8xf64>, vector<8xf64>
+            %11 = arith.addf %9, %10 : vector<4xf64>
+            %12 = vector.shuffle %11, %11 [0, 1] : vector<4xf64>, vector<4xf64>
+            %13 = vector.shuffle %11, %11 [2, 3] : vector<4xf64>, vector<4xf64>
+            %14 = arith.addf %12, %13 : vector<2xf64>
+            %15 = vector.shuffle %14, %14 [0] : vector<2xf64>, vector<2xf64>
+            %16 = vector.shuffle %14, %14 [1] : vector<2xf64>, vector<2xf64>
+            %17 = arith.addf %15, %16 : vector<1xf64>
+            vector.store %17, %alloca[%arg12] : memref<16xf64>, vector<1xf64>
+            %18 = vector.load %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+            %19 = arith.addf %18, %17 : vector<1xf64>
+            vector.store %19, %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+          }
+          scf.for %arg12 = %c0 to %c9 step %c1 {
+            %6 = arith.divui %arg12, %c3 : index
+            %7 = arith.remui %arg12, %c3 : index
+            scf.for %arg13 = %c0 to %c4 step %c1 {
+              %8 = arith.divui %arg13, %c2 : index
+              %9 = arith.remui %arg13, %c2 : index
+              %10 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 + (d2 + d3) * 4)>(%9, %7, %8, %6)
+              %11 = vector.load %alloca[%10] : memref<16xf64>, vector<1xf64>
+              %12 = vector.load %alloca_14[%arg13] : memref<5xf64>, vector<1xf64>
+              %13 = arith.addf %12, %11 : vector<1xf64>
+              vector.store %13, %alloca_14[%arg13] : memref<5xf64>, vector<1xf64>
+            }
+          }
+          %4 = vector.load %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+          scf.for %arg12 = %c0 to %c4 step %c1 {
+            %6 = vector.load %alloca_14[%arg12] : memref<5xf64>, vector<1xf64>
+            %7 = arith.cmpf oge, %4, %cst_10 : vector<1xf64>
+            %8 = arith.cmpf olt, %4, %cst_9 : vector<1xf64>
+            %9 = arith.andi %7, %8 : vector<1xi1>
+            %10 = arith.mulf %6, %cst_8 : vector<1xf64>
+            %11 = arith.cmpf oge, %10, %4 : vector<1xf64>
+            %12 = arith.andi %9, %11 : vector<1xi1>
+            %13 = arith.cmpf oeq, %6, %cst_6 : vector<1xf64>
+            %14 = arith.select %13, %cst_5, %cst_4 : vector<1xi1>, vector<1xf32>
+            %15 = arith.select %12, %cst_7, %14 : vector<1xi1>, vector<1xf32>
+            %16 = affine.apply affine_map<(d0, d1) -> (d0 * 5 + d1 + 1)>(%arg1, %arg12)
+            vector.store %15, %verdicts_stage[%16] : memref<?xf32>, vector<1xf32>
+          }
+          %5 = vector.broadcast %cst_13 : f32 to vector<1xf32>
+          vector.store %5, %verdicts_stage[%0] : memref<?xf32>, vector<1xf32>
+        }
+        scf.for %arg12 = %c0 to %c4 step %c1 {
+          %4 = arith.divui %arg12, %c2 : index
+          %5 = arith.remui %arg12, %c2 : index
+          %6 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg12)
+          %7 = vector.load %results_stage[%6] : memref<?xf32>, vector<8xf32>
+          %8 = math.absf %7 : vector<8xf32>
+          %9 = arith.cmpf ole, %8, %cst_3 : vector<8xf32>
+          %10 = arith.xori %9, %cst_2 : vector<8xi1>
+          %11 = vector.reduction <or>, %10 : vector<8xi1> into i1
+          %12 = affine.apply affine_map<(d0, d1) -> (d0 * 5 + d1 + 1)>(%arg1, %arg12)
+          %13 = vector.load %verdicts_stage[%12] : memref<?xf32>, vector<1xf32>
+          %14 = vector.extract %13[0] : f32 from vector<1xf32>
+          %15 = arith.cmpf oeq, %14, %cst_1 : f32
+          %16 = arith.ori %11, %15 : i1
+          %17 = arith.cmpf oeq, %14, %cst_0 : f32
+          %18 = arith.select %17, %cst, %7 : vector<8xf32>
+          vector.store %18, %results_stage[%6] : memref<?xf32>, vector<8xf32>
+          scf.if %16 {
+            %25 = scf.for %arg13 = %c0 to %c1 step %c1 iter_args(%arg14 = %cst) -> (vector<8xf32>) {
+              %26 = scf.for %in_channel = %c0 to %c32 step %c1 iter_args(%arg16 = %cst) -> (vector<8xf32>) {
+                %28 = arith.divui %in_channel, %c32 : index
+                %29 = arith.divui %arg7, %c16 : index
+                %alloca = memref.alloca() alignment = 64 : memref<72xf32>
+                %30 = affine.apply affine_map<(d0, d1) -> ((d0 * 2 + d1) * 8448)>(%28, %29)
+                %31:3 = func.call @transform_slice_3(%c0, %in_channel, %packed, %30, %arg9, %arg7) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+                %32:3 = func.call @transform_slice_3(%c1, %in_channel, %packed, %30, %arg9, %arg7) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+                %33:3 = func.call @transform_slice_3(%c2, %in_channel, %packed, %30, %arg9, %arg7) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+                %34:3 = func.call @transform_slice_3(%c3, %in_channel, %packed, %30, %arg9, %arg7) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+                func.call @transform_line_3(%c0, %31#0, %32#0, %33#0, %34#0, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+                func.call @transform_line_3(%c1, %31#1, %32#1, %33#1, %34#1, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+                func.call @transform_line_3(%c2, %31#2, %32#2, %33#2, %34#2, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+                %35 = scf.for %arg17 = %c0 to %c9 step %c1 iter_args(%arg18 = %arg16) -> (vector<8xf32>) {
+                  %j_0 = arith.divui %arg17, %c3 : index
+                  %j_1 = arith.remui %arg17, %c3 : index
+                  %36 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %4, %j_0)
+                  %37 = arith.cmpi ult, %36, %c16 : index
+                  %38 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %5, %j_1)
+                  %39 = arith.cmpi ult, %38, %c16 : index
+                  %40 = arith.andi %37, %39 : i1
+                  %41 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %4, %j_0, %tile_1, %5, %j_1)
+                  %42 = arith.select %40, %41, %c0 : index
+                  %43 = memref.load %input[%42] : memref<?xf32>
+                  %44 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg17)
+                  %45 = vector.load %alloca[%44] : memref<72xf32>, vector<8xf32>
+                  %46 = vector.broadcast %43 : f32 to vector<8xf32>
+                  %47 = vector.fma %46, %45, %arg18 : vector<8xf32>
+                  %48 = arith.select %40, %47, %arg18 : vector<8xf32>
+                  scf.yield %48 : vector<8xf32>
+                }
+                scf.yield %35 : vector<8xf32>
+              }
+              %27 = arith.addf %arg14, %26 : vector<8xf32>
+              scf.yield %27 : vector<8xf32>
+            }
+            vector.store %25, %results_stage[%6] : memref<?xf32>, vector<8xf32>
+          }
+          %19 = vector.load %results_stage[%6] : memref<?xf32>, vector<8xf32>
+          %20 = vector.load %bias[%arg9] : memref<?xf32>, vector<8xf32>
+          %21 = arith.addf %19, %20 : vector<8xf32>
+          %22 = arith.cmpf olt, %21, %cst : vector<8xf32>
+          %23 = arith.select %22, %cst, %21 : vector<8xi1>, vector<8xf32>
+          %24 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg9, %image, %tile_0, %4, %tile_1, %5)
+          vector.store %23, %output[%24] : memref<?xf32>, vector<8xf32>
         }
         return
       }
@@ -362,55 +575,64 @@ module {
         vector.store %3, %output[%4] : memref<?xf32>, vector<8xf32>
         return
       }
-      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %arg2: index, %packed: memref<?xf32>, %input: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) {
+      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %verdicts_stage: memref<?xf32>, %results_stage: memref<?xf32>, %input: memref<?xf32>, %arg5: index, %packed: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) {
+        %c24 = arith.constant 24 : index
         %cst = arith.constant dense<true> : vector<8xi1>
-        %cst_0 = arith.constant dense<0x7F800000> : vector<8xf32>
         %c3 = arith.constant 3 : index
         %c2 = arith.constant 2 : index
         %c8 = arith.constant 8 : index
         %c1 = arith.constant 1 : index
         %c16 = arith.constant 16 : index
         %c0 = arith.constant 0 : index
-        scf.for %arg7 = %c0 to %c16 step %c1 {
-          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg7)
+        scf.for %arg9 = %c0 to %c16 step %c1 {
+          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg9)
           %1 = arith.divui %0, %c8 : index
           %tile_1 = arith.remui %0, %c8 : index
           %image = arith.divui %1, %c8 : index
           %tile_0 = arith.remui %1, %c8 : index
-          scf.for %arg8 = %c0 to %c16 step %c8 {
-            %2:2 = func.call @transform_slice_2(%c0, %sums_stage, %arg7, %arg8) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %3:2 = func.call @transform_slice_2(%c1, %sums_stage, %arg7, %arg8) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %4:2 = func.call @transform_slice_2(%c2, %sums_stage, %arg7, %arg8) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %5:2 = func.call @transform_slice_2(%c3, %sums_stage, %arg7, %arg8) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+          scf.for %arg10 = %c0 to %c16 step %c8 {
+            %2:2 = func.call @transform_slice_2(%c0, %sums_stage, %arg9, %arg10) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %3:2 = func.call @transform_slice_2(%c1, %sums_stage, %arg9, %arg10) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %4:2 = func.call @transform_slice_2(%c2, %sums_stage, %arg9, %arg10) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %5:2 = func.call @transform_slice_2(%c3, %sums_stage, %arg9, %arg10) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
             %6:2 = func.call @transform_line_2(%c0, %2#0, %3#0, %4#0, %5#0) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
             %7:2 = func.call @transform_line_2(%c1, %2#1, %3#1, %4#1, %5#1) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
-            %8 = arith.addf %6#0, %6#1 : vector<8xf32>
-            %9 = arith.addf %7#0, %7#1 : vector<8xf32>
-            %10 = arith.addf %8, %9 : vector<8xf32>
-            %11 = math.absf %10 : vector<8xf32>
-            %12 = arith.cmpf olt, %11, %cst_0 : vector<8xf32>
-            %13 = arith.xori %12, %cst : vector<8xi1>
-            %14 = vector.reduction <or>, %13 : vector<8xi1> into i1
-            scf.if %14 {
-              %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg2, %arg8)
-              func.call @store_without_transforms(%arg2, %packed, %15, %tile_0, %tile_1, %image, %input, %bias, %output) : (index, memref<?xf32>, index, index, index, index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
+            %8 = affine.apply affine_map<(d0) -> (d0 * 5)>(%arg9)
+            %9 = vector.load %verdicts_stage[%8] : memref<?xf32>, vector<1xf32>
+            %10 = vector.extract %9[0] : f32 from vector<1xf32>
+            %11 = arith.addf %6#0, %6#1 : vector<8xf32>
+            %12 = arith.addf %7#0, %7#1 : vector<8xf32>
+            %13 = arith.addf %11, %12 : vector<8xf32>
+            %14 = math.absf %13 : vector<8xf32>
+            %15 = vector.broadcast %10 : f32 to vector<8xf32>
+            %16 = arith.cmpf ole, %14, %15 : vector<8xf32>
+            %17 = arith.xori %16, %cst : vector<8xi1>
+            %18 = vector.reduction <or>, %17 : vector<8xi1> into i1
+            scf.if %18 {
+              vector.store %6#0, %results_stage[%c0] : memref<?xf32>, vector<8xf32>
+              vector.store %6#1, %results_stage[%c16] : memref<?xf32>, vector<8xf32>
+              vector.store %7#0, %results_stage[%c8] : memref<?xf32>, vector<8xf32>
+              vector.store %7#1, %results_stage[%c24] : memref<?xf32>, vector<8xf32>
+              %19 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg5, %arg10)
+              func.call @store_with_repairs(%verdicts_stage, %arg9, %tile_0, %tile_1, %input, %image, %results_stage, %arg5, %packed, %19, %bias, %output) : (memref<?xf32>, index, index, index, memref<?xf32>, index, memref<?xf32>, index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
             } else {
-              %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg2, %arg8)
-              func.call @store_vector(%6#0, %c0, %c0, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%6#1, %c1, %c0, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%7#0, %c0, %c1, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%7#1, %c1, %c1, %bias, %15, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              %19 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg5, %arg10)
+              func.call @store_vector(%6#0, %c0, %c0, %bias, %19, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%6#1, %c1, %c0, %bias, %19, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%7#0, %c0, %c1, %bias, %19, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%7#1, %c1, %c1, %bias, %19, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
             }
           }
         }
         return
       }
       func.func private @winograd_1(%job: index, %scratch: index, %item: index) attributes {llvm.no_inline, no_inline} {
-        %c16 = arith.constant 16 : index
-        %c1 = arith.constant 1 : index
         %c2 = arith.constant 2 : index
-        %c0 = arith.constant 0 : index
         %c15 = arith.constant 15 : index
+        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %c1 = arith.constant 1 : index
+        %c16 = arith.constant 16 : index
+        %c0 = arith.constant 0 : index
         %0 = affine.apply affine_map<(d0) -> (d0 + 48)>(%job)
         %1 = call @load_word(%0) : (index) -> index
         %2 = affine.apply affine_map<(d0) -> (d0 + 64)>(%job)
@@ -426,19 +648,32 @@ module {
         %lhs_stage = call @f32_at(%scratch) : (index) -> memref<?xf32>
         %8 = affine.apply affine_map<(d0) -> (d0 + 50176)>(%scratch)
         %sums_stage = call @f32_at(%8) : (index) -> memref<?xf32>
-        %9 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
-        call @fill_from_input(%9, %input, %lhs_stage) : (index, memref<?xf32>, memref<?xf32>) -> ()
-        %10 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
-        %m = arith.minsi %10, %c15 : index
+        %9 = affine.apply affine_map<(d0) -> (d0 + 80896)>(%scratch)
+        %results_stage = call @f32_at(%9) : (index) -> memref<?xf32>
+        %10 = affine.apply affine_map<(d0) -> (d0 + 81024)>(%scratch)
+        %energies_stage = call @f32_at(%10) : (index) -> memref<?xf32>
+        %11 = affine.apply affine_map<(d0) -> (d0 + 82048)>(%scratch)
+        %verdicts_stage = call @f32_at(%11) : (index) -> memref<?xf32>
+        scf.for %arg3 = %c0 to %c16 step %c1 {
+          %14 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
+          vector.store %cst, %energies_stage[%14] : memref<?xf32>, vector<8xf32>
+          %15 = affine.apply affine_map<(d0) -> (d0 * 16 + 8)>(%arg3)
+          vector.store %cst, %energies_stage[%15] : memref<?xf32>, vector<8xf32>
+        }
+        %12 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
+        call @fill_from_input(%12, %input, %lhs_stage, %energies_stage) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
+        call @judge_tiles(%energies_stage, %verdicts_stage) : (memref<?xf32>, memref<?xf32>) -> ()
+        %13 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
+        %m = arith.minsi %13, %c15 : index
         scf.for %arg3 = %c0 to %c2 step %c1 {
-          %11 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
-          %12 = arith.divui %11, %c16 : index
+          %14 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
+          %15 = arith.divui %14, %c16 : index
           %sums = memref.alloc() : memref<16x4x4x2x8xf32>
-          %13 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%12)
-          func.call @multiply(%sums, %lhs_stage, %packed, %13) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
-          %14 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
-          func.call @store_tiles(%sums, %sums_stage, %arg3, %14, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
-          func.call @store_to_output(%9, %sums_stage, %11, %packed, %input, %bias, %output) : (index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
+          %16 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%15)
+          func.call @multiply(%sums, %lhs_stage, %packed, %16) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
+          %17 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
+          func.call @store_tiles(%sums, %sums_stage, %arg3, %17, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
+          func.call @store_to_output(%12, %sums_stage, %verdicts_stage, %results_stage, %input, %14, %packed, %bias, %output) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
         }
         return
       }
@@ -458,12 +693,12 @@ module {
         %c0 = arith.constant 0 : index
         %0 = arith.cmpi eq, %round, %c0 : index
         scf.if %0 {
-          %2 = affine.apply affine_map<(d0, d1) -> (d0 + d1 * 80896)>(%stages, %thread)
+          %2 = affine.apply affine_map<(d0, d1) -> (d0 + d1 * 82368)>(%stages, %thread)
           func.call @transform_filter_0(%job, %2, %item) : (index, index, index) -> ()
         }
         %1 = arith.cmpi eq, %round, %c1 : index
         scf.if %1 {
-          %2 = affine.apply affine_map<(d0, d1) -> (d0 + d1 * 80896)>(%stages, %thread)
+          %2 = affine.apply affine_map<(d0, d1) -> (d0 + d1 * 82368)>(%stages, %thread)
           func.call @winograd_1(%job, %2, %item) : (index, index, index) -> ()
         }
         return
@@ -508,13 +743,13 @@ module {
       func.func private @pointer(index) -> !llvm.ptr
     }
   }
-  util.func public @main(%arg0: !hal.buffer_view, %arg1: !hal.buffer_view, %arg2: !hal.buffer_view) -> !hal.buffer_view attributes {iree.reflection = {convgen = "{\22problem\22: {\22kind\22: \22conv\22, \22batch\22: 4, \22in_channels\22: 32, \22out_channels\22: 32, \22size\22: [16, 16], \22kernel\22: [3, 3], \22stride\22: [1, 1], \22padding\22: [[1, 1], [1, 1]], \22dilation\22: [1, 1], \22groups\22: 1, \22op\22: \22forward\22, \22layout\22: \22channels_last\22, \22dtype\22: \22f32\22, \22accumulator\22: \22f32\22, \22out_dtype\22: \22f32\22, \22epilogue\22: {\22alpha\22: 1.0, \22beta\22: 0.0, \22scale\22: false, \22bias\22: true, \22activation\22: \22relu\22, \22output_zero_point\22: 0}, \22input_zero_point\22: 0, \22precision\22: \22full\22, \22strict\22: false}, \22blueprint\22: {\22version\22: 1, \22method\22: \22winograd\22, \22tile_kind\22: \22register\22, \22tile\22: [4, 16, 1], \22partition\22: [4, 2, 32], \22split_k\22: 1, \22winograd\22: [2, 2]}, \22target\22: {\22name\22: \22cpu:x86-64-v3\22, \22shared_memory\22: null, \22max_threads\22: null, \22subgroup_size\22: null, \22features\22: [\22avx\22, \22avx2\22, \22bmi\22, \22bmi2\22, \22cx16\22, \22f16c\22, \22fma\22, \22lzcnt\22, \22movbe\22, \22popcnt\22, \22sse2\22, \22sse3\22, \22sse4.1\22, \22sse4.2\22, \22ssse3\22], \22caches\22: [32768, 524288]}, \22launch\22: {\22rounds\22: 2, \22packed_operand\22: \22weight\22, \22scratch_bytes\22: 80896, \22workspaces\22: {\22packed\22: 67584}, \22useful_threads\22: 16, \22threads_per_extent\22: null, \22rereads_weights\22: false}}"}} {
+  util.func public @main(%arg0: !hal.buffer_view, %arg1: !hal.buffer_view, %arg2: !hal.buffer_view) -> !hal.buffer_view attributes {iree.reflection = {convgen = "{\22problem\22: {\22kind\22: \22conv\22, \22batch\22: 4, \22in_channels\22: 32, \22out_channels\22: 32, \22size\22: [16, 16], \22kernel\22: [3, 3], \22stride\22: [1, 1], \22padding\22: [[1, 1], [1, 1]], \22dilation\22: [1, 1], \22groups\22: 1, \22op\22: \22forward\22, \22layout\22: \22channels_last\22, \22dtype\22: \22f32\22, \22accumulator\22: \22f32\22, \22out_dtype\22: \22f32\22, \22epilogue\22: {\22alpha\22: 1.0, \22beta\22: 0.0, \22scale\22: false, \22bias\22: true, \22activation\22: \22relu\22, \22output_zero_point\22: 0}, \22input_zero_point\22: 0, \22precision\22: \22full\22, \22strict\22: false}, \22blueprint\22: {\22version\22: 1, \22method\22: \22winograd\22, \22tile_kind\22: \22register\22, \22tile\22: [4, 16, 1], \22partition\22: [4, 2, 32], \22split_k\22: 1, \22winograd\22: [2, 2]}, \22target\22: {\22name\22: \22cpu:x86-64-v3\22, \22shared_memory\22: null, \22max_threads\22: null, \22subgroup_size\22: null, \22features\22: [\22avx\22, \22avx2\22, \22bmi\22, \22bmi2\22, \22cx16\22, \22f16c\22, \22fma\22, \22lzcnt\22, \22movbe\22, \22popcnt\22, \22sse2\22, \22sse3\22, \22sse4.1\22, \22sse4.2\22, \22ssse3\22], \22caches\22: [32768, 524288]}, \22launch\22: {\22rounds\22: 2, \22packed_operand\22: \22weight\22, \22scratch_bytes\22: 82368, \22workspaces\22: {\22packed\22: 67584}, \22useful_threads\22: 16, \22threads_per_extent\22: null, \22rereads_weights\22: false}}"}} {
     %0 = hal.tensor.import %arg0 "input" : !hal.buffer_view -> tensor<4x16x16x32xf32>
     %1 = hal.tensor.import %arg1 "weight" : !hal.buffer_view -> tensor<32x3x3x32xf32>
     %2 = hal.tensor.import %arg2 "bias" : !hal.buffer_view -> tensor<32xf32>
     %c0_i8 = arith.constant 0 : i8
     %3 = flow.tensor.splat %c0_i8 : tensor<4608xi8>
-    %4:4 = flow.dispatch @kernel::@main(%0, %1, %2, %3) : (tensor<4x16x16x32xf32>, tensor<32x3x3x32xf32>, tensor<32xf32>, tensor<4608xi8>) -> (%3, tensor<4x16x16x32xf32>, tensor<1294336xi8>, tensor<67584xi8>)
+    %4:4 = flow.dispatch @kernel::@main(%0, %1, %2, %3) : (tensor<4x16x16x32xf32>, tensor<32x3x3x32xf32>, tensor<32xf32>, tensor<4608xi8>) -> (%3, tensor<4x16x16x32xf32>, tensor<1317888xi8>, tensor<67584xi8>)
     %5 = hal.tensor.export %4#1 : tensor<4x16x16x32xf32> -> !hal.buffer_view
     util.return %5 : !hal.buffer_view
   }

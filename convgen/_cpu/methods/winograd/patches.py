@@ -1,12 +1,13 @@
 """Cuts a convolution into Winograd tiles: each of its tensors becomes a matrix of small patches."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div, even_piece, round_up
-from convgen._core.view import Affine, Axes, Axis, View, extent
+from convgen._core.view import Affine, Axes, Axis, Bound, View, extent
 from convgen._cpu.machine import Machine
 from convgen._cpu.methods.winograd.toom_cook import MAX_PRODUCTS, Rows, transforms
 
@@ -89,6 +90,9 @@ class TiledContraction:
     inverses: tuple[Rows, ...]
     # The share of the tiles' positions that lie within the image.
     coverage: float
+    # Their bounds tell the positions and the taps that exist from those that only fill up a tile.
+    positions: View
+    taps: View
 
     @cached_property
     def points(self) -> int:
@@ -101,6 +105,18 @@ class TiledContraction:
     @cached_property
     def lhs_by_rows(self) -> bool:
         return self.lhs.columns == self.contraction.k
+
+    @cached_property
+    def group(self) -> tuple[int, ...]:
+        """Return, for each axis, how many neighbouring results share about half their windows."""
+        axes = zip(self.out.local, self.summed, strict=True)
+        return tuple(min(results.extent, taps.extent // 2 + 1) for results, taps in axes)
+
+    @cached_property
+    def first_results(self) -> list[tuple[int, ...]]:
+        """List where in a tile each such group starts."""
+        axes = zip(self.out.local, self.group, strict=True)
+        return list(itertools.product(*(range(0, axis.extent, size) for axis, size in axes)))
 
 
 def sliding_taps(part: Contraction) -> list[int]:
@@ -125,6 +141,7 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
     """
     s, c = part.window, part
     tiles, offsets, i_axes, j_axes, forms = [s.image], [], [], [], []
+    real_positions, real_taps = [], []
     for axis, (m, r) in enumerate(zip(outputs, sliding_taps(part), strict=True)):
         position, tap, dilation = s.positions[axis], s.taps[axis], s.dilations[axis]
         # The form is chosen for the largest phase. A shorter one may have longer chunks.
@@ -134,9 +151,14 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
         tile = Axis(f"tile_{axis}", ceil_div(position.size, m * spacing))
         i, j = Axis(f"i_{axis}", m), Axis(f"j_{axis}", r)
         offset = Axis(f"offset_{axis}", s.lattices(axis) if m > 1 else tap.extent)
-        c = c.substitute(position, (tile.index * m + i.index) * spacing + lattice.index)
+        real_positions.append(
+            Bound((tile.index * m + i.index) * spacing + lattice.index, position.size)
+        )
         chunk = Axis(f"chunk_{axis}", ceil_div(tap.extent, r * offset.extent))
-        c = c.substitute(tap, (chunk.index * r + j.index) * offset.extent + offset.index)
+        real_taps.append(
+            Bound((chunk.index * r + j.index) * offset.extent + offset.index, tap.size)
+        )
+        c = c.substitute(position, real_positions[-1].index).substitute(tap, real_taps[-1].index)
         tiles += [lattice, tile]
         offsets += [chunk, offset]
         i_axes.append(i)
@@ -158,7 +180,8 @@ def tiled(part: Contraction, outputs: tuple[int, ...]) -> TiledContraction:
     taps = Patches(filter_view, data_side, plain_side, (*j_axes,), of_filter, whole, slides=False)
     amplification = math.prod(form.amplification for form in forms)
     coverage = extent((s.image, *s.positions)) / max(extent((*rows, *i_axes)), 1)
-    facts = amplification, tuple(form.inverse for form in forms), coverage
+    real = View.dense("positions", real_positions), View.dense("taps", real_taps)
+    facts = amplification, tuple(form.inverse for form in forms), coverage, *real
     if part.sums_positions:
         taps = replace(taps, rows=plain_side, columns=data_side)
         c = replace(c, m=plain_side, n=data_side, k=rows)

@@ -18,6 +18,14 @@ from convgen._problem.dtypes import NUMPY
 # The error model, fitted to measured errors. An addition is off by this share of a rounding, and
 # the transforms count as so many additions.
 _ROUNDINGS_PER_ADDITION, _TRANSFORM_ADDITIONS = 0.3, 24
+# The promised error of a result, as a share of its window's norm times its filter's.
+_WINDOW_ERROR = 1e-4
+# The worst error in a tile, as a multiple of the model's error times the tile's norm and the
+# weights' root mean square. The most that was measured is 13.
+_PEAK_ERRORS = 32
+# A tile's energy over a window's, past which the result is summed anew even if it would keep that
+# promise. In ResNet-50 on photographs, activations reach 30 and gradients 550.
+_MAX_ENERGY_RATIO = 2.0**14
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,11 @@ class WinogradStep(BlockedStep):
         sliding = (each for each in (t.lhs, t.rhs, t.out) if each.slides)
         strip = max(each.size * (each.strip_length(STRIP_TILES) + lanes) for each in sliding)
         stages = {name: t.points * self.planes[name] * panels[name] for name in panels}
-        return stages | {"strip": strip * lanes}
+        stages |= {"strip": strip * lanes, "results": t.out.size * lanes}
+        if t.lhs_by_rows:
+            stages["energies"] = self.block[0] * 2 * lanes
+            stages["verdicts"] = self.block[0] * (1 + t.out.size)
+        return stages
 
     @cached_property
     def tiling(self) -> Tiling:
@@ -141,6 +153,13 @@ class WinogradStep(BlockedStep):
         additions = self.block[2] + growth * ceil_div(self.interval, self.block[2])
         roundings = _ROUNDINGS_PER_ADDITION * math.sqrt(additions + _TRANSFORM_ADDITIONS)
         return rounding * roundings * self.tiled.amplification
+
+    @cached_property
+    def energy_ratio(self) -> float:
+        """Return how many times a window's energy its tile may have, for its result to be kept."""
+        terms = self.tiled.shape[2] * extent(self.tiled.summed)
+        margin = _WINDOW_ERROR / (_PEAK_ERRORS * self.error(growth=1))
+        return min(terms * margin**2, _MAX_ENERGY_RATIO)
 
     @cached_property
     def cycles(self) -> float:

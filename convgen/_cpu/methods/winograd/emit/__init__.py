@@ -9,8 +9,8 @@ from convgen._cpu.emit.prefetch import Share
 from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point
-from convgen._cpu.method import MAX_RUN as MAX_RUN
 from convgen._cpu.methods.winograd.emit.direct_sum import direct_sum
+from convgen._cpu.methods.winograd.emit.outliers import Outliers
 from convgen._cpu.methods.winograd.emit.patches import (
     Planes,
     packed_planes,
@@ -18,14 +18,8 @@ from convgen._cpu.methods.winograd.emit.patches import (
     transform_in,
     transform_out,
 )
-from convgen._cpu.methods.winograd.patches import TiledContraction as TiledContraction
 from convgen._cpu.methods.winograd.steps import TransformFilter, WinogradStep
-from convgen._ir.control import fold as fold
 from convgen._ir.control import when
-from convgen._ir.value import Index as Index
-from convgen._ir.value import Value as Value
-from convgen._ir.value import fma as fma
-from convgen._ir.value import select as select
 
 # Packed weights are prefetched so many points' panels before they are multiplied.
 _POINTS_AHEAD = 2
@@ -55,8 +49,14 @@ def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
     def of_lhs(rows: IndexRange, ks: IndexRange) -> tuple[IndexRange, IndexRange]:
         return (rows, ks) if t.lhs_by_rows else (ks, rows)
 
+    # A weight gradient sums over all positions, so no input is outside a result's window.
+    if outliers := Outliers(frame, step, block.interval) if t.lhs_by_rows else None:
+        outliers.clear(block.rows)
     for ks in block.interval.blocks(k.extent):
-        transform_in(frame, t.lhs, left, block.at, *of_lhs(block.rows, ks))
+        transform_in(frame, t.lhs, left, block.at, *of_lhs(block.rows, ks), outliers)
+        if outliers:
+            with when(ks.is_last):
+                outliers.judge_tiles(block.rows)
         next_block, next_ks = block.after(frame, step, ks)
         for panel in block.columns.blocks(width):
             if step.packed:
@@ -85,4 +85,6 @@ def winograd_gemm(step: WinogradStep, frame: Frame, item: Point) -> None:
                     prefetch_patches(share, frame, t.rhs, next_block.at, depth, across)
             with when(ks.is_last):
                 redo = partial(direct_sum, frame, step, block.interval, panel)
-                transform_out(frame, t.out, sums, result, block.at, block.rows, panel, redo)
+                transform_out(
+                    frame, t.out, sums, result, block.at, block.rows, panel, redo, outliers
+                )

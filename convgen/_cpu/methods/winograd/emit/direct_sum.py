@@ -1,4 +1,4 @@
-"""Sums a part of a Winograd step's result with no transform, so that a NaN stays in its windows."""
+"""Sums a Winograd step's result with no transform, which keeps an outlier in its own windows."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -5,7 +5,7 @@ neighbouring patches, a strip, is transposed through a small stage.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from convgen._core.view import Axes, Axis, flatten
@@ -55,15 +55,17 @@ class PatchVector:
 
 def patches_to_read(
     frame: Frame, patches: Patches, at: Point, rows: IndexRange, columns: IndexRange
-) -> Iterator[PatchVector]:
+) -> Iterator[tuple[Index, Iterable[PatchVector]]]:
+    """Loop over rows, each with a loop over some of its patches. A row may come several times."""
     if not (patches.slides and patches.is_strided):
-        yield from _in_place(frame, patches, at, rows, columns)
+        for row in loop(0, rows.count):
+            yield row, _along_row(frame, patches, {**at, **rows.point(row)}, row, columns)
         return
     source = frame.tensor(patches.strip[0])
     for strip in _strips(frame, patches, at, rows, columns):
         for stage, point in strip.lines():
             fill(stage, source, point, strip.along, strip.channels, transposed=True)
-        yield from strip.patch_vectors()
+        yield from ((patch.row, [patch]) for patch in strip.patch_vectors())
 
 
 def patches_to_write(
@@ -71,7 +73,8 @@ def patches_to_write(
 ) -> Iterator[PatchVector]:
     """Loop over patches to store. A long epilogue goes through strips, to be emitted once."""
     if not (patches.slides and (patches.is_strided or not result.is_cheap)):
-        yield from _in_place(frame, patches, at, rows, columns)
+        for row in loop(0, rows.count):
+            yield from _along_row(frame, patches, {**at, **rows.point(row)}, row, columns)
         return
     view, along = patches.strip
     beside = tuple(patches.along_strip(each, along) for each in result.broadcasts)
@@ -82,17 +85,13 @@ def patches_to_write(
             store_stage(stage, result, point, strip.along, strip.channels, patches.is_strided)
 
 
-def _in_place(
-    frame: Frame, patches: Patches, at: Point, rows: IndexRange, columns: IndexRange
+def _along_row(
+    frame: Frame, patches: Patches, point: dict[Axis, Index], row: Index, columns: IndexRange
 ) -> Iterator[PatchVector]:
-    for row in loop(0, rows.count):
-        point = {**at, **rows.point(row)}
-        for run in columns.runs():
-            for step, count in run.masked_vectors(frame.lanes):
-                column = run.position + step
-                yield PatchVector(
-                    patches.local, row, column, point | run.point(step), run.axis, count
-                )
+    for run in columns.runs():
+        for step, count in run.masked_vectors(frame.lanes):
+            column = run.position + step
+            yield PatchVector(patches.local, row, column, point | run.point(step), run.axis, count)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Emits Winograd's transforms, between a tensor's patches and a matrix for each point."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from convgen._core.view import Affine, Axis, flatten, unflatten
 from convgen._cpu.emit.frame import Frame
@@ -15,6 +16,7 @@ from convgen._cpu.emit.ranges import IndexRange
 from convgen._cpu.emit.result import Result
 from convgen._cpu.emit.stages import Stage
 from convgen._cpu.emit.tensors import Point, first_lanes
+from convgen._cpu.methods.winograd.emit.outliers import REDO, ZERO, Outliers
 from convgen._cpu.methods.winograd.emit.patch_loops import (
     PatchVector,
     patches_to_read,
@@ -23,9 +25,10 @@ from convgen._cpu.methods.winograd.emit.patch_loops import (
 from convgen._cpu.methods.winograd.emit.transforms import transform, transposed
 from convgen._cpu.methods.winograd.patches import Patches
 from convgen._cpu.methods.winograd.steps import TransformFilter
-from convgen._ir.control import branch, loop
+from convgen._ir.control import branch, loop, when
 from convgen._ir.functions import APART, Routine, routine
-from convgen._ir.value import Index, Value, index
+from convgen._ir.value import Index, Operand, Value, equal, index, select
+from convgen._problem.dtypes import NUMPY
 
 # Computes some lanes of the result with no transform, from a point along an axis.
 Redo = Callable[[Point, Axis, Index], Value]
@@ -57,10 +60,22 @@ def packed_planes(
 
 
 def transform_in(
-    frame: Frame, patches: Patches, planes: Planes, at: Point, rows: IndexRange, columns: IndexRange
+    frame: Frame,
+    patches: Patches,
+    planes: Planes,
+    at: Point,
+    rows: IndexRange,
+    columns: IndexRange,
+    outliers: Outliers | None = None,
 ) -> None:
     """Transform the patch at each row and column, and store each point in its own plane."""
     source = frame.tensor(patches.view)
+
+    def read(patch: PatchVector, measure: Routine | None, local: Sequence[Index]) -> Value:
+        value = patch.load(source, local)
+        if measure:
+            measure(local, value)
+        return value
 
     def write(patch: PatchVector, point: Sequence[Index], value: Value) -> None:
         # In place, columns are written in order, so lanes past the end do no harm.
@@ -68,9 +83,11 @@ def transform_in(
         planes.at(flatten(point, patches.points)).store(value, patch.row, patch.column, count)
 
     with routine(f"fill_from_{patches.view.tensor}"):
-        for patch in patches_to_read(frame, patches, at, rows, columns):
-            load = Routine(f"load_{patches.view.tensor}", partial(patch.load, source))
-            transform(partial(_at_indices, load), patches.matrices, partial(write, patch))
+        for row, own in patches_to_read(frame, patches, at, rows, columns):
+            unmeasured = zip(own, itertools.repeat(None))
+            for patch, measure in outliers.measured(row, own) if outliers else unmeasured:
+                load = Routine(f"load_{patches.view.tensor}", partial(read, patch, measure))
+                transform(partial(_at_indices, load), patches.matrices, partial(write, patch))
 
 
 def _at_indices(load: Routine, local: Sequence[Index]) -> Any:
@@ -86,30 +103,51 @@ def transform_out(
     rows: IndexRange,
     columns: IndexRange,
     redo: Redo,
+    outliers: Outliers | None,
 ) -> None:
-    """Transform sums back and store them. A patch with a NaN or an infinity is summed anew."""
+    """Transform sums back and store them. One that is spoiled or not finite is summed anew."""
+    lanes, largest = frame.lanes, float(np.finfo(NUMPY[frame.step.machine.dtype]).max)
+    kept = Stage(frame.stages["results"], lanes)
 
     def store(patch: PatchVector) -> None:
         def read(point: Sequence[Index]) -> Value:
-            return planes.at(flatten(point, patches.points)).load(
-                patch.row, patch.column, frame.lanes
-            )
+            return planes.at(flatten(point, patches.points)).load(patch.row, patch.column, lanes)
 
-        def directly() -> None:
+        def one_by_one() -> None:
+            if outliers:
+                outliers.judge_windows(patch)
             for number in loop(0, patches.size):
                 local = list(unflatten(patches.local, number).values())
-                patch.store(result, redo(patch.at(local), patch.axis, patch.count), local)
+                value = kept.load(number, 0, lanes)
+                is_spoiled = _exceeds([value], largest, patch.count)
+                if outliers:
+                    verdict = outliers.verdict(patch.row, number)
+                    is_spoiled |= equal(verdict, REDO)
+                    value = select(equal(verdict, ZERO), 0.0, value)
+                kept.store(value, number, 0)
+                with when(is_spoiled):
+                    kept.store(redo(patch.at(local), patch.axis, patch.count), number, 0)
+                patch.store(result, kept.load(number, 0, lanes), local)
+
+        def with_repairs() -> None:
+            for local, value in values.items():
+                kept.store(value, flatten(local, [axis.extent for axis in patches.local]), 0)
+            Routine("store_with_repairs", one_by_one, **APART)()
 
         def as_transformed() -> None:
-            places = itertools.product(*(range(len(each)) for each in matrices[1:]))
-            for place, line in zip(places, lines, strict=True):
-                for i, value in enumerate(line):
-                    put(value, list(map(index, (i, *place))))
+            for local, value in values.items():
+                put(value, list(map(index, local)))
 
         put = Routine("store_vector", partial(patch.store, result))
         lines = transform(read, matrices, lambda _, value: value)
-        is_spoiled = _any_not_finite([each for line in lines for each in line], patch.count)
-        branch(is_spoiled, Routine("store_without_transforms", directly, **APART), as_transformed)
+        places = itertools.product(*(range(len(each)) for each in matrices[1:]))
+        values = {
+            (i, *place): value
+            for place, line in zip(places, lines, strict=True)
+            for i, value in enumerate(line)
+        }
+        limit = outliers.limit(patch.row) if outliers else largest
+        branch(_exceeds(list(values.values()), limit, patch.count), with_repairs, as_transformed)
 
     matrices = [transposed(matrix) for matrix in patches.matrices]
     with routine(f"store_to_{result.view.tensor}"):
@@ -126,10 +164,10 @@ def prefetch_patches(
     prefetch(share, frame.tensor(patches.view), at, rows, *local, columns)
 
 
-def _any_not_finite(vectors: list[Value], count: Index) -> Value:
-    """Test the vectors' sum, which a NaN or infinity survives. An overflow only costs a redo."""
+def _exceeds(vectors: list[Value], limit: Operand, count: Index) -> Value:
+    """Test the size of the vectors' sum, in `count` lanes. A NaN exceeds every limit."""
     while len(vectors) > 1:
         vectors = [*vectors[2:], vectors[0] + vectors[1]]
-    spoiled = (abs(vectors[0]) < math.inf) ^ -1
-    mask = first_lanes(count, spoiled.shape[0])
-    return (spoiled if mask is None else spoiled & mask).reduce("or")
+    exceeds = (abs(vectors[0]) <= limit) ^ -1
+    mask = first_lanes(count, exceeds.shape[0])
+    return (exceeds if mask is None else exceeds & mask).reduce("or")
