@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import math
 import os
 import platform
@@ -59,9 +60,12 @@ def _quota() -> int:
             if controllers and "cpu" not in controllers.split(","):
                 continue
             files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            for group in Path(path.lstrip("/"), "own").parents:
+            # A folder of several controllers may name them in any order, or be linked to as "cpu".
+            mounts = [each for each in CGROUPS.iterdir() if "cpu" in each.name.split(",")]
+            groups = Path(path.lstrip("/"), "own").parents
+            for mount, group in itertools.product(mounts if controllers else [CGROUPS], groups):
                 with contextlib.suppress(OSError, ValueError):  # "max" stands for no quota
-                    texts = ((CGROUPS / controllers / group / each).read_text() for each in files)
+                    texts = ((mount / group / each).read_text() for each in files)
                     quota, period = map(int, " ".join(texts).split())
                     least = min(least, math.ceil(quota / period)) if quota > 0 else least
     return least

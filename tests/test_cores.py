@@ -20,6 +20,7 @@ V1 = "3:memory:/other\n2:cpu,cpuacct:/pod\n"
         (V2, {"pod/app/cpu.max": "max 100000"}, 96),
         (V1, {"cpu,cpuacct/pod/cpu.cfs_quota_us": "400000"}, 4),
         (V1, {"cpu,cpuacct/pod/cpu.cfs_quota_us": "-1"}, 96),
+        ("2:cpuacct,cpu:/pod\n", {"cpu,cpuacct/pod/cpu.cfs_quota_us": "400000"}, 4),
     ],
 )
 def test_a_quota_limits_the_cores_of_a_large_host(groups, files, expected, tmp_path, monkeypatch):
