@@ -86,3 +86,8 @@ def terse_repr(instance: Any, **defaults: object) -> str:
         or getattr(instance, field.name) != default
     )
     return f"{type(instance).__name__}({', '.join(shown)})"
+
+
+def printable(name: str) -> str:
+    """Escape what a terminal would act on, such as a line break or ESC, as Python's strings do."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)

@@ -11,7 +11,7 @@ import numpy as np
 from convgen._checks import Checks, assign, is_sequence
 from convgen._errors import OperandError, ProblemError
 from convgen._problem import numerics
-from convgen._problem.dtypes import is_wide_float
+from convgen._problem.dtypes import is_wide_float, packing
 from convgen._problem.dynamic import CallExtent, Dynamic, Extents
 from convgen._problem.epilogue import Epilogue
 from convgen._problem.tensor import TensorSpec
@@ -114,6 +114,11 @@ class BaseProblem(ABC):
     def _pitch(self, name: str) -> int | None:
         """Return the elements from one pixel of a tensor to the next, unless it is dense."""
         return None
+
+    @property
+    def _is_timed_bound(self) -> bool:
+        """Say whether a timing binds the second operand, as it is surely a weight."""
+        return bool(packing(self.operands[1].dtype)) or getattr(self, "op", "") == "forward"
 
     @property
     def _is_weight_gradient(self) -> bool:

@@ -15,10 +15,13 @@ TYPES: dict[tuple[int, ...], np.dtype[Any]] = {
     **{(1, bits, 1): np.dtype(f"u{bits // 8}") for bits in (8, 16, 32, 64)},
     **{(2, bits, 1): np.dtype(f"f{bits // 8}") for bits in (16, 32, 64)},
     (4, 16, 1): NUMPY["bf16"],
+    (6, 8, 1): np.dtype(bool),
     (10, 8, 1): NUMPY["f8e4m3"],
     (12, 8, 1): NUMPY["f8e5m2"],
     (17, 4, 2): NUMPY["f4e2m1"],
 }
+# The bits of a capsule's flags.
+READ_ONLY, IS_COPIED = 1, 2
 PLAIN, _VERSIONED = b"dltensor", b"dltensor_versioned"
 
 
@@ -56,6 +59,12 @@ def python_api(name: str, result: Any, *arguments: Any) -> Any:
 
 _is_named = python_api("PyCapsule_IsValid", ctypes.c_int, ctypes.py_object, c_char_p)
 _pointer = python_api("PyCapsule_GetPointer", c_void_p, ctypes.py_object, c_char_p)
+
+
+def mark_as_copy(capsule: Any) -> None:
+    """Tell the consumer that the memory is its alone. A capsule with no version has no flags."""
+    if _is_named(capsule, _VERSIONED):
+        _Versioned.from_address(_pointer(capsule, _VERSIONED)).flags |= IS_COPIED
 
 
 def opened(capsule: Any) -> tuple[DLTensor, int]:

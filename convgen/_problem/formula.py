@@ -84,6 +84,8 @@ class Formula:
         return self * -1 + other
 
     def __floordiv__(self, divisor: int) -> Any:
+        if divisor < 0:
+            return self * -1 // -divisor
         whole = _collected((product, factor // divisor) for product, factor in self.terms)
         rest = self - whole * divisor
         return whole if isinstance(rest, int) else whole + _single(Quotient(rest, divisor))

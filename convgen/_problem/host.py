@@ -24,10 +24,20 @@ def as_numpy(name: str, value: Any) -> Array:
         raise OperandError(
             f"{name} is a {type(value).__name__} and must be a numpy array or have __dlpack__."
         )
+    value = resolved(name, value)
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError):
         return _import_foreign(name, value)
+
+
+def resolved(name: str, value: Any) -> Any:
+    """Apply a PyTorch tensor's lazy negation, as of `z.conj().imag`. DLPack would drop it."""
+    if not (hasattr(value, "is_neg") and value.is_neg()):
+        return value
+    if name == "out":
+        raise OperandError("out is a negated view of another tensor. Pass a plain one.")
+    return value.resolve_neg()
 
 
 def to_nibbles(codes: Array) -> NDArray[np.uint8]:

@@ -35,9 +35,6 @@ def _imported(name: str, value: Any, spec: TensorSpec) -> Array:
         return np.asarray(
             value, value.dtype if isinstance(value, np.generic) else STORED[spec.dtype]
         )
-    # PyTorch negates lazily, as in `z.conj().imag`, and its DLPack export drops the sign.
-    if hasattr(value, "is_neg") and value.is_neg():
-        raise OperandError(f"{name} is a lazily negated tensor. Pass {name}.resolve_neg().")
     return as_numpy(name, value)
 
 

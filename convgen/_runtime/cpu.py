@@ -6,15 +6,13 @@ buffer import and lets the work be shared out to threads of our choosing.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import math
 import operator
 import struct
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import iree.runtime as rt
 
@@ -29,6 +27,7 @@ from convgen._problem.formula import from_json, size_at
 from convgen._runtime.arrays import Array, address_of, aligned_bytes, dense_copy
 from convgen._runtime.module import vm_instance
 from convgen._runtime.team import MAX_THREADS, TEAM, Parallel
+from convgen._runtime.workspaces import WORKSPACES
 from convgen._target import Target
 from convgen._target.cpu import missing_features
 
@@ -46,7 +45,7 @@ _REMEMBERED_LAYOUTS, _REMEMBERED_WORKSPACES = 256, 16
 
 def start(module: Any, header: Header, device: str | None, threads: int | None) -> CpuRunner:
     threads = checked_threads(header.target, [header.blueprint], device, threads)
-    return CpuRunner(_Code(module), header, min(threads, header.launch["useful_threads"]), {})
+    return CpuRunner(Code(module), header, min(threads, header.launch["useful_threads"]), {})
 
 
 def checked_threads(
@@ -68,44 +67,7 @@ def checked_threads(
     return int(threads)
 
 
-class _Memory(NamedTuple):
-    """A workspace comes with its address, as asking numpy costs microseconds in a cold cache."""
-
-    bytes: memoryview
-    address: int
-
-
-class _Workspace(threading.local):
-    """Each calling thread keeps the largest workspace that it has needed, for all kernels.
-
-    A call takes it out, so that a signal handler that calls a kernel meanwhile gets another.
-    """
-
-    memory: _Memory | None = None
-
-    def at_least(self, size: int) -> _Memory:
-        memory = self.memory
-        if memory is None or len(memory.bytes) < size:
-            memory = self.memory = None  # before its successor is made
-            array = aligned_bytes(size)
-            memory = self.memory = _Memory(array.data, address_of(array))
-        return memory
-
-
-_WORKSPACE = _Workspace()
-
-
-@contextlib.contextmanager
-def workspace(size: int) -> Iterator[int]:
-    """Take the calling thread's workspace out, of at least so many bytes. Yield its address."""
-    memory, _WORKSPACE.memory = _WORKSPACE.at_least(size), None
-    try:
-        yield memory.address
-    finally:
-        _WORKSPACE.memory = memory
-
-
-class _Code:
+class Code:
     """This holds an artifact's native functions, and keeps them loaded."""
 
     def __init__(self, module: Any) -> None:
@@ -127,16 +89,17 @@ class _Code:
 class CpuRunner:
     """This runs a CPU kernel. `bound` holds what `bind` fixed or packed, by buffer name."""
 
-    def __init__(self, code: _Code, header: Header, threads: int, bound: dict[str, Array]) -> None:
+    def __init__(self, code: Code, header: Header, threads: int, bound: dict[str, Array]) -> None:
         self._code, self._header, self._threads, self._bound = code, header, threads, bound
         self._facts = facts = header.launch
         rounds = (1 if "packed" in bound else 0), facts["rounds"]
         passed = [*(spec.name for spec in header.problem.operands), "result"]
         self._open = [name for name in passed if name not in bound]
-        self._starter = functools.partial(_starter, code, facts, passed, bound)
+        self._starter = functools.partial(starter, code, facts, passed, bound)
         self._starters = functools.lru_cache(_REMEMBERED_LAYOUTS)(
             functools.partial(self._starter, rounds)
         )
+        WORKSPACES.free_with(self)
 
     def bind(self, operands: dict[str, Array]) -> CpuRunner:
         facts, packed = self._facts, self._facts["packed_operand"]
@@ -189,8 +152,8 @@ class CpuRunner:
         return useful
 
 
-def _starter(
-    code: _Code,
+def starter(
+    code: Code,
     facts: dict[str, Any],
     passed: list[str],
     bound: dict[str, Array],
@@ -222,11 +185,8 @@ def _starter(
         return [*rounds, job + counters, job + stages, *(extents[:1] or (0,)), *own, *extents[1:]]
 
     def start(addresses: list[int], parallel: Parallel | None = None) -> None:
-        kept = _WORKSPACE.memory
-        if kept is None or len(kept[0]) < end:
-            del kept
-            kept = _WORKSPACE.at_least(end)
-        (memory, job), _WORKSPACE.memory = kept, None
+        workspace = WORKSPACES.take(end)
+        memory, job = workspace.bytes, workspace.address
         words = picked(addresses + other_words(job))
         if parallel:
             write(memory, 0, threads, *words)
@@ -239,6 +199,6 @@ def _starter(
         else:  # When another thread has the team, the cores are busy anyway.
             write(memory, 0, 1, *words)
             launch(job, None)
-        _WORKSPACE.memory = kept
+        WORKSPACES.give_back(workspace)
 
     return start

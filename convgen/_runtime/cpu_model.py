@@ -26,9 +26,11 @@ from convgen._runtime.arrays import (
     refuse_stream,
     stored,
 )
+from convgen._runtime.exiting import GATE
 from convgen._runtime.model_call import Call, Run, check_status
 from convgen._runtime.module import vm_instance
 from convgen._runtime.team import TEAM, Parallel, function_address
+from convgen._runtime.workspaces import WORKSPACES
 
 _HOST = rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE, rt.BufferUsage.DEFAULT
 
@@ -59,6 +61,7 @@ class OnCpu:
         # A context serves one thread at a time.
         self._idle = [self._context()]
         self._server = _Server(self._device, self._idle[0], module)
+        WORKSPACES.free_with(self)
 
     def to_device(self, array: Any) -> Array:
         return np.array(as_numpy("array", array))
@@ -70,7 +73,7 @@ class OnCpu:
         """`results` has the caller's `out`, or is empty and is given the outputs."""
         refuse_stream(stream)
         inputs = list(map(self._input, call.inputs, given))
-        targets = [stored(*each) for each in zip(call.outputs, results, strict=False)]
+        targets = [stored(*each, "out") for each in zip(call.outputs, results, strict=False)]
         outputs: list[Array] = []
         for spec, target in itertools.zip_longest(call.outputs, targets):
             is_direct = target is not None and _is_direct(target, inputs + outputs)
@@ -88,20 +91,28 @@ class OnCpu:
             context = self._idle.pop()
         except IndexError:
             context = self._context()
-        with cpu.workspace(call.nbytes[0]) as arena, self._team(call.threads, parallel) as team:
-            buffers = list(map(self._imported, (arena, *addresses), call.nbytes))
+        arena = WORKSPACES.take(call.nbytes[0])
+        with self._team(call.threads, parallel) as team:
+            buffers = list(map(self._imported, (arena.address, *addresses), call.nbytes))
             views = [rt.HalBufferView(each, [0], rt.HalElementType.INT_8) for each in buffers]
 
-            def run(first: int, end: int) -> None:
+            def run_leg(first: int, end: int) -> None:
                 arguments = rt.VmVariantList(4 + len(call.values) + len(views))
                 for number in first, end, *team, *call.values:
                     arguments.push_int(number)
                 for view in views:
                     arguments.push_ref(view)
-                context.invoke(self._run, arguments, status := rt.VmVariantList(1))
+                with GATE:
+                    context.invoke(self._run, arguments, status := rt.VmVariantList(1))
                 check_status(self._header, status.get_variant(0) if len(status) else 0)
 
+            def run(first: int, end: int) -> None:
+                pauses = [each for each in call.pauses if first < each < end]
+                for leg in itertools.pairwise([first, *pauses, end]):
+                    run_leg(*leg)
+
             yield run
+        WORKSPACES.give_back(arena)
         self._idle.append(context)
 
     def _context(self) -> Any:

@@ -19,6 +19,7 @@ from convgen._runtime.arrays import Array, as_numpy, check_matches, check_writab
 from convgen._runtime.device import CudaDevice, Device, DeviceArray
 from convgen._runtime.device.launches import Launches
 from convgen._runtime.device.tensor_maps import TensorMaps
+from convgen._runtime.exiting import GATE
 from convgen._runtime.gpu_checks import opened
 from convgen._runtime.kernel import Kernel
 
@@ -152,7 +153,7 @@ class GpuKernel(Kernel):
     def __call__(
         self, *operands: Any, out: Any = None, size: Any = None, stream: Any = None, **named: Any
     ) -> Any:
-        with self._runner.device.on(stream):
+        with GATE, self._runner.device.on(stream):
             return self._call(self._by_name(operands, named), out, size, stream is not None)
 
     def _call(self, given: dict[str, Any], out: Any, size: Any, is_streamed: bool) -> Any:

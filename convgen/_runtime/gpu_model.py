@@ -160,7 +160,7 @@ class OnGpu:
             self._check(spec, value)
             gpu.check_target(value)
         else:
-            check_writable(value := stored(spec, value))
+            check_writable(value := stored(spec, value, "out"))
         return value
 
     def _check(self, spec: TensorSpec, array: DeviceArray) -> None:

@@ -8,10 +8,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from convgen._checks import printable
 from convgen._errors import OperandError
 from convgen._network.header import NetworkHeader
 from convgen._problem.base import array_shape
 from convgen._runtime.cpu_model import OnCpu
+from convgen._runtime.exiting import GATE
 from convgen._runtime.gpu_model import OnGpu
 from convgen._runtime.model_call import Call, call_for
 from convgen._runtime.module import Reloadable
@@ -54,14 +56,14 @@ class Model(Reloadable):
         results = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
         if out is not None and len(results) != len(self.outputs):
             raise OperandError(f"out has {len(results)} arrays, and must have {len(self.outputs)}.")
-        with self._runner.prepared(*self._checked(inputs, named), results, stream) as run:
+        with GATE, self._runner.prepared(*self._checked(inputs, named), results, stream) as run:
             run(0, len(self._header.steps))
         return results[0] if len(results) == 1 else tuple(results)
 
     def profile(self, /, *inputs: Any, **named: Any) -> dict[str, float]:
         """Run the steps one at a time, and return the median seconds of each, by name."""
         seconds: dict[str, list[float]] = {name: [] for name in self._header.steps}
-        with self._runner.prepared(*self._checked(inputs, named), []) as run:
+        with GATE, self._runner.prepared(*self._checked(inputs, named), []) as run:
             for _ in range(_PROFILE_ROUNDS):
                 for number, own in enumerate(seconds.values()):
                     start = time.perf_counter()
@@ -86,8 +88,8 @@ class Model(Reloadable):
     def _run_at(self, call: Call, addresses: Sequence[int], parallel: Parallel | None) -> None:
         """Run on a CPU, with the inputs and outputs at addresses that the caller has checked."""
         assert isinstance(self._runner, OnCpu)
-        with self._runner.at(call, addresses, parallel) as run:
+        with GATE, self._runner.at(call, addresses, parallel) as run:
             run(0, len(self._header.steps))
 
     def __repr__(self) -> str:
-        return f"<Model({', '.join(self._names)}) for {self.target}>"
+        return printable(f"<Model({', '.join(self._names)}) for {self.target}>")

@@ -70,7 +70,7 @@ def makespan(seconds: Sequence[float], threads: int) -> float:
 def item_seconds(artifact: convgen.Artifact, tries: int) -> list[list[float]]:
     """Return the median time of each item of each round, once the weights are packed."""
     plan = planner.plan(artifact.problem, artifact.blueprint, artifact.target)
-    code = cpu._Code(open_module(artifact.vmfb, "the kernel")[0])
+    code = cpu.Code(open_module(artifact.vmfb, "the kernel")[0])
     work = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.work)
     sizes = [spec.nbytes for spec in (*plan.problem.operands, plan.problem.result)]
     buffers = list(map(aligned_bytes, (*sizes, *plan.workspaces.values(), plan.scratch_bytes)))

@@ -142,3 +142,18 @@ def test_an_empty_slice_of_a_dynamic_axis():
     proto = model("(float[n] x) => (float[] y) { y = Slice(x, zero, zero) }", zero=[0])
     network = Network.from_onnx(proto, shapes={"x": (Dynamic(9),)})
     assert convgen.compile(network).load()(np.ones(4, np.float32)).shape == (0,)
+
+
+@pytest.mark.parametrize("target", ["cpu", "vulkan", "cuda:sm_80"])
+def test_a_batch_may_be_empty(target, vulkan):
+    network = Network.from_onnx(block(batch="n"), shapes={"x": (Dynamic(4), 3, 9, 7)})
+    results = run(convgen.compile(network, target=target), [np.ones((0, 3, 9, 7), np.float32)])
+    assert [each.shape for each in results] == [(0, *spec.shape[1:]) for spec in network.outputs]
+
+
+def test_an_empty_state_joins_and_sums_as_nothing():
+    text = """(float[n, 2] past, float[1, 2] x) => (float[] all, float[] sum) {
+        all = Concat<axis = 0>(past, x) sum = ReduceSum(past) }"""
+    network = Network.from_onnx(model(text), shapes={"past": (Dynamic(9), 2)})
+    inputs = np.ones((0, 2), np.float32), np.float32([[3, 4]])
+    assert [y.tolist() for y in run(convgen.compile(network), inputs)] == [[[3, 4]], [[0]]]

@@ -171,7 +171,6 @@ def test_bind_never_compiles(kernel, operands, expected, monkeypatch):
         (lambda k, a, *rest: k(a.astype(np.float64), *rest), "a has dtype float64 and must have"),
         (lambda k, a, *rest: k(a.astype(">f4"), *rest), "a has its bytes swapped"),
         (lambda k, a, *rest: k(a, *rest, out=a.astype(">f4")), "out has its bytes swapped"),
-        (lambda k, a, *rest: k(torch.tensor(a * 1j).conj().imag, *rest), "a.resolve_neg()"),
         (lambda k, a, *rest: k(a[1:], *rest), "a has shape (199, 200) and must have (200, 200)"),
         (lambda k, a, *rest: k(a.tolist(), *rest), "a is a list"),
         (lambda k, a, *rest: k(np.ma.array(a), *rest), "a is a masked array"),

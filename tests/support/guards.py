@@ -10,7 +10,7 @@ import numpy as np
 
 from convgen import Packed
 from convgen._core.integers import round_up
-from convgen._runtime import cpu
+from convgen._runtime import cpu, workspaces
 from convgen._runtime.arrays import CACHE_LINE
 from tests.support.numbers import laid_out
 
@@ -52,7 +52,11 @@ def guarded_workspaces(side):
         memory[:] = 0xFF
         return memory[:size]
 
-    with mock.patch.multiple(cpu, aligned_bytes=aligned_bytes, _WORKSPACE=cpu._Workspace()):
+    workspaces.WORKSPACES.idle.clear()
+    with contextlib.ExitStack() as stack:
+        stack.callback(workspaces.WORKSPACES.idle.clear)
+        for module in cpu, workspaces:
+            stack.enter_context(mock.patch.object(module, "aligned_bytes", aligned_bytes))
         yield
 
 

@@ -130,8 +130,8 @@ def _checked_variables(w: Writer, program: Program, inputs: Sequence[str]) -> li
     header, values = program.header, list[Index]()
     for number, axis, allowed in header.variables:
         length = w.number(f"hal.buffer_view.dim<{inputs[number]} : {_VIEW}>[{axis}] : index")
-        message = f"axis {axis} of {header.inputs[number].name} must be from 1 to {allowed.max}"
-        w.refuse(w.test("uge", length + -1, allowed.max), message)
+        message = f"axis {axis} of {header.inputs[number].name} must be at most {allowed.max}"
+        w.refuse(w.test("ugt", length, allowed.max), message)
         values.append(length // allowed.step)
     for view, spec in zip(inputs, header.inputs, strict=True):
         layout = w.layout(_shape(spec, values), element_type(spec.dtype, False))

@@ -298,7 +298,7 @@ def _add(
     if len(shape) != len(problem.result.shape):
         raise ProblemError("Its attributes and its tensors differ in rank.")
     for extent, size in zip(problem._extents, extents, strict=False):
-        b.sizes.require(size - max(extent.least, 1), "a larger input")
+        b.sizes.require(size - extent.least, "a larger input")
     out = b.empty(shape, factors.dtype, stored=factors.stored[2])
     if all(map(is_constant, operands)):
         b.reserve(largest(out.buffer.nbytes))

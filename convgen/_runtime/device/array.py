@@ -131,13 +131,13 @@ class DeviceArray:
         """Export the array, and make the consumer's `stream` wait for the calls that use it."""
         if dl_device == dlpack.HOST and copy is not False:
             host = self.numpy()
-            return dlpack.export(Layout.of(host), host, dlpack.HOST, max_version)
+            return dlpack.export(Layout.of(host), host, dlpack.HOST, max_version, is_copy=True)
         here = self.__dlpack_device__()
         if dl_device not in (None, here):
             raise BufferError(f"The array can be shared only where it is, on {self.device}.")
         shared = self.copy() if copy else self
         self._device.lend(shared, stream)
-        return dlpack.export(shared._layout, shared._memory, here, max_version)
+        return dlpack.export(shared._layout, shared._memory, here, max_version, bool(copy))
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.shape} of {self.dtype} on {self.device}>"

@@ -16,7 +16,7 @@ import numpy as np
 from convgen._errors import OperandError, TargetError
 from convgen._problem.dlpack import VERSION
 from convgen._problem.dtypes import NUMPY
-from convgen._problem.host import from_nibbles
+from convgen._problem.host import from_nibbles, resolved
 from convgen._runtime.arrays import Array
 from convgen._runtime.device import dlpack, strided
 from convgen._runtime.device.array import DeviceArray, Memory
@@ -176,6 +176,7 @@ class CudaDevice(Device):
                 f"{name} is on cuda:{ordinal} and the kernel on {self}. "
                 f"Move it, or load the kernel with device='cuda:{ordinal}'."
             )
+        value = resolved(name, value)
         with self:
             try:
                 layout, writable = dlpack.read(capsule := self._capsule(value))

@@ -8,7 +8,16 @@ from ctypes import c_char_p, c_int64, c_void_p
 from dataclasses import replace
 from typing import Any
 
-from convgen._problem.dlpack import PLAIN, TYPES, DLTensor, opened, python_api
+from convgen._problem.dlpack import (
+    IS_COPIED,
+    PLAIN,
+    READ_ONLY,
+    TYPES,
+    DLTensor,
+    mark_as_copy,
+    opened,
+    python_api,
+)
 from convgen._problem.dtypes import NUMPY
 from convgen._runtime.device.layout import Layout
 
@@ -17,7 +26,6 @@ HOST = (1, 0)
 KINDS = {"cuda": 2, "vulkan": 7, "cuda managed": 13}
 
 _LABELS = {dtype: label for label, dtype in TYPES.items()}
-_READ_ONLY_OR_COPIED = 3
 
 
 _capsule = python_api("PyCapsule_New", ctypes.py_object, c_void_p, c_char_p, c_void_p)
@@ -34,10 +42,12 @@ def read(capsule: Any) -> tuple[Layout, bool]:
     layout = Layout.row_major(tensor.data + tensor.offset, shape, dtype)
     if tensor.strides:
         layout = replace(layout, strides=tuple(tensor.strides[n] * dtype.itemsize for n in axes))
-    return layout, not flags & _READ_ONLY_OR_COPIED
+    return layout, not flags & (READ_ONLY | IS_COPIED)
 
 
-def export(layout: Layout, owner: Any, device: tuple[int, int], max_version: Any) -> Any:
+def export(
+    layout: Layout, owner: Any, device: tuple[int, int], max_version: Any, is_copy: bool
+) -> Any:
     """Have numpy make a capsule, since its deleter is safe on any thread and as Python exits."""
     capsule = layout.outline(owner).__dlpack__(
         **{"max_version": max_version} if max_version else {}
@@ -45,6 +55,8 @@ def export(layout: Layout, owner: Any, device: tuple[int, int], max_version: Any
     tensor, _ = opened(capsule)
     tensor.kind, tensor.ordinal = device
     tensor.code, tensor.bits, tensor.lanes = _LABELS[layout.dtype]
+    if is_copy:
+        mark_as_copy(capsule)
     return capsule
 
 

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 
 import convgen
 from convgen import Blueprint, Conv, Dynamic, Epilogue, OperandError
-from convgen._runtime import cpu
+from convgen._runtime.workspaces import WORKSPACES
 from tests.support.cpu import PASSES, check_thoroughly, compiled, layer_for
 from tests.support.numbers import assert_matches_reference, random_operands
 
@@ -72,16 +71,11 @@ def test_the_workspace_follows_the_call():
     shape = {"in_channels": 32, "out_channels": 32, "kernel": 3, "op": "backward_weight"}
     problem, used = Conv(size=[Dynamic(4096, typical=16)] * 2, **shape), []
     kernel = compiled(problem).load(threads=1)
-
-    def call():
-        for side in 16, 400:
-            operands = random_operands(fixed := problem.at(size=(side, side)))
-            assert_matches_reference(fixed, operands, kernel(*operands))
-            used.append(len(cpu._WORKSPACE.memory.bytes))
-
-    thread = threading.Thread(target=call)  # which starts with no workspace
-    thread.start()
-    thread.join()
+    WORKSPACES.idle.clear()
+    for side in 16, 400:
+        operands = random_operands(fixed := problem.at(size=(side, side)))
+        assert_matches_reference(fixed, operands, kernel(*operands))
+        used.append(WORKSPACES.idle[-1].size)
     assert used[0] < used[1] < kernel._header.launch["workspaces"]["partials"] / 20
 
 

@@ -4,6 +4,8 @@ A seed picks a version of an operator that convgen accepts. The schema gives its
 recipe its shapes and attributes. A node must be right or refused, on every call.
 """
 
+import contextlib
+import copy
 import functools
 
 import numpy as np
@@ -23,8 +25,8 @@ from tests.onnx.drawing.draw import RECIPES, Draw
 
 # What each call adds to the dynamic sizes.
 _GROWTHS = (0, 1, 6)
-# In elements of a row. A longer one passes the PTX emulator's limit on a thread's steps.
-_LONGEST_EMULATED_SORT = 4096
+# In elements of a row. A longer one passes the limit that an emulator sets on a thread's steps.
+_LONGEST_EMULATED_SORT = 2048
 # These take or give sequences, which no input or output can be. test_control.py chains them.
 _UNDRAWN = ("ConcatFromSequence", "If", "Optional", "Sequence", "SplitToSequence", "Bernoulli")
 
@@ -114,9 +116,23 @@ class Case:
         if self.order:
             arrays[0] = arrays[0].transpose(self.order)
         copies = [aligned_bytes(x.nbytes).view(x.dtype).reshape(x.shape) for x in arrays]
-        for copy, x in zip(copies, arrays, strict=True):
-            copy[...] = x
+        for own, x in zip(copies, arrays, strict=True):
+            own[...] = x
         return copies + [np.array(True)] * self.is_nested
+
+    def emptied(self):
+        """The first call with no elements along some dynamic axes that grow alike, if any do."""
+        shapes = {
+            n: list(zip(*(d.inputs[n].shape for d in self.draws), strict=True)) for n in self.places
+        }
+        if not (
+            growing := sorted({a for axes in shapes.values() for a in axes if len(set(a)) > 1})
+        ):
+            return None
+        chosen, d = growing[self.opset % len(growing)], copy.copy(self.draws[0])
+        cuts = {n: tuple(slice(0 if a == chosen else None) for a in shapes[n]) for n in shapes}
+        d.inputs = d.inputs | {n: d.inputs[n][*cut, ...] for n, cut in cuts.items()}
+        return d
 
     def network(self):
         names = [f"x{place}" for place in self.places] + ["taken"] * self.is_nested
@@ -179,7 +195,7 @@ def check(seed, target="cpu"):
     case, artifact = compiled(seed, target)
     if not artifact:
         return "refused"
-    is_sorted = case.kind == "TopK" and artifact.target.kind == "cuda"
+    is_sorted = case.kind == "TopK" and artifact.target.kind != "cpu"
     if is_sorted and max(case.draws[0].inputs[0].shape) > _LONGEST_EMULATED_SORT:
         return "unjudged"
 
@@ -198,6 +214,9 @@ def check(seed, target="cpu"):
                 case.assert_right(d, call(d))
             except convgen.OperandError:  # It was compiled for sizes more like the typical ones.
                 assert any(x.shape != typical.inputs[n].shape for n, x in d.inputs.items()), case
+        if emptied := case.emptied():
+            with contextlib.suppress(convgen.OperandError):
+                case.assert_right(emptied, call(emptied))
         for place, value in typical.bad.items():
             inputs = case.arguments(typical)
             if place in case.places and inputs[case.places.index(place)].size and first[0].size:

@@ -33,6 +33,8 @@ _IN_F32 = (
 # ONNX Runtime has these in few dtypes, and the reference gets some forms wrong: a grouped bias, the
 # axes before opset 13, a recurrent layer's options, and weights that it keeps in an integer dtype.
 _MISREAD = ("ConvTranspose", "GridSample", "GRU", "Hardmax", "LSTM", "Resize", "Upsample")
+# ONNX Runtime crashes on these where an input has no elements.
+_CRASH_IF_EMPTY = ("InstanceNormalization", "Scan")
 _IR_VERSION = 10
 
 onnxruntime.set_default_logger_severity(4)
@@ -92,12 +94,20 @@ def answers(node, opset, arrays):
             own = {k: _widened(x, np.dtype(wide)) for k, x in arrays.items()}
             if any(own[k] is not x for k, x in arrays.items()):
                 asked[f"{name}, widened"] = oracle, own
+    if node.op_type == "Hardmax" and opset < 13 and (abs(arrays["x0"].astype(float)) > 4e38).any():
+        return {}  # Only ONNX Runtime reads its axis rightly, and only in f32.
     if node.op_type in _MISREAD and arrays["x0"].dtype != bool:
         asked["ONNX Runtime, in f32"] = functools.partial(_in_f32, _runtime), arrays
         if not is_float(arrays["x0"].dtype):
             asked["the reference, in f32"] = functools.partial(_in_f32, _reference), arrays
     found = {}
+    is_empty = not all(x.size for x in arrays.values())
+    if is_empty and node.op_type.endswith("Pool"):
+        return {}  # ONNX does not say what a window of nothing but padding gives.
+    crashes = is_empty and node.op_type in _CRASH_IF_EMPTY
     for name, (oracle, inputs) in asked.items():
+        if crashes and name.startswith("ONNX Runtime"):
+            continue
         try:
             with warnings.catch_warnings(action="ignore"):
                 found[name] = list(map(np.asarray, oracle(node, opset, inputs)))

@@ -10,6 +10,7 @@ import torch
 
 import convgen
 from convgen import DeviceArray, Dynamic, Epilogue, Gemm, OperandError
+from convgen._problem.dlpack import opened
 from convgen._problem.dtypes import NUMPY
 from convgen._runtime.device import open_device, strided
 from convgen._target.drivers import cuda, cuda_query
@@ -157,6 +158,14 @@ def test_every_dtype_goes_to_pytorch_and_back(kernel, dtype, version):
 def test_f4_pairs_are_read_through_the_host():
     pairs = Foreign(resident(np.array([[0x21, 0x7A]], np.uint8)).view(torch.float4_e2m1fn_x2))
     assert open_device("cuda", None).borrow("a", pairs).tolist() == [[0.5, 1, -1, 6]]
+
+
+def test_dlpack_carries_bools_and_says_what_is_a_copy(kernel):
+    array = kernel.to_device(mask := A > 0)
+    np.testing.assert_array_equal(np.from_dlpack(array, device="cpu"), mask, strict=True)
+    for how, flags in ({}, 0), ({"copy": True}, 2), ({"dl_device": (1, 0)}, 2):
+        tensor, found = opened(_capsule := array.__dlpack__(max_version=(1, 0), **how))
+        assert (tensor.label, found) == ((6, 8, 1), flags)
 
 
 def test_dlpack_copies_when_asked(kernel):
