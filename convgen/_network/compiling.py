@@ -16,6 +16,7 @@ from convgen._backends import search_space
 from convgen._blueprint import Blueprint
 from convgen._cache.build import Build
 from convgen._cache.key import Request, digest, generator
+from convgen._checks import printable
 from convgen._driver import isolation
 from convgen._errors import BlueprintError, CompileError, ProblemError
 from convgen._network.artifact import NetworkArtifact
@@ -24,6 +25,7 @@ from convgen._network.graph import Chain, Graph, Layer, Stock
 from convgen._network.network import Network
 from convgen._network.placement import pitches, place
 from convgen._network.program import FAILED, Program, Weights, stock_models, write_program
+from convgen._network.tuned import gains_in_network
 from convgen._progress import Bar, progress
 from convgen._runtime import container, cpu
 from convgen._runtime.module import open_module
@@ -93,15 +95,20 @@ def _request(
     layer: Layer, blueprint: Blueprint | None, target: Target, tuned: bool
 ) -> tuple[Request, str]:
     request, origin = _driver.resolve(layer.problem, blueprint, target, tuned)
+    if origin == "tuned" and not gains_in_network(layer, target):
+        request, origin = _driver.resolve(layer.problem, None, target, tuned=False)
     if target.kind == "cuda":
         request = replace(request, blueprint=_without_tma(layer.name, request, origin))
     return replace(request, pitches=pitches(layer)), origin
 
 
 def _with_chains(graph: Graph, asked: _Asked, target: Target) -> tuple[Graph, _Asked]:
-    """Chain the layers whose blueprints are open. One thread runs a band, so none splits K."""
+    """Chain the layers whose blueprints are open. One thread runs a band, so none splits K.
+
+    A tuned layer may join too. Its record is of the whole layer, and says nothing of its bands.
+    """
     assert target.caches
-    steps = list(chained(graph, target.caches[1], lambda layer: asked[layer][1] == "inferred"))
+    steps = list(chained(graph, target.caches[1], lambda layer: asked[layer][1] != "given"))
     kept: _Asked = {}
     for step in steps:
         if isinstance(step, Layer):
@@ -164,7 +171,7 @@ def _built(names: Mapping[Request, str], request: Request, stop: Event | None) -
     try:
         return _driver.cached(request, stop)
     except (BlueprintError, CompileError) as error:
-        raise type(error)(f"{names[request]}: {error}") from None
+        raise type(error)(f"{printable(names[request])}: {error}") from None
 
 
 def _linked(

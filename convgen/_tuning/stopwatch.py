@@ -12,8 +12,8 @@ import numpy as np
 
 from convgen._errors import CompileError
 from convgen._files import locked_folder
-from convgen._problem import Conv, Problem
-from convgen._problem.dtypes import is_integer, packing
+from convgen._problem import Problem
+from convgen._problem.dtypes import is_integer
 from convgen._runtime.artifact import load_bytes
 from convgen._runtime.kernel import Kernel
 from convgen._verify import Expected, random_operands
@@ -38,8 +38,7 @@ def as_applications_call(kernel: Kernel, operands: Sequence[Any], size: Any = No
     problem, size = kernel.problem, size or kernel.problem._typical_size
     given = {spec.name: each for spec, each in zip(kernel.operands, operands, strict=True)}
     second = problem.operands[1]
-    is_weight = packing(second.dtype) or (isinstance(problem, Conv) and problem.op == "forward")
-    if is_weight and second.name in given:
+    if problem._is_timed_bound and second.name in given:
         kernel = kernel.bind(**{second.name: given.pop(second.name)})
     if kernel.target.kind != "cpu":
         return functools.partial(kernel, *map(kernel.to_device, given.values()), size=size)

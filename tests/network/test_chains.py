@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import convgen
-from convgen import Blueprint, Dynamic
+from convgen import Blueprint, Dynamic, _devices
+from convgen._cache import records
+from convgen._cache.records import Record
 from tests.network.models import assert_close, checked, kinds, model, random_inputs, reference
 
 SMALL_L2 = convgen.Target("cpu", caches=(16 * 1024, 128 * 1024))
@@ -57,6 +59,7 @@ def test_a_dynamic_batch():
     for batch in 1, 4:
         inputs = random_inputs(artifact.problem.inputs, (batch, 8, 24, 50))
         assert_close(artifact.load()(*inputs), reference(proto, inputs))
+    assert artifact.load()(np.ones((0, 8, 24, 50), np.float32)).shape == (0, 8, 24, 50)
 
 
 def test_a_pair_of_linear_layers():
@@ -68,3 +71,25 @@ def test_a_pair_of_linear_layers():
 def test_strict_layers_and_small_tensors_are_not_chained():
     assert "chain" not in kinds(checked(bottleneck(), SMALL_L2, strict=True))
     assert "chain" not in kinds(checked(bottleneck(), convgen.Target("cpu", caches=(2**15, 2**21))))
+
+
+def keep_record(problem, target, gain, **fields):
+    blueprint = convgen.compile(problem, Blueprint(**fields), target=target).blueprint
+    records.keep(Record(problem, target, _devices.processor(), blueprint, 1e-3 - gain, 1e-3))
+
+
+def test_tuned_layers_are_chained_too(own_cache):
+    network = convgen.Network.from_onnx(bottleneck())
+    untuned = convgen.compile(network, target=SMALL_L2)
+    for problem in network.layers.values():
+        keep_record(problem, SMALL_L2, gain=0)
+    assert convgen.compile(network.layers["a"], target=SMALL_L2).origin == "tuned"
+    assert convgen.compile(network, target=SMALL_L2).vmfb == untuned.vmfb
+
+
+@pytest.mark.parametrize(("gain", "origin"), [(1e-5, "inferred"), (9e-4, "tuned")])
+def test_a_winner_must_repay_its_larger_weights(gain, origin, own_cache):
+    text = "(float[1, 128, 3, 3] x) => (float[] y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
+    network = convgen.Network.from_onnx(model(text, w=(128, 128, 3, 3)))
+    keep_record(network.layers["y"], convgen.Target("cpu"), gain, winograd=(4, 4))
+    assert convgen.compile(network).origin == {"y": origin}
