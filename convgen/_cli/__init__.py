@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from convgen._checks import nearest
+from convgen._checks import nearest, printable
 from convgen._cli import bench, building, flags, running, state
 from convgen._cli.command import UsageError
 from convgen._cli.wording import in_flags
@@ -99,7 +99,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     names = [*flags.SETTINGS]
 
     def say(kind: str, message: object) -> None:
-        line = in_flags(" ".join(str(message).split()), names)
+        line = printable(in_flags(" ".join(str(message).split()), names))
         print(f"convgen: {kind}: {line}".removesuffix(": "), file=sys.stderr)
 
     with warnings.catch_warnings():

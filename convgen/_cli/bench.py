@@ -11,8 +11,8 @@ import numpy as np
 
 from convgen._cli import flags, networks, sweeps
 from convgen._cli.building import CONV
-from convgen._cli.command import Command, UsageError, add_csv, show_rows
-from convgen._cli.running import UNCHECKED, add_kernels, checked, described, fail_if_wrong, kernels
+from convgen._cli.command import UNCHECKED, Command, UsageError, add_csv, show_rows
+from convgen._cli.running import add_kernels, checked, described, fail_if_wrong, kernels
 from convgen._cores import usable_cores
 from convgen._layers import cells
 from convgen._peers import installed

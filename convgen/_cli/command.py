@@ -10,11 +10,13 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from convgen._checks import printable
 from convgen._errors import ConvgenError
 from convgen._header import to_plain
 from convgen._layers import write_table
 
 Row = Mapping[str, Any]
+UNCHECKED = {"error": None, "error_bound": None, "ok": None}
 
 # Cells are never wrapped or cut, whatever the terminal's width.
 _WIDTH = 10_000
@@ -74,4 +76,4 @@ def _cell(value: object) -> str:
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
-    return "-" if value is None else str(value)
+    return "-" if value is None else printable(str(value))

@@ -5,13 +5,15 @@ import zipfile
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
 from convgen import _driver
-from convgen._cli import arrays, flags
-from convgen._cli.command import UsageError, show
-from convgen._errors import OpenShape, OperandError
+from convgen._checks import printable
+from convgen._cli import arrays, flags, oracles
+from convgen._cli.command import UNCHECKED, Row, UsageError, show
+from convgen._errors import ConvgenError, OpenShape, OperandError
 from convgen._files import failing_to, replace_file
 from convgen._layers import Layer
 from convgen._network.header import NetworkHeader
@@ -52,11 +54,11 @@ def layers(options: Namespace) -> list[Layer] | None:
 
 
 def run(options: Namespace, model: Model) -> None:
-    """Run a model once. With several outputs, the file that is written is an .npz archive."""
+    """Run a model once, and check it. With several outputs, it writes an .npz archive."""
     if options.result_size:
         raise UsageError("--result-size is for a data gradient, and not for a network.")
     given = options.input and arrays.read_operands(model.inputs, options.input)
-    results = model(*given or random_inputs(model._header, options.seed or 0))
+    results = model(*(inputs := given or random_inputs(model._header, options.seed or 0)))
     results = results if isinstance(results, tuple) else (results,)
     pairs = list(zip(model.outputs, results, strict=True))
     if options.output and len(pairs) == 1:
@@ -64,12 +66,31 @@ def run(options: Namespace, model: Model) -> None:
     elif options.output:
         with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
             for spec, result in pairs:
-                archive.writestr(f"{spec.name}.npy", arrays.as_npy(result))
+                archive.writestr(f"{_member(spec.name)}.npy", arrays.as_npy(result))
         with failing_to(f"write {options.output}", OperandError):
             replace_file(options.output, contents.getvalue())
     outputs = [{"name": s.name, "dtype": s.dtype, "shape": each.shape} for s, each in pairs]
-    lines = ("{name}: {dtype} of shape {shape}".format(**each) for each in outputs)
-    show(options, {"outputs": outputs, "file": options.output}, "\n".join(lines))
+    lines = ["{name}: {dtype} of shape {shape}".format(**each) for each in outputs]
+    check: Row = {}
+    if options.subject.lower().endswith(".onnx") and not options.no_check:
+        check = oracles.compared(options.subject, model, inputs, results)
+    elif not options.no_check:
+        check = {"unchecked": "a .vmfb does not hold its model. Run the .onnx file to check it"}
+    if "ok" in check:
+        verdict = "within" if check["ok"] else "above"
+        text = "error: {error:.2g} against {against}, {} the bound of {error_bound:.2g}"
+        lines.append(text.format(verdict, **check))
+    elif check:
+        lines.append(f"not checked, as {check['unchecked']}")
+    row = {"outputs": outputs, "file": options.output, **UNCHECKED, **check}
+    show(options, row, "\n".join(map(printable, lines)))
+    if row["ok"] is False:
+        raise ConvgenError("The network's error is above its bound.")
+
+
+def _member(name: str) -> str:
+    """Percent-encode what would make a name a path in an archive, or is not printable."""
+    return "".join(c if c.isprintable() and c not in "/\\%" else quote(c, safe="") for c in name)
 
 
 def random_inputs(header: NetworkHeader, seed: int) -> list[Any]:

@@ -9,7 +9,16 @@ from convgen import _tuning
 from convgen._cache.records import export_tuning
 from convgen._cli import arrays, flags, networks
 from convgen._cli.building import GEMM, compiled
-from convgen._cli.command import Command, Row, UsageError, add_csv, as_table, show, show_rows
+from convgen._cli.command import (
+    UNCHECKED,
+    Command,
+    Row,
+    UsageError,
+    add_csv,
+    as_table,
+    show,
+    show_rows,
+)
 from convgen._errors import ConvgenError
 from convgen._layers import cells
 from convgen._layers.fields import KINDS
@@ -18,8 +27,6 @@ from convgen._runtime.artifact import load_bytes
 from convgen._runtime.kernel import Kernel
 from convgen._runtime.model import Model
 from convgen._verify import Expected, random_operands, reshaped
-
-UNCHECKED = {"error": None, "error_bound": None, "ok": None}
 
 
 def kernels(options: Namespace, *, several: bool) -> dict[str, Any]:

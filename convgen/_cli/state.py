@@ -5,6 +5,7 @@ from pathlib import Path
 
 from convgen import _cache, _devices
 from convgen._cache import folder, records
+from convgen._checks import printable
 from convgen._cli.command import Command, Row, UsageError, show, show_rows
 from convgen._cores import usable_cores
 from convgen._errors import TargetError
@@ -44,7 +45,7 @@ def _inspect(options: Namespace) -> None:
         lines += [f"  {'result':11}{_typed(result)}"]
         lines += [f"  {label:11}{value!r}" for label, value in made_of.items()]
     summary = {"file": source, "bytes": len(data), "version": contents.version, "kernels": kernels}
-    show(options, summary, "\n".join(lines))
+    show(options, summary, "\n".join(map(printable, lines)))
 
 
 def _typed(spec: TensorSpec) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from convgen._checks import Checks
+from convgen._checks import Checks, printable
 from convgen._errors import ArtifactError
 from convgen._network.graph import Chain, Layer, Step, Stock
 from convgen._network.network import Network
@@ -47,7 +47,7 @@ class NetworkArtifact(Artifact):
             shown = "fused", "layers", "rows", "shape", "problem", "blueprint"
             spelled = row | {"fused": ", ".join(row["fused"])}
             lines += [f"    {key:11}{spelled[key]}" for key in shown if key in row]
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
     def _rows(self) -> list[dict[str, Any]]:
         rows, typical = [], self.problem._graph.sizes.typical

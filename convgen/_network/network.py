@@ -7,21 +7,36 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from convgen._checks import Checks
+from convgen._checks import Checks, printable
 from convgen._errors import ProblemError
 from convgen._network.graph import Graph, Layer
 from convgen._network.header import port
 from convgen._problem import Dynamic, Problem
+from convgen._problem.base import MAX_TENSOR_BYTES
 from convgen._problem.dtypes import dtype_name
+from convgen._problem.formula import upper_bound
 
 Shapes = Mapping[str, Sequence[int | Dynamic]]
 _check = Checks(ProblemError)
+
+
+def _check_sizes(graph: Graph) -> None:
+    """Refuse a tensor whose offsets could overflow, as a kernel's problem does."""
+    named = [(f"The input {name!r}", x) for name, x in graph.inputs.items()]
+    named += [(f"The result of {step.name!r}", x) for step in graph.steps for x in step.writes]
+    for name, x in named:
+        if upper_bound(x.buffer.nbytes) > MAX_TENSOR_BYTES:
+            raise ProblemError(
+                f"{name} would have shape {tuple(map(upper_bound, x.shape))}. A tensor may hold "
+                f"{MAX_TENSOR_BYTES:,} bytes."
+            )
 
 
 class Network:
     """A network is a whole model with its weights. Make one with `from_onnx` or `from_torch`."""
 
     def __init__(self, graph: Graph) -> None:
+        _check_sizes(graph)
         self._graph = graph
         self.inputs, self.outputs = (
             tuple(port(name, each.shape, each.dtype) for name, each in ports.items())
@@ -76,4 +91,4 @@ class Network:
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(s.name for s in each) for each in (self.inputs, self.outputs))
-        return f"<Network({inputs}) -> ({outputs}) of {len(self.layers)} layers>"
+        return printable(f"<Network({inputs}) -> ({outputs}) of {len(self.layers)} layers>")

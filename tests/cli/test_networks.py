@@ -1,9 +1,11 @@
 import json
+import sys
 
 import numpy as np
 import onnx
 import pytest
 
+from convgen._runtime.model import Model
 from tests.network.models import assert_close, block, reference
 
 SHAPE = "--shape 'x=1x3x<=32~9x7'"
@@ -54,3 +56,38 @@ def test_a_compiled_model_is_explained_and_a_model_is_timed_beside_its_peers(pro
     whole, *steps = cli.json("bench fixed.onnx --peers --rounds 1")
     assert (whole["shape"], bool(steps)) == ("2x3x9x7", True)
     assert whole["peer"] in ("onnxruntime", "openvino")
+
+
+def test_names_stay_text(cli):
+    proto = block()
+    names = {"x": "in\x1b[2J", "a": "a\nb\x9b", "y": "../y", "features": "/f%\x07"}
+    for each in (*proto.graph.input, *proto.graph.output, *proto.graph.node):
+        each.name = names.get(each.name, each.name)
+    for own in (own for node in proto.graph.node for own in (node.input, node.output)):
+        own[:] = [names.get(name, name) for name in own]
+    onnx.save(proto, "m.onnx")
+    lines = ["compile m.onnx -o m.vmfb", "inspect m.vmfb", "explain m.onnx", "explain m.vmfb"]
+    lines += ["run m.onnx -o y.npz", "bench m.vmfb --rounds 1", "run m.vmfb --input a b"]
+    for line in lines:
+        printed = "".join(cli.outcome(line)[1:])
+        assert printed.replace("\n", "").isprintable(), line
+        assert "a\nb" not in printed
+    assert "a\\nb\\x9b" in cli("explain m.vmfb")
+    assert sorted(np.load("y.npz")) == ["%2Ff%25%07", "..%2Fy"]
+
+
+@pytest.mark.parametrize("oracle", ["ONNX Runtime", "ONNX's reference"])
+def test_a_run_is_checked_on_the_users_inputs(oracle, proto, cli, monkeypatch):
+    if oracle != "ONNX Runtime":
+        monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    np.save("x.npy", np.random.default_rng(0).standard_normal((1, 3, 12, 7), np.float32))
+    row = cli.json(line := f"run m.onnx {SHAPE} --input x.npy")
+    assert (row["against"], row["ok"], 0 < row["error"] < 1e-5) == (oracle, True, True)
+
+    right = Model.__call__
+    monkeypatch.setattr(Model, "__call__", lambda *call: (right(*call)[0], 1.001 * right(*call)[1]))
+    status, printed, _ = cli.outcome(line)
+    assert (status, "above the bound of 0.0001" in printed) == (1, True)
+    assert cli.json(f"{line} --no-check")["ok"] is None
+    cli(f"compile m.onnx {SHAPE} -o m.vmfb")
+    assert "not checked, as a .vmfb" in cli("run m.vmfb")

@@ -94,3 +94,15 @@ def test_a_long_chain_is_cut_into_expressions_of_a_bounded_length(op):
 def test_functions_within_the_limits_are_inlined():
     network = convgen.Network.from_onnx(with_functions(3, calls=3), shapes={"x": (1, 2)})
     assert convgen.compile(network).load()(np.ones((1, 2), np.float32)).tolist() == [[-1, -1]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"(float[{2**31}, {2**31}] x) => (float[] y) {{ y = Relu(x) }}",
+        f"(float[{2**25}, 1] x, float[{2**25}] z) => (float[] y) {{ y = Add(x, z) }}",
+    ],
+)
+def test_a_huge_tensor_is_refused_as_the_model_is_read(text):
+    with pytest.raises(convgen.ProblemError, match="A tensor may hold"):
+        convgen.Network.from_onnx(model(text))

@@ -1,0 +1,66 @@
+"""Checks a network's results against those of ONNX Runtime, or else of ONNX's reference."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convgen._cli.command import Row
+from convgen._problem.host import Array
+from convgen._runtime.model import Model
+
+# The relative error by norm that a whole network may have, by the coarsest dtype in it. Integers
+# stand for quantised layers, where a sum near a tie moves by a whole step.
+_BOUNDS = {"f16": 2e-2, "bf16": 1e-1, "i8": 1e-1, "u8": 1e-1}
+_USUAL_BOUND = 1e-4
+
+
+def compared(path: str, model: Model, inputs: Sequence[Array], results: Sequence[Array]) -> Row:
+    """Return the worst output's error, or why there is none."""
+    feeds = {spec.name: each for spec, each in zip(model.inputs, inputs, strict=True)}
+    for oracle, run in ("ONNX Runtime", _onnx_runtime), ("ONNX's reference", _reference):
+        try:
+            expected = run(path, feeds)
+        except Exception as failure:  # Neither library has a base class for its errors.
+            reason = f"{oracle} cannot run the model: {failure}".splitlines()[0]
+            continue
+        error, bound = max(map(_error, results, map(np.asarray, expected))), _bound(model)
+        return {"error": error, "error_bound": bound, "ok": error <= bound, "against": oracle}
+    return {"unchecked": reason}
+
+
+def _onnx_runtime(path: str, feeds: dict[str, Array]) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # only what is fatal
+    # Its fused integer kernels saturate on some CPUs.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run(None, feeds)
+
+
+def _reference(path: str, feeds: dict[str, Array]) -> Any:
+    import onnx.reference
+
+    with warnings.catch_warnings(action="ignore"):
+        return onnx.reference.ReferenceEvaluator(onnx.load(path)).run(None, feeds)
+
+
+def _bound(model: Model) -> float:
+    dtypes = {spec.dtype for spec in model.inputs + model.outputs if "f" in spec.dtype}
+    for problem, _ in model._header.layers.values():
+        dtypes.add(problem.operands[1].dtype)
+    return max((_BOUNDS.get(each, _USUAL_BOUND) for each in dtypes), default=_USUAL_BOUND)
+
+
+def _error(result: Array, expected: Array) -> float:
+    """Return the relative error by norm. A NaN or an infinity must be matched exactly."""
+    if result.shape != expected.shape:
+        return np.inf
+    ours, theirs = result.astype(float), expected.astype(float)
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+        return np.inf
+    distance = np.linalg.norm(ours[finite] - theirs[finite])
+    return float(distance and distance / max(np.linalg.norm(theirs[finite]), np.finfo("f4").tiny))
