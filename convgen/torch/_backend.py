@@ -8,15 +8,19 @@ from typing import Any
 from functorch.compile import make_boxed_func
 from torch import Tensor, fx, nn
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import SkipFrame
 
 from convgen._checks import Checks
 from convgen._errors import ProblemError
+from convgen.torch._guards import guard_hooks, unguarded
 from convgen.torch._inductor import generate
+from convgen.torch._options import Options
 from convgen.torch._partition import partition
 from convgen.torch._report import log, report
-from convgen.torch._substitutes import substitute
+from convgen.torch._substitutes import changes_when_decomposed, substitute
 
 _check = Checks(ProblemError)
+_RESIZES_EAGERLY = "The graph runs unfused, as only eager PyTorch resizes so by its scale_factor."
 
 
 def backend(
@@ -26,23 +30,35 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compile a graph that Dynamo has captured. The one option is "strict"."""
+    """Compile a graph that Dynamo has captured. The options are "strict" and "freeze"."""
     if mode:
         raise ProblemError(f"The backend 'convgen' has no modes, and got mode={mode!r}.")
     for name in options or ():
-        _check.choice("option", name, ["strict"])
-    strict = _check.flag("strict", (options or {}).get("strict", False))
+        _check.choice("option", name, Options._fields)
+    asked = Options(**{name: _check.flag(name, value) for name, value in (options or {}).items()})
+    if gap := unguarded():
+        report(f"A part of the model stays with PyTorch, as Dynamo cannot guard it: {gap}.")
+        raise SkipFrame(gap)
+    guard_hooks()
     results = (n.meta.get("example_value") for n in module.graph.output_node().all_input_nodes)
     if any(isinstance(each, Tensor) and each.requires_grad for each in results):
-        return _for_training(module, inputs, strict)
-    return for_inference(module, inputs, strict, products=True, notes=[])
+        return _for_training(module, inputs, asked.strict)
+    return for_inference(module, inputs, asked, products=True, notes=[])
 
 
 def for_inference(
-    module: fx.GraphModule, inputs: Sequence[Any], strict: bool, products: bool, notes: list[str]
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    options: Options,
+    products: bool,
+    notes: list[str],
 ) -> Callable[..., Any]:
     """Run the graph's regions as networks. `notes` is given a line on each part of the graph."""
-    substitute(module, strict, for_inductor=False)
+    substitute(module, options.strict, for_inductor=False)
+    if any(map(changes_when_decomposed, module.graph.nodes)):
+        notes[:] = [_RESIZES_EAGERLY]
+        log.info("%s", _RESIZES_EAGERLY)
+        return module.forward
     # Dynamo names a placeholder after the path to its tensor.
     named = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
     is_weight = [
@@ -53,7 +69,7 @@ def for_inference(
     def compile_aten(aten: fx.GraphModule, _: object) -> Any:
         places = {n: _place(n) for n in aten.graph.find_nodes(op="placeholder")}
         weights = [node for node, at in places.items() if at is not None and is_weight[at]]
-        notes[:] = partition(aten, weights, strict, products)
+        notes[:] = partition(aten, weights, options, products)
         for note in notes:
             log.info("%s", note)
         return make_boxed_func(aten.forward)
@@ -77,7 +93,11 @@ def _for_training(
 ) -> Callable[..., Any]:
     """Run the layers on convgen's kernels, and let Inductor generate all that lies between them."""
     has_compiler = bool(shutil.which(os.environ.get("CXX", "g++")))
-    substitute(module, strict, for_inductor=has_compiler)
+    resizes = any(map(changes_when_decomposed, module.graph.nodes))
+    substitute(module, strict, for_inductor=has_compiler and not resizes)
+    if resizes:
+        log.info("%s", _RESIZES_EAGERLY)
+        return module.forward
     if not has_compiler:
         report("What lies between the layers runs unfused, as Inductor needs g++ to generate it.")
         return module.forward

@@ -4,10 +4,8 @@ Every module that holds a layer comes here. The outermost that Dynamo can captur
 graph. One that it cannot runs its own Python, and so leaves fusion to the modules inside.
 """
 
-import dis
 import functools
 import itertools
-import os
 import threading
 import types
 from collections.abc import Callable
@@ -20,6 +18,8 @@ from torch.nn.modules import module as every_module
 
 from convgen._errors import Unsupported
 from convgen.torch._calls import is_exported, is_transformed
+from convgen.torch._guards import unguarded
+from convgen.torch._options import Options
 from convgen.torch._report import FallbackWarning, log, report
 from convgen.torch._routing import observer
 
@@ -32,9 +32,6 @@ _GUARD_ALL = {
     "skip_tensor_guards_with_matching_dict_tags": False,
     "trace_numpy": False,
 }
-_LOOKUP_ERRORS = {"AttributeError", "KeyError", "LookupError"}
-# Code from these places is PyTorch's, convgen's or Python's, and not the model's own.
-_LIBRARIES = (*(os.path.dirname(each) + os.sep for each in (torch.__file__, __file__)), "<frozen")
 _REMEMBERED_STRUCTURES = 256
 
 _numbers = itertools.count()
@@ -50,13 +47,13 @@ _thread = _Thread()
 class Capture:
     """A capture serves all modules of one structure, whose weights are arguments of its graphs."""
 
-    def __init__(self, kind: type, text: str, strict: bool) -> None:
+    def __init__(self, kind: type, text: str, options: Options) -> None:
         """`kind` and `text` only tell the structures apart."""
         # What became of each part of the latest graph.
         self.notes: list[str] = []
         # Dynamo keeps a few graphs with each code object, so each structure gets its own.
         code = _apply.__code__.replace(co_name=f"{kind.__name__}_{next(_numbers)}")
-        backend = functools.partial(_compile, strict=strict, notes=self.notes)
+        backend = functools.partial(_compile, options=options, notes=self.notes)
         function = types.FunctionType(code, _apply.__globals__)
         self.run = torch.compile(function, backend=backend, fullgraph=True)
 
@@ -68,31 +65,19 @@ def _apply(unfused: Callable[..., Any], *call: Any) -> Any:
     return unfused(*call)
 
 
-def _compile(graph: torch.fx.GraphModule, inputs: Any, strict: bool, notes: list[str]) -> Any:
+def _compile(graph: torch.fx.GraphModule, inputs: Any, options: Options, notes: list[str]) -> Any:
     from convgen.torch._backend import for_inference  # which imports Dynamo, in seconds
 
-    for code in torch._guards.TracingContext.get_traced_code() or ():
-        if not code.co_filename.startswith(_LIBRARIES) and _catches_lookups(code):
-            raise Unsupported(f"it misses when {code.co_qualname} no longer needs its except")
-    return for_inference(graph, inputs, strict, products=False, notes=notes)
-
-
-def _catches_lookups(code: types.CodeType) -> bool:
-    """Say whether code may catch a missing key or attribute, as Dynamo has no guard for those.
-
-    A handler of all errors counts only in a method. Libraries wrap their probes of PyTorch in one.
-    """
-    steps = [each.opname for each in dis.get_instructions(code)]
-    caught = set(code.co_names if "CHECK_EXC_MATCH" in steps else ())
-    is_broad = "Exception" in caught or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(steps)
-    return bool(caught & _LOOKUP_ERRORS) or (is_broad and code.co_varnames[:1] == ("self",))
+    if gap := unguarded():
+        raise Unsupported(gap)
+    return for_inference(graph, inputs, options, products=False, notes=notes)
 
 
 class State:
     """This is what a module has learnt in its calls. It does not refer to the module."""
 
-    def __init__(self, module: nn.Module, strict: bool) -> None:
-        self.capture = _capture_of(type(module), repr(module), strict)  # type: ignore[arg-type]
+    def __init__(self, module: nn.Module, options: Options) -> None:
+        self.capture = _capture_of(type(module), repr(module), options)  # type: ignore[arg-type]
         inner = itertools.islice(module.modules(), 1, None)
         self._hooks = [h for each in inner for h in (each._forward_pre_hooks, each._forward_hooks)]
         self.failure: str | None = None
@@ -125,7 +110,8 @@ def call(
     if torch.is_grad_enabled() and _is_recorded(module, arguments, named):
         report("A fused model runs unfused while autograd records it. Use torch.no_grad().")
         return unfused(*whole)
-    state = vars(module).get(STATE) or vars(module).setdefault(STATE, State(module, role.strict))
+    if not (state := vars(module).get(STATE)):
+        state = vars(module).setdefault(STATE, State(module, Options(role.strict, role.freeze)))
     if state.refusal:
         return unfused(*whole)
     try:

@@ -29,6 +29,7 @@ class Role(NamedTuple):
     fuses: bool = False
     strict: bool = False
     cuda: bool = False
+    freeze: bool = False
 
 
 UNCONVERTED = Role(is_layer=False)

@@ -3,6 +3,7 @@
 Its faults would be the backend's, so a pass over its last graph repairs those that are known.
 """
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,7 +39,43 @@ def _ask_for_contiguous(node: fx.Node) -> None:
     node.update_arg(1, blank)
 
 
+def _copy_what_overlaps(node: fx.Node) -> None:
+    """Have a scatter's operands computed first, if they come from the tensor that it changes.
+
+    Inductor drops their copies and then scatters in place, over elements that it has yet to read.
+    """
+    changed: Any = node.args[0]
+    while changed.target is operator.getitem or getattr(changed.target, "is_view", False):
+        changed = changed.args[0]
+
+    def apart(operand: fx.Node) -> fx.Node:
+        if not isinstance(operand.meta.get("val"), torch.Tensor) or not _reads(operand, changed):
+            return operand
+        with node.graph.inserting_before(node):
+            copy = node.graph.call_function(_aten.clone.default, (operand,))
+        copy.meta.update(val=operand.meta["val"].clone(), should_fallback=True)
+        return copy
+
+    node.args = node.args[0], *fx.map_arg(node.args[1:], apart)
+
+
+def _reads(node: fx.Node, source: fx.Node) -> bool:
+    """Say whether Inductor may compute a node from `source` with no layer's result between."""
+    seen, pending = {node}, [node]
+    while pending and source not in seen:
+        if getattr((each := pending.pop()).target, "namespace", None) != "convgen":
+            pending += (new := [n for n in each.all_input_nodes if n not in seen and n >= source])
+            seen.update(new)
+    return source in seen
+
+
+_SCATTERS: tuple[Any, ...] = (
+    *(_aten.slice_scatter, _aten.select_scatter, _aten.diagonal_scatter, _aten.as_strided_scatter),
+    *(_aten.index_put, _aten._unsafe_index_put, _aten.scatter, _aten.scatter_add),
+    _aten.scatter_reduce,
+)
 _REPAIRS = {
+    **{getattr(op, name): _copy_what_overlaps for op in _SCATTERS for name in op.overloads()},
     _aten.avg_pool2d_backward.default: _use_eager_pool,
     _aten.avg_pool3d_backward.default: _use_eager_pool,
     _aten.replication_pad2d_backward.default: _ask_for_contiguous,

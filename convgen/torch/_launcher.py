@@ -12,7 +12,6 @@ from convgen._runtime.cpu import CpuRunner, Start
 from convgen._runtime.device.layout import ALIGNMENT
 from convgen._runtime.gpu import GpuRunner, ThroughDriver
 from convgen._runtime.kernel import Kernel
-from convgen._runtime.team import MAX_THREADS
 from convgen.torch import _sites, _threads
 
 
@@ -66,7 +65,7 @@ class CpuLauncher(Launcher):
 
     def slices(self, addresses: Sequence[int], batch: int) -> list[Start]:
         """Return the calls that cover the batch, ready to start."""
-        team = min(torch.get_num_threads(), MAX_THREADS), _threads.parallel
+        team = _threads.count(), _threads.parallel
         if batch <= self.limit:
             return [self._runner.ready(addresses, (batch, *self.size), *team)]
         return [

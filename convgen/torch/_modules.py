@@ -26,13 +26,15 @@ def convert(
     linear: bool | None = None,
     strict: bool = False,
     cuda: bool = False,
+    freeze: bool = False,
 ) -> Model:
     """Run the model's convolutions on convgen. Returns the model.
 
     With `fuse`, a model in eval mode is captured and runs as a network, on packed copies of its
     weights. `linear` converts every `nn.Linear` or none; by default, those that are a depthwise
     block's 1×1 convolutions. `strict` rules out Winograd. With `cuda`, the layers take CUDA
-    tensors too.
+    tensors too. `freeze` promises that the weights change only before `refresh`, so that a fused
+    call need not check them.
     """
     check_model(model)
     every_linear = linear is not None and _check.flag("linear", linear)
@@ -44,6 +46,8 @@ def convert(
             "fuse=True applies to the CPU. For a fused model on CUDA, compile "
             "convgen.Network.from_torch(model, ...) with target='cuda'."
         )
+    if _check.flag("freeze", freeze) and not fuse:
+        raise ProblemError("freeze=True needs fuse=True. Without it, calls read the live weights.")
     if fuse and model.training:
         raise ProblemError("fuse=True needs a model in eval mode. Call model.eval() first.")
     layers = set()
@@ -56,8 +60,8 @@ def convert(
     for module in model.modules():
         is_callable = not _obstacle(module) and type(module).forward is not nn.Module.forward
         fuses = fuse and is_callable and not layers.isdisjoint(module.modules())
-        is_ours = fuses or module in layers
-        give_role(module, Role(module in layers, fuses, strict, cuda) if is_ours else UNCONVERTED)
+        role = Role(module in layers, fuses, strict, cuda, freeze)
+        give_role(module, role if fuses or module in layers else UNCONVERTED)
     return refresh(model)
 
 

@@ -20,17 +20,18 @@ from convgen.torch._aten.layers import CONVOLUTIONS, PRODUCTS
 from convgen.torch._aten.movement import VIEWS
 from convgen.torch._aten.node import kind_of
 from convgen.torch._aten.symbols import example, symbols_in
+from convgen.torch._options import Options
 from convgen.torch._region import Region
 
 
 def partition(
-    module: fx.GraphModule, weights: Collection[fx.Node], strict: bool, products: bool
+    module: fx.GraphModule, weights: Collection[fx.Node], options: Options, products: bool
 ) -> list[str]:
     """Put a `Region` in the place of each region, and return a line on each part of the result.
 
     `products` says whether plain matrix products count as layers.
     """
-    cutter = _Cutter(module, strict, products)
+    cutter = _Cutter(module, options, products)
     written = {node.args[0] for node in module.graph.nodes if _writes(node)}
     for node in weights:
         if node not in written and not symbols_in(node):
@@ -45,8 +46,8 @@ def partition(
 
 
 class _Cutter:
-    def __init__(self, module: fx.GraphModule, strict: bool, products: bool) -> None:
-        self._module, self._strict, self._products = module, strict, products
+    def __init__(self, module: fx.GraphModule, options: Options, products: bool) -> None:
+        self._module, self._options, self._products = module, options, products
         sizes = (n for n in module.graph.find_nodes(op="placeholder") if _is_size(n))
         # The placeholder that has each symbol's value.
         self._symbols = {e: n for n in sizes if (e := example(n).node.expr).is_Symbol}
@@ -120,7 +121,7 @@ class _Cutter:
         arguments = list(dict.fromkeys([*weights, *(self._symbols[s] for s in symbols), *inputs]))
         extracted = _extracted(self._module, arguments, own, outputs)
         self._call(
-            Region(extracted, len(weights), symbols, self._strict), arguments, outputs, before
+            Region(extracted, len(weights), symbols, self._options), arguments, outputs, before
         )
         for node in nodes:  # All that read the results must follow the call.
             before.prepend(node)

@@ -20,12 +20,12 @@ from convgen._network.network import Network
 from convgen._network.tensor import inverse
 from convgen._problem import Dynamic
 from convgen._runtime.model import Model
-from convgen._runtime.team import MAX_THREADS
 from convgen.torch import _threads
 from convgen.torch._aten.importer import import_region, memory_order
 from convgen.torch._aten.symbols import Symbol, example
 from convgen.torch._layout import readable
 from convgen.torch._listing import LISTING, Listing
+from convgen.torch._options import Options
 from convgen.torch._report import report
 from convgen.torch._snapshot import Snapshot
 
@@ -69,7 +69,8 @@ class _Binding:
 
     def __init__(self, weights: Sequence[Tensor], on_death: Callable[[Any], None]) -> None:
         self.references = [weakref.ref(each, on_death) for each in weights]
-        self.snapshot = Snapshot(weights)
+        # It has none before its first network, or if the weights are frozen.
+        self.snapshot: Snapshot | None = None
         self.networks: list[_Compiled] = []
         self.calls = self.wasted = 0
 
@@ -78,10 +79,7 @@ class _Binding:
         return bool(self.calls <= min(2**self.wasted // 4, _REPAYING_CALLS))
 
     def count_call(self, weights: Sequence[Tensor]) -> None:
-        if not self.snapshot.is_in_place(weights):
-            self.snapshot = Snapshot(weights)
-            self.outdate()
-        elif self.snapshot.catch_up(weights):
+        if self.snapshot and self.snapshot.catch_up(weights):
             self.outdate()
         self.calls += 1
 
@@ -100,10 +98,11 @@ class Region(nn.Module):
     """Its arguments are so many weights, the values of the `symbols`, and then the other inputs."""
 
     def __init__(
-        self, unfused: fx.GraphModule, weights: int, symbols: list[Symbol], strict: bool
+        self, unfused: fx.GraphModule, weights: int, symbols: list[Symbol], options: Options
     ) -> None:
         super().__init__()
-        self.unfused, self._weights, self._symbols, self._strict = unfused, weights, symbols, strict
+        self.unfused, self._weights, self._symbols = unfused, weights, symbols
+        self._options = options
         placeholders = list(enumerate(unfused.graph.find_nodes(op="placeholder")))[weights:]
         self._inputs = [
             (number, example(node).dtype, memory_order(node))
@@ -136,8 +135,7 @@ class Region(nn.Module):
                 # It may have been compiled for other sizes in a way that this call rules out.
                 with contextlib.suppress(OperandError):
                     return self._run(compiled, values, arguments)
-        binding.snapshot = binding.snapshot if binding.calls == 1 else Snapshot(weights)
-        compiled = self._compile(weights, values)
+        compiled = self._compile(binding, weights, values)
         binding.networks = [compiled, *binding.networks][:_MAX_NETWORKS]
         return self._run(compiled, values, arguments)
 
@@ -156,15 +154,19 @@ class Region(nn.Module):
             extents = [Dynamic(int(n * room), n) if min(n, room) > 1 else n for n in values]
             named = dict(zip(self._symbols, extents, strict=True))
             with torch.no_grad(), torch.autocast("cpu", enabled=False):
-                return extents, import_region(self.unfused, weights, named, self._strict)
+                return extents, import_region(self.unfused, weights, named, self._options.strict)
 
         for headroom in _HEADROOMS[:-1] if values else ():
             with contextlib.suppress(ProblemError, Unsupported):
                 return attempt(headroom)
         return attempt(_HEADROOMS[-1])
 
-    def _compile(self, weights: Sequence[Tensor], values: Sequence[int]) -> _Compiled:
+    def _compile(
+        self, binding: _Binding, weights: Sequence[Tensor], values: Sequence[int]
+    ) -> _Compiled:
         try:
+            if weights and not (binding.snapshot or self._options.freeze):
+                binding.snapshot = Snapshot(weights)
             extents, network = self._imported(weights, values)
             return _Compiled(extents, convgen.compile(network).load())
         except (ConvgenError, Unsupported) as error:
@@ -179,7 +181,7 @@ class Region(nn.Module):
         for number, dtype, order in self._inputs:
             ports.append(readable(arguments[number].permute(order).to(dtype)))
         shapes = tuple(each.shape for each in ports)
-        call = model._call_for(min(torch.get_num_threads(), MAX_THREADS), shapes)
+        call = model._call_for(_threads.count(), shapes)
         if shapes != tuple(spec.shape for spec in call.inputs):
             raise OperandError(f"PyTorch gave a network tensors of shapes {shapes}: {call.inputs}.")
         outputs = list(zip(call.outputs, self._outputs, strict=True))

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 from torch._prims_common import suggest_memory_format
 
-from convgen.torch._calls import CONVOLUTIONS, TRANSPOSED, Unsupported, read
+from convgen.torch._calls import CONVOLUTIONS, TRANSPOSED, Unsupported, is_transformed, read
 from convgen.torch._layout import in_layout
 from convgen.torch._routing import compute, route
 
@@ -100,7 +100,9 @@ def _interpolate(form: torch.memory_format, x: Tensor, size: Any, scale: Any, *r
     def per_axis(value: Any) -> Any:
         return value if isinstance(value, Sequence | None) else [value] * (x.dim() - 2)
 
-    result: Tensor = torch.ops.convgen.interpolate(x, per_axis(size), per_axis(scale), *rest)
+    # The op has no derivative, and no rule for `torch.func`.
+    interpolate = F.interpolate if is_transformed() else torch.ops.convgen.interpolate
+    result: Tensor = interpolate(x, per_axis(size), per_axis(scale), *rest)
     return result.contiguous(memory_format=form)
 
 
@@ -112,6 +114,25 @@ def _as_one_op(input: Any, size: Any, scale_factor: Any, mode: Any, **rest: Any)
     if not is_plain or scales or rest["antialias"] or rest["recompute_scale_factor"]:
         return None
     return _interpolate, input, size, scale_factor, mode, rest["align_corners"]
+
+
+def changes_when_decomposed(node: fx.Node) -> bool:
+    """Say whether a call may give another result once PyTorch has broken it down.
+
+    Where a fractional `scale_factor` just keeps or doubles an axis' length, some of the eager
+    kernels of `interpolate` ignore it. Their decompositions never do.
+    """
+    if node.op != "call_function" or node.target is not F.interpolate:
+        return False
+    call = inspect.signature(F.interpolate).bind(*node.args, **node.kwargs).arguments
+    if (scale := call.get("scale_factor")) is None or call.get("recompute_scale_factor"):
+        return False
+    before, after = (each.meta["example_value"].shape[2:] for each in (call["input"], node))
+    factors = scale if isinstance(scale, Sequence) else [scale] * len(before)
+    return any(
+        (isinstance(factor, fx.Node) or factor % 1) and new in (old, 2 * old)
+        for factor, old, new in zip(factors, before, after, strict=True)
+    )
 
 
 def _is_tensor(node: fx.Node) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from convgen._runtime.team import Parallel
+from convgen._runtime.team import MAX_THREADS, Parallel
 
 
 def _openmp() -> Parallel | None:
@@ -19,6 +19,11 @@ def _openmp() -> Parallel | None:
         return signature(("GOMP_parallel", library))
     except (AttributeError, OSError):
         return None
+
+
+def count() -> int:
+    """Return how many threads PyTorch lets an operator use."""
+    return min(torch.get_num_threads(), MAX_THREADS)
 
 
 def _forget() -> None:

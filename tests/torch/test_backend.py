@@ -1,4 +1,5 @@
 import copy
+import functools
 import logging
 import shutil
 
@@ -176,3 +177,67 @@ def _adds_in_place(net, x):
 def test_the_input_of_a_folded_padding_may_be_written_to():
     model = Net(_adds_in_place)
     assert_same_layer(compiled(model), model, images())
+
+
+def _shifts(net, a, b, c):
+    a[1:] = a[:-1].clone()
+    b[torch.tensor([1, 2])] = b[:2].clone()
+    c.scatter_(0, torch.tensor([1, 2, 3, 0]).view(4, 1, 1, 1).expand_as(c), c + 1)
+    return net.a(a) + net.a(b) + net.a(c)
+
+
+def test_a_tensor_is_read_before_it_is_overwritten_in_training():
+    model, ours = Net(_shifts), [images() for _ in range(3)]
+    theirs = copy.deepcopy(ours)
+    assert_close(compiled(model)(*ours), model(*theirs))
+    assert all(map(torch.equal, ours, theirs))
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "factor"), [("linear", 1.05), ("bilinear", (1.05, 1.5)), ("nearest-exact", 2.15)]
+)
+def test_a_scale_factor_that_hardly_changes_the_size(mode, factor, trains):
+    def resize(net, x):
+        y = net.a(x)[:, :, 0] if mode == "linear" else net.a(x)
+        return F.interpolate(y, scale_factor=factor, mode=mode)
+
+    model, x = Net(resize), images()
+    with torch.set_grad_enabled(trains):
+        assert_close(compiled(model)(x), model(x))
+
+
+def _checks_its_size(net, x):
+    torch._check(x.shape[-1] >= 3)
+    return net.a(x)
+
+
+def _differentiates_a_resize(net, x):
+    resize = functools.partial(F.interpolate, scale_factor=2, mode="bilinear")
+    return torch.func.jvp(resize, (net.a(x),), (x,))[1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda n, x: n.a(x) * -(x.shape[-1] // -4), _checks_its_size, _differentiates_a_resize],
+    ids=["negative divisor", "check", "jvp"],
+)
+@torch.no_grad()
+def test_sizes_that_turn_dynamic(function):
+    run = compiled(model := Net(function).eval())
+    for width in 6, 9, 16:
+        assert_close(run(x := torch.randn(4, 8, 6, width)), model(x))
+
+
+@torch.no_grad()
+def test_a_lazy_negation_is_kept_wherever_a_tensor_is_borrowed():
+    a, layer = torch.randn(6, 6, dtype=torch.complex64).conj().imag, conv()
+    plain, kernel = a.resolve_neg(), convgen.compile(convgen.Gemm(6, 6, 6)).load()
+    for found in convgen.matmul(a, plain), kernel(plain, a), kernel.bind(b=a)(plain):
+        assert_close(torch.from_numpy(found), plain @ plain)
+    assert_close(torch.from_numpy(convgen.reference(kernel.problem, a, plain)).float(), a @ plain)
+    with pytest.raises(convgen.OperandError, match="negated view"):
+        kernel(plain, plain, out=a)
+    x = torch._neg_view(images())
+    for run in compiled(layer), convert(copy.deepcopy(layer)):
+        assert_close(run(x), layer(x))

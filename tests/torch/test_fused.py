@@ -11,7 +11,7 @@ from torch import nn
 
 from convgen import Epilogue
 from convgen._runtime.model import Model
-from convgen.torch import FallbackWarning, convert, explain, refresh
+from convgen.torch import FallbackWarning, convert, explain
 from tests.torch.tools import Block, Net, assert_agree, assert_close, classifier, conv, images, norm
 
 BIAS, RELU = Epilogue(bias=True), Epilogue(bias=True, activation="relu")
@@ -172,16 +172,6 @@ def test_a_bad_call_gets_pytorchs_error_and_later_calls_are_fused(launches):
         ours(images()[:, :7])
     assert_agree(ours, theirs)
     assert [problem.epilogue for problem in launches] == [RELU, ADD_RELU] * 3
-
-
-def test_a_write_to_one_element_through_data_waits_for_refresh():
-    (model, _), x = pair(Block()), images()
-    weight = model.body[0].weight
-    weight.data[0, 0, 0, 2] = 0.01
-    first = model(x)
-    weight.data[0, 0, 0, 2] = -0.01
-    assert torch.equal(model(x), first)
-    assert not torch.equal(refresh(model)(x), first)
 
 
 def test_weights_that_change_with_every_call_are_not_packed_again(networks):

@@ -3,13 +3,14 @@
 import collections
 import copy
 import types
+import warnings
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from convgen.torch import convert
+from convgen.torch import _region, convert, refresh, unconvert
 from tests.torch.tools import Block, Net, assert_agree, conv, images, needs_torchscript
 
 WAYS = {
@@ -81,14 +82,69 @@ def test_a_change_to_the_model_is_seen(change, built):
     assert_agree(run, theirs)
 
 
+def _step_one_row(layer, row):
+    layer.weight.grad = torch.zeros_like(layer.weight)
+    layer.weight.grad[row] = 1
+    torch.optim.SGD([layer.weight], lr=0.01, fused=True).step()
+
+
+def _load_one_row(layer, row):
+    state = {name: each.clone() for name, each in layer.state_dict().items()}
+    state["weight"][row] /= 2
+    layer.load_state_dict(state)
+
+
+SMALL_CHANGES = [
+    _step_one_row,
+    _load_one_row,
+    lambda layer, row: layer.weight.data[row].zero_(),
+    lambda layer, row: layer.bias.detach().numpy().__setitem__(row, 0.03),
+    lambda layer, row: layer.weight.data[row, :2].neg_(),
+    lambda layer, row: (w := layer.weight.data[row]).copy_(w.flip(0)),
+]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_change_to_any_one_row_is_seen(mode, built, launches, monkeypatch):
+    monkeypatch.setattr(_region, "_REPAYING_CALLS", 0)  # so that every call has packed weights
+    with mode():
+        run, ours, theirs = built(lambda: nn.Sequential(nn.Conv2d(8, 64, 1)))
+        for row, change in zip(range(3, 64, 11), SMALL_CHANGES, strict=True):
+            assert_agree(run, theirs)
+            change(ours[0], row), change(theirs[0], row)
+        assert_agree(run, theirs)
+    assert len(launches) == 7 * 3
+
+
+@pytest.mark.parametrize("way", WAYS)
 @torch.no_grad()
-def test_a_hook_that_is_added_later_is_seen(no_graphs):
-    ours, theirs = convert(copy.deepcopy(theirs := Block().eval()), fuse=True), theirs
-    assert_agree(ours, theirs)
+def test_frozen_weights_change_at_a_refresh(way, no_graphs):
+    model, x = Block().eval(), images()
+    if way == "fused":
+        run = convert(model, fuse=True, freeze=True)
+    else:
+        run = torch.compile(model, backend="convgen", options={"freeze": True})
+    first = run(x)
+    model.body[0].weight.add_(1)
+    assert torch.equal(run(x), first)
+    refresh(model)
+    assert_agree(run, unconvert(copy.deepcopy(model)))
+
+
+def test_only_a_fused_model_can_be_frozen():
+    with pytest.raises(ValueError, match="needs fuse=True"):
+        convert(Block(), freeze=True)
+
+
+def test_a_hook_that_is_added_later_is_seen(built):
+    run, ours, theirs = built(Block)
+    assert_agree(run, theirs)
     for model in ours, theirs:
-        model.body[2] = nn.ReLU(inplace=True)
         model.body[2].register_forward_hook(lambda _, __, y: y * 2)
-    assert_agree(ours, theirs)
+    assert_agree(run, theirs)
+    for model in ours, theirs:
+        model.body[0].register_forward_pre_hook(lambda _, x: x[0] + 1)
+    assert_agree(run, theirs)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -168,14 +224,16 @@ def _falls_back_on_odd_sizes(net, x):
         return net.b(x)
 
 
+def test_a_missing_key_is_caught_only_while_it_is_missing(built):
+    warnings.filterwarnings("ignore", ".*Dynamo cannot guard it")
+    run, ours, theirs = built(lambda: _with(_looks_up, table={}))
+    assert_agree(run, theirs)
+    ours.table["gain"] = theirs.table["gain"] = 2.0
+    assert_agree(run, theirs)
+
+
 @torch.no_grad()
 def test_a_fallback_is_taken_only_while_it_is_needed(no_graphs):
-    theirs = _with(_looks_up, table={}).eval()
-    ours = convert(copy.deepcopy(theirs), fuse=True)
-    assert_agree(ours, theirs)
-    ours.table["gain"] = theirs.table["gain"] = 2.0
-    assert_agree(ours, theirs)
-
     theirs = Net(_falls_back_on_odd_sizes).eval()
     ours = convert(copy.deepcopy(theirs), fuse=True)
     for batch in 3, 4, 3:

@@ -89,9 +89,7 @@ def staged(plan: CpuPlan, header: Header) -> str:
             else:
                 computed = emit("flow.tensor.empty", result, *shape)
             give(computed, *shape, like=interface.result)
-        with host_function(_job.ENTRY_POINTS):
-            addresses = ir.RankedTensorType.get([len(_job.FUNCTIONS)], integer_type(64))
-            give(*entry_points.dispatch([], [addresses]))
+        give_entry_points(entry_points)
         add_schedule("cpu", functools.partial(schedule_steps, plan))
         return text(module, to_read=True)
 
@@ -189,6 +187,13 @@ def define_entry_points(export: host.Export, uses_amx: bool = False) -> None:
             ask_for_amx()
         words = ir.MemRefType.get([len(_job.FUNCTIONS)], integer_type(64))
         call(threads.LIST_FUNCTIONS, Buffer(export.binding(0, words, alignment=8)).address)
+
+
+def give_entry_points(export: host.Export) -> None:
+    """Define the host function through which convgen's runtime asks for those addresses."""
+    with host_function(_job.ENTRY_POINTS):
+        addresses = ir.RankedTensorType.get([len(_job.FUNCTIONS)], integer_type(64))
+        give(*export.dispatch([], [addresses]))
 
 
 def binding_address(export: host.Export, ordinal: int) -> Value:

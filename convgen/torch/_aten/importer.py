@@ -39,7 +39,8 @@ def memory_order(node: fx.Node) -> list[int]:
 
 def refusal(node: fx.Node, extents: Extents) -> str | None:
     """Lower one node on trial, and return why convgen cannot generate it, if it cannot."""
-    if kind_of(node) not in OPERATORS:
+    # Python's own operators, on sizes and numbers, have the names of some of ATen's.
+    if kind_of(node) not in OPERATORS or not hasattr(node.target, "_schema"):
         return "convgen does not generate it"
     importer = _Importer(extents, strict=False)
     try:

@@ -26,6 +26,7 @@ _BLOCK_SECONDS = 0.1
 # The relative distance from eager's result past which a network is not timed.
 _TOLERANCE = 1e-3
 _SEEDS = 3
+_COMPARED = ("backend", "file"), ("fuse", "file"), ("backend", "frozen"), ("eager", "backend")
 
 
 def run(options: Namespace) -> None:
@@ -57,13 +58,13 @@ def _inference(name: str, batch: int, rounds: int) -> dict[str, float]:
     model, x = zoo.built(name, batch)
     file = convgen.compile(convgen.Network.from_onnx(zoo.exported(name, batch)[0])).load()
     backend, fused = WAYS["backend"](model), convgen.torch.convert(copy.deepcopy(model), fuse=True)
+    frozen = torch.compile(copy.deepcopy(model), backend="convgen", options={"freeze": True})
     steps: dict[str, Step] = {"backend": lambda: backend(x), "fuse": lambda: fused(x)}
+    steps["frozen"] = lambda: frozen(x)
     steps |= {"file": lambda: torch.from_numpy(file(x.numpy())), "eager": lambda: model(x)}
     first, seconds = _times(name, steps, rounds)
-    own = seconds["backend"]
-    row = {"backend, ms": 1e3 * own, "its first call, s": first["backend"]}
-    row |= {f"{way} / file": seconds[way] / seconds["file"] for way in ("backend", "fuse")}
-    return row | {"eager / backend": seconds["eager"] / own}
+    row = {"backend, ms": 1e3 * seconds["backend"], "its first call, s": first["backend"]}
+    return row | {f"{a} / {b}": seconds[a] / seconds[b] for a, b in _COMPARED}
 
 
 def _training(name: str, batch: int, rounds: int) -> dict[str, float]:

@@ -1,0 +1,43 @@
+"""Closes the gaps in Dynamo's guards, through which it would serve a graph that no longer holds.
+
+These functions run inside a backend, after Dynamo has traced a frame and before it builds guards.
+"""
+
+import dis
+import itertools
+import os
+import types
+
+import torch
+
+_LOOKUP_ERRORS = {"AttributeError", "KeyError", "LookupError"}
+# Code from these places is PyTorch's, convgen's or Python's, and not the model's own.
+_LIBRARIES = (*(os.path.dirname(each) + os.sep for each in (torch.__file__, __file__)), "<frozen")
+
+
+def guard_hooks() -> None:
+    """Have each call check that a module which had no hooks still has none."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+
+    for guard in list(torch._guards.TracingContext.get().guards_context.dynamo_guards):
+        if guard.inner_create_fn() is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
+            install_guard(guard.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH))
+
+
+def unguarded() -> str | None:
+    """Say what change to the traced code's data no guard would see, if there is one."""
+    for code in torch._guards.TracingContext.get_traced_code() or ():
+        if not code.co_filename.startswith(_LIBRARIES) and _catches_lookups(code):
+            return f"it misses when {code.co_qualname} no longer needs its except"
+    return None
+
+
+def _catches_lookups(code: types.CodeType) -> bool:
+    """Say whether code may catch a missing key or attribute, as Dynamo has no guard for those.
+
+    A handler of all errors counts only in a method. Libraries wrap their probes of PyTorch in one.
+    """
+    steps = [each.opname for each in dis.get_instructions(code)]
+    caught = set(code.co_names if "CHECK_EXC_MATCH" in steps else ())
+    is_broad = "Exception" in caught or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(steps)
+    return bool(caught & _LOOKUP_ERRORS) or (is_broad and code.co_varnames[:1] == ("self",))

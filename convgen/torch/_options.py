@@ -1,0 +1,10 @@
+"""The options of the backend, which a fused model has too."""
+
+from typing import NamedTuple
+
+
+class Options(NamedTuple):
+    # Rules out Winograd.
+    strict: bool = False
+    # A promise that the weights change only before `refresh`, so that no call checks them.
+    freeze: bool = False
