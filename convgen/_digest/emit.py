@@ -24,7 +24,7 @@ from convgen._target.cpu import instruction_set
 # A cache line is hashed at a time.
 _LINE_BYTES = 64
 # How far ahead lines are fetched. The CPU's own prefetcher stops at the end of each page.
-_AHEAD_BYTES = 2048
+_AHEAD_BYTES = 8192
 
 
 def build(trail: Path, target: Target) -> bytes:

@@ -10,6 +10,7 @@ import types
 
 import torch
 
+_BACKWARD_HOOKS = "._backward_hooks", "._backward_pre_hooks"
 _LOOKUP_ERRORS = {"AttributeError", "KeyError", "LookupError"}
 # Code from these places is PyTorch's, convgen's or Python's, and not the model's own.
 _LIBRARIES = (*(os.path.dirname(each) + os.sep for each in (torch.__file__, __file__)), "<frozen")
@@ -20,7 +21,8 @@ def guard_hooks() -> None:
     from torch._dynamo.guards import GuardBuilder, install_guard
 
     for guard in list(torch._guards.TracingContext.get().guards_context.dynamo_guards):
-        if guard.inner_create_fn() is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
+        matters = torch.is_grad_enabled() or not guard.name.endswith(_BACKWARD_HOOKS)
+        if guard.inner_create_fn() is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT and matters:
             install_guard(guard.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH))
 
 
