@@ -224,50 +224,71 @@ module {
         }
         return
       }
-      func.func private @judge_tiles(%energies_stage: memref<?xf32>, %verdicts_stage: memref<?xf32>) {
-        %cst = arith.constant dense<3.40282347E+38> : vector<1xf32>
-        %cst_0 = arith.constant dense<-1.000000e+00> : vector<1xf32>
-        %cst_1 = arith.constant dense<0.000000e+00> : vector<1xf32>
-        %cst_2 = arith.constant dense<1.638400e+04> : vector<1xf32>
-        %cst_3 = arith.constant dense<0x7F800000> : vector<1xf32>
-        %cst_4 = arith.constant dense<9.86076131E-32> : vector<1xf32>
-        %c1 = arith.constant 1 : index
+      func.func private @sum_energies(%arg0: index, %energies_stage: memref<?xf32>) -> vector<8xf32> {
+        %0 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg0)
+        %1 = vector.load %energies_stage[%0] : memref<?xf32>, vector<8xf32>
+        %2 = affine.apply affine_map<(d0) -> (d0 * 8 + 16)>(%arg0)
+        %3 = vector.load %energies_stage[%2] : memref<?xf32>, vector<8xf32>
+        %4 = affine.apply affine_map<(d0) -> (d0 * 8 + 32)>(%arg0)
+        %5 = vector.load %energies_stage[%4] : memref<?xf32>, vector<8xf32>
+        %6 = affine.apply affine_map<(d0) -> (d0 * 8 + 48)>(%arg0)
+        %7 = vector.load %energies_stage[%6] : memref<?xf32>, vector<8xf32>
+        %8 = affine.apply affine_map<(d0) -> (d0 * 8 + 64)>(%arg0)
+        %9 = vector.load %energies_stage[%8] : memref<?xf32>, vector<8xf32>
+        %10 = affine.apply affine_map<(d0) -> (d0 * 8 + 80)>(%arg0)
+        %11 = vector.load %energies_stage[%10] : memref<?xf32>, vector<8xf32>
+        %12 = affine.apply affine_map<(d0) -> (d0 * 8 + 96)>(%arg0)
+        %13 = vector.load %energies_stage[%12] : memref<?xf32>, vector<8xf32>
+        %14 = affine.apply affine_map<(d0) -> (d0 * 8 + 112)>(%arg0)
+        %15 = vector.load %energies_stage[%14] : memref<?xf32>, vector<8xf32>
+        %16 = vector.shuffle %1, %3 [0, 2, 4, 6, 8, 10, 12, 14] : vector<8xf32>, vector<8xf32>
+        %17 = vector.shuffle %1, %3 [1, 3, 5, 7, 9, 11, 13, 15] : vector<8xf32>, vector<8xf32>
+        %18 = arith.addf %16, %17 : vector<8xf32>
+        %19 = vector.shuffle %5, %7 [0, 2, 4, 6, 8, 10, 12, 14] : vector<8xf32>, vector<8xf32>
+        %20 = vector.shuffle %5, %7 [1, 3, 5, 7, 9, 11, 13, 15] : vector<8xf32>, vector<8xf32>
+        %21 = arith.addf %19, %20 : vector<8xf32>
+        %22 = vector.shuffle %9, %11 [0, 2, 4, 6, 8, 10, 12, 14] : vector<8xf32>, vector<8xf32>
+        %23 = vector.shuffle %9, %11 [1, 3, 5, 7, 9, 11, 13, 15] : vector<8xf32>, vector<8xf32>
+        %24 = arith.addf %22, %23 : vector<8xf32>
+        %25 = vector.shuffle %13, %15 [0, 2, 4, 6, 8, 10, 12, 14] : vector<8xf32>, vector<8xf32>
+        %26 = vector.shuffle %13, %15 [1, 3, 5, 7, 9, 11, 13, 15] : vector<8xf32>, vector<8xf32>
+        %27 = arith.addf %25, %26 : vector<8xf32>
+        %28 = vector.shuffle %18, %21 [0, 2, 4, 6, 8, 10, 12, 14] : vector<8xf32>, vector<8xf32>
+        %29 = vector.shuffle %18, %21 [1, 3, 5, 7, 9, 11, 13, 15] : vector<8xf32>, vector<8xf32>
+        %30 = arith.addf %28, %29 : vector<8xf32>
+        %31 = vector.shuffle %24, %27 [0, 2, 4, 6, 8, 10, 12, 14] : vector<8xf32>, vector<8xf32>
+        %32 = vector.shuffle %24, %27 [1, 3, 5, 7, 9, 11, 13, 15] : vector<8xf32>, vector<8xf32>
+        %33 = arith.addf %31, %32 : vector<8xf32>
+        %34 = vector.shuffle %30, %33 [0, 2, 4, 6, 8, 10, 12, 14] : vector<8xf32>, vector<8xf32>
+        %35 = vector.shuffle %30, %33 [1, 3, 5, 7, 9, 11, 13, 15] : vector<8xf32>, vector<8xf32>
+        %36 = arith.addf %34, %35 : vector<8xf32>
+        return %36 : vector<8xf32>
+      }
+      func.func private @judge_tiles(%energies_stage: memref<?xf32>, %limits_stage: memref<?xf32>) {
+        %cst = arith.constant dense<3.40282347E+38> : vector<8xf32>
+        %cst_0 = arith.constant dense<-1.000000e+00> : vector<8xf32>
+        %cst_1 = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %cst_2 = arith.constant dense<1.638400e+04> : vector<8xf32>
+        %cst_3 = arith.constant dense<0x7F800000> : vector<8xf32>
+        %cst_4 = arith.constant dense<9.86076131E-32> : vector<8xf32>
+        %c8 = arith.constant 8 : index
         %c16 = arith.constant 16 : index
         %c0 = arith.constant 0 : index
-        scf.for %arg2 = %c0 to %c16 step %c1 {
-          %0 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg2)
-          %1 = vector.load %energies_stage[%0] : memref<?xf32>, vector<8xf32>
-          %2 = vector.shuffle %1, %1 [0, 1, 2, 3] : vector<8xf32>, vector<8xf32>
-          %3 = vector.shuffle %1, %1 [4, 5, 6, 7] : vector<8xf32>, vector<8xf32>
-          %4 = arith.addf %2, %3 : vector<4xf32>
-          %5 = vector.shuffle %4, %4 [0, 1] : vector<4xf32>, vector<4xf32>
-          %6 = vector.shuffle %4, %4 [2, 3] : vector<4xf32>, vector<4xf32>
-          %7 = arith.addf %5, %6 : vector<2xf32>
-          %8 = vector.shuffle %7, %7 [0] : vector<2xf32>, vector<2xf32>
-          %9 = vector.shuffle %7, %7 [1] : vector<2xf32>, vector<2xf32>
-          %10 = arith.addf %8, %9 : vector<1xf32>
-          %11 = affine.apply affine_map<(d0) -> (d0 * 16 + 8)>(%arg2)
-          %12 = vector.load %energies_stage[%11] : memref<?xf32>, vector<8xf32>
-          %13 = vector.shuffle %12, %12 [0, 1, 2, 3] : vector<8xf32>, vector<8xf32>
-          %14 = vector.shuffle %12, %12 [4, 5, 6, 7] : vector<8xf32>, vector<8xf32>
-          %15 = arith.addf %13, %14 : vector<4xf32>
-          %16 = vector.shuffle %15, %15 [0, 1] : vector<4xf32>, vector<4xf32>
-          %17 = vector.shuffle %15, %15 [2, 3] : vector<4xf32>, vector<4xf32>
-          %18 = arith.addf %16, %17 : vector<2xf32>
-          %19 = vector.shuffle %18, %18 [0] : vector<2xf32>, vector<2xf32>
-          %20 = vector.shuffle %18, %18 [1] : vector<2xf32>, vector<2xf32>
-          %21 = arith.addf %19, %20 : vector<1xf32>
-          %22 = arith.cmpf oge, %10, %cst_4 : vector<1xf32>
-          %23 = arith.cmpf olt, %10, %cst_3 : vector<1xf32>
-          %24 = arith.andi %22, %23 : vector<1xi1>
-          %25 = arith.mulf %21, %cst_2 : vector<1xf32>
-          %26 = arith.cmpf oge, %25, %10 : vector<1xf32>
-          %27 = arith.andi %24, %26 : vector<1xi1>
-          %28 = arith.cmpf oeq, %10, %cst_1 : vector<1xf32>
-          %29 = arith.select %28, %cst_1, %cst_0 : vector<1xi1>, vector<1xf32>
-          %30 = arith.select %27, %cst, %29 : vector<1xi1>, vector<1xf32>
-          %31 = affine.apply affine_map<(d0) -> (d0 * 5)>(%arg2)
-          vector.store %30, %verdicts_stage[%31] : memref<?xf32>, vector<1xf32>
+        scf.for %arg2 = %c0 to %c16 step %c8 {
+          %0 = affine.apply affine_map<(d0) -> (d0 * 2)>(%arg2)
+          %1 = func.call @sum_energies(%0, %energies_stage) : (index, memref<?xf32>) -> vector<8xf32>
+          %2 = affine.apply affine_map<(d0) -> (d0 * 2 + 1)>(%arg2)
+          %3 = func.call @sum_energies(%2, %energies_stage) : (index, memref<?xf32>) -> vector<8xf32>
+          %4 = arith.cmpf oge, %1, %cst_4 : vector<8xf32>
+          %5 = arith.cmpf olt, %1, %cst_3 : vector<8xf32>
+          %6 = arith.andi %4, %5 : vector<8xi1>
+          %7 = arith.mulf %3, %cst_2 : vector<8xf32>
+          %8 = arith.cmpf oge, %7, %1 : vector<8xf32>
+          %9 = arith.andi %6, %8 : vector<8xi1>
+          %10 = arith.cmpf oeq, %1, %cst_1 : vector<8xf32>
+          %11 = arith.select %10, %cst_1, %cst_0 : vector<8xi1>, vector<8xf32>
+          %12 = arith.select %9, %cst, %11 : vector<8xi1>, vector<8xf32>
+          vector.store %12, %limits_stage[%arg2] : memref<?xf32>, vector<8xf32>
         }
         return
       }
@@ -395,7 +416,7 @@ module {
         vector.store %0#2, %arg5[%3] : memref<72xf32>, vector<8xf32>
         return
       }
-      func.func private @store_with_repairs(%verdicts_stage: memref<?xf32>, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %image: index, %results_stage: memref<?xf32>, %arg7: index, %packed: memref<?xf32>, %arg9: index, %bias: memref<?xf32>, %output: memref<?xf32>) attributes {llvm.no_inline, no_inline} {
+      func.func private @store_with_repairs(%limits_stage: memref<?xf32>, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %image: index, %verdicts_stage: memref<?xf32>, %results_stage: memref<?xf32>, %arg8: index, %packed: memref<?xf32>, %arg10: index, %bias: memref<?xf32>, %output: memref<?xf32>) attributes {llvm.no_inline, no_inline} {
         %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
         %cst_0 = arith.constant 1.000000e+00 : f32
         %cst_1 = arith.constant 2.000000e+00 : f32
@@ -421,147 +442,138 @@ module {
         %c5 = arith.constant 5 : index
         %c0 = arith.constant 0 : index
         %cst_13 = arith.constant -2.000000e+00 : f32
-        %0 = affine.apply affine_map<(d0) -> (d0 * 5)>(%arg1)
-        %1 = vector.load %verdicts_stage[%0] : memref<?xf32>, vector<1xf32>
-        %2 = vector.extract %1[0] : f32 from vector<1xf32>
-        %3 = arith.cmpf une, %2, %cst_13 : f32
-        scf.if %3 {
+        %0 = memref.load %limits_stage[%arg1] : memref<?xf32>
+        %1 = arith.cmpf une, %0, %cst_13 : f32
+        scf.if %1 {
           %alloca = memref.alloca() alignment = 64 : memref<16xf64>
           %alloca_14 = memref.alloca() alignment = 64 : memref<5xf64>
-          scf.for %arg12 = %c0 to %c5 step %c1 {
-            vector.store %cst_6, %alloca_14[%arg12] : memref<5xf64>, vector<1xf64>
+          scf.for %arg13 = %c0 to %c5 step %c1 {
+            vector.store %cst_6, %alloca_14[%arg13] : memref<5xf64>, vector<1xf64>
           }
           %alloca_15 = memref.alloca() alignment = 64 : memref<8xf64>
-          scf.for %arg12 = %c0 to %c16 step %c1 {
-            %6 = arith.divui %arg12, %c4 : index
-            %7 = arith.remui %arg12, %c4 : index
+          scf.for %arg13 = %c0 to %c16 step %c1 {
+            %4 = arith.divui %arg13, %c4 : index
+            %5 = arith.remui %arg13, %c4 : index
             vector.store %cst_12, %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
-            scf.for %arg13 = %c0 to %c32 step %c8 {
-              %20 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_0, %6)
-              %21 = arith.cmpi ult, %20, %c16 : index
-              %22 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_1, %7)
-              %23 = arith.cmpi ult, %22, %c16 : index
-              %24 = arith.andi %21, %23 : i1
-              %25 = vector.broadcast %24 : i1 to vector<8xi1>
-              %26 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 64 + d4 * 512 + d5 * 32 - 544)>(%arg13, %image, %tile_0, %tile_1, %6, %7)
-              %27 = vector.maskedload %input[%26], %25, %cst : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
-              %28 = arith.extf %27 : vector<8xf32> to vector<8xf64>
-              %29 = arith.cmpf une, %28, %cst_12 : vector<8xf64>
-              %30 = arith.select %29, %cst_11, %cst_12 : vector<8xi1>, vector<8xf64>
-              %31 = vector.fma %28, %28, %30 : vector<8xf64>
-              %32 = vector.load %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
-              %33 = arith.addf %32, %31 : vector<8xf64>
-              vector.store %33, %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+            scf.for %arg14 = %c0 to %c32 step %c8 {
+              %11 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_0, %4)
+              %12 = arith.cmpi ult, %11, %c16 : index
+              %13 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_1, %5)
+              %14 = arith.cmpi ult, %13, %c16 : index
+              %15 = arith.andi %12, %14 : i1
+              %16 = vector.broadcast %15 : i1 to vector<8xi1>
+              %17 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 64 + d4 * 512 + d5 * 32 - 544)>(%arg14, %image, %tile_0, %tile_1, %4, %5)
+              %18 = vector.maskedload %input[%17], %16, %cst : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+              %19 = arith.extf %18 : vector<8xf32> to vector<8xf64>
+              %20 = arith.cmpf une, %19, %cst_12 : vector<8xf64>
+              %21 = arith.select %20, %cst_11, %cst_12 : vector<8xi1>, vector<8xf64>
+              %22 = vector.fma %19, %19, %21 : vector<8xf64>
+              %23 = vector.load %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+              %24 = arith.addf %23, %22 : vector<8xf64>
+              vector.store %24, %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
             }
-            %8 = vector.load %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
-            %9 = vector.shuffle %8, %8 [0, 1, 2, 3] : vector<8xf64>, vector<8xf64>
-            %10 = vector.shuffle %8, %8 [4, 5, 6, 7] : vector<8xf64>, vector<8xf64>
-            %11 = arith.addf %9, %10 : vector<4xf64>
-            %12 = vector.shuffle %11, %11 [0, 1] : vector<4xf64>, vector<4xf64>
-            %13 = vector.shuffle %11, %11 [2, 3] : vector<4xf64>, vector<4xf64>
-            %14 = arith.addf %12, %13 : vector<2xf64>
-            %15 = vector.shuffle %14, %14 [0] : vector<2xf64>, vector<2xf64>
-            %16 = vector.shuffle %14, %14 [1] : vector<2xf64>, vector<2xf64>
-            %17 = arith.addf %15, %16 : vector<1xf64>
-            vector.store %17, %alloca[%arg12] : memref<16xf64>, vector<1xf64>
-            %18 = vector.load %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
-            %19 = arith.addf %18, %17 : vector<1xf64>
-            vector.store %19, %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+            %6 = vector.load %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+            %7 = vector.reduction <add>, %6 : vector<8xf64> into f64
+            %8 = vector.broadcast %7 : f64 to vector<1xf64>
+            vector.store %8, %alloca[%arg13] : memref<16xf64>, vector<1xf64>
+            %9 = vector.load %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+            %10 = arith.addf %9, %8 : vector<1xf64>
+            vector.store %10, %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
           }
-          scf.for %arg12 = %c0 to %c9 step %c1 {
-            %6 = arith.divui %arg12, %c3 : index
-            %7 = arith.remui %arg12, %c3 : index
-            scf.for %arg13 = %c0 to %c4 step %c1 {
-              %8 = arith.divui %arg13, %c2 : index
-              %9 = arith.remui %arg13, %c2 : index
-              %10 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 + (d2 + d3) * 4)>(%9, %7, %8, %6)
-              %11 = vector.load %alloca[%10] : memref<16xf64>, vector<1xf64>
-              %12 = vector.load %alloca_14[%arg13] : memref<5xf64>, vector<1xf64>
-              %13 = arith.addf %12, %11 : vector<1xf64>
-              vector.store %13, %alloca_14[%arg13] : memref<5xf64>, vector<1xf64>
+          scf.for %arg13 = %c0 to %c9 step %c1 {
+            %4 = arith.divui %arg13, %c3 : index
+            %5 = arith.remui %arg13, %c3 : index
+            scf.for %arg14 = %c0 to %c4 step %c1 {
+              %6 = arith.divui %arg14, %c2 : index
+              %7 = arith.remui %arg14, %c2 : index
+              %8 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 + (d2 + d3) * 4)>(%7, %5, %6, %4)
+              %9 = vector.load %alloca[%8] : memref<16xf64>, vector<1xf64>
+              %10 = vector.load %alloca_14[%arg14] : memref<5xf64>, vector<1xf64>
+              %11 = arith.addf %10, %9 : vector<1xf64>
+              vector.store %11, %alloca_14[%arg14] : memref<5xf64>, vector<1xf64>
             }
           }
-          %4 = vector.load %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
-          scf.for %arg12 = %c0 to %c4 step %c1 {
-            %6 = vector.load %alloca_14[%arg12] : memref<5xf64>, vector<1xf64>
-            %7 = arith.cmpf oge, %4, %cst_10 : vector<1xf64>
-            %8 = arith.cmpf olt, %4, %cst_9 : vector<1xf64>
-            %9 = arith.andi %7, %8 : vector<1xi1>
-            %10 = arith.mulf %6, %cst_8 : vector<1xf64>
-            %11 = arith.cmpf oge, %10, %4 : vector<1xf64>
-            %12 = arith.andi %9, %11 : vector<1xi1>
-            %13 = arith.cmpf oeq, %6, %cst_6 : vector<1xf64>
-            %14 = arith.select %13, %cst_5, %cst_4 : vector<1xi1>, vector<1xf32>
-            %15 = arith.select %12, %cst_7, %14 : vector<1xi1>, vector<1xf32>
-            %16 = affine.apply affine_map<(d0, d1) -> (d0 * 5 + d1 + 1)>(%arg1, %arg12)
-            vector.store %15, %verdicts_stage[%16] : memref<?xf32>, vector<1xf32>
+          %2 = vector.load %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+          scf.for %arg13 = %c0 to %c4 step %c1 {
+            %4 = vector.load %alloca_14[%arg13] : memref<5xf64>, vector<1xf64>
+            %5 = arith.cmpf oge, %2, %cst_10 : vector<1xf64>
+            %6 = arith.cmpf olt, %2, %cst_9 : vector<1xf64>
+            %7 = arith.andi %5, %6 : vector<1xi1>
+            %8 = arith.mulf %4, %cst_8 : vector<1xf64>
+            %9 = arith.cmpf oge, %8, %2 : vector<1xf64>
+            %10 = arith.andi %7, %9 : vector<1xi1>
+            %11 = arith.cmpf oeq, %4, %cst_6 : vector<1xf64>
+            %12 = arith.select %11, %cst_5, %cst_4 : vector<1xi1>, vector<1xf32>
+            %13 = arith.select %10, %cst_7, %12 : vector<1xi1>, vector<1xf32>
+            %14 = affine.apply affine_map<(d0, d1) -> (d0 * 4 + d1)>(%arg1, %arg13)
+            vector.store %13, %verdicts_stage[%14] : memref<?xf32>, vector<1xf32>
           }
-          %5 = vector.broadcast %cst_13 : f32 to vector<1xf32>
-          vector.store %5, %verdicts_stage[%0] : memref<?xf32>, vector<1xf32>
+          %3 = vector.broadcast %cst_13 : f32 to vector<1xf32>
+          vector.store %3, %limits_stage[%arg1] : memref<?xf32>, vector<1xf32>
         }
-        scf.for %arg12 = %c0 to %c4 step %c1 {
-          %4 = arith.divui %arg12, %c2 : index
-          %5 = arith.remui %arg12, %c2 : index
-          %6 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg12)
-          %7 = vector.load %results_stage[%6] : memref<?xf32>, vector<8xf32>
-          %8 = math.absf %7 : vector<8xf32>
-          %9 = arith.cmpf ole, %8, %cst_3 : vector<8xf32>
-          %10 = arith.xori %9, %cst_2 : vector<8xi1>
-          %11 = vector.reduction <or>, %10 : vector<8xi1> into i1
-          %12 = affine.apply affine_map<(d0, d1) -> (d0 * 5 + d1 + 1)>(%arg1, %arg12)
-          %13 = vector.load %verdicts_stage[%12] : memref<?xf32>, vector<1xf32>
-          %14 = vector.extract %13[0] : f32 from vector<1xf32>
-          %15 = arith.cmpf oeq, %14, %cst_1 : f32
-          %16 = arith.ori %11, %15 : i1
-          %17 = arith.cmpf oeq, %14, %cst_0 : f32
-          %18 = arith.select %17, %cst, %7 : vector<8xf32>
-          vector.store %18, %results_stage[%6] : memref<?xf32>, vector<8xf32>
-          scf.if %16 {
-            %25 = scf.for %arg13 = %c0 to %c1 step %c1 iter_args(%arg14 = %cst) -> (vector<8xf32>) {
-              %26 = scf.for %in_channel = %c0 to %c32 step %c1 iter_args(%arg16 = %cst) -> (vector<8xf32>) {
-                %28 = arith.divui %in_channel, %c32 : index
-                %29 = arith.divui %arg7, %c16 : index
+        scf.for %arg13 = %c0 to %c4 step %c1 {
+          %2 = arith.divui %arg13, %c2 : index
+          %3 = arith.remui %arg13, %c2 : index
+          %4 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg13)
+          %5 = vector.load %results_stage[%4] : memref<?xf32>, vector<8xf32>
+          %6 = math.absf %5 : vector<8xf32>
+          %7 = arith.cmpf ole, %6, %cst_3 : vector<8xf32>
+          %8 = arith.xori %7, %cst_2 : vector<8xi1>
+          %9 = vector.reduction <or>, %8 : vector<8xi1> into i1
+          %10 = affine.apply affine_map<(d0, d1) -> (d0 * 4 + d1)>(%arg1, %arg13)
+          %11 = vector.load %verdicts_stage[%10] : memref<?xf32>, vector<1xf32>
+          %12 = vector.extract %11[0] : f32 from vector<1xf32>
+          %13 = arith.cmpf oeq, %12, %cst_1 : f32
+          %14 = arith.ori %9, %13 : i1
+          %15 = arith.cmpf oeq, %12, %cst_0 : f32
+          %16 = arith.select %15, %cst, %5 : vector<8xf32>
+          vector.store %16, %results_stage[%4] : memref<?xf32>, vector<8xf32>
+          scf.if %14 {
+            %23 = scf.for %arg14 = %c0 to %c1 step %c1 iter_args(%arg15 = %cst) -> (vector<8xf32>) {
+              %24 = scf.for %in_channel = %c0 to %c32 step %c1 iter_args(%arg17 = %cst) -> (vector<8xf32>) {
+                %26 = arith.divui %in_channel, %c32 : index
+                %27 = arith.divui %arg8, %c16 : index
                 %alloca = memref.alloca() alignment = 64 : memref<72xf32>
-                %30 = affine.apply affine_map<(d0, d1) -> ((d0 * 2 + d1) * 8448)>(%28, %29)
-                %31:3 = func.call @transform_slice_3(%c0, %in_channel, %packed, %30, %arg9, %arg7) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-                %32:3 = func.call @transform_slice_3(%c1, %in_channel, %packed, %30, %arg9, %arg7) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-                %33:3 = func.call @transform_slice_3(%c2, %in_channel, %packed, %30, %arg9, %arg7) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-                %34:3 = func.call @transform_slice_3(%c3, %in_channel, %packed, %30, %arg9, %arg7) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-                func.call @transform_line_3(%c0, %31#0, %32#0, %33#0, %34#0, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
-                func.call @transform_line_3(%c1, %31#1, %32#1, %33#1, %34#1, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
-                func.call @transform_line_3(%c2, %31#2, %32#2, %33#2, %34#2, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
-                %35 = scf.for %arg17 = %c0 to %c9 step %c1 iter_args(%arg18 = %arg16) -> (vector<8xf32>) {
-                  %j_0 = arith.divui %arg17, %c3 : index
-                  %j_1 = arith.remui %arg17, %c3 : index
-                  %36 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %4, %j_0)
+                %28 = affine.apply affine_map<(d0, d1) -> ((d0 * 2 + d1) * 8448)>(%26, %27)
+                %29:3 = func.call @transform_slice_3(%c0, %in_channel, %packed, %28, %arg10, %arg8) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+                %30:3 = func.call @transform_slice_3(%c1, %in_channel, %packed, %28, %arg10, %arg8) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+                %31:3 = func.call @transform_slice_3(%c2, %in_channel, %packed, %28, %arg10, %arg8) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+                %32:3 = func.call @transform_slice_3(%c3, %in_channel, %packed, %28, %arg10, %arg8) : (index, index, memref<?xf32>, index, index, index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+                func.call @transform_line_3(%c0, %29#0, %30#0, %31#0, %32#0, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+                func.call @transform_line_3(%c1, %29#1, %30#1, %31#1, %32#1, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+                func.call @transform_line_3(%c2, %29#2, %30#2, %31#2, %32#2, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
+                %33 = scf.for %arg18 = %c0 to %c9 step %c1 iter_args(%arg19 = %arg17) -> (vector<8xf32>) {
+                  %j_0 = arith.divui %arg18, %c3 : index
+                  %j_1 = arith.remui %arg18, %c3 : index
+                  %34 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %2, %j_0)
+                  %35 = arith.cmpi ult, %34, %c16 : index
+                  %36 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %3, %j_1)
                   %37 = arith.cmpi ult, %36, %c16 : index
-                  %38 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %5, %j_1)
-                  %39 = arith.cmpi ult, %38, %c16 : index
-                  %40 = arith.andi %37, %39 : i1
-                  %41 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %4, %j_0, %tile_1, %5, %j_1)
-                  %42 = arith.select %40, %41, %c0 : index
-                  %43 = memref.load %input[%42] : memref<?xf32>
-                  %44 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg17)
-                  %45 = vector.load %alloca[%44] : memref<72xf32>, vector<8xf32>
-                  %46 = vector.broadcast %43 : f32 to vector<8xf32>
-                  %47 = vector.fma %46, %45, %arg18 : vector<8xf32>
-                  %48 = arith.select %40, %47, %arg18 : vector<8xf32>
-                  scf.yield %48 : vector<8xf32>
+                  %38 = arith.andi %35, %37 : i1
+                  %39 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %2, %j_0, %tile_1, %3, %j_1)
+                  %40 = arith.select %38, %39, %c0 : index
+                  %41 = memref.load %input[%40] : memref<?xf32>
+                  %42 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg18)
+                  %43 = vector.load %alloca[%42] : memref<72xf32>, vector<8xf32>
+                  %44 = vector.broadcast %41 : f32 to vector<8xf32>
+                  %45 = vector.fma %44, %43, %arg19 : vector<8xf32>
+                  %46 = arith.select %38, %45, %arg19 : vector<8xf32>
+                  scf.yield %46 : vector<8xf32>
                 }
-                scf.yield %35 : vector<8xf32>
+                scf.yield %33 : vector<8xf32>
               }
-              %27 = arith.addf %arg14, %26 : vector<8xf32>
-              scf.yield %27 : vector<8xf32>
+              %25 = arith.addf %arg15, %24 : vector<8xf32>
+              scf.yield %25 : vector<8xf32>
             }
-            vector.store %25, %results_stage[%6] : memref<?xf32>, vector<8xf32>
+            vector.store %23, %results_stage[%4] : memref<?xf32>, vector<8xf32>
           }
-          %19 = vector.load %results_stage[%6] : memref<?xf32>, vector<8xf32>
-          %20 = vector.load %bias[%arg9] : memref<?xf32>, vector<8xf32>
-          %21 = arith.addf %19, %20 : vector<8xf32>
-          %22 = arith.cmpf olt, %21, %cst : vector<8xf32>
-          %23 = arith.select %22, %cst, %21 : vector<8xi1>, vector<8xf32>
-          %24 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg9, %image, %tile_0, %4, %tile_1, %5)
-          vector.store %23, %output[%24] : memref<?xf32>, vector<8xf32>
+          %17 = vector.load %results_stage[%4] : memref<?xf32>, vector<8xf32>
+          %18 = vector.load %bias[%arg10] : memref<?xf32>, vector<8xf32>
+          %19 = arith.addf %17, %18 : vector<8xf32>
+          %20 = arith.cmpf olt, %19, %cst : vector<8xf32>
+          %21 = arith.select %20, %cst, %19 : vector<8xi1>, vector<8xf32>
+          %22 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg10, %image, %tile_0, %2, %tile_1, %3)
+          vector.store %21, %output[%22] : memref<?xf32>, vector<8xf32>
         }
         return
       }
@@ -575,7 +587,7 @@ module {
         vector.store %3, %output[%4] : memref<?xf32>, vector<8xf32>
         return
       }
-      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %verdicts_stage: memref<?xf32>, %results_stage: memref<?xf32>, %input: memref<?xf32>, %arg5: index, %packed: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) {
+      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %limits_stage: memref<?xf32>, %results_stage: memref<?xf32>, %input: memref<?xf32>, %verdicts_stage: memref<?xf32>, %arg6: index, %packed: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) {
         %c24 = arith.constant 24 : index
         %cst = arith.constant dense<true> : vector<8xi1>
         %c3 = arith.constant 3 : index
@@ -584,43 +596,41 @@ module {
         %c1 = arith.constant 1 : index
         %c16 = arith.constant 16 : index
         %c0 = arith.constant 0 : index
-        scf.for %arg9 = %c0 to %c16 step %c1 {
-          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg9)
+        scf.for %arg10 = %c0 to %c16 step %c1 {
+          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg10)
           %1 = arith.divui %0, %c8 : index
           %tile_1 = arith.remui %0, %c8 : index
           %image = arith.divui %1, %c8 : index
           %tile_0 = arith.remui %1, %c8 : index
-          scf.for %arg10 = %c0 to %c16 step %c8 {
-            %2:2 = func.call @transform_slice_2(%c0, %sums_stage, %arg9, %arg10) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %3:2 = func.call @transform_slice_2(%c1, %sums_stage, %arg9, %arg10) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %4:2 = func.call @transform_slice_2(%c2, %sums_stage, %arg9, %arg10) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %5:2 = func.call @transform_slice_2(%c3, %sums_stage, %arg9, %arg10) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+          scf.for %arg11 = %c0 to %c16 step %c8 {
+            %2:2 = func.call @transform_slice_2(%c0, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %3:2 = func.call @transform_slice_2(%c1, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %4:2 = func.call @transform_slice_2(%c2, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %5:2 = func.call @transform_slice_2(%c3, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
             %6:2 = func.call @transform_line_2(%c0, %2#0, %3#0, %4#0, %5#0) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
             %7:2 = func.call @transform_line_2(%c1, %2#1, %3#1, %4#1, %5#1) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
-            %8 = affine.apply affine_map<(d0) -> (d0 * 5)>(%arg9)
-            %9 = vector.load %verdicts_stage[%8] : memref<?xf32>, vector<1xf32>
-            %10 = vector.extract %9[0] : f32 from vector<1xf32>
-            %11 = arith.addf %6#0, %6#1 : vector<8xf32>
-            %12 = arith.addf %7#0, %7#1 : vector<8xf32>
-            %13 = arith.addf %11, %12 : vector<8xf32>
-            %14 = math.absf %13 : vector<8xf32>
-            %15 = vector.broadcast %10 : f32 to vector<8xf32>
-            %16 = arith.cmpf ole, %14, %15 : vector<8xf32>
-            %17 = arith.xori %16, %cst : vector<8xi1>
-            %18 = vector.reduction <or>, %17 : vector<8xi1> into i1
-            scf.if %18 {
+            %8 = memref.load %limits_stage[%arg10] : memref<?xf32>
+            %9 = arith.addf %6#0, %6#1 : vector<8xf32>
+            %10 = arith.addf %7#0, %7#1 : vector<8xf32>
+            %11 = arith.addf %9, %10 : vector<8xf32>
+            %12 = math.absf %11 : vector<8xf32>
+            %13 = vector.broadcast %8 : f32 to vector<8xf32>
+            %14 = arith.cmpf ole, %12, %13 : vector<8xf32>
+            %15 = arith.xori %14, %cst : vector<8xi1>
+            %16 = vector.reduction <or>, %15 : vector<8xi1> into i1
+            scf.if %16 {
               vector.store %6#0, %results_stage[%c0] : memref<?xf32>, vector<8xf32>
               vector.store %6#1, %results_stage[%c16] : memref<?xf32>, vector<8xf32>
               vector.store %7#0, %results_stage[%c8] : memref<?xf32>, vector<8xf32>
               vector.store %7#1, %results_stage[%c24] : memref<?xf32>, vector<8xf32>
-              %19 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg5, %arg10)
-              func.call @store_with_repairs(%verdicts_stage, %arg9, %tile_0, %tile_1, %input, %image, %results_stage, %arg5, %packed, %19, %bias, %output) : (memref<?xf32>, index, index, index, memref<?xf32>, index, memref<?xf32>, index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
+              %17 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg6, %arg11)
+              func.call @store_with_repairs(%limits_stage, %arg10, %tile_0, %tile_1, %input, %image, %verdicts_stage, %results_stage, %arg6, %packed, %17, %bias, %output) : (memref<?xf32>, index, index, index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
             } else {
-              %19 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg5, %arg10)
-              func.call @store_vector(%6#0, %c0, %c0, %bias, %19, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%6#1, %c1, %c0, %bias, %19, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%7#0, %c0, %c1, %bias, %19, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%7#1, %c1, %c1, %bias, %19, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              %17 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg6, %arg11)
+              func.call @store_vector(%6#0, %c0, %c0, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%6#1, %c1, %c0, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%7#0, %c0, %c1, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%7#1, %c1, %c1, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
             }
           }
         }
@@ -653,27 +663,29 @@ module {
         %10 = affine.apply affine_map<(d0) -> (d0 + 81024)>(%scratch)
         %energies_stage = call @f32_at(%10) : (index) -> memref<?xf32>
         %11 = affine.apply affine_map<(d0) -> (d0 + 82048)>(%scratch)
-        %verdicts_stage = call @f32_at(%11) : (index) -> memref<?xf32>
+        %limits_stage = call @f32_at(%11) : (index) -> memref<?xf32>
+        %12 = affine.apply affine_map<(d0) -> (d0 + 82112)>(%scratch)
+        %verdicts_stage = call @f32_at(%12) : (index) -> memref<?xf32>
         scf.for %arg3 = %c0 to %c16 step %c1 {
-          %14 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
-          vector.store %cst, %energies_stage[%14] : memref<?xf32>, vector<8xf32>
-          %15 = affine.apply affine_map<(d0) -> (d0 * 16 + 8)>(%arg3)
+          %15 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
           vector.store %cst, %energies_stage[%15] : memref<?xf32>, vector<8xf32>
+          %16 = affine.apply affine_map<(d0) -> (d0 * 16 + 8)>(%arg3)
+          vector.store %cst, %energies_stage[%16] : memref<?xf32>, vector<8xf32>
         }
-        %12 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
-        call @fill_from_input(%12, %input, %lhs_stage, %energies_stage) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
-        call @judge_tiles(%energies_stage, %verdicts_stage) : (memref<?xf32>, memref<?xf32>) -> ()
-        %13 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
-        %m = arith.minsi %13, %c15 : index
+        %13 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
+        call @fill_from_input(%13, %input, %lhs_stage, %energies_stage) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
+        call @judge_tiles(%energies_stage, %limits_stage) : (memref<?xf32>, memref<?xf32>) -> ()
+        %14 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
+        %m = arith.minsi %14, %c15 : index
         scf.for %arg3 = %c0 to %c2 step %c1 {
-          %14 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
-          %15 = arith.divui %14, %c16 : index
+          %15 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
+          %16 = arith.divui %15, %c16 : index
           %sums = memref.alloc() : memref<16x4x4x2x8xf32>
-          %16 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%15)
-          func.call @multiply(%sums, %lhs_stage, %packed, %16) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
-          %17 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
-          func.call @store_tiles(%sums, %sums_stage, %arg3, %17, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
-          func.call @store_to_output(%12, %sums_stage, %verdicts_stage, %results_stage, %input, %14, %packed, %bias, %output) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
+          %17 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%16)
+          func.call @multiply(%sums, %lhs_stage, %packed, %17) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
+          %18 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
+          func.call @store_tiles(%sums, %sums_stage, %arg3, %18, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
+          func.call @store_to_output(%13, %sums_stage, %limits_stage, %results_stage, %input, %verdicts_stage, %15, %packed, %bias, %output) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
         }
         return
       }

@@ -33,8 +33,6 @@ _IN_F32 = (
 # ONNX Runtime has these in few dtypes, and the reference gets some forms wrong: a grouped bias, the
 # axes before opset 13, a recurrent layer's options, and weights that it keeps in an integer dtype.
 _MISREAD = ("ConvTranspose", "GridSample", "GRU", "Hardmax", "LSTM", "Resize", "Upsample")
-# ONNX Runtime crashes on these where an input has no elements.
-_CRASH_IF_EMPTY = ("InstanceNormalization", "Scan")
 _IR_VERSION = 10
 
 onnxruntime.set_default_logger_severity(4)
@@ -104,9 +102,8 @@ def answers(node, opset, arrays):
     is_empty = not all(x.size for x in arrays.values())
     if is_empty and node.op_type.endswith("Pool"):
         return {}  # ONNX does not say what a window of nothing but padding gives.
-    crashes = is_empty and node.op_type in _CRASH_IF_EMPTY
     for name, (oracle, inputs) in asked.items():
-        if crashes and name.startswith("ONNX Runtime"):
+        if is_empty and name.startswith("ONNX Runtime"):  # Several of its kernels then crash.
             continue
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from convgen._core.contraction import Contraction
-from convgen._core.integers import ceil_div
+from convgen._core.integers import ceil_div, round_up
 from convgen._core.search_space import WinogradTiles
 from convgen._core.view import Axes, Axis, blocked, extent
 from convgen._cpu.costs import Costs
@@ -119,8 +119,8 @@ class WinogradStep(BlockedStep):
         stages = {name: t.points * self.planes[name] * panels[name] for name in panels}
         stages |= {"strip": strip * lanes, "results": t.out.size * lanes}
         if t.lhs_by_rows:
-            stages["energies"] = self.block[0] * 2 * lanes
-            stages["verdicts"] = self.block[0] * (1 + t.out.size)
+            rows = round_up(self.block[0], lanes)
+            stages |= {"energies": 2 * rows * lanes, "limits": rows, "verdicts": rows * t.out.size}
         return stages
 
     @cached_property

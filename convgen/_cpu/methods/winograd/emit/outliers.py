@@ -34,6 +34,7 @@ from convgen._ir.value import (
     constant,
     equal,
     fma,
+    index,
     select,
     unequal,
     within,
@@ -105,33 +106,34 @@ class Outliers:
 
     def judge_tiles(self, rows: IndexRange) -> None:
         """Give each tile the quick test, once all its inputs have been measured."""
-        dtype = self.step.machine.dtype
+        dtype, lanes = self.step.machine.dtype, self.frame.lanes
+
+        def sums(first: Value) -> Value:
+            vectors = Stage(self.frame.stages["energies"], 2 * lanes, first * lanes)
+            return _sum_of_each([vectors.load(row, 0, lanes) for row in range(lanes)])
+
+        sums_from = Routine("sum_energies", sums)
         with routine("judge_tiles"):
-            for row in loop(0, rows.count):
-                total, least = (
-                    _sum_of_lanes(self._energies(row).load(kind, 0, self.frame.lanes))
-                    for kind in (_TOTAL, _LEAST)
-                )
+            for row in loop(0, rows.count, lanes):  # A lane is a tile. Spare lanes do no harm.
+                total, least = (sums_from(index(2 * row + kind)) for kind in (_TOTAL, _LEAST))
                 is_even = _is_in_range(total, dtype) & (least * self.step.energy_ratio >= total)
                 # Tiny inputs have no energy either. Only a tile of zeros has results of zero too.
                 doubt = select(equal(total, 0.0), _like(0, total), _DOUBTFUL)
-                self._set_limit(row, select(is_even, float(np.finfo(NUMPY[dtype]).max), doubt))
+                limits = select(is_even, float(np.finfo(NUMPY[dtype]).max), doubt)
+                self.frame.stages["limits"].store(limits, row)
 
     def limit(self, row: Index) -> Value:
         """Return how large the sum of a tile's results may be, for all to be kept as they are."""
-        return self._verdicts(row).load(0, 0, 1).extract(0)
+        return self.frame.stages["limits"].scalar(row)
 
     def judge_windows(self, patch: PatchVector) -> None:
         """Give a verdict on each result of a tile that is past its limit, unless it has them."""
         with when(unequal(limit := self.limit(patch.row), _JUDGED)):
             self._judge_windows(patch.row, patch.point)
-            self._set_limit(patch.row, _like(_JUDGED, limit))
+            self.frame.stages["limits"].store(_like(_JUDGED, limit).broadcast(1), patch.row)
 
     def verdict(self, row: Index, number: Index) -> Value:
-        return self._verdicts(row).load(1 + number, 0, 1).extract(0)
-
-    def _set_limit(self, row: Index, limit: Value) -> None:
-        self._verdicts(row).store(limit.broadcast(1), 0, 0)
+        return self._verdicts(row).load(number, 0, 1).extract(0)
 
     def _judge_windows(self, row: Index, tile: Point) -> None:
         """Sum the energy of each window in f64, where no square of an f32 is out of range."""
@@ -151,7 +153,7 @@ class Outliers:
                     # A square that vanishes still counts, so that only zeros have no energy.
                     trace = select(unequal(x, 0.0), _like(np.finfo(float).tiny, x), 0.0)
                     _add_to(squares, 0, fma(x, x, trace))
-                energy = _sum_of_lanes(squares.load(0, 0, lanes))
+                energy = squares.load(0, 0, lanes).reduce("add").broadcast(1)
                 of_pixel.store(energy, pixel, 0)
                 _add_to(of_window, results, energy)
             for _, tap in _places(t.summed):
@@ -165,7 +167,7 @@ class Outliers:
             is_fair = _is_in_range(total, "f64") & (energy * self.step.energy_ratio >= total)
             keep = constant(KEEP, self.frame.zeros().element, 1)
             verdict = select(is_fair, keep, select(equal(energy, 0.0), _like(ZERO, keep), REDO))
-            self._verdicts(row).store(verdict, 1 + number, 0)
+            self._verdicts(row).store(verdict, number, 0)
 
     def _slot_of(self, local: Sequence[Index]) -> Index:
         """Return the slot of the core that a pixel of a patch is in, or 0 if it is in none."""
@@ -184,9 +186,7 @@ class Outliers:
         return Stage(self.frame.stages["energies"], self.frame.lanes).corner(2 * row, 0)
 
     def _verdicts(self, row: Index) -> Stage:
-        """Return a tile's limit, followed by the verdict on each of its results."""
-        first = row * (1 + self.step.tiled.out.size)
-        return Stage(self.frame.stages["verdicts"], 1, first)
+        return Stage(self.frame.stages["verdicts"], 1, row * self.step.tiled.out.size)
 
 
 def _places(axes: Axes) -> Iterator[tuple[Index, dict[Axis, Index]]]:
@@ -209,11 +209,13 @@ def _is_in_range(energy: Value, dtype: str) -> Condition:
     return is_in_range
 
 
-def _sum_of_lanes(vector: Value) -> Value:
-    """Add halves until one lane is left. A `vector.reduction` would add lane after lane."""
-    while half := vector.shape[0] // 2:
-        vector = vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half))
-    return vector
+def _sum_of_each(vectors: list[Value]) -> Value:
+    """Return a vector with the sum of each of these, which are as many as it has lanes."""
+    even, odd = (range(first, 2 * len(vectors), 2) for first in (0, 1))
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs]
+    return vectors[0]
 
 
 def _add_to(vectors: Stage, number: Index, value: Value) -> None:
