@@ -54,7 +54,9 @@ def run(artifact, calls, model=None):
 
 def _start(model):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1"}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    # With this machine's core type, numpy would use instructions that the guest lacks.
+    for name in "PYTHONDONTWRITEBYTECODE", "OPENBLAS_CORETYPE":
+        environment.pop(name, None)
     if model[0].isupper():
         command = ["qemu-x86_64", "-cpu", model, sys.executable]
     else:
