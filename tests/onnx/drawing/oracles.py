@@ -100,8 +100,15 @@ def answers(node, opset, arrays):
             asked["the reference, in f32"] = functools.partial(_in_f32, _reference), arrays
     found = {}
     is_empty = not all(x.size for x in arrays.values())
+    # ONNX does not say what a window of only padding gives, or an integer mean or log of nothing.
     if is_empty and node.op_type.endswith("Pool"):
-        return {}  # ONNX does not say what a window of nothing but padding gives.
+        return {}
+    if (
+        is_empty
+        and node.op_type.startswith(("ReduceMean", "ReduceLog"))
+        and not is_float(arrays["x0"].dtype)
+    ):
+        return {}
     for name, (oracle, inputs) in asked.items():
         if is_empty and name.startswith("ONNX Runtime"):  # Several of its kernels then crash.
             continue
