@@ -176,3 +176,8 @@ class KernelPlan:
     @property
     def uses_tensor_cores(self) -> bool:
         return False
+
+    @property
+    def iterations(self) -> int:
+        """Count the iterations of a thread's loops along K, for one item of the largest call."""
+        return 0

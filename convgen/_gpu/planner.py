@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from convgen._blueprint import Blueprint
 from convgen._core.borders import borders_of
+from convgen._core.integers import ceil_div
 from convgen._core.lowering import contractions
+from convgen._core.view import extent, size_of
 from convgen._errors import TargetError
 from convgen._gpu.borders import plan_fold_border
 from convgen._gpu.completion import method_for, ranked
@@ -14,6 +16,7 @@ from convgen._gpu.matrix import orders
 from convgen._gpu.split_k_reduce import plan_split_k_reduce
 from convgen._header import Header
 from convgen._problem import Problem
+from convgen._problem.formula import Size, largest, to_json
 from convgen._target import Target
 from convgen._target.gpu import GRID_LIMITS
 
@@ -49,7 +52,19 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> GpuPlan:
         _check_addressable(launch, buffers, target)
     named = {f"{each.name}_{number}": each for number, each in enumerate(kernels)}
     facts = {"buffer_bytes": buffers} | describe(setting, named)
+    if target.kind == "vulkan":
+        facts["iterations"] = to_json(_iterations(problem, kernels))
     return GpuPlan(Header(problem, filled, target, facts), named)
+
+
+def _iterations(problem: Problem, kernels: list[KernelPlan]) -> Size:
+    """Bound the iterations of any thread's loops along K, which shrink with a call's K."""
+    launches = (each.launch for each in kernels)
+    items = (ceil_div(extent(each.items), each.workgroups or 1) for each in launches)
+    most = max((each.iterations * n for each, n in zip(kernels, items, strict=True)), default=0)
+    k = next((size_of(each.k) for each in contractions(problem)), 0)
+    iterations: Size = ceil_div(k * most, largest(k) or 1)
+    return iterations
 
 
 def _check_addressable(launch: Launch, buffers: dict[str, int], target: Target) -> None:

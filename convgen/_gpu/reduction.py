@@ -1,7 +1,7 @@
 """Cuts a long reduction: into splits for separate workgroups, and into blocks within a thread."""
 
 from convgen._core.contraction import Contraction
-from convgen._core.integers import power_below
+from convgen._core.integers import ceil_div, power_below
 from convgen._core.split_k import MAX_PARTIAL_BYTES, has_fixed_order
 from convgen._core.view import extent
 from convgen._gpu.instructions import Instruction
@@ -46,6 +46,11 @@ def chain_terms(problem: Problem, tensor_cores: Instruction | None = None) -> in
         return _F8_TERMS
     coarse = problem.precision == "tf32" or problem.out_dtype not in ("f32", "i32")
     return _TRUNCATED_TERMS * (8 if coarse else 1)
+
+
+def iterations(steps: int, chain: int) -> int:
+    """Count a sum's steps, and the iterations that each carry adds to them."""
+    return steps + (2 * ceil_div(steps, chain) if chain else 0)
 
 
 def chain(steps: int, terms: int, most_terms: int | None) -> int:

@@ -70,6 +70,8 @@ class NetworkHeader:
     faults: tuple[str, ...] = ()
     # The dtypes that the loops of a GPU store or compute in, which its device must have.
     dtypes: tuple[str, ...] = ()
+    # On Vulkan, bounds on the iterations of a thread's loops in each kind of step.
+    iterations: tuple[Size, ...] = ()
 
     def arena(
         self, values: Sequence[Any], threads: Any, maximum: Callable[..., Any] = max
@@ -92,6 +94,7 @@ class NetworkHeader:
             "outputs": list(map(port, self.outputs)),
             "requirements": [(to_json(size), reason) for size, reason in self.requirements],
             "slots": [list(map(to_json, sizes)) for sizes in self.slots],
+            "iterations": list(map(to_json, self.iterations)),
             "dispatches": [own and [each.to_record() for each in own] for own in self.dispatches],
         }
         return json.dumps(to_plain(vars(self) | spelled))
@@ -118,6 +121,7 @@ class NetworkHeader:
             "dispatches": tuple(
                 own and tuple(map(Dispatch.from_record, own)) for own in record["dispatches"]
             ),
+            "iterations": tuple(map(from_json, record.get("iterations", ()))),
             "checksums": tuple(map(tuple, record["checksums"])),
             "layers": {name: layer(json.dumps(each)) for name, each in record["layers"].items()},
         }

@@ -3,6 +3,8 @@
 Equal loops thus come out equal, and share their code.
 """
 
+import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -58,6 +60,16 @@ class LoopNest:
     @property
     def inner(self) -> Shape:
         return self.reduction.extents if self.reduction else self.out.shape[len(self.outer) :]
+
+    @property
+    def iterations(self) -> Size:
+        """Bound the iterations of the inner loops, for one point of the outer axes."""
+        if self.sweep and self.sweep.kind == "sort":  # Each entry may sink through the whole heap.
+            kept = self.out.coordinates[1].size
+            return (self.inner[0] + 2 * kept) * (upper_bound(kept).bit_length() + 1)
+        # Each inner axis is a loop, and a long sum has one more for its blocks.
+        iterations: Size = sum(itertools.accumulate(self.inner, operator.mul))
+        return iterations + iterations // 16
 
     @property
     def loop(self) -> Loop:

@@ -24,7 +24,7 @@ from convgen._network.memory import plan_memory
 from convgen._network.tensor import Buffer, Tensor
 from convgen._problem.dtypes import itemsize
 from convgen._problem.expression.tree import walk
-from convgen._problem.formula import Formula, from_json, size_at
+from convgen._problem.formula import Formula, Size, from_json, largest, size_at
 from convgen._problem.host import Array
 from convgen._target import Target
 from convgen._target.cpu import instruction_set
@@ -114,7 +114,14 @@ class _Writer:
         stock = [each for step in graph.steps if isinstance(step, Stock) for each in step.reads]
         scratch = [each.launch.get("scratch_bytes", 0) for each in headers]
         scratch += [each.scratch_bytes for each in self.loops if isinstance(each, CpuChain)]
-        nests = (each for each in self.loops if isinstance(each, LoopNest))
+        nests = [each for each in self.loops if isinstance(each, LoopNest)]
+        iterations: list[Size] = [
+            largest(from_json(each.launch.get("iterations", ()))) for each in headers
+        ]
+        iterations += [
+            each.iterations * ceil_div(math.prod(each.outer), LOOP_THREADS * LOOP_WORKGROUPS)
+            for each in nests
+        ]
         return NetworkHeader(
             self._target,
             inputs,
@@ -129,6 +136,7 @@ class _Writer:
             self.weights.end,
             faults=tuple(fault.message for fault in self._faults),
             dtypes=tuple(sorted({dtype for nest in nests for dtype in nest.dtypes})),
+            iterations=tuple(dict.fromkeys(iterations)) if self._target.kind == "vulkan" else (),
         )
 
     def call(self, step: Step) -> Call:

@@ -20,7 +20,7 @@ from convgen._runtime.device import CudaDevice, Device, DeviceArray
 from convgen._runtime.device.launches import Launches
 from convgen._runtime.device.tensor_maps import TensorMaps
 from convgen._runtime.exiting import GATE
-from convgen._runtime.gpu_checks import opened
+from convgen._runtime.gpu_checks import check_iterations, opened
 from convgen._runtime.kernel import Kernel
 
 
@@ -138,6 +138,8 @@ class GpuRunner:
         """Write `result`, which has the storage shape and overlaps no operand."""
         if 0 in result.shape:
             return
+        if "iterations" in self.header.launch:
+            check_iterations(self.device, [from_json(self.header.launch["iterations"])], extents)
         given = self.bound | {
             name: each if isinstance(each, DeviceArray) else self.device.upload(each)
             for name, each in operands.items()

@@ -1,13 +1,17 @@
 """Opens a GPU for an artifact, or says what the device lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from convgen._errors import TargetError
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import bits, packing
+from convgen._problem.formula import Size, size_at
 from convgen._runtime.device import Device, open_device
 from convgen._target import Target
 from convgen._target.gpu import ARCHITECTURES, DRIVERS, runs_on
+
+# lavapipe ends a thread's loops after 65,535 iterations in all. This leaves some for short loops.
+_LAVAPIPE_ITERATIONS = 64_000
 
 
 def opened(
@@ -26,6 +30,17 @@ def opened(
     _check_limits(gpu, target)
     _check_tensors(gpu, specs, buffer_bytes)
     return gpu
+
+
+def check_iterations(device: Device, bounds: Iterable[Size], extents: Sequence[int]) -> None:
+    """Refuse a call whose loops lavapipe would cut short. Other devices have no such limit."""
+    if device.name.startswith("llvmpipe"):
+        most = max((size_at(each, extents) for each in bounds), default=0)
+        if most > _LAVAPIPE_ITERATIONS:
+            raise TargetError(
+                f"A thread may loop {most:,} times in this call, and {device} would silently stop "
+                f"it after about {_LAVAPIPE_ITERATIONS:,}. Use a GPU, the CPU or a larger split_k."
+            )
 
 
 def _check_ptx(device: Device, target: Target) -> None:

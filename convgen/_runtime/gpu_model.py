@@ -17,7 +17,7 @@ from convgen._runtime import gpu
 from convgen._runtime.arrays import check_matches, check_writable, stored
 from convgen._runtime.device import CudaDevice, Device, DeviceArray
 from convgen._runtime.device.launches import Launches
-from convgen._runtime.gpu_checks import opened
+from convgen._runtime.gpu_checks import check_iterations, opened
 from convgen._runtime.model_call import Call, Run, check_status
 from convgen._runtime.module import weights_start
 
@@ -97,6 +97,7 @@ class OnGpu:
         for dtype in header.dtypes:
             if bits(dtype) not in self._device.limits.element_bits and dtype != "bool":
                 raise TargetError(f"{self._device} has no {dtype}, which the network computes in.")
+        self._iterations = header.iterations
         self._faults, steps = header.faults, zip(header.steps, header.dispatches, strict=False)
         self._stock = [name for name, dispatches in steps if dispatches is None]
         self._launch: _ThroughIree | _ThroughDriver
@@ -113,7 +114,7 @@ class OnGpu:
         self, call: Call, given: list[Any], results: list[Any], stream: Any = None
     ) -> Iterator[Run]:
         """`results` has the caller's `out`, or is given outputs that stay where an input is."""
-        device = self._device
+        check_iterations(device := self._device, self._iterations, call.values)
         with device.on(stream):
             given = [device.borrow(s.name, x) for s, x in zip(call.inputs, given, strict=True)]
             out = [device.borrow("out", each) for each in results]

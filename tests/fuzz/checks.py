@@ -126,6 +126,8 @@ def _traceback(function, case):
             function(case)
     except Uncounted:
         return UNCOUNTED
-    except Exception:
+    except Exception as error:
+        if isinstance(error, convgen.TargetError) and "would silently stop" in str(error):
+            return UNCOUNTED
         return traceback.format_exc()
     return None

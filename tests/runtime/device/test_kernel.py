@@ -1,5 +1,6 @@
 """Loading and calling on a Vulkan device."""
 
+import contextlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import convgen
 from convgen import DeviceArray, Epilogue, Gemm, OperandError, Target, TargetError
 from convgen._runtime.device import Device
 from tests.gpu.tools import validated
+from tests.network.models import model
 from tests.support.numbers import assert_matches_reference, random_operands
 from tests.support.process import python, run_code
 
@@ -218,3 +220,21 @@ def test_to_device_on_a_cpu_is_a_copy_that_device_arrays_are_not_taken_for(kerne
     assert not np.shares_memory(on_cpu.to_device(A), A)
     with pytest.raises(OperandError, match="host array"):
         on_cpu(kernel.to_device(A), B, RESIDUAL)
+
+
+def test_a_loop_that_lavapipe_would_cut_short_is_right_or_refused(vulkan):
+    """It stops a thread at 65,535 iterations, and reports nothing."""
+    size = convgen.Dynamic(2**21)
+    layer = convgen.Conv(in_channels=1, out_channels=2, size=size, kernel=1, op="backward_weight")
+    blueprint = convgen.Blueprint(method="implicit_gemm", split_k=1)
+    kernel = convgen.compile(layer, blueprint, target="vulkan").load()
+    text = "(float[n] x) => (float[] y, int64[] at) { y, at = TopK(x, k) }"
+    network = convgen.Network.from_onnx(model(text, k=[4]), shapes={"x": (size,)})
+    top, refused = convgen.compile(network, target="vulkan").load(), []
+    for n in 2**13, 2**17, 2**21:
+        with contextlib.suppress(TargetError):
+            refused.append(n)
+            assert kernel(np.ones((1, n, 1), "f4"), np.ones((1, n, 2), "f4")).min() == n
+            assert top(np.arange(n, dtype="f4"))[0][0] == n - 1
+            refused.pop()
+    assert 2**13 not in refused

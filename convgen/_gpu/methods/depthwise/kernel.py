@@ -46,6 +46,11 @@ class DepthwiseKernel(KernelPlan):
     lanes_adjacent: bool
     chain: int  # the turns after which a thread's sums are carried into totals, or 0
 
+    @property
+    def iterations(self) -> int:
+        turns = ceil_div(extent(self.steps), self.split.extent * self.lanes)
+        return reduction.iterations(turns, self.chain)
+
 
 class _Patches:
     """This cuts a contraction into patches, and pads its axes to whole ones."""

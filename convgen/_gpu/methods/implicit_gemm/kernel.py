@@ -86,6 +86,10 @@ class GemmKernel(KernelPlan):
     def uses_tensor_cores(self) -> bool:
         return isinstance(self.staging, WarpTiles)
 
+    @property
+    def iterations(self) -> int:
+        return reduction.iterations(self.steps, self.chain)
+
 
 def plan_gemm(
     setting: Setting, contraction: Contraction, staging: Staging, split_k: int, number: int
