@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 import convgen
 from convgen import Dynamic, Network
@@ -119,3 +120,17 @@ def test_a_real_power_in_f64_is_right_to_a_few_roundings():
     )
     found = called("(double[5] x, double[5] y) => (double[] z) { z = Pow(x, y) }", x, y)
     np.testing.assert_allclose(found, x**y, rtol=1e-15)
+
+
+def test_a_quantisation_in_f16_rounds_its_operands_too():
+    text = "(float[1] x) => (int8[] y) { y = QuantizeLinear<precision = 10>(x, s, z) }"
+    x = np.float32([-1.34949])
+    assert called(text, x, opset=23, s=np.float32(0.02), z=np.int8(0)).tolist() == [-67]
+
+
+def test_a_cubic_resize_in_f64_has_weights_in_f64():
+    """ONNX's reference has them in f32."""
+    x = np.random.default_rng(0).standard_normal((1, 1, 3, 5))
+    text = '(double[1, 1, 3, 5] x) => (double[] y) { y = Resize<mode = "cubic">(x, , , sizes) }'
+    expected = torch.nn.functional.interpolate(torch.from_numpy(x), (4, 26), mode="bicubic")
+    np.testing.assert_allclose(called(text, x, sizes=[1, 1, 4, 26]), expected, atol=1e-13)

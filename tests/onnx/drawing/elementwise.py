@@ -162,9 +162,9 @@ def _quantise(d):
     if d.steps or d.version > 21 or d.has("block_size"):
         # ONNX Runtime may lack it, and the reference wraps a quotient beyond i32 around.
         d.give(0, d.inputs[0].astype(float).clip(-1000, 1000))
-    if x.dtype == np.int32 and d.dtype(1).itemsize < 4:
+    if x.dtype != d.dtype(1) and d.dtype(1).itemsize < 4:
         # The reference does not round their quotient to the scale's dtype, as ONNX says to.
-        d.give(0, d.inputs[0].clip(-4, 4))
+        d.give(0, d.inputs[0].astype(float).clip(-4, 4))
 
 
 @recipe("DequantizeLinear")

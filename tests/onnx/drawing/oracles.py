@@ -28,7 +28,7 @@ _CANCELLING = ("Cos", "GeGLU", "Gelu", "HardSigmoid", "HardSwish", "Sin", "SwiGL
 # ONNX defines these with constants or steps in f32, or both oracles compute them so, even for f64.
 _IN_F32 = (
     *("Attention", "BlackmanWindow", "Erf", "GeGLU", "Gelu", "GroupNormalization", "HammingWindow"),
-    *("HannWindow", "HardSwish", "LayerNormalization", "LRN", "RMSNormalization"),
+    *("HannWindow", "HardSwish", "LayerNormalization", "LRN", "Resize", "RMSNormalization"),
 )
 # ONNX Runtime has these in few dtypes, and the reference gets some forms wrong: a grouped bias, the
 # axes before opset 13, a recurrent layer's options, and weights that it keeps in an integer dtype.

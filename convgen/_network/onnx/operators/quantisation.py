@@ -5,6 +5,7 @@ from typing import Any
 from convgen._network.builder import Builder, as_tensor, dtype_of, settled
 from convgen._network.onnx.node import Node, lowers, name_of
 from convgen._network.onnx.operators.elementwise import widened
+from convgen._network.operators.arithmetic import cast
 from convgen._network.operators.quantisation import dequantise, quantise, quantise_to_range
 from convgen._network.operators.reductions import reduce
 from convgen._problem.dtypes import is_float
@@ -19,11 +20,13 @@ def _dequantise(b: Builder, node: Node) -> Any:
 
 @lowers("QuantizeLinear")
 def _quantise(b: Builder, node: Node) -> Any:
-    scale = widened(node.value(1))
+    x, scale = node.value(0), widened(node.value(1))
     precision = name_of(node["precision"]) if node.get("precision") else dtype_of(scale)
+    if node.get("precision") and is_float(precision):  # The operands are rounded to it too.
+        x, scale = (settled(cast(b, as_tensor(each), precision)) for each in (x, scale))
     return quantise(
         b,
-        node.value(0),
+        x,
         scale,
         node.value(2),
         node.get("axis", 1),
