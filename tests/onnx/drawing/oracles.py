@@ -109,8 +109,11 @@ def answers(node, opset, arrays):
         and not is_float(arrays["x0"].dtype)
     ):
         return {}
+    # Several kernels of ONNX Runtime crash on empty data. The reference misreads Unsqueeze's axes.
+    is_unused = node.op_type == "Resize" and arrays["x0"].size  # as its roi and scales may be
+    may_crash = is_empty and not is_unused and node.op_type != "Unsqueeze"
     for name, (oracle, inputs) in asked.items():
-        if is_empty and name.startswith("ONNX Runtime"):  # Several of its kernels then crash.
+        if may_crash and name.startswith("ONNX Runtime"):
             continue
         try:
             with warnings.catch_warnings(action="ignore"):
