@@ -27,11 +27,13 @@ class Uncounted(Exception):
 
 def _check_program(name, seed, _host):
     """Only these kinds pay for importing PyTorch."""
-    import torch
+    import torch._inductor.config
 
     from tests.torch import checks
 
     torch.set_num_threads(1)
+    # Inductor would look for these in the first case's temporary folder, which is gone.
+    torch._inductor.config.cpp_cache_precompile_headers = False
     getattr(checks, name)(seed)
 
 
