@@ -9,6 +9,7 @@ from convgen._cpu.emit import threads
 from convgen._cpu.emit.memory import Buffer, Word
 from convgen._cpu.emit.module import define_entry_points, give_entry_points
 from convgen._cpu.emit.tensors import first_lanes
+from convgen._cpu.machine import CACHE_LINE
 from convgen._digest.layout import BUFFERS, HASHES, KEY_SHIFT_BYTES
 from convgen._ir import host
 from convgen._ir.build import integer_type, new_module, text
@@ -21,8 +22,6 @@ from convgen._mlir.schedule import add_schedule
 from convgen._target import Target
 from convgen._target.cpu import instruction_set
 
-# A cache line is hashed at a time.
-_LINE_BYTES = 64
 # How far ahead lines are fetched. The CPU's own prefetcher stops at the end of each page.
 _AHEAD_BYTES = 8192
 
@@ -59,21 +58,21 @@ def _hash_piece(job: Word, number: Value) -> None:
     def add_line(line: Index, data: Value, sums: list[Value]) -> list[Value]:
         added = []
         for shift, total in enumerate(sums):
-            own = secret.load(line * _LINE_BYTES + shift * KEY_SHIFT_BYTES, _LINE_BYTES)
+            own = secret.load(line * CACHE_LINE + shift * KEY_SHIFT_BYTES, CACHE_LINE)
             pairs = _as_words(_as_words(data, 32) + _as_words(own, 32), 64)
             added.append(total + (pairs >> 32) * (pairs & 2**32 - 1))
         return added
 
     def add_whole_line(line: Value, *sums: Value) -> list[Value]:
-        piece.prefetch(line * _LINE_BYTES + _AHEAD_BYTES)
-        return add_line(line, piece.load(line * _LINE_BYTES, _LINE_BYTES), list(sums))
+        piece.prefetch(line * CACHE_LINE + _AHEAD_BYTES)
+        return add_line(line, piece.load(line * CACHE_LINE, CACHE_LINE), list(sums))
 
     def add_rest() -> list[Value]:
-        data = piece.load(lines * _LINE_BYTES, _LINE_BYTES, first_lanes(rest, _LINE_BYTES))
+        data = piece.load(lines * CACHE_LINE, CACHE_LINE, first_lanes(rest, CACHE_LINE))
         return add_line(lines, data, sums)
 
-    lines, rest = divmod(length, _LINE_BYTES)
-    zeros = constant(0, integer_type(64), _LINE_BYTES // 8)
+    lines, rest = divmod(length, CACHE_LINE)
+    zeros = constant(0, integer_type(64), CACHE_LINE // 8)
     sums = fold(0, lines, [zeros] * HASHES, add_whole_line)
     for place, total in enumerate(branch(rest > 0, add_rest, lambda: sums)):
         hashed = total.reduce("add").convert("index_cast", ir.IndexType.get())
@@ -81,4 +80,4 @@ def _hash_piece(job: Word, number: Value) -> None:
 
 
 def _as_words(line: Value, bits: int) -> Value:
-    return emit("vector.bitcast", shaped(integer_type(bits), [8 * _LINE_BYTES // bits]), line)
+    return emit("vector.bitcast", shaped(integer_type(bits), [8 * CACHE_LINE // bits]), line)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,7 +15,7 @@ from convgen._header import INTO, Header
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import NUMPY, packing
 from convgen._problem.dynamic import Extents
-from convgen._problem.formula import from_json, size_at
+from convgen._problem.formula import Size, from_json, size_at
 from convgen._runtime.arrays import Array, as_numpy, check_matches, check_writable
 from convgen._runtime.device import CudaDevice, Device, DeviceArray
 from convgen._runtime.device.launches import Launches
@@ -121,6 +122,11 @@ class GpuRunner:
     launch: ThroughIree | ThroughDriver
     bound: dict[str, DeviceArray] = field(default_factory=dict)
 
+    @functools.cached_property
+    def _iterations(self) -> Size:
+        """Return the bound on a thread's loops, which is 0 where the file states none."""
+        return from_json(self.header.launch.get("iterations", ()))
+
     def bind(self, operands: dict[str, Any]) -> GpuRunner:
         copies = {
             name: each.copy() if isinstance(each, DeviceArray) else self.device.upload(each)
@@ -138,8 +144,7 @@ class GpuRunner:
         """Write `result`, which has the storage shape and overlaps no operand."""
         if 0 in result.shape:
             return
-        if "iterations" in self.header.launch:
-            check_iterations(self.device, [from_json(self.header.launch["iterations"])], extents)
+        check_iterations(self.device, [self._iterations], extents)
         given = self.bound | {
             name: each if isinstance(each, DeviceArray) else self.device.upload(each)
             for name, each in operands.items()

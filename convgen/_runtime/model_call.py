@@ -59,12 +59,13 @@ def call_for(header: NetworkHeader, threads: int, shapes: tuple[tuple[int, ...],
 def _pauses(header: NetworkHeader, nbytes: list[int]) -> list[int]:
     """Cut the steps into legs by a rough estimate of their times, as each leg has a fixed cost."""
     largest = sum(spec.nbytes for spec in header.inputs + header.outputs)
-    share, pauses, seconds = sum(nbytes[1:]) / max(largest, 1), [], 0.0
+    share, moving = sum(nbytes[1:]) / max(largest, 1), sum(nbytes) / _BYTES_PER_SECOND
+    pauses, seconds = [], 0.0
     for number, name in enumerate(header.steps):
         if seconds >= _LEG_SECONDS:
             pauses.append(number)
             seconds = 0.0
-        seconds += sum(nbytes) / _BYTES_PER_SECOND
+        seconds += moving
         if name in header.layers:
             seconds += header.layers[name][0].flops * share / _FLOPS_PER_SECOND
     return pauses
