@@ -22,9 +22,10 @@ from scripts.gpu_bundle.harness.manifest import UNCHECKED, Manifest
 from scripts.gpu_bundle.items import chosen, unfinished
 from scripts.gpu_bundle.run import positive
 
+LAYOUTS = ("channels_last", "channels_first")
 _ON_VULKAN = ["call/*", "algorithms/gemm/*", "algorithms/forward/*", "geometry/*/forward"]
 _ON_VULKAN += ["geometry/strided/*", "geometry/depthwise/*", "epilogue/*", "dtypes/*/forward"]
-_SCALED = ["stem", "resnet50_14_*", "resnet50_56_*", "*_single", "mobilenetv2_depthwise"]
+_NETWORKS = ["resnet50", "mobilenet_v2", "unet2d"]
 
 
 def python_version(text: str) -> str:
@@ -40,23 +41,24 @@ def parser() -> argparse.ArgumentParser:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = top.add_argument
-    own = f"{sys.version_info.major}.{sys.version_info.minor}"
-    tables = [TABLES / "conv.csv", TABLES / "gemm.csv"]
+    tables = [TABLES / f"{name}.csv" for name in ("resnet50", "conv", "gemm")]
     add("folder", nargs="?", type=Path, default=Path("gpu-bundle"), help="where to write")
     add("--target", default="cuda:sm_90a", help="a CUDA target, or a CPU's for a rehearsal")
-    add("--python", type=python_version, default=own, help="the other machine's version")
+    add("--python", type=python_version, default="3.12", help="the other machine's version")
     add("--machine", choices=("x86_64", "aarch64"), default="x86_64", help="its processor")
     add("--checks", nargs="*", default=["*"], metavar="PATTERN", help="small problems to check")
     add("--layers", nargs="*", default=["*"], metavar="PATTERN", help="names or families to time")
     add("--vulkan", nargs="*", default=_ON_VULKAN, metavar="PATTERN", help="checks for Vulkan")
-    add("--scaling", nargs="*", default=_SCALED, metavar="PATTERN", help="layers to time on a CPU")
+    add("--networks", nargs="*", default=_NETWORKS, metavar="NAME", help="to time whole")
+    add("--scaling", nargs="*", default=_NETWORKS, metavar="NAME", help="to time on a CPU")
     add("--cpu", default="cpu:skylake-avx512", help="their target")
     add("--passes", nargs="+", choices=PASSES, default=PASSES, help="of the layers")
     add("--tables", nargs="+", type=Path, default=tables, metavar="CSV", help="that hold them")
+    add("--layout", choices=LAYOUTS, default=LAYOUTS[0], help="of the layers")
     add("--dtype", choices=("f16", "bf16", "tf32", "f32"), default="f16", help="of the layers")
     add("--batch-factors", nargs="+", type=positive, default=[8], metavar="N", help="or of m")
     add("--candidates", type=positive, default=3, metavar="N", help="blueprints for each layer")
-    add("--again", type=Path, metavar="RESULTS", help="take only what did not pass in that run")
+    add("--again", type=Path, metavar="RESULTS", help="take only what that run left undone")
     add("--run", action="store_true", help="then run the bundle here, with this Python")
     return top
 
@@ -64,8 +66,8 @@ def parser() -> argparse.ArgumentParser:
 def _read(path: Path) -> Manifest:
     try:
         return Manifest.load(path)
-    except (KeyError, TypeError, ValueError) as error:
-        raise ScriptError(f"{path} is not the results of a bundle.") from error
+    except ValueError as error:
+        raise ScriptError(str(error)) from error
 
 
 def main(arguments: list[str]) -> None:
@@ -88,9 +90,10 @@ def main(arguments: list[str]) -> None:
         folder.write_wheels(draft, target, options.python, options.machine)
         folder.write_code(draft)
         if options.machine == platform.machine():
-            folder.write_vulkan_loader(draft)
+            folder.write_loaders(draft)
         groups = folder.write_artifacts(draft, items, target)
         manifest = Manifest(command, str(target), options.python, groups, options.machine)
+        manifest.checksum = folder.checksum_of(draft)
         manifest.save(draft / "bundle.json")
         if (size := folder.size_of(draft)) >= folder.MOST_BYTES:
             raise ScriptError(
@@ -108,7 +111,7 @@ def main(arguments: list[str]) -> None:
     count = manifest.verdicts[UNCHECKED]
     print(f"{options.folder}: {count} artifacts for {target}, in {size / folder.MIB:.1f} MiB.")
     if options.run:
-        results = ["--json", options.again.with_suffix(".again.json")] if options.again else []
+        results = ["--out", options.again.parent / "again"] if options.again else []
         sys.exit(subprocess.run([sys.executable, final / "run.py", *results]).returncode)
 
 

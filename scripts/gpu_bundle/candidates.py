@@ -19,8 +19,9 @@ _CHOICES: dict[str, Callable[[Blueprint], object]] = {
     "ring": lambda each: (each.depth, block(each)[2]),
     "other": lambda each: each,
 }
-# The order in which their candidates are drawn, round after round.
-_TURNS = ("smaller", "larger", "split_k", "algorithm", "tile_kind", "ring", "persistent", "other")
+# Their candidates are drawn in turns. A weight gradient's splits come before its block.
+_BLOCKS, _SPLITS = ("smaller", "larger"), ("more splits", "fewer splits")
+_OTHERS = ("algorithm", "tile_kind", "ring", "persistent", "other")
 
 
 def candidates(space: SearchSpace, count: int) -> tuple[Blueprint, ...]:
@@ -28,7 +29,8 @@ def candidates(space: SearchSpace, count: int) -> tuple[Blueprint, ...]:
     inferred = space.inferred
     if count == 1:
         return (inferred,)
-    drawn: dict[str, list[Blueprint]] = {turn: [] for turn in _TURNS}
+    first = _SPLITS + _BLOCKS if space.problem._is_weight_gradient else _BLOCKS + _SPLITS
+    drawn: dict[str, list[Blueprint]] = {turn: [] for turn in first + _OTHERS}
     for each in sorted(space.neighbours(inferred) | space.starts(), key=_promise, reverse=True):
         if each != inferred:
             drawn.get(_question(each, inferred), drawn["other"]).append(each)
@@ -38,6 +40,8 @@ def candidates(space: SearchSpace, count: int) -> tuple[Blueprint, ...]:
 
 def _question(candidate: Blueprint, inferred: Blueprint) -> str:
     choice = next(name for name, of in _CHOICES.items() if of(candidate) != of(inferred))
+    if choice == "split_k":
+        return _SPLITS[(candidate.split_k or 1) < (inferred.split_k or 1)]
     if choice != "block":
         return choice
     (m, n, _), (own_m, own_n, _) = block(candidate), block(inferred)

@@ -11,6 +11,7 @@ from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm, Network, Target
 from convgen._blueprint import ALGORITHMS, METHODS, SWIZZLES, TILE_KINDS
 from scripts.bench.cases import PASSES
 from scripts.compiling import Problem
+from scripts.gpu_bundle.networks import WholeNetwork
 
 # Aligned for every algorithm, and ragged for every block. Each goes round its ring many times.
 _CONV = Conv(
@@ -39,6 +40,7 @@ _GEOMETRIES: dict[str, dict[str, Any]] = {
     "1-D": {"size": (301,), "kernel": 5, "stride": 2, "padding": 1, "dilation": 1},
     "3-D": {"size": (5, 6, 7), "kernel": (2, 3, 1), "stride": 1, "padding": 1, "dilation": 1},
     "grouped": {"out_channels": 96, "groups": 2},
+    "small_groups": {"out_channels": 64, "groups": 16},
     "depthwise": {"out_channels": 64, "groups": 64},
     "unaligned": {"in_channels": 3, "out_channels": 37},
     "channels_first": {"layout": "channels_first"},
@@ -58,7 +60,7 @@ _NUMERICS: dict[str, dict[str, Any]] = {
 _FIELDS: dict[str, tuple[Any, ...]] = {
     "swizzle": SWIZZLES,
     "depth": (1, 2, 5),
-    "split_k": (3,),
+    "split_k": (3, 9),
     "persistent": (False, True),
     "partition_buffering": ("single", "double"),
 }
@@ -69,11 +71,11 @@ class Item:
     """A problem, and blueprints to ask for. Those that the target refuses are left out."""
 
     name: str
-    problem: Problem
+    problem: Problem | WholeNetwork
     blueprints: tuple[Blueprint, ...] = (Blueprint(),)
     suite: str | None = None
     caller: str = "plain"
-    # Where it differs from the bundle's. A CPU's layer is timed on so many threads.
+    # Where it differs from the bundle's. A CPU's network is timed on so many threads.
     target: Target | None = None
     threads: int | None = None
 
@@ -102,6 +104,10 @@ def coverage(target: Target) -> Iterator[Item]:
         yield Item(f"layouts/{a}_{b}_{c}", laid_out, _kinds(TILE_KINDS[1:]))
     for (name, geometry), op in product(_GEOMETRIES.items(), PASSES[:3]):
         yield Item(f"geometry/{name}/{op}", replace(_CONV, **geometry, op=op))
+    copied = (Blueprint(algorithm=f"{kind}_async_strided") for kind in ("simple", "specialized"))
+    for blueprint, name, op in product(copied, ("unaligned", "channels_first"), PASSES[:3]):
+        problem = replace(_CONV, **_GEOMETRIES[name], op=op)
+        yield Item(f"repacked/{name}/{op}/{blueprint.algorithm}", problem, (blueprint,))
     yield Item("geometry/batched/gemm", replace(_GEMM, batch=3))
     yield Item("geometry/dynamic/gemm", replace(_GEMM, m=Dynamic(max=500)))
     for name in "forward", "gemm":

@@ -1,7 +1,6 @@
 """Compiles the artifacts, and writes the folder around them."""
 
-import contextlib
-import ctypes
+import functools
 import io
 import re
 import shutil
@@ -9,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import tomllib
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from threading import Event
@@ -22,7 +22,9 @@ from convgen._workers import pool
 from scripts.compiling import Problem
 from scripts.errors import ScriptError
 from scripts.gpu_bundle.coverage import Item, as_network
+from scripts.gpu_bundle.harness import loaders
 from scripts.gpu_bundle.harness.manifest import Contender, Group
+from scripts.gpu_bundle.networks import WholeNetwork
 
 MIB = 2**20
 MOST_BYTES = 40 * MIB
@@ -31,10 +33,9 @@ _HERE = Path(__file__).parent
 _RUNTIME = ("iree-base-runtime", "ml_dtypes")
 # pip takes a platform's tag literally, so each glibc that a wheel may name is listed.
 _GLIBCS = range(17, 29)
-_LOADER = "libvulkan.so.1"
 
-# What is compiled: a problem or a network that equals it, a blueprint, and a target.
-_Job = tuple[Problem, bool, Blueprint, Target]
+# What is compiled: a problem, whether as a network that equals it, a blueprint, and a target.
+_Job = tuple[Problem | WholeNetwork, bool, Blueprint, Target]
 
 
 def write_wheels(folder: Path, target: Target, python: str, machine: str) -> None:
@@ -60,13 +61,14 @@ def write_code(folder: Path) -> None:
     shutil.copy(_HERE / "run.py", folder)
 
 
-def write_vulkan_loader(folder: Path) -> None:
-    """A machine that is set up for CUDA often has NVIDIA's Vulkan driver, and no loader."""
-    with contextlib.suppress(OSError):
-        ctypes.CDLL(_LOADER)
-        if found := re.search(r"/.*/libvulkan\.so\S*$", Path("/proc/self/maps").read_text(), re.M):
-            (folder / "spare").mkdir()
-            shutil.copy(found[0], folder / "spare" / _LOADER)
+def write_loaders(folder: Path) -> None:
+    """A machine that is set up for CUDA often has NVIDIA's Vulkan driver, and no loaders."""
+    (folder / "spare").mkdir()
+    for name in loaders.VULKAN_LIBRARIES:
+        if path := loaders.path_of(name):
+            shutil.copy(path, folder / "spare" / name)
+        else:
+            print(f"This machine has no {name}, so the other one will need its own for Vulkan.")
 
 
 def write_artifacts(folder: Path, items: Sequence[Item], target: Target) -> list[Group]:
@@ -75,24 +77,47 @@ def write_artifacts(folder: Path, items: Sequence[Item], target: Target) -> list
     def job(item: Item, blueprint: Blueprint) -> _Job:
         return item.problem, item.caller.startswith("network"), blueprint, item.target or target
 
+    def add(name: str, contents: bytes) -> str:
+        (member := tarfile.TarInfo(name)).size = len(contents)
+        archive.addfile(member, io.BytesIO(contents))
+        return name
+
+    @functools.cache
+    def peer_of(network: WholeNetwork, on_cpu: bool) -> str:
+        stem = f"{network.name}.{network.batch}.{network.dtype}"
+        if on_cpu:
+            return add(f"{stem}.onnx", network.onnx)
+        return add(f"{stem}.pt", network.torchscript())
+
     wanted = dict.fromkeys(job(item, each) for item in items for each in item.blueprints)
-    built, groups = _compiled(list(wanted)), []
+    built, groups, stored = _compiled(list(wanted)), [], dict[_Job, str]()
     with tarfile.open(folder / "artifacts.tar.xz", "w:xz", preset=3) as archive:
         for place, item in enumerate(items):
-            group = Group(item.name, to_record(item.problem), [], item.suite, item.caller)
+            group = Group(item.name, {}, [], item.suite, item.caller)
             group.target, group.threads = to_plain(item.target), item.threads
+            if isinstance(own := item.problem, WholeNetwork):
+                group.network = {"name": own.name, "shape": own.shape, "dtype": own.dtype}
+                group.network["peer"] = peer_of(own, bool(item.threads))
+            else:
+                group.problem = to_record(own)
             stem = re.sub(r"[^\w-]+", ".", item.name)[:100]
             for number, blueprint in enumerate(item.blueprints):
                 candidate = Contender(f"{place}.{stem}.{number}.vmfb", blueprint._given())
-                if isinstance(vmfb := built[job(item, blueprint)], bytes):
-                    member = tarfile.TarInfo(candidate.name)
-                    member.size = len(vmfb)
-                    archive.addfile(member, io.BytesIO(vmfb))
-                else:
+                if isinstance(vmfb := built[key := job(item, blueprint)], str):
                     candidate.verdict, candidate.detail = "not compiled", vmfb
+                elif key in stored:
+                    link = tarfile.TarInfo(candidate.name)
+                    link.type, link.linkname = tarfile.LNKTYPE, stored[key]
+                    archive.addfile(link)
+                else:
+                    stored[key] = add(candidate.name, vmfb)
                 group.candidates.append(candidate)
             groups.append(group)
     return groups
+
+
+def checksum_of(folder: Path) -> str:
+    return f"{zlib.crc32((folder / 'artifacts.tar.xz').read_bytes()):08x}"
 
 
 def size_of(folder: Path) -> int:
@@ -105,6 +130,8 @@ def _compiled(wanted: list[_Job]) -> dict[_Job, bytes | str]:
     def work(job: _Job, stop: Event | None) -> bytes | str:
         problem, is_network, blueprint, target = job
         try:
+            if isinstance(problem, WholeNetwork):
+                return convgen.compile(problem.network, target=target).vmfb
             if is_network and isinstance(problem, convgen.Conv):
                 return convgen.compile(as_network(problem), target=target).vmfb
             return convgen.compile(problem, blueprint, target=target).vmfb
@@ -117,5 +144,8 @@ def _compiled(wanted: list[_Job]) -> dict[_Job, bytes | str]:
 
     built: dict[_Job, bytes | str] = {}
     with progress("Compiling", len(wanted)) as bar:
-        pool.spread(work, wanted, None, keep)
+        pool.spread(work, [j for j in wanted if not isinstance(j[0], WholeNetwork)], None, keep)
+        for job in wanted:  # A network spreads its own layers over the cores.
+            if job not in built:
+                keep(job, work(job, None))
     return built

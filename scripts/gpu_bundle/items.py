@@ -1,4 +1,4 @@
-"""What goes into a bundle: checks, layers and a CPU's scaling, or what failed in an earlier run."""
+"""What goes into a bundle: checks, layers and networks, or what an earlier run left undone."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -6,42 +6,53 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import product
 
-from convgen import Blueprint, Target
+from convgen import Blueprint, Gemm, Target
 from convgen._backends import search_space
 from scripts.bench.cases import PASSES, Case, Numerics, read_table, select
+from scripts.bench.networks import zoo
 from scripts.errors import ScriptError
 from scripts.gpu_bundle.candidates import candidates
 from scripts.gpu_bundle.coverage import Item, coverage
-from scripts.gpu_bundle.harness.manifest import PASSED, SKIPPED, Manifest
+from scripts.gpu_bundle.harness.manifest import PASSED, Manifest
+from scripts.gpu_bundle.networks import WholeNetwork
 
 # NVIDIA's GPUs, with their cooperative matrices.
 _COOPERATIVE = Target("vulkan", subgroup_size=32, features=["cooperative_matrix_16x16x16"])
-# A run skips those that are more than its cores.
+# It shows how near the main loop comes to the GPU's peak, so no factor enlarges it.
+_LARGE_GEMM = Case("square_4096", "gemm", Gemm(4096, 4096, 4096))
+# A network's images, before the batch factor.
+_NETWORK_BATCH = 4
+# A run leaves out those that are more than its cores.
 _THREADS = (1, 2, 4, 8, 16, 32, 64)
 
 
 def chosen(options: Namespace, target: Target) -> list[Item]:
     """List them in the order in which they are checked and timed."""
-    listed = [case for table in options.tables for case in read_table(table)]
-    return [
+    if unknown := {*options.networks, *options.scaling} - zoo.NETWORKS.keys():
+        raise ScriptError(f"{min(unknown)} is not one of {', '.join(zoo.NETWORKS)}.")
+    items = [
         *checks(options.checks, target),
         *on_vulkan(options.vulkan),
-        *layers(listed, options, target),
-        *scaling(select(listed, PASSES[:1], options.scaling), Target(options.cpu)),
+        *layers(options, target),
+        *networks(options),
+        *scaling(options.scaling, Target(options.cpu)),
     ]
+    return list({item.name: item for item in items}.values())
 
 
 def unfinished(earlier: Manifest) -> Iterator[Item]:
-    """Yield what an earlier run did not find right. A layer is timed if its first one is there."""
+    """Yield what an earlier run did not find right, or did not time.
+
+    A layer is timed if its first artifact is among them.
+    """
     for group in earlier.groups:
-        left = [each for each in group.candidates if each.verdict not in (PASSED, SKIPPED)]
+        left = [each for each in group.candidates if group.is_due or each.verdict != PASSED]
         if left:
             blueprints = tuple(Blueprint(**each.blueprint or {}) for each in left)
             suite = group.suite if left[0] is group.candidates[0] else None
-            target = Target(**group.target) if group.target else None
-            yield Item(
-                group.name, group.solved, blueprints, suite, group.caller, target, group.threads
-            )
+            target, own = Target(**group.target) if group.target else None, group.network
+            what = WholeNetwork(own["name"], own["shape"][0], own["dtype"]) if own else group.solved
+            yield Item(group.name, what, blueprints, suite, group.caller, target, group.threads)
 
 
 def checks(patterns: list[str], target: Target) -> Iterator[Item]:
@@ -52,6 +63,7 @@ def checks(patterns: list[str], target: Target) -> Iterator[Item]:
             raise ScriptError(f"{pattern!r} matches no check. They are {', '.join(kinds)}.")
     for item in items:
         if any(fnmatchcase(item.name, pattern) for pattern in patterns):
+            assert not isinstance(item.problem, WholeNetwork)
             legal = search_space(item.problem, target).legal(item.blueprints)
             yield from [replace(item, blueprints=tuple(legal))] if legal else []
 
@@ -67,19 +79,31 @@ def on_vulkan(patterns: list[str]) -> Iterator[Item]:
             )
 
 
-def layers(listed: list[Case], options: Namespace, target: Target) -> Iterator[Item]:
+def layers(options: Namespace, target: Target) -> Iterator[Item]:
+    """Each table has its own suites, one for each pass and batch."""
     tf32 = options.dtype == "tf32"
     numerics = Numerics(PASSES, "f32" if tf32 else options.dtype)
-    chosen = select(listed, options.passes, options.layers)
+    tables = {
+        case: path.stem for path in options.tables for case in read_table(path, options.layout)
+    }
+    chosen = select([*tables, _LARGE_GEMM], options.passes, options.layers)
     for factor, case in product(dict.fromkeys(options.batch_factors), chosen):
+        factor = factor if case in tables else 1
         problem = numerics.applied(case.enlarged(factor).problem)
         problem = replace(problem, precision="tf32") if tf32 else problem
-        suite = case.pass_name + (f"_x{factor}" if factor > 1 else "")
+        suite = f"{tables.get(case, 'large')}/{case.pass_name}" + f"_x{factor}" * (factor > 1)
         blueprints = candidates(search_space(problem, target), options.candidates)
         yield Item(f"{suite}/{case.name}", problem, blueprints, suite)
 
 
-def scaling(cases: list[Case], target: Target) -> Iterator[Item]:
-    for case, threads in product(cases, _THREADS):
-        name, suite = f"scaling/{case.name}/{threads}", f"{threads} CPU threads"
-        yield Item(name, case.problem, suite=suite, target=target, threads=threads)
+def networks(options: Namespace) -> Iterator[Item]:
+    dtype = "f32" if options.dtype == "tf32" else options.dtype
+    for name, factor in product(options.networks, options.batch_factors):
+        network = WholeNetwork(name, _NETWORK_BATCH * factor, dtype)
+        yield Item(f"networks/{name}/{network.batch}", network, suite="networks")
+
+
+def scaling(names: list[str], target: Target) -> Iterator[Item]:
+    for network, threads in product([WholeNetwork(each, 1, "f32") for each in names], _THREADS):
+        name, suite = f"scaling/{network.name}/{threads}", f"{threads} CPU threads"
+        yield Item(name, network, suite=suite, target=target, threads=threads)

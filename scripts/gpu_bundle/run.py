@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks this bundle's kernels against PyTorch, and times them beside it.
 
-It installs nothing, and needs no compiler and no network. The exit status is 0 if every artifact
-was checked and was right.
+It installs nothing, and needs no compiler and no network. It goes on from the results that it
+finds in --out. The exit status is 0 only if every artifact was right and every layer was timed.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 # Each worker holds PyTorch and a CUDA context.
-MOST_WORKERS = 8
+MOST_WORKERS = 16
 
 
 def positive(text: str) -> int:
@@ -33,11 +33,14 @@ def parser() -> argparse.ArgumentParser:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add, workers = top.add_argument, min(len(os.sched_getaffinity(0)), MOST_WORKERS)
-    add("--json", type=Path, default=Path("results.json"), metavar="FILE", help="the results")
+    add("--out", type=Path, default=Path(), metavar="FOLDER", help="for all that the run leaves")
+    add("--resume", type=Path, metavar="RESULTS", help="to go on from, if they are not in --out")
     add("--only", nargs="+", default=["*"], metavar="PATTERN", help="names in bundle.json")
     add("--seconds", type=positive, default=450, help="after which no more is checked or timed")
     add("--patience", type=positive, default=15, help="seconds after which a kernel has hung")
     add("--workers", type=positive, default=workers, help="processes that check at once")
+    add("--sanitize", type=positive, metavar="N", help="faulty kernels for compute-sanitizer")
+    add("--counters", type=positive, metavar="N", help="of the slowest layers for ncu")
     return top
 
 
@@ -71,9 +74,8 @@ def main() -> int:
     check_machine()
     with tempfile.TemporaryDirectory(prefix="convgen-", ignore_cleanup_errors=True) as scratch:
         unpack(Path(scratch))
-        manifest = importlib.import_module("harness.manifest").Manifest.load(HERE / "bundle.json")
         session = importlib.import_module("harness.session")
-        return int(session.run(manifest, Path(scratch), options, start))
+        return int(session.run(HERE, Path(scratch), options, start))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import sysconfig
 import tarfile
 import venv
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ import convgen
 from convgen import Conv, Epilogue, Gemm, Target
 from convgen._backends import search_space
 from convgen._runtime import container
+from scripts.bench.networks import zoo
 from scripts.errors import ScriptError
 from scripts.gpu_bundle import folder
 from scripts.gpu_bundle.__main__ import main
@@ -27,12 +29,14 @@ from scripts.gpu_bundle.coverage import coverage
 from scripts.gpu_bundle.harness import callers, clocks, pytorch, report
 from scripts.gpu_bundle.harness.checking import Checks
 from scripts.gpu_bundle.harness.manifest import Contender, Group, Manifest
+from scripts.gpu_bundle.harness.subjects import LayerTrial
 from scripts.gpu_bundle.harness.supervisor import LostError
-from scripts.gpu_bundle.harness.trial import Trial
+from scripts.gpu_bundle.items import unfinished
 from tests.support.numbers import as_f64, random_operands
 
 TABLE = "name,batch,in_channels,out_channels,size,kernel,padding\nsmall,2,16,32,12,3,1\n"
 GEMM = Gemm(24, 32, 16)
+HERE = f"--machine {platform.machine()} --python {sysconfig.get_python_version()}"
 # What the other machine lacks.
 ABSENT = ("iree", "convgen", "_convgen", "_editable", "ml_dtypes", "cuda", "rich", "platformdirs")
 
@@ -41,10 +45,8 @@ ABSENT = ("iree", "convgen", "_convgen", "_editable", "ml_dtypes", "cuda", "rich
 def bundle(tmp_path_factory):
     place = tmp_path_factory.mktemp("with space")
     (table := place / "layers.csv").write_text(TABLE)
-    options = f"--target cpu --machine {platform.machine()} --dtype f32 --candidates 3"
-    options += (
-        " --checks call/strided --vulkan --scaling --batch-factors 1 --passes forward --tables"
-    )
+    options = f"--target cpu {HERE} --dtype f32 --candidates 3 --checks call/strided --vulkan"
+    options += " --networks --scaling --batch-factors 1 --passes forward --tables"
     main([str(place / "bundle"), *options.split(), str(table)])
     return place / "bundle"
 
@@ -58,16 +60,15 @@ def run(tmp_path_factory):
         if not each.name.startswith(ABSENT):
             (packages / each.name).symlink_to(each)
 
-    def run(bundle, *options):
-        (results := place / "results.json").unlink(missing_ok=True)
-        command = [
-            place / "bin/python",
-            bundle / "run.py",
-            "--workers=1",
-            "--seconds=3000",
-            *options,
-        ]
-        done = subprocess.run(command, cwd=place, env={}, capture_output=True, text=True)
+    cwd = tmp_path_factory.mktemp("untouched")
+
+    def run(bundle, *options, out=None, **environment):
+        out = out or tmp_path_factory.mktemp("run") / "out"
+        command = [place / "bin/python", bundle / "run.py", "--workers=1", "--seconds=3000"]
+        command += ["--out", out, *options]
+        done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+        assert not any(cwd.iterdir())
+        results = out / "results.json"
         return done, Manifest.load(results) if results.exists() else None
 
     return run
@@ -93,18 +94,55 @@ def edited(bundle, place, vmfbs=(), **fields):
     return copy
 
 
-def test_a_bundle_checks_and_times_with_no_compiler(bundle, run):
-    done, manifest = run(bundle)
+def watcher(path, flags):
+    """A stand-in for one of NVIDIA's tools, which runs the command that follows its flags."""
+    path.write_text(f'#!/bin/sh\nshift {flags}\n"$@" && echo Watched.\n')
+    path.chmod(0o755)
+
+
+def test_a_bundle_checks_and_times_with_no_compiler(bundle, run, tmp_path):
+    done, manifest = run(bundle, out=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     check, layer = manifest.groups
-    assert (check.name, layer.name) == ("call/strided", "forward/small")
+    assert (check.name, layer.name) == ("call/strided", "layers/forward/small")
     assert len({json.dumps(each.blueprint) for each in layer.candidates}) == 3
     assert [each.name for each in layer.peers] == ["channels_last", "channels_first"]
     for each in *layer.candidates, *layer.peers:
         assert each.error < 1e-5
         assert min(each.call_seconds) > 0
     assert not check.candidates[0].call_seconds
-    assert "Artifacts: 4 passed. Layers: 1 of 1 timed." in done.stdout
+    assert done.stdout.endswith("\nPASSED. Artifacts: 4 passed. Layers: 1 of 1 timed.\n")
+    assert {each.name for each in tmp_path.iterdir()} == {"results.json", "log.txt"}
+    assert (tmp_path / "log.txt").read_text() == done.stdout
+
+
+def stopped_before_timing(bundle):
+    earlier = Manifest.load(bundle / "bundle.json")
+    for each in (each for group in earlier.groups for each in group.candidates):
+        each.verdict, each.error = "passed", 0.5
+    return earlier
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_run_resumes_and_times_what_had_passed(bundle, run, tmp_path, elsewhere):
+    stopped_before_timing(bundle).save(earlier := tmp_path / "results.json")
+    options, out = (["--resume", earlier], tmp_path / "out") if elsewhere else ([], tmp_path)
+    watcher(tmp_path / "ncu", flags=6)
+    done, manifest = run(bundle, *options, "--counters=1", out=out, PATH=str(tmp_path))
+    assert "Watched." in (out / "counters.txt").read_text()
+    assert done.returncode == 0
+    assert all(each.call_seconds and each.error == 0.5 for each in manifest.groups[1].candidates)
+
+
+def test_the_results_of_another_bundle_are_neither_resumed_nor_lost(bundle, run, tmp_path):
+    (other := replace(stopped_before_timing(bundle), checksum="1234")).save(
+        tmp_path / "results.json"
+    )
+    done, _ = run(bundle, "--resume", tmp_path / "results.json")
+    assert (done.returncode, "of another bundle" in done.stderr) == (1, True)
+    _, manifest = run(bundle, "--only", "call/*", out=tmp_path)
+    assert manifest.verdicts == {"passed": 1, "unchecked": 3}
+    assert Manifest.load(tmp_path / "results.1234.json") == other
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It patches x86 code.")
@@ -113,20 +151,27 @@ def test_a_hang_a_crash_and_wrong_numbers_stop_nothing_else(bundle, run, tmp_pat
     vmfb = container.Contents(convgen.compile(problem).vmfb, "").vmfb(None)
     vzeroupper, jump_to_itself, trap = b"\xc5\xf8\x77", b"\xeb\xfe\x90", b"\x0f\x0b\x90"
     assert vzeroupper in vmfb
-    broken = [container.seal(vmfb.replace(vzeroupper, code)) for code in (jump_to_itself, trap)]
-    broken.append(convgen.compile(replace(problem, epilogue=Epilogue(alpha=1.001))).vmfb)
-    done, manifest = run(edited(bundle, tmp_path, broken), "--patience=4", "--only", "forward/*")
-    (layer,) = manifest.groups
+    broken = [convgen.compile(replace(problem, epilogue=Epilogue(alpha=1.001))).vmfb]
+    broken += [container.seal(vmfb.replace(vzeroupper, code)) for code in (trap, jump_to_itself)]
+    watcher(tmp_path / "compute-sanitizer", flags=2)
+    options = "--patience=4", "--only", "layers/*", "--sanitize=1"
+    copy, out = edited(bundle, tmp_path, broken), tmp_path / "out"
+    done, manifest = run(copy, *options, out=out, PATH=str(tmp_path))
+    _, layer = manifest.groups
     verdicts = [(each.verdict, bool(each.call_seconds)) for each in layer.candidates]
     assert verdicts == [
-        ("hung", False),
-        ("failed", False),
         ("wrong", False),
+        ("failed", False),
+        ("hung", False),
         *[("passed", True)] * 3,
     ]
     assert "Illegal instruction" in layer.candidates[1].detail
-    assert layer.candidates[2].error == pytest.approx(1e-3, rel=0.01)
+    assert layer.candidates[0].error == pytest.approx(1e-3, rel=0.01)
+    evidence = layer.candidates[0].evidence
+    np.testing.assert_allclose(evidence["found"], np.multiply(evidence["expected"], 1.001), 0, 1e-4)
+    assert done.stdout.splitlines()[-1].startswith("NOT PASSED.")
     assert done.returncode == 1
+    assert (out / "sanitizer.txt").read_text().count("Calling edited.0.vmfb.\nWatched.") == 2
 
 
 def test_only_what_failed_is_rebuilt_and_run_again(bundle, run, tmp_path, monkeypatch):
@@ -134,29 +179,39 @@ def test_only_what_failed_is_rebuilt_and_run_again(bundle, run, tmp_path, monkey
     copy = shutil.copytree(bundle, tmp_path / "bundle")
     earlier = Manifest.load(copy / "bundle.json")
     for each in (each for group in earlier.groups for each in group.candidates):
-        each.verdict = "passed"
+        each.verdict, each.call_seconds = "passed", [1]
     (failed := earlier.groups[-1].candidates[1]).verdict = "hung"
     earlier.save(copy / "results.json")
     with pytest.raises(SystemExit) as ended:
         main([str(copy), "--again", str(copy / "results.json"), "--run"])
-    (layer,) = Manifest.load(copy / "results.again.json").groups
+    (layer,) = Manifest.load(copy / "again/results.json").groups
     assert [(each.blueprint, each.verdict) for each in layer.candidates] == [
         (failed.blueprint, "passed")
     ]
     assert (ended.value.code, Manifest.load(copy / "results.json")) == (0, earlier)
 
 
-def test_vulkan_scaling_networks_and_converted_layers_travel_too(run, tmp_path, vulkan):
-    (table := tmp_path / "layers.csv").write_text(TABLE)
-    options = f"--target cpu --cpu cpu --machine {platform.machine()} --layers --scaling small"
-    options += " --checks call/network call/converted --vulkan call/plain --tables"
-    main([str(tmp_path / "bundle"), *options.split(), str(table)])
-    done, manifest = run(tmp_path / "bundle")
+def test_a_layer_that_passed_and_was_not_timed_is_taken_again(bundle):
+    (item,) = unfinished(stopped_before_timing(bundle))
+    assert (item.suite, len(item.blueprints)) == ("layers/forward", 3)
+
+
+def test_vulkan_networks_and_converted_layers_travel_too(run, tmp_path, vulkan, monkeypatch):
+    monkeypatch.setitem(zoo.NETWORKS, "tiny", (partial(zoo.UNet, 2, 3, (8, 16)), (3, 16, 16)))
+    options = f"--target cpu --cpu cpu {HERE} --dtype f32 --layers --networks tiny --scaling tiny"
+    options += " --batch-factors 1 --checks call/network call/converted --vulkan call/plain"
+    main([str(bundle := tmp_path / "bundle"), *options.split()])
+    done, _ = run(bundle, out=tmp_path, VK_ICD_FILENAMES="/no/driver.json")
+    assert done.returncode == 1
+    assert "NOT PASSED" in done.stdout
+    assert "1 skipped" in done.stdout.splitlines()[-1]
+    done, manifest = run(bundle, out=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    for group in manifest.groups:
-        fits = (group.threads or 1) <= manifest.machine["cores"]
-        assert group.candidates[0].verdict == ("passed" if fits else "skipped"), group
     assert manifest.machine["vulkan"]
+    peers = {group.name: [each.name for each in group.peers] for group in manifest.groups}
+    assert (peers["networks/tiny/4"], peers["scaling/tiny/1"]) == (["torchscript"], ["onnxruntime"])
+    log = (tmp_path / "log.txt").read_text()
+    assert log.index("networks/tiny/4") < log.index("scaling/tiny/1")
     assert ("2 threads: " in done.stdout) == (manifest.machine["cores"] > 1)
 
 
@@ -186,11 +241,14 @@ def test_the_writer_refuses_and_leaves_nothing(tmp_path, monkeypatch):
         "--target vulkan": "shares no memory",
         "--checks none": r"They are call/\*, algorithms/\*",
         "--checks --layers none": "matches no layer",
+        "--scaling none": "is not one of resnet18",
         "--checks --layers": "nothing to check",
         "--target cpu --checks call/plain --layers": "must have under",
     }.items():
         with pytest.raises(ScriptError, match=message):
-            main([str(tmp_path / "bundle"), "--vulkan", "--scaling", *options.split()])
+            main(
+                [str(tmp_path / "bundle"), "--vulkan", "--scaling", "--networks", *options.split()]
+            )
     assert not any(tmp_path.iterdir())
     with pytest.raises(ScriptError, match="exists"):
         main([str(tmp_path)])
@@ -236,16 +294,21 @@ def test_a_check_sees_more_than_the_error(tmp_path, monkeypatch, fault, message)
         return out
 
     convgen.compile(GEMM).save(tmp_path / "gemm.vmfb")
-    trial, calls = Trial(GEMM, "cpu"), []
+    trial, calls = LayerTrial(GEMM, "cpu"), []
     trial.load(tmp_path / "gemm.vmfb")
     for caller in "plain", "fresh_result", "bound":
         assert trial.check("gemm.vmfb", caller)["verdict"] == "passed"
     monkeypatch.setitem(callers.CALLERS, "plain", faulty)
-    assert message in trial.check("gemm.vmfb", "plain")["detail"]
+    found = trial.check("gemm.vmfb", "plain")
+    assert message in found["detail"]
+    if fault is skip:
+        assert (found["evidence"]["count"], found["evidence"]["indices"]) == (1, [[3], [4]])
 
 
 def test_a_kind_that_keeps_hanging_waits_for_spare_time():
     class Supervisor:
+        folder = Path()
+
         def step(self, group, method, name, *_, **limit):
             if "tma" in str(name):
                 raise LostError("hung", "")
@@ -253,33 +316,30 @@ def test_a_kind_that_keeps_hanging_waits_for_spare_time():
 
     listed = [Contender(name, {"algorithm": name}) for name in ["tma"] * 4 + ["async"]]
     saved = []
-    checks = Checks(Path(), 1, lambda: saved.append(listed[-1].verdict))
+    checks = Checks(1, lambda: saved.append(listed[-1].verdict))
     checks.run(groups := [Group("group", {}, listed)], [Supervisor()], suspects=False)
-    assert saved == ["passed"]
+    assert saved[0] == "passed"
     assert [each.verdict for each in listed] == ["hung"] * 2 + ["unchecked"] * 2 + ["passed"]
     checks.run(groups, [Supervisor()], suspects=True)
     assert [each.verdict for each in listed] == ["hung"] * 4 + ["passed"]
 
 
-def test_the_profilers_records_are_summed_for_each_call():
+def test_the_profiler_names_what_a_call_runs():
     ones = torch.ones(4)
-    seconds, names = clocks.on_device(lambda: (ones.neg_(), ones.cos_()), 3, kind="CPU")
-    assert seconds > 0
-    assert names == ["aten::neg_", "aten::cos_"]
-    steps = iter([ones.neg_, lambda: None])
-    assert clocks.on_device(lambda: next(steps)(), 2, kind="CPU") is None
+    ran = clocks.kernels(lambda _: (ones.neg_(), ones.cos_()), kind="CPU")
+    assert [name for name, _ in ran] == ["aten::neg_", "aten::cos_"]
 
 
 def test_ratios_are_to_the_peers_fastest_right_way(capsys):
     def timed(verdict, *seconds):
-        return Contender("", verdict=verdict, kernel_seconds=[*seconds], call_seconds=[1])
+        return Contender("", verdict=verdict, cold_seconds=[*seconds], call_seconds=[1])
 
     ours = [timed("passed", 9, 8, 1), timed("passed", 2), timed("failed", 1)]
     peers = [timed("passed", 6), timed("passed", 4), timed("wrong", 1)]
     report.print_summary(
         Manifest("", "", "", [Group("", {}, ours, "gemm", peers=peers)], seconds=1)
     )
-    expected = "gemm, kernels: 0.50 times PyTorch's speed as inferred, 2.00 at best, over 1 layers"
+    expected = "gemm (1): cold 0.50 2.00, whole calls 1.00 1.00"
     assert expected in capsys.readouterr().out
 
 
@@ -290,3 +350,17 @@ def test_a_gpu_layer_gets_distinct_candidates_after_the_inferred_one():
     assert len(set(chosen)) == 6
     for field in "algorithm", "split_k":
         assert len({getattr(each, field) for each in chosen}) > 1
+
+
+def test_a_weight_gradient_tries_other_splits_first():
+    layer = Conv(
+        batch=32,
+        in_channels=64,
+        out_channels=256,
+        size=(56, 56),
+        kernel=1,
+        dtype="f16",
+        op="backward_weight",
+    )
+    inferred, more, fewer = candidates(search_space(layer, Target("cuda:sm_90a")), 3)
+    assert fewer.split_k < inferred.split_k < more.split_k

@@ -211,7 +211,12 @@ def built(name: str, batch: int) -> tuple[nn.Module, Tensor]:
 
 def exported(name: str, batch: int) -> tuple[bytes, Any]:
     """Return the same as an ONNX file and an array."""
-    (model, x), file = built(name, batch), io.BytesIO()
+    model, x = built(name, batch)
+    return to_onnx(model, x), x.numpy()
+
+
+def to_onnx(model: nn.Module, x: Tensor) -> bytes:
+    file = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # that the exporter is old
         torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
-    return file.getvalue(), x.numpy()
+    return file.getvalue()

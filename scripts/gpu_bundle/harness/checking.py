@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -23,7 +22,6 @@ _STRIKES = 2
 
 @dataclass
 class Checks:
-    folder: Path
     patience: float
     # Saves the results so far.
     save: Callable[[], None] = lambda: None
@@ -35,6 +33,7 @@ class Checks:
         self, groups: Sequence[Group], supervisors: Sequence[Supervisor], suspects: bool
     ) -> None:
         """Until the supervisors are stopped. A layer's alternative blueprints come last."""
+        groups = [g for g in groups if any(each.verdict == UNCHECKED for each in g.candidates)]
         first = [(each, each.candidates[: 1 if each.suite else None]) for each in groups]
         queue = deque(first + [(each, each.candidates[1:]) for each in groups if each.suite])
 
@@ -45,15 +44,17 @@ class Checks:
                     for each in candidates:
                         if each.verdict == UNCHECKED and (suspects or not self._is_suspect(each)):
                             self._check(supervisor, group, each)
-                    with self._saving:
+                    if self._saving.acquire(blocking=False):  # or another thread is at it
                         self.save()
+                        self._saving.release()
 
         with ThreadPoolExecutor(len(supervisors)) as threads:
             list(threads.map(serve, supervisors))
+        self.save()
 
     def _check(self, supervisor: Supervisor, group: Group, candidate: Contender) -> None:
         def find(name: str) -> dict[str, Any]:
-            loaded: dict[str, Any] = supervisor.step(group, "load", self.folder / name)
+            loaded: dict[str, Any] = supervisor.step(group, "load", supervisor.folder / name)
             return (
                 loaded
                 if "verdict" in loaded

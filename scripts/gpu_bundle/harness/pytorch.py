@@ -16,16 +16,18 @@ _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def ways(problem: Problem) -> tuple[str, ...]:
-    """The peer may choose its layout. Converting to it is not timed."""
-    return ("matmul",) if isinstance(problem, Gemm) else ("channels_last", "channels_first")
+    """Beside a channels-last layer the peer may choose its layout, and converts to it untimed."""
+    if isinstance(problem, Gemm):
+        return ("matmul",)
+    return tuple(dict.fromkeys((problem.layout, "channels_first")))
 
 
 def product(problem: Problem, a: Tensor, b: Tensor, way: str) -> Call:
-    """A call that multiplies the two main operands, and gives a view in the result's shape."""
+    """Return a call that multiplies copies of the two main operands, into the result's shape."""
     tf32 = problem.precision == "tf32"
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
     if isinstance(problem, Gemm):
-        return partial(torch.matmul, a, b)
+        return partial(torch.matmul, a.clone(), b.clone())
     axis = problem._channel_axis
 
     def arranged(tensor: Tensor) -> Tensor:

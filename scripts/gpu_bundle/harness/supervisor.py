@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from threading import Event
 from typing import Any
 
@@ -25,16 +26,18 @@ class Supervisor:
     """Once `stop` is set, its methods raise `CancelledError`."""
 
     device: str
+    # Where the artifacts are.
+    folder: Path
     stop: Event
     _worker: Worker | None = None
 
     def ask(self, function: str, *arguments: object, seconds: float = _SLOW_SECONDS) -> Any:
-        """A function of `trial`. After any error the worker goes: CUDA's errors are sticky."""
+        """Call a "module:function". After any error the worker goes: CUDA's errors are sticky."""
         if self.stop.is_set():
             raise CancelledError
         if not (self._worker and self._worker.alive):
             self._worker = Worker()
-        name = f"{__package__}.trial:{function}"
+        name = f"{__package__}.{function}"
         try:
             return self._worker.call(name, *arguments, seconds=seconds, stop=self.stop)
         except ConvgenError as error:
@@ -46,9 +49,9 @@ class Supervisor:
             raise LostError(verdict, detail.strip()) from None
 
     def step(self, group: Group, method: str, *arguments: object, **limit: float) -> Any:
-        """A method of the group's `Trial`."""
-        kind = group.kind or self.device
-        return self.ask("step", group.solved, kind, group.threads, method, *arguments, **limit)
+        """Call a method of the group's `Trial`."""
+        bare = replace(group, candidates=[], peers=[]), self.device, self.folder
+        return self.ask("subjects:step", *bare, method, *arguments, **limit)
 
     def close(self) -> None:
         if self._worker:

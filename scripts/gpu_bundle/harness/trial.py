@@ -1,29 +1,24 @@
-"""A worker's side: all that touches the device. Any of it may hang or crash."""
+"""A worker's side of a group: its operands, checks and timings. Any of it may hang or crash."""
 
 import functools
 import importlib.util
 import math
-import platform
 import time
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 import convgen
-from convgen import Kernel, Packed, TensorSpec, _devices
-from convgen._cores import usable_cores
-from convgen._problem import Problem
+from convgen import TensorSpec
 from convgen._problem.dtypes import NUMPY
-from convgen._target import drivers
-from convgen._verify import error_bound, random_operands
 
-from . import clocks, pytorch
+from . import clocks, evidence, pytorch
 from .callers import CALLERS
-from .manifest import PASSED, SKIPPED
+from .manifest import PASSED, SKIPPED, WRONG
 
 # What a step has found out: values for fields of a `Contender`.
 Findings = dict[str, Any]
@@ -34,63 +29,38 @@ _REPEATS = 3
 _MARGIN, _POISON = 2**16, 0xFF
 # The peer may round its partial sums. It is checked only for solving the same problem.
 _PEER_BOUND = 1e-2
-_THREADS = torch.get_num_threads()
+# Cold calls take turns on copies of their tensors: so many times L2's size, in so many at most.
+_COLD_CACHES, _MOST_COPIES = 3, 128
+_WARM_CALLS = 16
 
 
-def describe(device: str) -> dict[str, Any]:
-    found: dict[str, Any] = {"python": platform.python_version(), "torch": str(torch.__version__)}
-    found |= {"processor": _devices.processor(), "cores": usable_cores()}
-    if device == "cpu":
-        return found | {"device": platform.machine()}
-    if not torch.cuda.is_available():
-        raise convgen.TargetError(f"PyTorch {torch.__version__} finds no CUDA device.")
-    gpu = torch.cuda.get_device_properties(0)
-    return found | {
-        "device": gpu.name,
-        "multiprocessors": gpu.multi_processor_count,
-        "driver": drivers.cuda_limits(0).driver,
-        "cuda": torch.version.cuda,
-        "cudnn": torch.backends.cudnn.version(),  # type: ignore[no-untyped-call]
-    }
+class Trial(ABC):
+    """A trial has one problem's operands, and the contenders that have been loaded for it."""
 
+    operands: list[Any]
+    result: TensorSpec
+    # The relative error that convgen's result may have.
+    bound: float
 
-def can_profile() -> bool:
-    ones = torch.ones(16, device="cuda")
-    return bool(clocks.on_device(lambda: ones.sum().item(), calls=2))
+    def __init__(self, device: str) -> None:
+        self.device, self._kernels = device, dict[str, Any]()
+        self.threads: int | None = None
+        # For each contender, what makes a call of it on a given copy of the tensors.
+        self._binders: dict[str, Callable[[int], clocks.Call]] = {}
+        self._replays: dict[str, dict[str, clocks.Replay]] = {}
+        self._tensors = functools.cache(self._copy)
 
+    @abstractmethod
+    def exact(self) -> Tensor:
+        """Return the answer, in f64."""
 
-def vulkan_device() -> str | None:
-    return next(iter(_devices.present("vulkan")), None)
-
-
-def step(problem: Problem, kind: str, threads: int | None, method: str, *arguments: Any) -> Any:
-    """PyTorch shares no memory with Vulkan, so such a kernel's tensors stay on the host."""
-    trial = _trial(problem, "cuda" if kind == "cuda" else "cpu")
-    trial.threads = threads
-    torch.set_num_threads(threads or _THREADS)
-    return getattr(trial, method)(*arguments)
-
-
-@dataclass
-class Trial:
-    """One problem's operands, and the contenders that have been loaded for it."""
-
-    problem: Problem
-    device: str
-    threads: int | None = None
-    _kernels: dict[str, Kernel] = field(default_factory=dict)
-    _calls: dict[str, clocks.Call] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if dynamic := self.problem._dynamic:
-            self.problem = self.problem.at(2 * dynamic.max // 3)
-        pairs = zip(self.problem.operands, random_operands(self.problem), strict=True)
-        self._operands = [each if spec.flat else self._tensor(spec, each) for spec, each in pairs]
-        torch.backends.cudnn.benchmark = True
-        self._exact = pytorch.answer(self.problem, [*map(self._in_f64, self._operands)])
-
+    @abstractmethod
     def ways(self) -> tuple[str, ...]:
-        return pytorch.ways(self.problem)
+        """Name the peer's ways to compute it."""
+
+    @abstractmethod
+    def peer(self, way: str) -> Callable[[], Tensor]:
+        """Return a call of the peer, on a copy of the operands that is its own."""
 
     def load(self, path: Path) -> Findings:
         """On CUDA, the driver compiles the PTX now, unless its cache has it."""
@@ -101,10 +71,8 @@ class Trial:
             if self.device == "cuda":
                 raise
             return {"verdict": SKIPPED, "detail": str(error)}  # It lacks a feature or a dtype.
-        seconds = time.perf_counter() - start
-        out, _ = self._poisoned()
-        self._calls[path.name] = functools.partial(kernel, *self._operands, out=out)
-        return {"load_seconds": seconds}
+        self._binders[path.name] = functools.partial(self._bind, kernel)
+        return {"load_seconds": time.perf_counter() - start}
 
     def check(self, name: str, caller: str) -> Findings:
         if caller == "cupy" and not importlib.util.find_spec("cupy"):
@@ -112,61 +80,80 @@ class Trial:
         results = []
         for _ in range(_REPEATS):
             out, margins = self._poisoned()
-            result = CALLERS[caller](self._kernels[name], self._operands, out)
+            result = CALLERS[caller](self._kernels[name], self.operands, out)
             results.append(result.contiguous().view(torch.uint8))
-            findings = self._judged(result, error_bound(self.problem))
+            findings = self._judged(result, self.bound)
             if any((each != _POISON).any() for each in margins):
-                return findings | {"verdict": "wrong", "detail": "It writes outside its result."}
+                return findings | {"verdict": WRONG, "detail": "It writes outside its result."}
             if findings["verdict"] != PASSED:
-                return findings
+                return findings | {"evidence": evidence.of(result, self.exact(), self.bound)}
         if not all(torch.equal(each, results[0]) for each in results):
-            return findings | {"verdict": "wrong", "detail": "Its bits change from call to call."}
+            return findings | {"verdict": WRONG, "detail": "Its bits change from call to call."}
         return findings
 
     def load_peer(self, way: str) -> Findings:
         """cuDNN tries its kernels now, and keeps the fastest."""
-        call = pytorch.product(self.problem, self._operands[0], self._operands[1], way)
-        wait = getattr(torch, self.device).synchronize
-        self._calls[way] = lambda: (call(), wait())
-        return self._judged(call(), _PEER_BOUND)
+        self._binders[way] = lambda _: functools.partial(self._run_peer, self.peer(way))
+        return self._judged(self.peer(way)(), max(_PEER_BOUND, self.bound))
 
-    def time(self, name: str, profiled: bool) -> tuple[float, tuple[float, list[str]] | None]:
-        seconds, calls = clocks.on_host(self._calls[name])
-        return seconds, clocks.on_device(self._calls[name], calls) if profiled else None
+    def call(self, name: str) -> None:
+        self._binders[name](0)(None)
+
+    def time(self, name: str) -> dict[str, float]:
+        """Return one round's seconds, by their fields of a `Contender`."""
+        first = self._binders[name](0)
+        if self.device == "cuda" and name not in self._replays:
+            copies = list(map(self._binders[name], range(self._count_copies())))
+            cold = copies * math.ceil(clocks.LEAST_CAPTURED / len(copies))
+            self._replays[name] = {
+                "cold_seconds": clocks.Replay(cold, apart=True),
+                "warm_seconds": clocks.Replay([first] * min(_WARM_CALLS, len(cold))),
+            }
+        replays = self._replays.get(name, {})
+        on_device = {clock: each.seconds() for clock, each in replays.items()}
+        return on_device | {"call_seconds": clocks.on_host(first)}
+
+    def profile(self, name: str) -> Findings:
+        return {"kernels": clocks.kernels(self._binders[name](0))}
+
+    def _bind(self, kernel: Any, copy: int) -> clocks.Call:
+        *operands, out = self._tensors(copy)
+        return lambda stream: kernel(*operands, out=out, **{"stream": stream} if stream else {})
+
+    def _run_peer(self, compute: Callable[[], Tensor], stream: Any) -> Tensor:
+        result = compute()
+        if not stream:
+            getattr(torch, self.device).synchronize()
+        return result
+
+    def _copy(self, number: int) -> Sequence[Any]:
+        operands = [each.clone() for each in self.operands] if number else self.operands
+        return *operands, self._poisoned()[0]
+
+    def _count_copies(self) -> int:
+        cache = torch.cuda.get_device_properties(0).L2_cache_size
+        each = self.result.nbytes + sum(operand.nbytes for operand in self.operands)
+        return min(math.ceil(_COLD_CACHES * cache / each), _MOST_COPIES)
 
     def _judged(self, result: Tensor, bound: float) -> Findings:
-        error = pytorch.error(result, self._exact)
+        error = pytorch.error(result, self.exact())
         if error <= bound:
             return {"verdict": PASSED, "error": error}
         if math.isfinite(error):
             detail = f"Its error is {error:.2g}, where {bound:.2g} is allowed."
-            return {"verdict": "wrong", "error": error, "detail": detail}
+            return {"verdict": WRONG, "error": error, "detail": detail}
         spoilt = (~result.double().isfinite()).nonzero()
         detail = f"{len(spoilt):,} elements are unwritten or not finite, from {spoilt[0].tolist()}."
-        return {"verdict": "wrong", "detail": detail}
+        return {"verdict": WRONG, "detail": detail}
 
     def _poisoned(self) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        spec = self.problem.result
-        size = (spec.nbytes + 2 * _MARGIN,)
+        size = (self.result.nbytes + 2 * _MARGIN,)
         room = torch.full(size, _POISON, dtype=torch.uint8, device=self.device)
-        before, inside, after = torch.split(room, [_MARGIN, spec.nbytes, _MARGIN])
-        return _viewed(spec, inside), (before, after)
-
-    def _tensor(self, spec: TensorSpec, array: Any) -> Tensor:
-        stored = (array.mT if spec.column_major else array).reshape(-1).view(np.uint8)
-        return _viewed(spec, torch.from_numpy(stored).to(self.device))
-
-    def _in_f64(self, operand: Any) -> Tensor:
-        """PyTorch has no tensor for packed or 4-bit operands, so those have stayed on the host."""
-        if isinstance(operand, Tensor):
-            return operand.double()
-        array = operand.unpack() if isinstance(operand, Packed) else operand
-        return torch.from_numpy(array.astype(np.float64)).to(self.device)
+        before, inside, after = torch.split(room, [_MARGIN, self.result.nbytes, _MARGIN])
+        return viewed(self.result, inside), (before, after)
 
 
-_trial = functools.lru_cache(1)(Trial)
-
-
-def _viewed(spec: TensorSpec, storage: Tensor) -> Tensor:
+def viewed(spec: TensorSpec, storage: Tensor) -> Tensor:
+    """View bytes as the tensor that `spec` describes."""
     stored = storage.view(getattr(torch, NUMPY[spec.dtype].name)).view(spec.storage_shape)
     return stored.mT if spec.column_major else stored
