@@ -35,6 +35,8 @@ class Header:
 
     @property
     def format_version(self) -> int:
+        if self.target.kind == "cuda":  # whose dispatches may have a map of their result
+            return 3
         return 2 if self.signature else format_version(self.problem)
 
     def to_reflection(self) -> dict[str, str]:

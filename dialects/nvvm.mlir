@@ -34,10 +34,11 @@ func.func private @warp_barrier() {
   return
 }
 
-// Copies `bytes`, which is 16 or 0, and fills the rest of the 16 with zeros.
-func.func private @copy(%target: i32, %source: i64, %bytes: i32) {
-  llvm.inline_asm has_side_effects "cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;",
-    "r,l,r,~{memory}" %target, %source, %bytes : (i32, i64, i32) -> ()
+// Copies `bytes`, which is 16 or 0, and fills the rest of the 16 with zeros. It takes a predicate,
+// because ptxas interleaves copies with multiplies only where no branch parts them.
+func.func private @copy_if(%target: i32, %source: i64, %bytes: i32, %copies: i1) {
+  llvm.inline_asm has_side_effects "@$3 cp.async.cg.shared.global.L2::128B [$0], [$1], 16, $2;",
+    "r,l,r,b,~{memory}" %target, %source, %bytes, %copies : (i32, i64, i32, i1) -> ()
   return
 }
 
@@ -57,6 +58,36 @@ func.func private @acquire_tensor_map(%address: i64) {
   %map = llvm.inttoptr %address : i64 to !llvm.ptr
   %bytes = arith.constant 128 : i32
   nvvm.fence.proxy.acquire sys %map, %bytes
+  return
+}
+
+func.func private @prefetch_tensor_map(%address: i64) {
+  llvm.inline_asm has_side_effects "prefetch.tensormap [$0];", "l" %address : (i64) -> ()
+  return
+}
+
+// Whether a generic address lies among the kernel's parameters.
+func.func private @is_parameter(%address: i64) -> i1 {
+  %is = llvm.inline_asm "isspacep.param $0, $1;", "=b,l" %address : (i64) -> i1
+  return %is : i1
+}
+
+func.func private @commit_bulk_copies() {
+  nvvm.cp.async.bulk.commit.group
+  return
+}
+
+// Lane 8q + r gives the address of row r of square q. Lane 4g + t has word t of row g of each.
+func.func private @store_matrices(%address: i32, %a: i32, %b: i32, %c: i32, %d: i32) {
+  llvm.inline_asm has_side_effects
+    "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {$1, $2, $3, $4};", "r,r,r,r,r,~{memory}"
+    %address, %a, %b, %c, %d : (i32, i32, i32, i32, i32) -> ()
+  return
+}
+
+// Lets the stream's next kernel start, once every workgroup of this one has said so.
+func.func private @admit_next_kernel() {
+  llvm.inline_asm has_side_effects "griddepcontrol.launch_dependents;", "" : () -> ()
   return
 }
 

@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from convgen._dispatch import DISPATCHES, MAP_BYTES, SLOTS, TENSOR_MAPS, Dispatch, Place
+from convgen._dispatch import (
+    DISPATCHES,
+    MAP_BYTES,
+    RESULT_MAPS,
+    SLOTS,
+    TENSOR_MAPS,
+    Dispatch,
+    Place,
+)
 from convgen._gpu.launch import KernelPlan, Setting
 from convgen._problem.dtypes import itemsize
 from convgen._problem.dynamic import as_size
@@ -16,6 +24,8 @@ def describe(setting: Setting, kernels: Mapping[str, KernelPlan]) -> dict[str, A
     ports = [spec.name for spec in (*problem.operands, problem.result)]
     extents = tuple(as_size(n, each.allowed) for n, each in enumerate(problem._extents))
     slots: dict[str, list[Size]] = {}
+    result_maps: list[dict[str, Any]] = []
+    operand_maps = sum(len(kernel.tensor_maps) for kernel in kernels.values())
     for function, kernel in kernels.items():
         launch, places = kernel.launch, []
         for name, access in (launch.inputs | launch.outputs).items():
@@ -31,7 +41,10 @@ def describe(setting: Setting, kernels: Mapping[str, KernelPlan]) -> dict[str, A
         maps += kernel.tensor_maps
         shape = tuple(launch.live_grid(setting.target)), launch.threads, launch.shared_bytes
         dispatches.append(Dispatch(function, tuple(places), extents, *shape, launch.resident))
+        if kernel.result_map:
+            dispatches[-1] = dispatches[-1]._replace(result_map=operand_maps + len(result_maps))
+            result_maps.append(kernel.result_map)
     return {
         DISPATCHES: [each.to_record() for each in dispatches],
         SLOTS: {name: list(map(to_json, dict.fromkeys(sizes))) for name, sizes in slots.items()},
-    } | ({TENSOR_MAPS: maps} if maps else {})
+    } | ({TENSOR_MAPS: maps, RESULT_MAPS: result_maps} if maps else {})

@@ -9,7 +9,7 @@ from convgen._core.borders import BORDERS, borders_size
 from convgen._core.contraction import Contraction
 from convgen._core.integers import ceil_div
 from convgen._core.view import Axes, Axis, Bound, View, extent, size_of
-from convgen._gpu.access import VECTOR_BYTES, Access, access
+from convgen._gpu.access import VECTOR_BYTES, Access, access, lanes_of
 from convgen._gpu.matrix import Order, axes_along
 from convgen._problem import Epilogue, Problem, TensorSpec
 from convgen._problem.dtypes import itemsize
@@ -28,6 +28,8 @@ class Setting:
 
     problem: Problem
     target: Target
+    # Those that hold repacked operands.
+    workspaces: tuple[TensorSpec, ...] = ()
 
     @property
     def itemsize(self) -> int:
@@ -45,16 +47,19 @@ class Setting:
     def specs(self) -> dict[str, TensorSpec]:
         """Describe each tensor that a view can name. A kind stands for its widest operand."""
         problem = self.problem
-        specs = {spec.name: spec for spec in (*problem.operands, problem.result)}
+        specs = {spec.name: spec for spec in (*problem.operands, problem.result, *self.workspaces)}
         for kind in KINDS:
             present = [specs[name] for name in problem.epilogue._of_kind(kind)]
             specs[kind] = max(present or [problem._like(kind)], key=lambda s: itemsize(s.dtype))
         return specs | {BORDERS: self.workspace(BORDERS, borders_size(problem))}
 
-    def workspace(self, name: str, size: Size) -> TensorSpec:
-        """Describe a workspace. A dynamic one has a vector to spare, as no buffer may be empty."""
-        spare = self.widest * isinstance(size, Formula)
-        return TensorSpec._of(name, (size + spare,), self.problem.accumulator)
+    def workspace(self, name: str, size: Size, dtype: str | None = None) -> TensorSpec:
+        """Describe a workspace, by default of sums.
+
+        A dynamic one has a vector to spare, as no buffer may be empty.
+        """
+        dtype = dtype or self.problem.accumulator
+        return TensorSpec._of(name, (size + lanes_of(dtype) * isinstance(size, Formula),), dtype)
 
     def epilogue(self, out: Access, *broadcasts: Access) -> "EpilogueAccess":
         """Plan the accesses through which sums reach the result."""
@@ -100,6 +105,10 @@ class Launch:
     # A persistent kernel has so many workgroups on each of at most so many cores.
     resident: int = 0
     cores: int = 0
+    # From sm_90 on a kernel starts while the one before it ends. One with a prologue says itself
+    # when it needs global memory. An independent one needs nothing that the one before it writes.
+    has_prologue: bool = False
+    is_independent: bool = False
 
     @property
     def shares(self) -> int:
@@ -156,10 +165,6 @@ def dense(workspace: str, axes: Axes) -> View:
     return View.dense(workspace, list(map(Bound.of, axes)))
 
 
-# The model is a large GPU. It is a constant, so that a blueprint never depends on the machine.
-CORES = 128
-
-
 @dataclass(frozen=True)
 class KernelPlan:
     """Every kernel has a launch. Its other fields are for its own method's emitter."""
@@ -172,6 +177,11 @@ class KernelPlan:
     def tensor_maps(self) -> list[dict[str, Any]]:
         """Describe the tensor maps that the runtime must encode for TMA. See docs/cuda.md."""
         return []
+
+    @property
+    def result_map(self) -> dict[str, Any] | None:
+        """Describe the map through which TMA stores, where convgen launches the kernel."""
+        return None
 
     @property
     def uses_tensor_cores(self) -> bool:

@@ -39,6 +39,10 @@ class GpuMethod(ABC):
         There are up to `each` legal ones for a tile kind and an algorithm.
         """
 
+    def preparations(self, filled: Blueprint) -> Sequence[KernelPlan]:
+        """Plan the kernels that run before those of the parts."""
+        return ()
+
     @abstractmethod
     def kernel(self, number: int, filled: Blueprint) -> tuple[KernelPlan, Contraction, Order]:
         """Plan the kernel of `parts[number]`, with the layout in which it writes its sums."""

@@ -1,16 +1,11 @@
 """Cuts a long reduction: into splits for separate workgroups, and into blocks within a thread."""
 
-from convgen._core.contraction import Contraction
-from convgen._core.integers import ceil_div, power_below
+from convgen._core.integers import ceil_div
 from convgen._core.split_k import MAX_PARTIAL_BYTES, has_fixed_order
-from convgen._core.view import extent
 from convgen._gpu.instructions import Instruction
-from convgen._gpu.launch import CORES
 from convgen._problem import Problem
 from convgen._problem.dtypes import itemsize
 
-_MAX_INFERRED = 64
-_ROWS_PER_SPLIT = 2048
 # Every split starts on a multiple of this, and so on a whole vector.
 GRAIN = 32
 
@@ -23,19 +18,11 @@ _TRUNCATED_TERMS = 4096
 _F8_TERMS = 128
 
 
-def infer_splits(problem: Problem, contraction: Contraction) -> int:
-    results, k = extent(contraction.batch + contraction.m + contraction.n), extent(contraction.k)
-    if problem._is_weight_gradient:
-        wanted = k // _ROWS_PER_SPLIT
-    elif has_fixed_order(problem) or k < _ROWS_PER_SPLIT:
-        wanted = 1
-    else:  # until each core has a block of 64 × 64, while a split still outweighs its stores
-        wanted = min(CORES * 64 * 64 // results, k // 512)
-    splits = power_below(min(wanted, _MAX_INFERRED))
-    largest = problem.result.size if problem._extents else results
-    while splits > 1 and splits * largest * itemsize(problem.accumulator) > MAX_PARTIAL_BYTES:
-        splits //= 2
-    return splits
+def most_splits(problem: Problem, results: int, terms: int, least_terms: int) -> int:
+    """Count the splits that an inferred blueprint may have, of `least_terms` or more each."""
+    largest = max(problem.result.size if problem._extents else results, 1)
+    fitting = MAX_PARTIAL_BYTES // (largest * itemsize(problem.accumulator))
+    return 1 if has_fixed_order(problem) else max(min(terms // least_terms, fitting), 1)
 
 
 def chain_terms(problem: Problem, tensor_cores: Instruction | None = None) -> int | None:

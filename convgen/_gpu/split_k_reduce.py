@@ -1,4 +1,4 @@
-"""The kernel that adds up the splits in order, applies the epilogue and writes the result.
+"""The kernel that adds up the splits, applies the epilogue and writes the result.
 
 With no splits it writes the epilogue of zero, which is all that an empty reduction needs.
 """
@@ -6,23 +6,31 @@ With no splits it writes the epilogue of zero, which is all that an empty reduct
 from dataclasses import dataclass
 
 from convgen._core.contraction import Contraction
-from convgen._core.integers import power_below, round_up
+from convgen._core.integers import ceil_div, power_below, round_up
 from convgen._core.view import Axes, Axis, blocked, extent, size_of
-from convgen._gpu.access import lanes_of
+from convgen._gpu.access import VECTOR_BYTES, lanes_of
 from convgen._gpu.launch import PARTIALS, EpilogueAccess, KernelPlan, Launch, Setting, partials
 from convgen._gpu.matrix import Order, VectorMatrix, axes_along, matrix
 
-_THREADS = 128
+_THREADS = 256
+# The splits that a thread loads before it adds any.
+IN_FLIGHT = 8
+# The least threads side by side along the result. Their vectors are a cache line.
+_ABREAST = 8
 
 
 @dataclass(frozen=True)
 class SplitKReduceKernel(KernelPlan):
-    """This kernel has a thread for each batch, major index and minor vector of the result."""
+    """This kernel has `lanes` threads for each batch, major index and minor vector of the result.
+
+    More splits go with fewer results, so lanes keep the threads about as many.
+    """
 
     name = "split_k_reduce"
 
     vectors: Axes
     splits: int
+    lanes: int
     partials: VectorMatrix | None
     out: VectorMatrix
 
@@ -48,7 +56,7 @@ def destination(
 def plan_split_k_reduce(
     setting: Setting, contraction: Contraction, order: Order, splits: int
 ) -> SplitKReduceKernel:
-    width = max(setting.widest, lanes_of(setting.problem.out_dtype))
+    width = max(setting.widest, 0 if splits else lanes_of(setting.problem.out_dtype))
     out, epilogue = destination(setting, contraction, order, width)
     source = destination(setting, contraction, order, width, splits)[0] if splits else None
     vectors = (
@@ -57,7 +65,17 @@ def plan_split_k_reduce(
         blocked("minor", out.minor, width),
     )
     threads = power_below(min(_THREADS, setting.target.max_threads or 1))
-    reach = round_up(extent(vectors), threads) * width
-    sources = source.accesses if source else ()
-    launch = Launch(sources, epilogue, threads, vectors, reach, per_workgroup=threads)
-    return SplitKReduceKernel(launch, vectors, splits, source, out)
+    can_exchange = threads * VECTOR_BYTES <= (setting.target.shared_memory or 0)
+    wanted = power_below(2 * ceil_div(splits, IN_FLIGHT) - 1) if splits and can_exchange else 1
+    lanes = min(wanted, max(threads // _ABREAST, 1))
+    launch = Launch(
+        source.accesses if source else (),
+        epilogue,
+        threads,
+        vectors,
+        extent=round_up(extent(vectors), threads) * width,
+        shared_bytes=threads * VECTOR_BYTES * (lanes > 1),
+        shared_width=setting.widest,
+        per_workgroup=threads // lanes,
+    )
+    return SplitKReduceKernel(launch, vectors, splits, lanes, source, out)

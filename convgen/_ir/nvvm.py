@@ -85,6 +85,22 @@ def wait_for_copies(pending: int) -> None:
     create("nvvm.cp.async.wait.group", n=ir.IntegerAttr.get(integer_type(32), pending))
 
 
+def wait_for_bulk_reads(pending: int) -> None:
+    """Wait until all but the latest `pending` groups of bulk stores have read their sources."""
+    ptx("cp.async.bulk.wait_group.read {};", pending)
+
+
+def store_shared(address: Value, words: Sequence[Value]) -> None:
+    if len(words) == 1:
+        ptx("st.shared.b32 [{}], {};", address, *words)
+    else:
+        ptx(f"st.shared.v{len(words)}.b32 [{{}}], {{}};", address, words)
+
+
+def load_shared(address: Value, words: Sequence[ir.Type]) -> list[Value]:
+    return ptx(f"ld.shared.v{len(words)}.b32 {{out}}, [{{}}];", address, results=words)
+
+
 def wait_for_wgmmas(pending: int) -> None:
     create("nvvm.wgmma.wait.group.sync.aligned", group=pending)
 

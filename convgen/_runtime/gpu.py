@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convgen._dispatch import DISPATCHES, SLOTS, TENSOR_MAPS, Dispatch, ptx_modules
+from convgen._dispatch import DISPATCHES, RESULT_MAPS, SLOTS, TENSOR_MAPS, Dispatch, ptx_modules
 from convgen._errors import OperandError
 from convgen._header import INTO, Header
 from convgen._problem import TensorSpec
@@ -69,20 +69,18 @@ def check_target(out: DeviceArray) -> None:
         check_writable(out._layout.outline())
 
 
-def _tensor_maps(header: Header) -> TensorMaps | None:
-    described = header.launch.get(TENSOR_MAPS)
-    return (
-        TensorMaps(described, [each.name for each in header.problem.operands])
-        if described
-        else None
-    )
+def _tensor_maps(header: Header, *keys: str) -> TensorMaps | None:
+    """Return the maps under these keys, which name the operands, the result and the workspaces."""
+    described = [each for key in keys for each in header.launch.get(key, ())]
+    ports = (spec.name for spec in (*header.problem.operands, header.problem.result))
+    return TensorMaps(described, [*ports, *header.launch.get(SLOTS, ())]) if described else None
 
 
 class ThroughIree:
     """This calls the module, as for Vulkan, and for a CUDA file that lists no dispatches."""
 
     def __init__(self, device: Device, header: Header, module: Any) -> None:
-        self._device, self._maps = device, _tensor_maps(header)
+        self._device, self._maps = device, _tensor_maps(header, TENSOR_MAPS)
         self._context, self._into = device.context(module), module.lookup_function(INTO)
 
     def __call__(self, operands: list[DeviceArray], result: DeviceArray, extents: Extents) -> None:
@@ -96,7 +94,7 @@ class ThroughDriver:
     """This launches a CUDA kernel's functions itself, with workspaces from convgen's pool."""
 
     def __init__(self, device: CudaDevice, header: Header, vmfb: bytes) -> None:
-        self.device, self._maps = device, _tensor_maps(header)
+        self.device, self._maps = device, _tensor_maps(header, TENSOR_MAPS, RESULT_MAPS)
         self._slots = [list(map(from_json, sizes)) for sizes in header.launch[SLOTS].values()]
         dispatches = list(map(Dispatch.from_record, header.launch[DISPATCHES]))
         self._launches = Launches(device, [dispatches], {None: [*ptx_modules(vmfb).values()]})
@@ -108,8 +106,8 @@ class ThroughDriver:
         """Launch on the operands and the result at addresses that the caller has checked."""
         least = [max(each, 1) for each in extents]  # a weight gradient of no images still runs
         sizes = [max(size_at(each, least) for each in slot) for slot in self._slots]
-        maps = self._maps.of(addresses, extents) if self._maps else b""
         slots = list(map(self.device.workspace, sizes))
+        maps = self._maps.of([*addresses, *slots], extents) if self._maps else b""
         self._launches.run({"port": addresses, "slot": slots}, tuple(extents), maps)
 
 

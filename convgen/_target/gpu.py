@@ -34,13 +34,15 @@ ARCHITECTURES = {
     "sm_80": Architecture((8, 0), 163 * KIB, 80, 108, 1024, fast_f64=True),
     "sm_86": Architecture((8, 6), 99 * KIB, 80, 84, 512),
     "sm_89": Architecture((8, 9), 99 * KIB, 84, 142, 512),
-    "sm_90": Architecture((9, 0), 227 * KIB, 84, 132, 2560, fast_f64=True),
-    "sm_90a": Architecture((9, 0), 227 * KIB, 84, 132, 2560, fast_f64=True),
-    "sm_100": Architecture((10, 0), 227 * KIB, 86, 148, 2560, fast_f64=True),
+    "sm_90": Architecture((9, 0), 227 * KIB, 84, 132, 1280, fast_f64=True),
+    "sm_90a": Architecture((9, 0), 227 * KIB, 84, 132, 1280, fast_f64=True),
+    "sm_100": Architecture((10, 0), 227 * KIB, 86, 148, 1280, fast_f64=True),
     "sm_120": Architecture((12, 0), 99 * KIB, 87, 188, 512),
 }
 # By the version of PTX, the first CUDA that reads it, and the branch of the driver that has that.
 DRIVERS = {80: (12000, 525), 84: (12040, 550), 86: (12070, 565), 87: (12080, 570)}
+# An H100's core multiplies so many pairs of f16 a cycle with `wgmma`: 989 TFLOP/s at 1.83 GHz.
+WGMMA_PRODUCTS = 2048
 _VULKAN = Architecture((0, 0), 32 * KIB, 0, 128, 512)
 
 
@@ -50,6 +52,11 @@ def model_of(model: str) -> Architecture:
 
 
 def has_tma(model: str) -> bool:
+    return model_of(model).capability >= (9, 0)
+
+
+def starts_early(model: str) -> bool:
+    """Say whether a kernel can start while the stream's previous one ends: dependent launch."""
     return model_of(model).capability >= (9, 0)
 
 

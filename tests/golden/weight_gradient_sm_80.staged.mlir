@@ -36,7 +36,7 @@ module {
         memref.store %x, %image_y_x[%c2] : memref<3xi32>
         return
       }
-      func.func private @advance(%lap_slot: memref<2xi32>) -> (i32, i32) {
+      func.func private @advance(%lap_slot: memref<2xi32>, %arg1: i1) -> (i32, i32) {
         %c5_i32 = arith.constant 5 : i32
         %c1_i32 = arith.constant 1 : i32
         %c1 = arith.constant 1 : index
@@ -48,9 +48,11 @@ module {
         %4 = arith.subi %2, %c5_i32 : i32
         %5 = arith.select %3, %4, %2 : i32
         %6 = arith.extui %3 : i1 to i32
-        memref.store %5, %lap_slot[%c1] : memref<2xi32>
-        %7 = arith.addi %0, %6 : i32
-        memref.store %7, %lap_slot[%c0] : memref<2xi32>
+        %7 = arith.select %arg1, %5, %1 : i32
+        memref.store %7, %lap_slot[%c1] : memref<2xi32>
+        %8 = arith.addi %0, %6 : i32
+        %9 = arith.select %arg1, %8, %0 : i32
+        memref.store %9, %lap_slot[%c0] : memref<2xi32>
         return %0, %1 : i32, i32
       }
       func.func private @advance_1(%image.y.x: memref<1xi32>) -> i32 {
@@ -61,7 +63,7 @@ module {
         memref.store %1, %image.y.x[%c0] : memref<1xi32>
         return %0 : i32
       }
-      func.func private @copy_lhs(%arg0: i32, %arg1: i32, %arg2: i32, %arg3: i64) {
+      func.func private @copy_lhs(%arg0: i32, %arg1: i32, %arg2: i32, %arg3: i1, %arg4: i64) {
         %c16_i32 = arith.constant 16 : i32
         %c2_i64 = arith.constant 2 : i64
         %c32_i32 = arith.constant 32 : i32
@@ -69,11 +71,11 @@ module {
         %1 = arith.addi %arg1, %0 : i32
         %2 = arith.extsi %1 : i32 to i64
         %3 = arith.muli %2, %c2_i64 : i64
-        %4 = arith.addi %arg3, %3 : i64
-        call @copy(%arg0, %4, %c16_i32) : (i32, i64, i32) -> ()
+        %4 = arith.addi %arg4, %3 : i64
+        call @copy_if(%arg0, %4, %c16_i32, %arg3) : (i32, i64, i32, i1) -> ()
         return
       }
-      func.func private @fill_lhs(%arg0: i32, %slot: i32, %shared: memref<24576xi8, #gpu.address_space<workgroup>>, %grad_output: memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, %image.y.x: memref<1xi32>, %arg5: i32, %m: i32, %n: i32, %arg8: i32, %thread: i32, %arg10: i32) {
+      func.func private @fill_lhs(%arg0: i32, %slot: i32, %arg2: i1, %shared: memref<24576xi8, #gpu.address_space<workgroup>>, %grad_output: memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, %image.y.x: memref<1xi32>, %arg6: i32, %m: i32, %n: i32, %arg9: i32, %thread: i32, %arg11: i32) {
         %c3_i32 = arith.constant 3 : i32
         %c64_i32 = arith.constant 64 : i32
         %c32_i32 = arith.constant 32 : i32
@@ -86,14 +88,14 @@ module {
         %intptr_0 = memref.extract_aligned_pointer_as_index %grad_output : memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>> -> index
         %3 = arith.index_cast %intptr_0 : index to i64
         %image.y.x_1 = call @advance_1(%image.y.x) : (memref<1xi32>) -> i32
-        %4 = arith.addi %image.y.x_1, %arg5 : i32
+        %4 = arith.addi %image.y.x_1, %arg6 : i32
         %5 = arith.muli %arg0, %c64_i32 : i32
         %6 = arith.muli %thread, %c16_i32 : i32
         %7 = arith.shrui %6, %c3_i32 : i32
         %8 = arith.andi %7, %c16_i32 : i32
         %9 = arith.xori %6, %8 : i32
         %10 = arith.addi %2, %9 : i32
-        call @copy_lhs(%10, %arg10, %4, %3) : (i32, i32, i32, i64) -> ()
+        call @copy_lhs(%10, %arg11, %4, %arg2, %3) : (i32, i32, i32, i1, i64) -> ()
         return
       }
       func.func private @advance_2(%image_y_x: memref<3xi32>) -> (i32, i32, i32) {
@@ -116,7 +118,7 @@ module {
         memref.store %8, %image_y_x[%c0] : memref<3xi32>
         return %0, %1, %2 : i32, i32, i32
       }
-      func.func private @copy_rhs(%arg0: i32, %tap_y: i32, %arg2: i32, %image: i32, %y: i32, %x: i32, %arg6: i64) {
+      func.func private @copy_rhs(%arg0: i32, %tap_y: i32, %arg2: i32, %image: i32, %y: i32, %x: i32, %arg6: i1, %arg7: i64) {
         %c0_i32 = arith.constant 0 : i32
         %c2_i64 = arith.constant 2 : i64
         %c-32_i32 = arith.constant -32 : i32
@@ -144,12 +146,12 @@ module {
         %15 = arith.andi %12, %14 : i1
         %16 = arith.extsi %10 : i32 to i64
         %17 = arith.muli %16, %c2_i64 : i64
-        %18 = arith.addi %arg6, %17 : i64
+        %18 = arith.addi %arg7, %17 : i64
         %19 = arith.select %15, %c16_i32, %c0_i32 : i32
-        call @copy(%arg0, %18, %19) : (i32, i64, i32) -> ()
+        call @copy_if(%arg0, %18, %19, %arg6) : (i32, i64, i32, i1) -> ()
         return
       }
-      func.func private @fill_rhs(%arg0: i32, %slot: i32, %shared: memref<24576xi8, #gpu.address_space<workgroup>>, %input: memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, %image_y_x: memref<3xi32>, %image_y_x_0: memref<3xi32>, %m: i32, %n: i32, %arg8: i32, %thread: i32, %tap_y: i32, %arg11: i32, %tap_y_1: i32, %arg13: i32) {
+      func.func private @fill_rhs(%arg0: i32, %slot: i32, %arg2: i1, %shared: memref<24576xi8, #gpu.address_space<workgroup>>, %input: memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, %image_y_x: memref<3xi32>, %image_y_x_0: memref<3xi32>, %m: i32, %n: i32, %arg9: i32, %thread: i32, %tap_y: i32, %arg12: i32, %tap_y_1: i32, %arg14: i32) {
         %c2048_i32 = arith.constant 2048 : i32
         %c48_i32 = arith.constant 48 : i32
         %c3_i32 = arith.constant 3 : i32
@@ -173,10 +175,27 @@ module {
         %8 = arith.andi %7, %c48_i32 : i32
         %9 = arith.xori %6, %8 : i32
         %10 = arith.addi %3, %9 : i32
-        call @copy_rhs(%10, %tap_y, %arg11, %x#0, %x#1, %x#2, %4) : (i32, i32, i32, i32, i32, i32, i64) -> ()
+        call @copy_rhs(%10, %tap_y, %arg12, %x#0, %x#1, %x#2, %arg2, %4) : (i32, i32, i32, i32, i32, i32, i1, i64) -> ()
         %11 = arith.addi %10, %c2048_i32 : i32
-        call @copy_rhs(%11, %tap_y_1, %arg13, %x_3#0, %x_3#1, %x_3#2, %4) : (i32, i32, i32, i32, i32, i32, i64) -> ()
+        call @copy_rhs(%11, %tap_y_1, %arg14, %x_3#0, %x_3#1, %x_3#2, %arg2, %4) : (i32, i32, i32, i32, i32, i32, i1, i64) -> ()
         return
+      }
+      func.func private @advance_3(%lap_slot: memref<2xi32>) -> (i32, i32) {
+        %c5_i32 = arith.constant 5 : i32
+        %c1_i32 = arith.constant 1 : i32
+        %c1 = arith.constant 1 : index
+        %c0 = arith.constant 0 : index
+        %0 = memref.load %lap_slot[%c0] : memref<2xi32>
+        %1 = memref.load %lap_slot[%c1] : memref<2xi32>
+        %2 = arith.addi %1, %c1_i32 : i32
+        %3 = arith.cmpi sge, %2, %c5_i32 : i32
+        %4 = arith.subi %2, %c5_i32 : i32
+        %5 = arith.select %3, %4, %2 : i32
+        %6 = arith.extui %3 : i1 to i32
+        memref.store %5, %lap_slot[%c1] : memref<2xi32>
+        %7 = arith.addi %0, %6 : i32
+        memref.store %7, %lap_slot[%c0] : memref<2xi32>
+        return %0, %1 : i32, i32
       }
       func.func private @unswizzle_b32(%arg0: memref<64x1x16xf16>, %arg1: memref<64x1x16xf16, #gpu.address_space<workgroup>>) {
         %c8 = arith.constant 8 : index
@@ -236,71 +255,112 @@ module {
         }
         return
       }
-      func.func private @read_sums(%arg0: i32, %arg1: i32, %arg2: index, %arg3: memref<128x4xf32, #gpu.address_space<workgroup>>, %out_channel: i32, %tap_y.tap_x.in_channel: i32) -> (i32, i32, f32, f32, f32, f32) {
-        %c0 = arith.constant 0 : index
-        %0 = vector.load %arg3[%arg2, %c0] : memref<128x4xf32, #gpu.address_space<workgroup>>, vector<4xf32>
-        %1 = vector.extract %0[0] : f32 from vector<4xf32>
-        %2 = vector.extract %0[1] : f32 from vector<4xf32>
-        %3 = vector.extract %0[2] : f32 from vector<4xf32>
-        %4 = vector.extract %0[3] : f32 from vector<4xf32>
-        %5 = arith.addi %out_channel, %arg0 : i32
-        %6 = arith.addi %tap_y.tap_x.in_channel, %arg1 : i32
-        return %5, %6, %1, %2, %3, %4 : i32, i32, f32, f32, f32, f32
-      }
-      func.func private @store_to_partials(%split: i32, %arg1: i32, %arg2: i32, %arg3: f32, %arg4: f32, %arg5: f32, %arg6: f32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
+      func.func private @store_to_partials(%arg0: i32, %arg1: i32, %arg2: f32, %arg3: f32, %arg4: f32, %arg5: f32, %out_channel: i32, %tap_y.tap_x.in_channel: i32, %split: i32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
         %c4_i32 = arith.constant 4 : i32
         %c9216_i32 = arith.constant 9216 : i32
         %c288_i32 = arith.constant 288 : i32
-        %0 = arith.muli %arg1, %c288_i32 : i32
-        %1 = arith.muli %split, %c9216_i32 : i32
-        %2 = arith.addi %0, %1 : i32
-        %3 = arith.addi %2, %arg2 : i32
-        %4 = arith.divui %3, %c4_i32 : i32
-        %5 = vector.from_elements %arg3, %arg4, %arg5, %arg6 : vector<4xf32>
-        %6 = arith.index_castui %4 : i32 to index
-        memref.store %5, %partials[%6] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
+        %0 = arith.addi %out_channel, %arg0 : i32
+        %1 = arith.addi %tap_y.tap_x.in_channel, %arg1 : i32
+        %2 = arith.muli %0, %c288_i32 : i32
+        %3 = arith.muli %split, %c9216_i32 : i32
+        %4 = arith.addi %2, %3 : i32
+        %5 = arith.addi %4, %1 : i32
+        %6 = arith.divui %5, %c4_i32 : i32
+        %7 = vector.from_elements %arg2, %arg3, %arg4, %arg5 : vector<4xf32>
+        %8 = arith.index_castui %6 : i32 to index
+        memref.store %7, %partials[%8] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
         return
       }
-      func.func private @store_slice(%arg0: i32, %arg1: i32, %thread: i32, %arg3: memref<128x4xf32, #gpu.address_space<workgroup>>, %out_channel: i32, %tap_y.tap_x.in_channel: i32, %split: i32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
-        %c16_i32 = arith.constant 16 : i32
-        %c8_i32 = arith.constant 8 : i32
+      func.func private @store_chunk(%arg0: i32, %arg1: i32, %arg2: i32, %arg3: i32, %arg4: i32, %arg5: i32, %arg6: i32, %own_sums: memref<1x4x1x8x4x1x1x2x2xf32>, %thread: i32, %out_channel: i32, %tap_y.tap_x.in_channel: i32, %split: i32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
+        %c3_i32 = arith.constant 3 : i32
+        %c0_i32 = arith.constant 0 : i32
         %c4_i32 = arith.constant 4 : i32
         %c32_i32 = arith.constant 32 : i32
-        %0 = arith.divui %thread, %c32_i32 : i32
-        %1 = arith.remui %thread, %c32_i32 : i32
-        %2 = arith.muli %0, %c32_i32 : i32
-        %3 = arith.addi %2, %1 : i32
-        %4 = arith.muli %3, %c4_i32 : i32
-        %5 = arith.divui %4, %c8_i32 : i32
-        %6 = arith.remui %4, %c8_i32 : i32
-        %7 = arith.divui %5, %c16_i32 : i32
-        %8 = arith.remui %5, %c16_i32 : i32
-        %9 = arith.muli %7, %c8_i32 : i32
-        %10 = arith.addi %9, %6 : i32
-        %11 = arith.addi %8, %arg0 : i32
-        %12 = arith.addi %10, %arg1 : i32
-        %13 = arith.index_castui %3 : i32 to index
-        %14:6 = call @read_sums(%11, %12, %13, %arg3, %out_channel, %tap_y.tap_x.in_channel) : (i32, i32, index, memref<128x4xf32, #gpu.address_space<workgroup>>, i32, i32) -> (i32, i32, f32, f32, f32, f32)
-        call @store_to_partials(%split, %14#0, %14#1, %14#2, %14#3, %14#4, %14#5, %partials) : (i32, i32, i32, f32, f32, f32, f32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
+        %c1 = arith.constant 1 : index
+        %c0 = arith.constant 0 : index
+        %c8_i32 = arith.constant 8 : i32
+        %c16_i32 = arith.constant 16 : i32
+        %0 = arith.muli %arg0, %c16_i32 : i32
+        %1 = arith.addi %arg3, %arg1 : i32
+        %2 = arith.divui %arg1, %c8_i32 : i32
+        %3 = arith.index_castui %arg4 : i32 to index
+        %4 = arith.index_castui %arg5 : i32 to index
+        %5 = arith.index_castui %arg6 : i32 to index
+        %6 = arith.index_castui %arg0 : i32 to index
+        %7 = arith.index_castui %2 : i32 to index
+        %8 = memref.load %own_sums[%c0, %3, %c0, %4, %5, %6, %7, %c0, %c0] : memref<1x4x1x8x4x1x1x2x2xf32>
+        %9 = memref.load %own_sums[%c0, %3, %c0, %4, %5, %6, %7, %c0, %c1] : memref<1x4x1x8x4x1x1x2x2xf32>
+        %10 = memref.load %own_sums[%c0, %3, %c0, %4, %5, %6, %7, %c1, %c0] : memref<1x4x1x8x4x1x1x2x2xf32>
+        %11 = memref.load %own_sums[%c0, %3, %c0, %4, %5, %6, %7, %c1, %c1] : memref<1x4x1x8x4x1x1x2x2xf32>
+        %12 = arith.remui %thread, %c32_i32 : i32
+        call @warp_barrier() : () -> ()
+        %13 = arith.divui %12, %c4_i32 : i32
+        %14 = arith.remui %12, %c4_i32 : i32
+        %15 = arith.muli %14, %c8_i32 : i32
+        %16 = arith.muli %13, %c32_i32 : i32
+        %17 = arith.muli %c0_i32, %c32_i32 : i32
+        %18 = arith.addi %16, %17 : i32
+        %19 = arith.addi %18, %15 : i32
+        %20 = arith.shrui %19, %c3_i32 : i32
+        %21 = arith.andi %20, %c16_i32 : i32
+        %22 = arith.xori %19, %21 : i32
+        %23 = arith.addi %arg2, %22 : i32
+        llvm.inline_asm has_side_effects convergent "st.shared.v2.b32 [$0], {$1, $2};", "r,f,f,~{memory}" %23, %8, %9 : (i32, f32, f32) -> ()
+        %24 = arith.addi %13, %c8_i32 : i32
+        %25 = arith.muli %24, %c32_i32 : i32
+        %26 = arith.addi %25, %17 : i32
+        %27 = arith.addi %26, %15 : i32
+        %28 = arith.shrui %27, %c3_i32 : i32
+        %29 = arith.andi %28, %c16_i32 : i32
+        %30 = arith.xori %27, %29 : i32
+        %31 = arith.addi %arg2, %30 : i32
+        llvm.inline_asm has_side_effects convergent "st.shared.v2.b32 [$0], {$1, $2};", "r,f,f,~{memory}" %31, %10, %11 : (i32, f32, f32) -> ()
+        call @warp_barrier() : () -> ()
+        %32 = arith.muli %12, %c4_i32 : i32
+        %33 = arith.divui %32, %c8_i32 : i32
+        %34 = arith.remui %32, %c8_i32 : i32
+        %35 = arith.addi %33, %0 : i32
+        %36 = arith.addi %34, %1 : i32
+        %37 = arith.muli %12, %c16_i32 : i32
+        %38 = arith.shrui %37, %c3_i32 : i32
+        %39 = arith.andi %38, %c16_i32 : i32
+        %40 = arith.xori %37, %39 : i32
+        %41 = arith.addi %arg2, %40 : i32
+        %42 = llvm.inline_asm has_side_effects convergent "ld.shared.v4.b32 {$0, $1, $2, $3}, [$4];", "=f,=f,=f,=f,r,~{memory}" %41 : (i32) -> !llvm.struct<(f32, f32, f32, f32)>
+        %43 = llvm.extractvalue %42[0] : !llvm.struct<(f32, f32, f32, f32)> 
+        %44 = llvm.extractvalue %42[1] : !llvm.struct<(f32, f32, f32, f32)> 
+        %45 = llvm.extractvalue %42[2] : !llvm.struct<(f32, f32, f32, f32)> 
+        %46 = llvm.extractvalue %42[3] : !llvm.struct<(f32, f32, f32, f32)> 
+        call @store_to_partials(%35, %36, %43, %44, %45, %46, %out_channel, %tap_y.tap_x.in_channel, %split, %partials) : (i32, i32, f32, f32, f32, f32, i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
         return
       }
-      func.func private @store_block(%m: i32, %n: i32, %shared: memref<24576xi8, #gpu.address_space<workgroup>>, %sums: memref<1x4x16x8xf32>, %thread: i32, %split: i32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
+      func.func private @store_block(%m: i32, %n: i32, %sums: memref<1x4x16x8xf32>, %thread: i32, %shared: memref<24576xi8, #gpu.address_space<workgroup>>, %split: i32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) {
         %c0_i32 = arith.constant 0 : i32
-        %c0 = arith.constant 0 : index
+        %c4_i32 = arith.constant 4 : i32
+        %c512_i32 = arith.constant 512 : i32
+        %c8_i32 = arith.constant 8 : i32
         %c32_i32 = arith.constant 32 : i32
         %c16_i32 = arith.constant 16 : i32
         %out_channel = arith.muli %m, %c16_i32 : i32
         %tap_y.tap_x.in_channel = arith.muli %n, %c32_i32 : i32
-        %view = memref.view %shared[%c0][] {stage = "out"} : memref<24576xi8, #gpu.address_space<workgroup>> to memref<128x4xf32, #gpu.address_space<workgroup>>
         gpu.barrier
-        %subview = memref.subview %sums[0, 0, 0, 0] [1, 4, 16, 8] [1, 1, 1, 1] : memref<1x4x16x8xf32> to memref<1x4x16x8xf32, strided<[512, 128, 8, 1]>>
-        %view_0 = memref.view %shared[%c0][] {stage = "out"} : memref<24576xi8, #gpu.address_space<workgroup>> to memref<1x4x16x8xf32, #gpu.address_space<workgroup>>
-        linalg.generic {indexing_maps = [affine_map<(d0, d1, d2, d3) -> (d0, d1, d2, d3)>, affine_map<(d0, d1, d2, d3) -> (d0, d1, d2, d3)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]} ins(%subview : memref<1x4x16x8xf32, strided<[512, 128, 8, 1]>>) outs(%view_0 : memref<1x4x16x8xf32, #gpu.address_space<workgroup>>) attrs =  {role = "move"} {
+        %own_sums = memref.alloca() {role = "own"} : memref<1x4x1x8x4x1x1x2x2xf32>
+        linalg.generic {indexing_maps = [affine_map<(d0, d1, d2, d3, d4, d5, d6, d7, d8) -> (d0, d1, d5 * 16 + d2 * 16 + d7 * 8 + d3, d6 * 8 + d4 * 2 + d8)>, affine_map<(d0, d1, d2, d3, d4, d5, d6, d7, d8) -> (d0, d1, d2, d3, d4, d5, d6, d7, d8)>], iterator_types = ["parallel", "parallel", "parallel", "parallel", "parallel", "parallel", "parallel", "parallel", "parallel"]} ins(%sums : memref<1x4x16x8xf32>) outs(%own_sums : memref<1x4x1x8x4x1x1x2x2xf32>) attrs =  {role = "share_out"} {
         ^bb0(%in: f32, %out: f32):
           linalg.yield %in : f32
         }
-        call @warp_barrier() : () -> ()
-        call @store_slice(%c0_i32, %c0_i32, %thread, %view, %out_channel, %tap_y.tap_x.in_channel, %split, %partials) : (i32, i32, i32, memref<128x4xf32, #gpu.address_space<workgroup>>, i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
+        %0 = arith.divui %thread, %c32_i32 : i32
+        %1 = call @uniform(%0) : (i32) -> i32
+        %2 = arith.muli %1, %c8_i32 : i32
+        %3 = arith.muli %1, %c512_i32 : i32
+        %intptr = memref.extract_aligned_pointer_as_index %shared : memref<24576xi8, #gpu.address_space<workgroup>> -> index
+        %4 = arith.index_cast %intptr : index to i32
+        %5 = arith.addi %4, %3 : i32
+        %6 = arith.divui %thread, %c4_i32 : i32
+        %7 = arith.remui %thread, %c4_i32 : i32
+        %8 = arith.divui %6, %c8_i32 : i32
+        %9 = arith.remui %6, %c8_i32 : i32
+        call @store_chunk(%c0_i32, %c0_i32, %5, %2, %8, %9, %7, %own_sums, %thread, %out_channel, %tap_y.tap_x.in_channel, %split, %partials) : (i32, i32, i32, i32, i32, i32, i32, memref<1x4x1x8x4x1x1x2x2xf32>, i32, i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
         return
       }
       func.func @implicit_gemm_0() attributes {translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline workgroup_size = [128, 1, 1]>} {
@@ -372,33 +432,30 @@ module {
           func.call @start_at_2(%image_y_x_2, %22) : (memref<3xi32>, i32) -> ()
           scf.for %arg3 = %c0_i32 to %c4_i32 step %c1_i32  : i32 {
             %23 = arith.cmpi slt, %arg3, %c4_i32 : i32
-            scf.if %23 {
-              %slot:2 = func.call @advance(%lap_slot) : (memref<2xi32>) -> (i32, i32)
-              func.call @fill_lhs(%arg3, %slot#1, %shared, %grad_output, %image.y.x, %10, %m, %n, %2, %thread, %11) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<1xi32>, i32, i32, i32, i32, i32, i32) -> ()
-              func.call @fill_rhs(%arg3, %slot#1, %shared, %input, %image_y_x, %image_y_x_2, %m, %n, %2, %thread, %tap_y, %20, %tap_y, %20) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<3xi32>, memref<3xi32>, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
-            }
+            %slot:2 = func.call @advance(%lap_slot, %23) : (memref<2xi32>, i1) -> (i32, i32)
+            func.call @fill_lhs(%arg3, %slot#1, %23, %shared, %grad_output, %image.y.x, %10, %m, %n, %2, %thread, %11) : (i32, i32, i1, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<1xi32>, i32, i32, i32, i32, i32, i32) -> ()
+            func.call @fill_rhs(%arg3, %slot#1, %23, %shared, %input, %image_y_x, %image_y_x_2, %m, %n, %2, %thread, %tap_y, %20, %tap_y, %20) : (i32, i32, i1, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<3xi32>, memref<3xi32>, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
             func.call @commit_copies() : () -> ()
           }
           scf.for %arg3 = %c0_i32 to %c4_i32 step %c1_i32  : i32 {
             nvvm.cp.async.wait.group 3
             gpu.barrier
-            %slot:2 = func.call @advance(%lap_slot_0) : (memref<2xi32>) -> (i32, i32)
+            %slot:2 = func.call @advance_3(%lap_slot_0) : (memref<2xi32>) -> (i32, i32)
+            func.call @multiply(%slot#1, %shared, %sums) : (i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<1x4x16x8xf32>) -> ()
             %23 = arith.addi %arg3, %c4_i32 : i32
             %24 = arith.cmpi slt, %23, %c4_i32 : i32
-            scf.if %24 {
-              %slot_3:2 = func.call @advance(%lap_slot) : (memref<2xi32>) -> (i32, i32)
-              func.call @fill_lhs(%23, %slot_3#1, %shared, %grad_output, %image.y.x, %10, %m, %n, %2, %thread, %11) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<1xi32>, i32, i32, i32, i32, i32, i32) -> ()
-              func.call @fill_rhs(%23, %slot_3#1, %shared, %input, %image_y_x, %image_y_x_2, %m, %n, %2, %thread, %tap_y, %20, %tap_y, %20) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<3xi32>, memref<3xi32>, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
-            }
+            %slot_3:2 = func.call @advance(%lap_slot, %24) : (memref<2xi32>, i1) -> (i32, i32)
+            func.call @fill_lhs(%23, %slot_3#1, %24, %shared, %grad_output, %image.y.x, %10, %m, %n, %2, %thread, %11) : (i32, i32, i1, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<1xi32>, i32, i32, i32, i32, i32, i32) -> ()
+            func.call @fill_rhs(%23, %slot_3#1, %24, %shared, %input, %image_y_x, %image_y_x_2, %m, %n, %2, %thread, %tap_y, %20, %tap_y, %20) : (i32, i32, i1, memref<24576xi8, #gpu.address_space<workgroup>>, memref<4096xvector<4xi32>, #hal.descriptor_type<storage_buffer>>, memref<3xi32>, memref<3xi32>, i32, i32, i32, i32, i32, i32, i32, i32) -> ()
             func.call @commit_copies() : () -> ()
-            func.call @multiply(%slot#1, %shared, %sums) : (i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<1x4x16x8xf32>) -> ()
           }
-          func.call @store_block(%m, %n, %shared, %sums, %thread, %split, %partials) : (i32, i32, memref<24576xi8, #gpu.address_space<workgroup>>, memref<1x4x16x8xf32>, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
+          func.call @store_block(%m, %n, %sums, %thread, %shared, %split, %partials) : (i32, i32, memref<1x4x16x8xf32>, i32, memref<24576xi8, #gpu.address_space<workgroup>>, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>) -> ()
         } {mapping = [#gpu.block<x>, #gpu.block<y>, #gpu.block<z>]}
         return
       }
+      func.func private @uniform(i32) -> i32
       func.func private @warp_barrier()
-      func.func private @copy(i32, i64, i32)
+      func.func private @copy_if(i32, i64, i32, i1)
       func.func private @commit_copies()
     }
   }
@@ -410,117 +467,98 @@ module {
       hal.return %c9, %c1, %c1_0 : index, index, index
     }
     builtin.module attributes {convgen.libraries = ["dialects/nvvm"]} {
-      func.func private @carry(%arg0: f32, %arg1: f32) -> (f32, f32) {
-        %cst = arith.constant 0.000000e+00 : f32
-        %cst_0 = arith.constant 0x7F800000 : f32
-        %0 = arith.addf %arg0, %arg1 : f32
-        %1 = math.absf %0 : f32
-        %2 = arith.cmpf olt, %1, %cst_0 : f32
-        %3 = arith.select %2, %0, %cst : f32
-        %4 = arith.subf %3, %arg0 : f32
-        %5 = arith.subf %arg1, %4 : f32
-        %6 = arith.select %2, %5, %cst : f32
-        return %0, %6 : f32, f32
-      }
-      func.func private @store_to_grad_weight(%major: i32, %tap_y.tap_x.in_channel: i32, %arg2: i1, %arg3: f32, %arg4: f32, %arg5: f32, %arg6: f32, %arg7: f32, %arg8: f32, %arg9: f32, %arg10: f32, %grad_weight: memref<1152xvector<4xi32>, #hal.descriptor_type<storage_buffer>>) {
-        %c8_i32 = arith.constant 8 : i32
-        %c288_i32 = arith.constant 288 : i32
-        %0 = arith.muli %major, %c288_i32 : i32
-        %1 = arith.addi %0, %tap_y.tap_x.in_channel : i32
-        %2 = arith.divui %1, %c8_i32 : i32
-        scf.if %arg2 {
-          %3 = func.call @pair_f16(%arg3, %arg4) : (f32, f32) -> i32
-          %4 = func.call @pair_f16(%arg5, %arg6) : (f32, f32) -> i32
-          %5 = func.call @pair_f16(%arg7, %arg8) : (f32, f32) -> i32
-          %6 = func.call @pair_f16(%arg9, %arg10) : (f32, f32) -> i32
-          %7 = vector.from_elements %3, %4, %5, %6 : vector<4xi32>
-          %8 = arith.index_castui %2 : i32 to index
-          memref.store %7, %grad_weight[%8] : memref<1152xvector<4xi32>, #hal.descriptor_type<storage_buffer>>
-        }
-        return
-      }
-      func.func @split_k_reduce_1() attributes {translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline workgroup_size = [128, 1, 1]>} {
+      func.func private @read_split(%arg0: i32, %major: i32, %tap_y.tap_x.in_channel: i32, %partials: memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>, %arg4: i1) -> (f32, f32, f32, f32) {
         %cst = arith.constant dense<0.000000e+00> : vector<4xf32>
         %c4_i32 = arith.constant 4 : i32
         %c9216_i32 = arith.constant 9216 : i32
         %c288_i32 = arith.constant 288 : i32
-        %c1 = arith.constant 1 : index
-        %c4 = arith.constant 4 : index
-        %cst_0 = arith.constant 0.000000e+00 : f32
-        %c8_i32 = arith.constant 8 : i32
-        %c1152_i32 = arith.constant 1152 : i32
-        %c36_i32 = arith.constant 36 : i32
-        %c128_i32 = arith.constant 128 : i32
+        %0 = arith.muli %major, %c288_i32 : i32
+        %1 = arith.muli %arg0, %c9216_i32 : i32
+        %2 = arith.addi %0, %1 : i32
+        %3 = arith.addi %2, %tap_y.tap_x.in_channel : i32
+        %4 = arith.divui %3, %c4_i32 : i32
+        %5 = scf.if %arg4 -> (vector<4xf32>) {
+          %10 = arith.index_castui %4 : i32 to index
+          %11 = memref.load %partials[%10] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
+          scf.yield %11 : vector<4xf32>
+        } else {
+          scf.yield %cst : vector<4xf32>
+        }
+        %6 = vector.extract %5[0] : f32 from vector<4xf32>
+        %7 = vector.extract %5[1] : f32 from vector<4xf32>
+        %8 = vector.extract %5[2] : f32 from vector<4xf32>
+        %9 = vector.extract %5[3] : f32 from vector<4xf32>
+        return %6, %7, %8, %9 : f32, f32, f32, f32
+      }
+      func.func private @store_to_grad_weight(%major: i32, %tap_y.tap_x.in_channel: i32, %arg2: i1, %arg3: f32, %arg4: f32, %arg5: f32, %arg6: f32, %grad_weight: memref<2304xvector<2xi32>, #hal.descriptor_type<storage_buffer>>) {
+        %c4_i32 = arith.constant 4 : i32
+        %c288_i32 = arith.constant 288 : i32
+        %0 = arith.muli %major, %c288_i32 : i32
+        %1 = arith.addi %0, %tap_y.tap_x.in_channel : i32
+        %2 = arith.divui %1, %c4_i32 : i32
+        scf.if %arg2 {
+          %3 = func.call @pair_f16(%arg3, %arg4) : (f32, f32) -> i32
+          %4 = func.call @pair_f16(%arg5, %arg6) : (f32, f32) -> i32
+          %5 = vector.from_elements %3, %4 : vector<2xi32>
+          %6 = arith.index_castui %2 : i32 to index
+          memref.store %5, %grad_weight[%6] : memref<2304xvector<2xi32>, #hal.descriptor_type<storage_buffer>>
+        }
+        return
+      }
+      func.func @split_k_reduce_1() attributes {translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline workgroup_size = [256, 1, 1]>} {
+        %c3_i32 = arith.constant 3 : i32
+        %c2_i32 = arith.constant 2 : i32
+        %c1_i32 = arith.constant 1 : i32
+        %c0_i32 = arith.constant 0 : i32
+        %cst = arith.constant 0.000000e+00 : f32
+        %c4_i32 = arith.constant 4 : i32
+        %c2304_i32 = arith.constant 2304 : i32
+        %c72_i32 = arith.constant 72 : i32
+        %c256_i32 = arith.constant 256 : i32
         %c0 = arith.constant 0 : index
         %partials = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>]>) binding(0) alignment(16) offset(%c0) flags(ReadOnly) : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
-        %grad_weight = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>]>) binding(1) alignment(16) offset(%c0) : memref<1152xvector<4xi32>, #hal.descriptor_type<storage_buffer>>
+        %grad_weight = hal.interface.binding.subspan layout(<bindings = [#hal.pipeline.binding<storage_buffer, ReadOnly>, #hal.pipeline.binding<storage_buffer>]>) binding(1) alignment(16) offset(%c0) : memref<2304xvector<2xi32>, #hal.descriptor_type<storage_buffer>>
         %thread_id_x = gpu.thread_id x
         %thread = arith.index_castui %thread_id_x : index to i32
         scf.forall (%arg0, %arg1, %arg2) in (9, 1, 1) {
           %0 = arith.index_castui %arg0 : index to i32
-          %1 = arith.muli %0, %c128_i32 : i32
+          %1 = arith.muli %0, %c256_i32 : i32
           %2 = arith.addi %1, %thread : i32
-          %major = arith.divui %2, %c36_i32 : i32
-          %minor = arith.remui %2, %c36_i32 : i32
-          %3 = arith.cmpi slt, %2, %c1152_i32 : i32
-          %tap_y.tap_x.in_channel = arith.muli %minor, %c8_i32 : i32
-          %4:16 = scf.for %arg3 = %c0 to %c4 step %c1 iter_args(%arg4 = %cst_0, %arg5 = %cst_0, %arg6 = %cst_0, %arg7 = %cst_0, %arg8 = %cst_0, %arg9 = %cst_0, %arg10 = %cst_0, %arg11 = %cst_0, %arg12 = %cst_0, %arg13 = %cst_0, %arg14 = %cst_0, %arg15 = %cst_0, %arg16 = %cst_0, %arg17 = %cst_0, %arg18 = %cst_0, %arg19 = %cst_0) -> (f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32) {
-            %5 = arith.index_castui %arg3 : index to i32
-            %6 = arith.muli %major, %c288_i32 : i32
-            %7 = arith.muli %5, %c9216_i32 : i32
-            %8 = arith.addi %6, %7 : i32
-            %9 = arith.addi %8, %tap_y.tap_x.in_channel : i32
-            %10 = arith.divui %9, %c4_i32 : i32
-            %11 = scf.if %3 -> (vector<4xf32>) {
-              %39 = arith.index_castui %10 : i32 to index
-              %40 = memref.load %partials[%39] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
-              scf.yield %40 : vector<4xf32>
-            } else {
-              scf.yield %cst : vector<4xf32>
-            }
-            %12 = arith.addi %9, %c4_i32 : i32
-            %13 = arith.divui %12, %c4_i32 : i32
-            %14 = scf.if %3 -> (vector<4xf32>) {
-              %39 = arith.index_castui %13 : i32 to index
-              %40 = memref.load %partials[%39] : memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>
-              scf.yield %40 : vector<4xf32>
-            } else {
-              scf.yield %cst : vector<4xf32>
-            }
-            %15 = vector.extract %11[0] : f32 from vector<4xf32>
-            %16 = vector.extract %11[1] : f32 from vector<4xf32>
-            %17 = vector.extract %11[2] : f32 from vector<4xf32>
-            %18 = vector.extract %11[3] : f32 from vector<4xf32>
-            %19 = vector.extract %14[0] : f32 from vector<4xf32>
-            %20 = vector.extract %14[1] : f32 from vector<4xf32>
-            %21 = vector.extract %14[2] : f32 from vector<4xf32>
-            %22 = vector.extract %14[3] : f32 from vector<4xf32>
-            %23 = arith.addf %arg12, %15 : f32
-            %24 = arith.addf %arg13, %16 : f32
-            %25 = arith.addf %arg14, %17 : f32
-            %26 = arith.addf %arg15, %18 : f32
-            %27 = arith.addf %arg16, %19 : f32
-            %28 = arith.addf %arg17, %20 : f32
-            %29 = arith.addf %arg18, %21 : f32
-            %30 = arith.addf %arg19, %22 : f32
-            %31:2 = func.call @carry(%arg4, %23) : (f32, f32) -> (f32, f32)
-            %32:2 = func.call @carry(%arg5, %24) : (f32, f32) -> (f32, f32)
-            %33:2 = func.call @carry(%arg6, %25) : (f32, f32) -> (f32, f32)
-            %34:2 = func.call @carry(%arg7, %26) : (f32, f32) -> (f32, f32)
-            %35:2 = func.call @carry(%arg8, %27) : (f32, f32) -> (f32, f32)
-            %36:2 = func.call @carry(%arg9, %28) : (f32, f32) -> (f32, f32)
-            %37:2 = func.call @carry(%arg10, %29) : (f32, f32) -> (f32, f32)
-            %38:2 = func.call @carry(%arg11, %30) : (f32, f32) -> (f32, f32)
-            scf.yield %31#0, %32#0, %33#0, %34#0, %35#0, %36#0, %37#0, %38#0, %31#1, %32#1, %33#1, %34#1, %35#1, %36#1, %37#1, %38#1 : f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32
-          }
-          func.call @store_to_grad_weight(%major, %tap_y.tap_x.in_channel, %3, %4#0, %4#1, %4#2, %4#3, %4#4, %4#5, %4#6, %4#7, %grad_weight) : (i32, i32, i1, f32, f32, f32, f32, f32, f32, f32, f32, memref<1152xvector<4xi32>, #hal.descriptor_type<storage_buffer>>) -> ()
+          %major = arith.divui %2, %c72_i32 : i32
+          %minor = arith.remui %2, %c72_i32 : i32
+          %3 = arith.cmpi slt, %2, %c2304_i32 : i32
+          %tap_y.tap_x.in_channel = arith.muli %minor, %c4_i32 : i32
+          %4:4 = func.call @read_split(%c0_i32, %major, %tap_y.tap_x.in_channel, %partials, %3) : (i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>, i1) -> (f32, f32, f32, f32)
+          %5 = arith.addi %c0_i32, %c1_i32 : i32
+          %6:4 = func.call @read_split(%5, %major, %tap_y.tap_x.in_channel, %partials, %3) : (i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>, i1) -> (f32, f32, f32, f32)
+          %7 = arith.addi %c0_i32, %c2_i32 : i32
+          %8:4 = func.call @read_split(%7, %major, %tap_y.tap_x.in_channel, %partials, %3) : (i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>, i1) -> (f32, f32, f32, f32)
+          %9 = arith.addi %c0_i32, %c3_i32 : i32
+          %10:4 = func.call @read_split(%9, %major, %tap_y.tap_x.in_channel, %partials, %3) : (i32, i32, i32, memref<9216xvector<4xf32>, #hal.descriptor_type<storage_buffer>>, i1) -> (f32, f32, f32, f32)
+          %11 = arith.addf %cst, %4#0 : f32
+          %12 = arith.addf %cst, %4#1 : f32
+          %13 = arith.addf %cst, %4#2 : f32
+          %14 = arith.addf %cst, %4#3 : f32
+          %15 = arith.addf %11, %6#0 : f32
+          %16 = arith.addf %12, %6#1 : f32
+          %17 = arith.addf %13, %6#2 : f32
+          %18 = arith.addf %14, %6#3 : f32
+          %19 = arith.addf %15, %8#0 : f32
+          %20 = arith.addf %16, %8#1 : f32
+          %21 = arith.addf %17, %8#2 : f32
+          %22 = arith.addf %18, %8#3 : f32
+          %23 = arith.addf %19, %10#0 : f32
+          %24 = arith.addf %20, %10#1 : f32
+          %25 = arith.addf %21, %10#2 : f32
+          %26 = arith.addf %22, %10#3 : f32
+          func.call @store_to_grad_weight(%major, %tap_y.tap_x.in_channel, %3, %23, %24, %25, %26, %grad_weight) : (i32, i32, i1, f32, f32, f32, f32, memref<2304xvector<2xi32>, #hal.descriptor_type<storage_buffer>>) -> ()
         } {mapping = [#gpu.block<x>, #gpu.block<y>, #gpu.block<z>]}
         return
       }
       func.func private @pair_f16(f32, f32) -> i32
     }
   }
-  util.func public @main(%arg0: !hal.buffer_view, %arg1: !hal.buffer_view) -> !hal.buffer_view attributes {iree.reflection = {convgen = "{\22problem\22: {\22kind\22: \22conv\22, \22batch\22: 4, \22in_channels\22: 32, \22out_channels\22: 32, \22size\22: [16, 16], \22kernel\22: [3, 3], \22stride\22: [1, 1], \22padding\22: [[1, 1], [1, 1]], \22dilation\22: [1, 1], \22groups\22: 1, \22op\22: \22backward_weight\22, \22layout\22: \22channels_last\22, \22dtype\22: \22f16\22, \22accumulator\22: \22f32\22, \22out_dtype\22: \22f16\22, \22epilogue\22: {\22alpha\22: 1.0, \22beta\22: 0.0, \22scale\22: false, \22bias\22: false, \22activation\22: null, \22output_zero_point\22: 0}, \22input_zero_point\22: 0, \22precision\22: \22full\22, \22strict\22: false}, \22blueprint\22: {\22version\22: 1, \22method\22: \22implicit_gemm\22, \22algorithm\22: \22simple_async_strided\22, \22tile_kind\22: \22mma\22, \22tile\22: [16, 8, 16], \22partition\22: [1, 1, 4], \22stage\22: [1, 4, 1], \22swizzle\22: [\22b32\22, \22b64\22], \22depth\22: 5, \22prefetch\22: false, \22fillers\22: 0, \22partition_buffering\22: \22single\22, \22split_k\22: 4, \22persistent\22: false}, \22target\22: {\22name\22: \22cuda:sm_80\22, \22shared_memory\22: 166912, \22max_threads\22: 1024, \22subgroup_size\22: 32, \22features\22: [], \22caches\22: null}, \22launch\22: {\22buffer_bytes\22: {\22grad_output\22: 65536, \22input\22: 65536, \22partials\22: 147456, \22grad_weight\22: 18432}, \22dispatches\22: [{\22function\22: \22implicit_gemm_0\22, \22places\22: [[\22port\22, 1, 0, 65536], [\22port\22, 0, 0, 65536], [\22slot\22, 0, 0, 147456]], \22extents\22: [], \22grid\22: [[72, 72], [1, 1], [1, 1]], \22threads\22: 128, \22shared_bytes\22: 24576, \22resident\22: 0, \22kernel\22: null}, {\22function\22: \22split_k_reduce_1\22, \22places\22: [[\22slot\22, 0, 0, 147456], [\22port\22, 2, 0, 18432]], \22extents\22: [], \22grid\22: [[9, 9], [1, 1], [1, 1]], \22threads\22: 128, \22shared_bytes\22: 0, \22resident\22: 0, \22kernel\22: null}], \22slots\22: {\22partials\22: [[[147456]]]}}}"}} {
+  util.func public @main(%arg0: !hal.buffer_view, %arg1: !hal.buffer_view) -> !hal.buffer_view attributes {iree.reflection = {convgen = "{\22problem\22: {\22kind\22: \22conv\22, \22batch\22: 4, \22in_channels\22: 32, \22out_channels\22: 32, \22size\22: [16, 16], \22kernel\22: [3, 3], \22stride\22: [1, 1], \22padding\22: [[1, 1], [1, 1]], \22dilation\22: [1, 1], \22groups\22: 1, \22op\22: \22backward_weight\22, \22layout\22: \22channels_last\22, \22dtype\22: \22f16\22, \22accumulator\22: \22f32\22, \22out_dtype\22: \22f16\22, \22epilogue\22: {\22alpha\22: 1.0, \22beta\22: 0.0, \22scale\22: false, \22bias\22: false, \22activation\22: null, \22output_zero_point\22: 0}, \22input_zero_point\22: 0, \22precision\22: \22full\22, \22strict\22: false}, \22blueprint\22: {\22version\22: 1, \22method\22: \22implicit_gemm\22, \22algorithm\22: \22simple_async_strided\22, \22tile_kind\22: \22mma\22, \22tile\22: [16, 8, 16], \22partition\22: [1, 1, 4], \22stage\22: [1, 4, 1], \22swizzle\22: [\22b32\22, \22b64\22], \22depth\22: 5, \22prefetch\22: false, \22fillers\22: 0, \22partition_buffering\22: \22double\22, \22split_k\22: 4, \22persistent\22: false}, \22target\22: {\22name\22: \22cuda:sm_80\22, \22shared_memory\22: 166912, \22max_threads\22: 1024, \22subgroup_size\22: 32, \22features\22: [], \22caches\22: null}, \22launch\22: {\22buffer_bytes\22: {\22grad_output\22: 65536, \22input\22: 65536, \22partials\22: 147456, \22grad_weight\22: 18432}, \22dispatches\22: [{\22function\22: \22implicit_gemm_0\22, \22places\22: [[\22port\22, 1, 0, 65536], [\22port\22, 0, 0, 65536], [\22slot\22, 0, 0, 147456]], \22extents\22: [], \22grid\22: [[72, 72], [1, 1], [1, 1]], \22threads\22: 128, \22shared_bytes\22: 24576, \22resident\22: 0, \22kernel\22: null, \22result_map\22: null}, {\22function\22: \22split_k_reduce_1\22, \22places\22: [[\22slot\22, 0, 0, 147456], [\22port\22, 2, 0, 18432]], \22extents\22: [], \22grid\22: [[9, 9], [1, 1], [1, 1]], \22threads\22: 256, \22shared_bytes\22: 0, \22resident\22: 0, \22kernel\22: null, \22result_map\22: null}], \22slots\22: {\22partials\22: [[[147456]]]}}}"}} {
     %0 = hal.tensor.import %arg0 "input" : !hal.buffer_view -> tensor<4x16x16x32xf16>
     %1 = hal.tensor.import %arg1 "grad_output" : !hal.buffer_view -> tensor<4x16x16x32xf16>
     %2 = flow.dispatch @implicit_gemm_0::@implicit_gemm_0(%1, %0) : (tensor<4x16x16x32xf16>, tensor<4x16x16x32xf16>) -> tensor<36864xf32>
@@ -543,42 +581,46 @@ module {
       %0 = transform.structured.match ops{["func.func"]} attributes {sym_name = "implicit_gemm_0"} in %arg0 : (!transform.any_op) -> !transform.any_op
       %1 = transform.structured.match attributes {role = "move"} in %0 : (!transform.any_op) -> !transform.any_op
       %tiled_op, %forall_op = transform.structured.tile_using_forall %1 num_threads [1, 4](mapping = [#gpu.warp<linear_dim_1>, #gpu.warp<linear_dim_0>]) : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
-      %2 = transform.param.constant {dtypes = ["f16", "f16"], shape = [16, 8, 16], threads = 32 : i64, unit = "mma"} -> !transform.any_param
+      %2 = transform.param.constant {double, dtypes = ["f16", "f16"], shape = [16, 8, 16], threads = 32 : i64, unit = "mma"} -> !transform.any_param
       transform.annotate %forall_op "fragments" = %2 : !transform.any_op, !transform.any_param
-      %3 = transform.structured.match attributes {role = "multiply"} in %0 : (!transform.any_op) -> !transform.any_op
+      %3 = transform.structured.match attributes {role = "share_out"} in %0 : (!transform.any_op) -> !transform.any_op
       %tiled_op_0, %forall_op_1 = transform.structured.tile_using_forall %3 num_threads [1, 4](mapping = [#gpu.warp<linear_dim_1>, #gpu.warp<linear_dim_0>]) : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
-      %4 = transform.param.constant {dtypes = ["f16", "f16"], shape = [16, 8, 16], threads = 32 : i64, unit = "mma"} -> !transform.any_param
+      %4 = transform.param.constant {double, dtypes = ["f16", "f16"], shape = [16, 8, 16], threads = 32 : i64, unit = "mma"} -> !transform.any_param
       transform.annotate %forall_op_1 "fragments" = %4 : !transform.any_op, !transform.any_param
-      %tiled_linalg_op, %loops:3 = transform.structured.tile_using_for %tiled_op_0 tile_sizes [0, 0, 16, 16, 8] : (!transform.any_op) -> (!transform.any_op, !transform.any_op, !transform.any_op, !transform.any_op)
+      %5 = transform.structured.match attributes {role = "multiply"} in %0 : (!transform.any_op) -> !transform.any_op
+      %tiled_op_2, %forall_op_3 = transform.structured.tile_using_forall %5 num_threads [1, 4](mapping = [#gpu.warp<linear_dim_1>, #gpu.warp<linear_dim_0>]) : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
+      %6 = transform.param.constant {double, dtypes = ["f16", "f16"], lags, shape = [16, 8, 16], threads = 32 : i64, unit = "mma"} -> !transform.any_param
+      transform.annotate %forall_op_3 "fragments" = %6 : !transform.any_op, !transform.any_param
+      %tiled_linalg_op, %loops:3 = transform.structured.tile_using_for %tiled_op_2 tile_sizes [0, 0, 16, 16, 8] : (!transform.any_op) -> (!transform.any_op, !transform.any_op, !transform.any_op, !transform.any_op)
       transform.loop.unroll %loops#0 factor = 4 : !transform.any_op
-      %5 = transform.structured.match attributes {role = "sums"} in %0 : (!transform.any_op) -> !transform.any_op
-      %6 = transform.param.constant 2 : i64 -> !transform.any_param
-      transform.annotate %5 "owner_axes" = %6 : !transform.any_op, !transform.any_param
-      %7 = transform.structured.match attributes {role = "iterator"} in %0 : (!transform.any_op) -> !transform.any_op
-      %8 = transform.param.constant 0 : i64 -> !transform.any_param
+      %7 = transform.structured.match attributes {role = "sums"} in %0 : (!transform.any_op) -> !transform.any_op
+      %8 = transform.param.constant 2 : i64 -> !transform.any_param
       transform.annotate %7 "owner_axes" = %8 : !transform.any_op, !transform.any_param
-      %9 = transform.structured.match attributes {stage = "lhs"} in %0 : (!transform.any_op) -> !transform.any_op
-      %10 = transform.param.constant "b32" -> !transform.any_param
-      transform.annotate %9 "swizzle" = %10 : !transform.any_op, !transform.any_param
-      %11 = transform.structured.match attributes {stage = "rhs"} in %0 : (!transform.any_op) -> !transform.any_op
-      %12 = transform.param.constant "b64" -> !transform.any_param
-      transform.annotate %11 "swizzle" = %12 : !transform.any_op, !transform.any_param
-      %13 = transform.structured.match attributes {stage = "out"} in %0 : (!transform.any_op) -> !transform.any_op
-      %14 = transform.param.constant "mixed" -> !transform.any_param
+      %9 = transform.structured.match attributes {role = "iterator"} in %0 : (!transform.any_op) -> !transform.any_op
+      %10 = transform.param.constant 0 : i64 -> !transform.any_param
+      transform.annotate %9 "owner_axes" = %10 : !transform.any_op, !transform.any_param
+      %11 = transform.structured.match attributes {role = "own"} in %0 : (!transform.any_op) -> !transform.any_op
+      %12 = transform.param.constant 5 : i64 -> !transform.any_param
+      transform.annotate %11 "owner_axes" = %12 : !transform.any_op, !transform.any_param
+      %13 = transform.structured.match attributes {stage = "lhs"} in %0 : (!transform.any_op) -> !transform.any_op
+      %14 = transform.param.constant "b32" -> !transform.any_param
       transform.annotate %13 "swizzle" = %14 : !transform.any_op, !transform.any_param
-      %15 = transform.structured.match ops{["memref.alloc"]} in %0 : (!transform.any_op) -> !transform.any_op
-      %16 = transform.param.constant 4 : i64 -> !transform.any_param
-      transform.annotate %15 "shared_width" = %16 : !transform.any_op, !transform.any_param
-      %17 = transform.param.constant 1 : i32 -> !transform.any_param
-      transform.annotate %0 "nvvm.minctasm" = %17 : !transform.any_op, !transform.any_param
+      %15 = transform.structured.match attributes {stage = "rhs"} in %0 : (!transform.any_op) -> !transform.any_op
+      %16 = transform.param.constant "b64" -> !transform.any_param
+      transform.annotate %15 "swizzle" = %16 : !transform.any_op, !transform.any_param
+      %17 = transform.structured.match ops{["memref.alloc"]} in %0 : (!transform.any_op) -> !transform.any_op
+      %18 = transform.param.constant 4 : i64 -> !transform.any_param
+      transform.annotate %17 "shared_width" = %18 : !transform.any_op, !transform.any_param
+      %19 = transform.param.constant 1 : i32 -> !transform.any_param
+      transform.annotate %0 "nvvm.minctasm" = %19 : !transform.any_op, !transform.any_param
       transform.include @map_to_workgroups failures(propagate) (%0) : (!transform.any_op) -> ()
       transform.include @simplify failures(propagate) (%0) : (!transform.any_op) -> ()
-      %18 = transform.structured.match ops{["func.func"]} attributes {sym_name = "split_k_reduce_1"} in %arg0 : (!transform.any_op) -> !transform.any_op
-      %19 = transform.param.constant 1 : i32 -> !transform.any_param
-      transform.annotate %18 "nvvm.minctasm" = %19 : !transform.any_op, !transform.any_param
-      transform.include @map_to_workgroups failures(propagate) (%18) : (!transform.any_op) -> ()
-      transform.iree.map_nested_forall_to_gpu_threads %18 workgroup_dims = [128, 1, 1] subgroup_size = 0 sync_after_distribution = false : (!transform.any_op) -> ()
-      transform.include @simplify failures(propagate) (%18) : (!transform.any_op) -> ()
+      %20 = transform.structured.match ops{["func.func"]} attributes {sym_name = "split_k_reduce_1"} in %arg0 : (!transform.any_op) -> !transform.any_op
+      %21 = transform.param.constant 1 : i32 -> !transform.any_param
+      transform.annotate %20 "nvvm.minctasm" = %21 : !transform.any_op, !transform.any_param
+      transform.include @map_to_workgroups failures(propagate) (%20) : (!transform.any_op) -> ()
+      transform.iree.map_nested_forall_to_gpu_threads %20 workgroup_dims = [256, 1, 1] subgroup_size = 0 sync_after_distribution = false : (!transform.any_op) -> ()
+      transform.include @simplify failures(propagate) (%20) : (!transform.any_op) -> ()
       transform.yield 
     }
     transform.named_sequence @map_to_workgroups(%arg0: !transform.any_op {transform.readonly}) {

@@ -41,7 +41,7 @@ module attributes {transform.with_named_sequence} {
     transform.annotate %op "convgen.tile_kind" = %tile_kind : !op, !value
     %tile = transform.param.constant [16, 8, 16] -> !value
     transform.annotate %op "convgen.tile" = %tile : !op, !value
-    %partition_buffering = transform.param.constant "single" -> !value
+    %partition_buffering = transform.param.constant "double" -> !value
     transform.annotate %op "convgen.partition_buffering" = %partition_buffering : !op, !value
 
     transform.yield

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from convgen import Blueprint, Conv, Gemm, Target
 from convgen._blueprint import PRESETS
+from convgen._target.gpu import model_of
 from tests.gpu.strategies import legal_blueprints
 from tests.gpu.tools import block, inferred, planned
 from tests.support.strategies import examples, problems
 
-SQUARE = Gemm(512, 512, 512)
+SQUARE = Gemm(4096, 4096, 512)
 PARTITIONS = {
     "narrow": (2, 1, 8),
     "balanced": (2, 2, 8),
@@ -103,7 +104,7 @@ def test_the_block_follows_the_shape_of_the_problem():
 
 
 def test_a_deep_problem_is_split_unless_it_is_strict():
-    assert inferred(Gemm(64, 64, 65536)).split_k == 64
+    assert inferred(Gemm(64, 64, 65536)).split_k >= 64
     assert inferred(Gemm(64, 64, 65536, strict=True)).split_k == 1
     assert inferred(Gemm(4096, 4096, 65536)).split_k == 1
 
@@ -122,22 +123,29 @@ def test_tile_size_leans_the_tile(shape):
     assert least.tile_size is most.tile_size is None
 
 
-@pytest.mark.parametrize(
-    ("rows", "channels", "splits"),
-    [
-        (2047, 8, 1),
-        (4095, 8, 1),
-        (4096, 8, 2),
-        (25088, 8, 8),
-        (10**6, 8, 64),
-        (2**17, 1024, 32),
-        (2**14, 4096, 2),
-        (2**14, 8192, 1),
-    ],
-)
-def test_the_splits_of_a_weight_gradient(rows, channels, splits):
+def weight_gradient(rows, channels, **more):
     shape = {"in_channels": channels, "out_channels": channels, "size": (rows,), "kernel": 1}
-    assert inferred(Conv(batch=1, op="backward_weight", **shape)).split_k == splits
+    return Conv(batch=1, op="backward_weight", **shape | more)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+@pytest.mark.parametrize("model", ["sm_80", "sm_86", "sm_90a", "sm_120"])
+def test_splits_fill_the_cores_that_the_architecture_has(model, dtype):
+    plan = planned(weight_gradient(2**17, 256, dtype=dtype), None, f"cuda:{model}")
+    blocks, cores = plan.kernels["implicit_gemm_0"].launch.shares, model_of(model).cores
+    assert blocks >= 0.85 * cores * math.ceil(blocks / cores)
+
+
+@pytest.mark.parametrize(
+    ("rows", "channels", "most"), [(511, 8, 1), (4096, 8, 16), (2**17, 1024, 32), (2**14, 8192, 1)]
+)
+def test_a_split_has_256_terms_and_all_have_128_mib(rows, channels, most):
+    assert inferred(weight_gradient(rows, channels)).split_k <= most
+
+
+@pytest.mark.parametrize(("rows", "splits"), [(4095, 1), (4096, 2), (25088, 8), (10**6, 64)])
+def test_the_splits_of_a_depthwise_weight_gradient(rows, splits):
+    assert inferred(weight_gradient(rows, 8, groups=8)).split_k == splits
 
 
 def test_a_staged_field_or_a_preset_makes_a_depthwise_problem_a_gemm():

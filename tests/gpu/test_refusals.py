@@ -107,7 +107,6 @@ NARROW = {"tile": (16, 24, 32), "partition": (1, 1, 1), "stage": (1, 1, 1)}
         (half(), ASYNC | {"prefetch": True}, "through no registers"),
         (half(), {"depth": 32, "partition": (4, 8, 4)}, "bytes of shared memory"),
         (half(), {"split_k": 10**6}, "4,096 splits"),
-        (half(k=257), ASYNC, "a in aligned runs of 16 bytes"),
         (half(n=999), TMA, "rows that start on 16 bytes"),
         (half(dtype="f4e2m1"), ASYNC, "must be decoded to f16"),
         (layer(channels=3), TMA, "rows that start on 16 bytes"),

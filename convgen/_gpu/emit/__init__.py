@@ -1,6 +1,6 @@
 """The MLIR that all GPU methods share, and the steps of a compile for a GPU."""
 
-from convgen._gpu.emit import borders, split_k_reduce  # noqa: F401 (they register kernels)
+from convgen._gpu.emit import borders, repack, split_k_reduce  # noqa: F401 (they register kernels)
 from convgen._gpu.emit.mma import lower_to_fragments
 from convgen._gpu.emit.module import staged
 from convgen._gpu.emit.promote import promote_to_registers

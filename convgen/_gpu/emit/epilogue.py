@@ -1,12 +1,22 @@
 """Sends patches of sums through the epilogue and stores them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from convgen._gpu.emit.thread import Patch, Position, Thread
 from convgen._gpu.launch import EpilogueAccess
 from convgen._ir.functions import Routine
 from convgen._ir.value import Value
 from convgen._mlir.epilogue import apply_epilogue
+
+
+def finisher(epilogue: EpilogueAccess) -> Callable[[Value, dict[str, Value]], Value]:
+    """Return the epilogue of one sum, which takes its own element of each operand."""
+
+    def finish(total: Value, operands: dict[str, Value]) -> Value:
+        dtype = epilogue.out.spec.dtype
+        return apply_epilogue(epilogue.function, total, operands.__getitem__, dtype)
+
+    return finish if epilogue.function.trivial else Routine("epilogue", finish)
 
 
 def store_through_epilogue(
@@ -17,11 +27,6 @@ def store_through_epilogue(
     def load(place: Position) -> dict[str, Patch]:
         return {name: thread.load(access, place) for name, access in epilogue.operands.items()}
 
-    def finish(total: Value, operands: dict[str, Value]) -> Value:
-        return apply_epilogue(
-            epilogue.function, total, operands.__getitem__, epilogue.out.spec.dtype
-        )
-
     def store(place: Position, sums: Sequence[Value], loaded: dict[str, Patch]) -> None:
         operands = {name: each.values() for name, each in loaded.items()}
         own = ({name: each[n] for name, each in operands.items()} for n in range(len(sums)))
@@ -30,7 +35,7 @@ def store_through_epilogue(
         thread.write(epilogue.out, place, list(map(finished, sums, own)))
 
     loader = Routine("load_operands", load) if epilogue.operands else load
-    finished = finish if epilogue.function.trivial else Routine("epilogue", finish)
+    finished = finisher(epilogue)
     storer = Routine(f"store_to_{epilogue.out.spec.name}", store)
     for (place, sums), loaded in zip(patches, [loader(place) for place, _ in patches], strict=True):
         storer(place, list(sums), loaded)

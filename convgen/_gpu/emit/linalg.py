@@ -28,8 +28,8 @@ def clear(axes: Axes, sums: Indexed, zero: Value) -> None:
     generic(axes, (), (sums,), lambda _: zero, "move")
 
 
-def copy(axes: Axes, source: Indexed, target: Indexed) -> None:
-    generic(axes, (), (source, target), lambda element, _: element, "move")
+def copy(axes: Axes, source: Indexed, target: Indexed, role: str = "move") -> None:
+    generic(axes, (), (source, target), lambda element, _: element, role)
 
 
 def add(axes: Axes, source: Indexed, target: Indexed) -> None:

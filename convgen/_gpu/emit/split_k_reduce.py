@@ -1,34 +1,54 @@
-"""The kernel that adds up a reduction's splits, first to last."""
+"""The kernel that adds up a reduction's splits, in an order that only their number decides."""
 
+from convgen._core.integers import ceil_div
 from convgen._core.view import extent
 from convgen._gpu.emit.compensated_sum import added, carry
 from convgen._gpu.emit.epilogue import store_through_epilogue
+from convgen._gpu.emit.lanes import add_lanes
 from convgen._gpu.emit.matrix import BlockRange, in_patches, positions_of, ragged
 from convgen._gpu.emit.thread import Thread, emit_kernel
 from convgen._gpu.matrix import VectorMatrix
-from convgen._gpu.split_k_reduce import SplitKReduceKernel
-from convgen._ir.control import fold
-from convgen._ir.value import Index, Value
+from convgen._gpu.split_k_reduce import IN_FLIGHT, SplitKReduceKernel
+from convgen._ir.control import fold, when
+from convgen._ir.functions import Routine
+from convgen._ir.value import Index, Value, equal
 from convgen._mlir.extents import live_extent, live_point
 
 
 @emit_kernel.register
 def split_k_reduce(kernel: SplitKReduceKernel, thread: Thread, workgroup: Index) -> None:
-    out, number = kernel.out, workgroup * kernel.launch.threads + thread.id
+    out, launch, lanes = kernel.out, kernel.launch, kernel.lanes
+    lane, owner = divmod(thread.id, launch.per_workgroup) if lanes > 1 else (0, thread.id)
+    number = workgroup * launch.per_workgroup + owner
     batch, row, vector = live_point(kernel.vectors, number).values()
     live = number < live_extent(*kernel.vectors)
     width, columns = out.width, live_extent(*out.minor)
     across = BlockRange(0, end=columns if ragged(columns, width) else None)
     where = (BlockRange(0), row), (across, vector * width)
+    # A lane has consecutive splits, which it loads in rounds.
+    rounds = ceil_div(kernel.splits, lanes * IN_FLIGHT) or 1
+    loads = ceil_div(kernel.splits, lanes * rounds)
 
-    def add(partials: VectorMatrix, split: Value, *carried: Value) -> list[Value]:
-        patches = positions_of(partials, thread.integer(split) * extent(out.batch) + batch, *where)
-        parts = [x for at in patches for x in thread.read(partials.accesses[0], at.where(live))]
-        totals, rests = carry(carried[:width], added(carried[width:], parts))
+    def read(partials: VectorMatrix, split: Value) -> list[Value]:
+        is_live = live & (lanes * rounds * loads == kernel.splits or split < kernel.splits)
+        patches = positions_of(partials, split * extent(out.batch) + batch, *where)
+        return [x for at in patches for x in thread.read(partials.accesses[0], at.where(is_live))]
+
+    def add(partials: VectorMatrix, turn: Index, *carried: Value) -> list[Value]:
+        first = thread.value((lane * rounds + thread.integer(turn)) * loads)
+        reader = Routine("read_split", lambda split: read(partials, split))
+        parts = list(carried[width:])
+        for each in [reader(first + step) for step in range(loads)]:
+            parts = added(parts, each)
+        totals, rests = carry(carried[:width], parts) if rounds > 1 else (parts, parts)
         return totals + rests
 
     sums = [thread.zero()] * width
-    if partials := kernel.partials:
-        sums = fold(0, kernel.splits, sums * 2, lambda *carried: add(partials, *carried))[:width]
-    own = (place.where(live) for place in positions_of(out, batch, *where))
-    store_through_epilogue(thread, kernel.launch.epilogue, list(in_patches(out, own, sums)))
+    if (partials := kernel.partials) and rounds > 1:
+        sums = fold(0, rounds, sums * 2, lambda *carried: add(partials, *carried))[:width]
+    elif partials:
+        sums = add(partials, 0, *sums * 2)[:width]
+    sums = add_lanes(launch, thread, sums, equal(lane, 0), lanes, apart=launch.per_workgroup)
+    with when(equal(lane, 0)):
+        own = (place.where(live) for place in positions_of(out, batch, *where))
+        store_through_epilogue(thread, launch.epilogue, list(in_patches(out, own, sums)))

@@ -8,7 +8,7 @@ from iree.compiler import ir
 
 from convgen._core.view import Axis
 from convgen._gpu.access import Access, VectorAccess
-from convgen._gpu.emit.buffer import GlobalBuffer, Loaded, memref_of
+from convgen._gpu.emit.buffer import GlobalBuffer, Loaded, memref_of, to_words
 from convgen._gpu.launch import KernelPlan, Launch, Setting
 from convgen._ir import gpu, nvvm
 from convgen._ir.build import element_type, integer_type
@@ -17,6 +17,8 @@ from convgen._ir.host import Export
 from convgen._ir.value import Condition, Index, Value, constant
 from convgen._mlir.extents import holds, live, live_at
 from convgen._mlir.padding import repeated
+from convgen._problem import dtypes
+from convgen._target.gpu import starts_early
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,15 @@ class Patch:
         return [found[number] for number in sorted(found)]
 
 
+def words_of(patches: Sequence[Patch], is_whole: bool) -> list[Value]:
+    """Return the bits of one vector, from its one whole access or from its patches' elements."""
+    buffer = patches[0].buffer
+    if is_whole:
+        return buffer.words(patches[0].vectors[0][1])
+    fields = [field for patch in patches for _, field in patch.fields()]
+    return to_words(fields, dtypes.bits(buffer.dtype))
+
+
 class Thread:
     """This is one thread of a kernel. Its indices are as narrow as the launch allows."""
 
@@ -64,7 +75,8 @@ class Thread:
         self._integer = integer_type(launch.index_bits)
         self.buffers: dict[str, GlobalBuffer] = {}
         for ordinal, (name, access) in enumerate((launch.inputs | launch.outputs).items()):
-            memref = export.binding(ordinal, memref_of(access), alignment=16).named(name)
+            settled = not starts_early(self.target.model)
+            memref = export.binding(ordinal, memref_of(access), 16, settled).named(name)
             zero_point = problem.input_zero_point if name == problem.operands[0].name else 0
             as_f32 = name == problem.operands[0].name and problem.accumulator == "f32"
             self.buffers[name] = GlobalBuffer(
@@ -119,6 +131,12 @@ class Thread:
             with when(inside):
                 in_order = sorted(run.lanes, key=run.lanes.__getitem__)
                 self.buffers[access.spec.name].store(number, [elements[n] for n in in_order])
+
+    def write_words(self, access: Access, place: Position, words: Sequence[Value]) -> None:
+        """Store the bits of a vector that is one whole access."""
+        ((_, number, inside),) = self.runs(access, place)
+        with when(inside):
+            gpu.store(gpu.joined(words), self.buffers[access.spec.name].memref, number)
 
     def runs(
         self, access: Access, place: Position

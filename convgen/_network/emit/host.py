@@ -226,13 +226,14 @@ class _Run:
                         self._dispatch(commands, each)
 
     def _dispatch(self, commands: Commands, dispatch: Dispatch) -> None:
-        w, (function, places, extents, sides, *_, kernel) = self._w, dispatch
+        w, (function, places, extents, sides, *_) = self._w, dispatch
         grid = [w.minimum(w.maximum(self._size(side), 1), most) for side, most in sides]
         bindings = [
             each._replace(length=w.maximum(each.length, 1)) for each in map(self._range, places)
         ]
         constants = list(map(self._size, extents))
-        commands.dispatch(executable_name(kernel, function), function, grid, constants, bindings)
+        executable = executable_name(dispatch.kernel, function)
+        commands.dispatch(executable, function, grid, constants, bindings)
 
     def _stock(self, step: StockCall) -> None:
         """Call a function of stock IREE, and copy its results to their places."""

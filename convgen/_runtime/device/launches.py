@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from convgen._dispatch import TENSOR_MAPS, Dispatch, Place
+from convgen._dispatch import MAP_BYTES, TENSOR_MAPS, Dispatch, Place
 from convgen._errors import TargetError
 from convgen._problem.formula import size_at
 from convgen._runtime.device.cuda import CudaDevice
@@ -17,9 +17,28 @@ _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _JIT_ERROR_LOG_BUFFER, _JIT_ERROR_LOG_BUFFER_SIZE_BYTES, _LOG_BYTES = 5, 6, 2048
 _REMEMBERED_EXTENTS = 256
 _ENTRY = re.compile(r"\.entry (\w+)")
+# A function that has this instruction may start before the stream's previous one has ended.
+_AWAITS = "griddepcontrol.wait"
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 # For each kind of place, the address of each of its parts.
 Areas = Mapping[str, Sequence[int]]
+
+
+class LaunchConfig(ctypes.Structure):
+    """This is the driver's `CUlaunchConfig`."""
+
+    _fields_ = (
+        ("sides", ctypes.c_uint * 6),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+# A `CUlaunchAttribute`: its kind, padding, and a value of 64 bytes.
+_STARTS_EARLY = (ctypes.c_int * 18)(_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1)
 
 
 class Launches:
@@ -41,9 +60,10 @@ class Launches:
             for each in itertools.chain(*steps):
                 text = maps_by_value(by_name[each.kernel, each.function], each)
                 module = modules.get(text) or modules.setdefault(text, _load(text))
-                functions[each] = cuda_query("cuModuleGetFunction", module, each.function.encode())
+                function = cuda_query("cuModuleGetFunction", module, each.function.encode())
+                functions[each] = function, _AWAITS in text
                 opt_in = _MAX_DYNAMIC_SHARED_SIZE_BYTES, each.shared_bytes
-                cuda("cuFuncSetAttribute", functions[each], *opt_in)
+                cuda("cuFuncSetAttribute", function, *opt_in)
         self._at = functools.lru_cache(_REMEMBERED_EXTENTS)(
             functools.partial(_prepared, steps, functions, device.limits.cores)
         )
@@ -57,17 +77,21 @@ class Launches:
         for ready in itertools.chain(*self._at(extents)[steps]):
             for value, (area, number, offset, nbytes) in ready.places:
                 if area == TENSOR_MAPS:
-                    value.raw = maps[offset:][:nbytes]
+                    value.raw = maps[offset:][:nbytes] + maps[ready.result_map]
                 else:
                     value.value = areas[area][number] + offset
-            cuda("cuLaunchKernel", *ready.shape, stream, ready.parameters, None)
+            ready.config.stream = stream
+            config = ctypes.byref(ready.config)
+            cuda("cuLaunchKernelEx", config, ready.function, ready.parameters, None)
 
 
 class _Ready(NamedTuple):
     """This is a dispatch at one call's extents. The driver copies its parameters as it launches."""
 
-    # The function, the grid, the block and the bytes of shared memory.
-    shape: list[ctypes.c_int64]
+    function: int
+    config: LaunchConfig
+    # Where among a call's tensor maps that of its result is, which follows its operands' maps.
+    result_map: slice
     places: list[tuple[Any, tuple[str, int, int, int]]]
     extents: list[ctypes.c_uint32]
     parameters: Any
@@ -75,26 +99,36 @@ class _Ready(NamedTuple):
 
 def _prepared(
     steps: Sequence[Sequence[Dispatch]],
-    functions: Mapping[Dispatch, int],
+    functions: Mapping[Dispatch, tuple[int, bool]],
     cores: int,
     extents: tuple[int, ...],
 ) -> list[list[_Ready]]:
-    def parameter(place: Place) -> tuple[Any, tuple[str, int, int, int]]:
+    def parameter(place: Place, dispatch: Dispatch) -> tuple[Any, tuple[str, int, int, int]]:
         area, number, offset, nbytes = *place[:2], *(size_at(n, extents) for n in place[2:])
-        value = ctypes.create_string_buffer(nbytes) if area == TENSOR_MAPS else ctypes.c_uint64()
-        return value, (area, number, offset, nbytes)
+        maps = area == TENSOR_MAPS and ctypes.create_string_buffer(
+            _by_value_bytes(dispatch, nbytes)
+        )
+        return maps or ctypes.c_uint64(), (area, number, offset, nbytes)
 
     def ready(each: Dispatch) -> _Ready:
         x, y, z = (min(max(size_at(needed, extents), 1), most) for needed, most in each.grid)
         x = min(x, each.resident * cores or x)
-        shape = functions[each], x, y, z, each.threads, 1, 1, each.shared_bytes
-        places = list(map(parameter, each.places))
+        function, is_early = functions[each]
+        attributes = ctypes.addressof(_STARTS_EARLY), int(is_early)
+        config = LaunchConfig((x, y, z, each.threads, 1, 1), each.shared_bytes, None, *attributes)
+        start = (each.result_map or 0) * MAP_BYTES
+        result_map = slice(start, start + _by_value_bytes(each, 0))
+        places = [parameter(place, each) for place in each.places]
         words = [ctypes.c_uint32(size_at(size, extents)) for size in each.extents]
         addresses = [ctypes.addressof(value) for value in (*(v for v, _ in places), *words)]
         pointers = (ctypes.c_void_p * len(addresses))(*addresses)
-        return _Ready(list(map(ctypes.c_int64, shape)), places, words, pointers)
+        return _Ready(function, config, result_map, places, words, pointers)
 
     return [list(map(ready, step)) for step in steps]
+
+
+def _by_value_bytes(dispatch: Dispatch, of_operands: Any) -> int:
+    return int(of_operands) + MAP_BYTES * (dispatch.result_map is not None)
 
 
 def maps_by_value(text: str, dispatch: Dispatch) -> str:
@@ -106,7 +140,7 @@ def maps_by_value(text: str, dispatch: Dispatch) -> str:
     if TENSOR_MAPS not in areas:
         return text
     _, _, offset, nbytes = dispatch.places[number := areas.index(TENSOR_MAPS)]
-    name = f"{dispatch.function}_param_{number}"
+    name, nbytes = f"{dispatch.function}_param_{number}", _by_value_bytes(dispatch, nbytes)
     address = rf"mov.b64 \1, {name}; cvta.param.u64 \1, \1; sub.s64 \1, \1, {offset};"
     for pattern, replacement in (
         (rf"\.param \.u64 [^,)]*\b{name}\b", f".param .align 64 .b8 {name}[{nbytes}]"),

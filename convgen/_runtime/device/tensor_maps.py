@@ -1,4 +1,4 @@
-"""Builds the tensor maps that a TMA kernel reads its operands through. See docs/cuda.md."""
+"""Builds the tensor maps that a TMA kernel reads and writes through. See docs/cuda.md."""
 
 import ctypes
 import functools
@@ -9,7 +9,7 @@ from convgen._dispatch import MAP_BYTES
 from convgen._errors import TargetError
 
 # A loop over a model meets the same few addresses again, because allocators reuse them.
-_REMEMBERED = 64
+_REMEMBERED = 256
 # Drivers up to this one set a bit in the map of a smaller tensor that CUTLASS clears, as we do.
 _FAULTY_DRIVER, _SMALL_TENSOR_BYTES, _FAULTY_BIT = 13010, 128 * 1024, 85
 
@@ -22,15 +22,13 @@ class TensorMaps:
     def __init__(self, descriptions: Sequence[Description], ports: Sequence[str]) -> None:
         _bindings()
         self._ports = [ports.index(each["operand"]) for each in descriptions]
-        self._cached = functools.lru_cache(_REMEMBERED)(functools.partial(_joined, descriptions))
+        cached = functools.lru_cache(_REMEMBERED)
+        self._encoders = [cached(functools.partial(_encoded, each)) for each in descriptions]
 
     def of(self, addresses: Sequence[int], extents: Sequence[int]) -> bytes:
-        """Return them for the operands at these addresses. The device's context is current."""
-        return self._cached(tuple(addresses[n] for n in self._ports), max((1, *extents[:1])))
-
-
-def _joined(descriptions: Sequence[Description], addresses: Sequence[int], extent: int) -> bytes:
-    return b"".join(_encoded(*each, extent) for each in zip(descriptions, addresses, strict=True))
+        """Return them for the tensors at these addresses. The device's context is current."""
+        extent, pairs = max((1, *extents[:1])), zip(self._encoders, self._ports, strict=True)
+        return b"".join(encode(addresses[port], extent) for encode, port in pairs)
 
 
 def _encoded(description: Description, address: int, extent: int) -> bytes:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -92,7 +92,7 @@ class Manifest:
     def save(self, path: Path) -> None:
         """A run that is killed leaves the last whole file."""
         draft = path.with_name(f"{path.name}.part")
-        draft.write_text(json.dumps(asdict(self)) + "\n")
+        draft.write_text(json.dumps(self, default=vars) + "\n")
         draft.replace(path)
 
     @classmethod

@@ -1,6 +1,7 @@
 """The trials of a layer and of a whole network, and the way by which a supervisor reaches them."""
 
 import functools
+import gc
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +27,7 @@ _DRAWN_ON_THE_DEVICE = {"f16", "bf16", "f32"}
 _NETWORK_BOUNDS = {"f32": 1e-4, "f16": 0.02, "bf16": 0.1}
 
 _latest: dict[str, Trial] = {}
+gc.freeze()  # or each collection would walk all of PyTorch
 
 
 def step(group: Group, device: str, folder: Path, method: str, *arguments: Any) -> Any:
@@ -34,8 +36,9 @@ def step(group: Group, device: str, folder: Path, method: str, *arguments: Any) 
     torch.set_num_threads(group.threads or _THREADS)
     if group.name not in _latest:
         _latest.clear()
+        gc.collect()  # now, as freeing a graph would break the capture of another
         if device == "cuda":
-            torch.cuda.empty_cache()  # of the graphs that are gone
+            torch.cuda.empty_cache()
         trial = (
             NetworkTrial(group, device, folder)
             if group.network

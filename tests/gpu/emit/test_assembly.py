@@ -112,5 +112,7 @@ def test_any_problem_with_any_legal_blueprint_assembles(problem, data):
 
 def test_warp_groups_reserve_only_the_barriers_that_they_use(ptxas):
     two_groups = Blueprint(tile_kind="wgmma", tile=(64, 64, 16), stage=(2, 1, 1))
-    (kernel,) = assembled(Gemm(256, 128, 256, dtype="f16"), two_groups, "cuda:sm_90a")
-    assert "used 4 barriers" in kernel.log
+    for layout, barriers in ("col", 4), ("row", 1):  # A warp stores rows with no other's help.
+        problem = Gemm(256, 128, 256, dtype="f16", c_layout=layout)
+        (kernel,) = assembled(problem, two_groups, "cuda:sm_90a")
+        assert f"used {barriers} barriers" in kernel.log

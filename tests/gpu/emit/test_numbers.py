@@ -170,3 +170,14 @@ def test_a_grid_past_65535_workgroups_is_folded():
         tile=(1, 1, 1), partition=(1, 1, 1), stage=(1, 1, 1), depth=1, prefetch=False
     )
     check_on_vulkan(Gemm(263, 257, 1), single)
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "more"),
+    [(4, 4, {}), (2, 3, {"stride": 2, "layout": "channels_first"}), (3, 1, {"dtype": "f16"})],
+)
+def test_groups_of_a_few_channels_stay_in_registers(vulkan, op, inputs, outputs, more):
+    shape = {"batch": 2, "size": (9, 12), "kernel": 3, "padding": 1, "groups": 5} | more
+    problem = Conv(in_channels=5 * inputs, out_channels=5 * outputs, op=op, **shape)
+    assert check_on_vulkan(problem).blueprint.method == "depthwise"

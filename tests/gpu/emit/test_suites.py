@@ -56,22 +56,31 @@ IN_CI = {
 def test_every_layer_gets_tensor_cores_and_the_best_copies_that_it_can(model):
     hopper_on = MODELS.index(model) >= MODELS.index("sm_90a")
     for name, problem in LAYERS.items():
-        if "depthwise" in name:
-            continue
         plan = planned(problem, None, f"cuda:{model}")
-        blueprint, kernel = plan.header.blueprint, next(iter(plan.kernels.values()))
-        m, n, _ = (math.prod(axis.extent for axis in axes) for axes in kernel.dims)
-        unaligned = name.startswith(("resnet50_stem", "resnext50_grouped", "ragged"))
-        by_groups = model == "sm_90a" and m > 32 and not unaligned
-        assert blueprint.tile_kind == ("wgmma" if by_groups else "mma"), name
-        assert ("_sync_" in blueprint.algorithm) == unaligned, name
+        blueprint = plan.header.blueprint
+        assert (blueprint.method == "depthwise") == ("depthwise" in name or "grouped" in name)
+        if blueprint.method == "depthwise":
+            continue
+        kernel = next(each for each in plan.kernels.values() if isinstance(each, GemmKernel))
+        m = math.prod(axis.extent for axis in kernel.dims[0])
+        unaligned = name.startswith(("resnet50_stem", "ragged"))
+        assert ("repack_0" in plan.kernels) == unaligned, name
+        assert blueprint.tile_kind == ("wgmma" if model == "sm_90a" and m > 32 else "mma"), name
+        assert "_sync_" not in blueprint.algorithm, name
         tma = hopper_on and not unaligned and not name.startswith("vit_b16")  # of 3 channels
         assert (blueprint.algorithm == "specialized_tma") == tma, name
         assert blueprint.persistent == hopper_on
         assert blueprint.depth >= 3, name
         assert kernel.launch.shared_bytes <= plan.header.target.shared_memory
-        if min(m, n) >= 128 and m * n * blueprint.split_k >= 64 * 128**2:
-            assert min(block(blueprint)[:2]) >= 128, name
+
+
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_resnet50s_weight_gradients_fill_the_waves_of_an_h100(dtype):
+    for each in read_layers(ROOT / "scripts/bench/tables/resnet50.csv"):
+        problem = replace(retyped(each.problem, dtype), batch=32, op="backward_weight")
+        kernels = planned(problem, None, "cuda:sm_90a").kernels.values()
+        blocks = next(k.launch.shares for k in kernels if isinstance(k, GemmKernel))
+        assert blocks >= 0.85 * 132 * math.ceil(blocks / 132), each.name
 
 
 @pytest.mark.usefixtures("ptxas")
@@ -98,7 +107,8 @@ def test_the_kernels(model, name):
             assert_promises_are_kept(kernel, plan, blueprint)
     if blueprint.method != "depthwise":
         operands = (np.zeros(spec.shape, np.float16) for spec in problem.operands)
-        assert not emulate(artifact, *operands, blocks=1, cores=999).launches[0].conflicts()
+        launches = emulate(artifact, *operands, blocks=1, cores=999).launches
+        assert not any(each.conflicts() for each in launches)
 
 
 def assert_promises_are_kept(kernel, plan, blueprint):

@@ -32,6 +32,8 @@ MUTATIONS = {
     "one more wgmma in flight": (HOPPER, r"(wgmma.wait_group\S*)\s+1", r"\1 2", Race),
     "no last wait": (HOPPER, r"(wgmma.wait_group\S*)\s+0", r"\1 1", Race),
     "no wgmma fence": (HOPPER, r"wgmma.fence[^;]*;", "", Race),
+    "no fence before a bulk store": (HOPPER, r"fence.proxy.async[^;]*;", "", Race),
+    "no wait for bulk stores": (HOPPER, r"cp.async.bulk.wait_group[^;]*;", "", Race),
     "no proxy fence": (("wgmma", "simple_async_strided"), r"fence.proxy.async[^;]*;", "", Race),
 }
 

@@ -25,7 +25,7 @@ def _form(d, *spaces):
 
 @instruction("ld")
 def load(d):
-    is_read_only = d.flag("nc")
+    may_overhang = d.flag("nc") or d.statement.is_widened
     space, count, kind, size = _form(d, *WINDOWS)
     target, source = d.operands(2)
     rows, address = d.vector(target, kind, count), d.address(source, space)
@@ -35,7 +35,7 @@ def load(d):
     def run(lanes):
         where, addresses = resolve(space, address(lanes))
         memory = lanes.block.spaces[where]
-        values = (memory.load_widened if is_read_only else memory.load)(
+        values = (memory.load_widened if may_overhang else memory.load)(
             lanes.threads, addresses, size
         )
         lanes.scatter(register, rows, values.view(element))
@@ -70,6 +70,11 @@ def convert_address(d):
     sign, window = -1 if d.flag("to") else 1, WINDOWS[d.space(*WINDOWS)]
     d.require("u64")
     return d.elementwise(lambda address: address + sign * window, "s64", "s64")
+
+
+@instruction("isspacep.param")
+def is_parameter(d):
+    return d.elementwise(lambda address: address >> 56 == WINDOWS["param"] >> 56, "pred", "s64")
 
 
 @instruction("mapa.shared::cluster")

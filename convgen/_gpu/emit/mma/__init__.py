@@ -10,15 +10,17 @@ from typing import Any
 
 from iree.compiler import ir
 
-from convgen._gpu.emit.mma.atom import AccumulatorFragments, MmaAtom, MmaCall
+from convgen._gpu.emit.mma.atom import AccumulatorFragments, MmaAtom, MmaCall, WarpMmaAtom
 from convgen._gpu.emit.mma.cooperative import Cooperative
+from convgen._gpu.emit.mma.lagging import multiply_lagging
 from convgen._gpu.emit.mma.mma_sync import MmaSync
 from convgen._gpu.emit.mma.shared_matrix import SharedMatrix
 from convgen._gpu.emit.mma.wgmma import Wgmma
 from convgen._gpu.emit.mma.wmma import Wmma
 from convgen._gpu.emit.register_tiles import origin
+from convgen._ir import gpu
 from convgen._ir.build import find
-from convgen._ir.value import Index
+from convgen._ir.value import Index, Value
 
 _ATOMS: dict[str, type[MmaAtom]] = {
     "mma": MmaSync,
@@ -40,20 +42,27 @@ def lower_to_fragments(payload: ir.Module) -> None:
             owners = owner // across, owner % across
         for loop in loops:
             with ir.InsertionPoint(loop):
-                _lower(atom, owners, find(loop, "linalg.generic"))
+                _lower(atom, owners, loop)
             loop.erase()
 
 
-def _lower(atom: MmaAtom, owners: tuple[Index, Index], ops: list[Any]) -> None:
+def _lower(atom: MmaAtom, owners: tuple[Index, Index], loop: Any) -> None:
     """Lower a partition's tiles, or else one op that clears, adds or stores sums."""
+    ops = find(loop, "linalg.generic")
     *inputs, (target, _) = map(origin, ops[0].operands)
     if len(inputs) == 2:
-        sums = AccumulatorFragments(atom, target)
         lhs, rhs = (SharedMatrix.of(ops[0], side, owners, second=2) for side in range(2))
-        atom.multiply([each for op in ops for each in _products(atom, op)], lhs, rhs, sums)
+        products = [each for op in ops for each in _products(atom, op)]
+        if "lags" in loop.attributes["fragments"] and isinstance(atom, WarpMmaAtom):
+            multiply_lagging(atom, products, (lhs, rhs), target, steps=loop.parent)
+            return
+        atom.multiply(products, lhs, rhs, sums := AccumulatorFragments(atom, target))
         sums.write_back()
         return
     (op,) = ops
+    if op.attributes["role"].value == "share_out":
+        _share_out(atom, AccumulatorFragments(atom, inputs[0][0]), target)
+        return
     memory, (*_, top, left) = origin(op.operands[0])
     source, (*_, rows, columns) = AccumulatorFragments(atom, memory), op.operands[0].type.shape
     pieces = list(
@@ -68,6 +77,15 @@ def _lower(atom: MmaAtom, owners: tuple[Index, Index], ops: list[Any]) -> None:
     for at in pieces:
         sums[at] = atom.add(sums[at], atom.settled(source[at])) if inputs else atom.zero(target)
     sums.write_back()
+
+
+def _share_out(atom: MmaAtom, sums: AccumulatorFragments, own: Value) -> None:
+    """Name a thread's registers by band of rows, piece, half of the rows, and place in a pair."""
+    *lanes, bands, pieces, _, _ = own.type.shape
+    for band, piece in itertools.product(range(bands), range(pieces)):
+        registers = atom.settled(sums[band * atom.piece[0], piece * atom.piece[1]])
+        for number, each in enumerate(registers):
+            gpu.store(each, own, *[0] * len(lanes), band, piece, *divmod(number, 2))
 
 
 def _products(atom: MmaAtom, op: Any) -> Iterator[MmaCall]:

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from convgen._core.view import Affine, Axis, extent
 from convgen._gpu.access import Access, points
 from convgen._gpu.emit import linalg
-from convgen._gpu.emit.compensated_sum import added, carry
+from convgen._gpu.emit.compensated_sum import carry
 from convgen._gpu.emit.epilogue import store_through_epilogue
+from convgen._gpu.emit.lanes import add_lanes
 from convgen._gpu.emit.matrix import ragged
 from convgen._gpu.emit.schedule import distribute, schedule_kernel
 from convgen._gpu.emit.thread import Position, Thread, emit_kernel
 from convgen._gpu.methods.depthwise.kernel import DepthwiseKernel, steps_per_split
 from convgen._ir import gpu
-from convgen._ir.control import branch, fold, when
+from convgen._ir.control import fold, when
 from convgen._ir.structured import Indexed, allocate
 from convgen._ir.value import Condition, Index, Value, equal, minimum
 from convgen._mlir.extents import live_extent, live_point
@@ -62,8 +63,8 @@ def depthwise(kernel: DepthwiseKernel, thread: Thread, workgroup: Index) -> None
         sums = fold(0, chains, sums * 2, add_chain)[: patch.size]
     else:
         sums = summed(0, iterations, sums)
-    if lanes > 1:
-        sums = _add_lanes(kernel, thread, sums, equal(lane, 0))
+    apart = 1 if kernel.lanes_adjacent else per_group
+    sums = add_lanes(kernel.launch, thread, sums, equal(lane, 0), lanes, apart)
     with when(live & equal(lane, 0)):
         store_through_epilogue(thread, kernel.launch.epilogue, [(place(counters, True), sums)])
 
@@ -113,28 +114,6 @@ class _Patch:
         shape = [self._threads.extent, *(index.limits[1] + 1 for index in indices)]
         memory = allocate("alloca", shape, self._thread.element, role="patch")
         return memory, [self._threads, *indices]
-
-
-def _add_lanes(
-    kernel: DepthwiseKernel, thread: Thread, sums: list[Value], leads: Condition
-) -> list[Value]:
-    """Add the sums of all lanes in order, a vector at a time, into the first lane."""
-    threads, width = kernel.launch.threads, kernel.launch.shared_width
-    apart = 1 if kernel.lanes_adjacent else threads // kernel.lanes
-    exchange = thread.shared("lanes", 0, threads, width)
-    padded = sums + [thread.zero()] * (-len(sums) % width)
-
-    def add(lane: Value, *so_far: Value) -> list[Value]:
-        return added(so_far, gpu.load_row(exchange, thread.id + thread.integer(lane) * apart))
-
-    def exchanged(own: list[Value]) -> list[Value]:
-        gpu.barrier()
-        gpu.store_row(own, exchange, thread.id)
-        gpu.barrier()
-        return branch(leads, lambda: fold(1, kernel.lanes, own, add), lambda: own)
-
-    vectors = (padded[first : first + width] for first in range(0, len(sums), width))
-    return [total for own in vectors for total in exchanged(own)][: len(sums)]
 
 
 @schedule_kernel.register

@@ -1,6 +1,6 @@
-"""The depthwise kernel. Channels share no data, so nothing is staged.
+"""The depthwise kernel. Groups share no data and have few channels, so nothing is staged.
 
-A thread loads the window under a few neighbouring positions of a few channels once, and slides
+A thread loads the window under a few neighbouring positions of a few groups once, and slides
 over it in registers. A weight gradient has few results and long sums, so there several threads,
 its lanes, take turns along one reduction.
 """
@@ -20,11 +20,13 @@ from convgen._gpu import reduction
 from convgen._gpu.access import VECTOR_BYTES, Access, Point, access
 from convgen._gpu.launch import PARTIALS, EpilogueAccess, KernelPlan, Launch, Setting, partials
 from convgen._gpu.matrix import orders
-from convgen._problem import TensorSpec
+from convgen._problem import Conv, TensorSpec
 
 _THREADS, _LANES = 256, 32
 # The taps that are unrolled: all of 3 × 3, or a row of a larger window. More would spill.
 _TAPS = 9
+# The same where a group has several channels: a row of up to 5.
+_GROUPED_TAPS = 5
 # Neighbouring threads cover one cache line of channels. More would scatter their filter loads.
 _LINE_VECTORS = 8
 
@@ -85,7 +87,13 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
     assert sliding
     assert given.tile
     positions, channels, _ = given.tile
-    patches = _Patches({sliding.positions[-1]: positions, sliding.group: channels} | _taps(sliding))
+    wanted, conv = {sliding.positions[-1]: positions, sliding.group: channels}, setting.problem
+    assert isinstance(conv, Conv)
+    if conv.in_channels == conv.groups:
+        patches = _Patches(wanted | _taps(sliding, _TAPS))
+    else:
+        whole = {axis: axis.extent for axis in (sliding.plain_channel, sliding.data_channel)}
+        patches = _Patches(wanted | _taps(sliding, _GROUPED_TAPS) | whole)
     kept = patches.axes(contraction.batch + contraction.m + contraction.n)
     summed, (group,) = patches.axes(contraction.k), patches.axes([sliding.group])
     lhs, rhs = (_source(setting, patches, view) for view in (contraction.lhs, contraction.rhs))
@@ -94,7 +102,8 @@ def plan_depthwise(setting: Setting, contraction: Contraction, given: Blueprint)
     # Neighbouring threads follow the memory of the largest tensor.
     gradient = setting.problem._is_weight_gradient
     largest = rhs.view if gradient else patches.view(contraction.out)
-    order = sorted((a for a in kept if a.extent > 1), key=lambda a: -abs(largest.stride(a)))
+    counted = (a for a in kept if a.extent > patches.patch.get(a, 1) or a.is_dynamic)
+    order = sorted(counted, key=lambda a: -abs(largest.stride(a)))
     owners, steps = tuple(map(patches.counter, order)), tuple(map(patches.counter, summed))
     if len(order) > 1 and order[-1] == group and not gradient:
         near = Axis("near", divisor_below(owners[-1].extent, _LINE_VECTORS))
@@ -138,8 +147,8 @@ def steps_per_split(steps: Any, terms: int, split_k: int) -> Any:
     return (split_length(steps * terms, split_k, reduction.GRAIN) + (terms - 1)) // terms
 
 
-def _taps(sliding: SlidingWindow) -> dict[Axis, int]:
-    taps, room = {}, _TAPS
+def _taps(sliding: SlidingWindow, room: int) -> dict[Axis, int]:
+    taps = {}
     for tap in reversed(sliding.taps):
         taps[tap] = divisor_below(tap.extent, room)
         room = max(room // tap.extent, 1)

@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from convgen._blueprint import Blueprint, Triple
-from convgen._core.integers import ceil_div, power_below
+from convgen._core.integers import power_below
 from convgen._gpu.access import VECTOR_BYTES
 from convgen._gpu.instructions import copy_of
-from convgen._gpu.launch import CORES
-from convgen._gpu.matrix import Dim, Orders
+from convgen._gpu.matrix import Dim
+from convgen._gpu.methods.implicit_gemm.waves import Shape, Sides, Waves
 from convgen._target import Target
 from convgen._target.gpu import WARP, has_tma
 
@@ -18,26 +18,16 @@ from convgen._target.gpu import WARP, has_tma
 _BUSY_THREADS = 192
 # A larger workgroup shares little more, and waits longer at its barriers.
 _MAX_THREADS = 256
+# The multiply-adds of f32 that a core does in a cycle.
+_PRODUCTS = 128
 # In multiply-adds, what it costs to bring an element from shared memory, and from global memory.
 _SHARED_COST, _GLOBAL_COST = 3, 24
 # A thread's sums and its prefetched operands. More would leave a core too few threads.
 _SUM_BYTES, _FETCH_BYTES = 256, 128
+# With more blocks than this on a core, one that holds all of K walks along M.
+_MANY_ROUNDS = 15
 # The depth of a block. A shallower one meets barriers too often, and a deeper one gains nothing.
 _LEAST_K_BYTES, _GREATEST_K = 64, 64
-
-
-@dataclass(frozen=True)
-class Shape:
-    """This is all that the ranking of blocks knows of a contraction."""
-
-    batch: int
-    extents: Triple
-    orders: Orders
-    itemsize: int
-    # What a block is rounded up to: the extent, or for TMA that of the innermost axis.
-    inner: Triple
-    # How many loads a vector of each operand takes.
-    loads: tuple[int, int]
 
 
 def overlay(guess: Blueprint, given: Blueprint, target: Target) -> Blueprint:
@@ -59,21 +49,42 @@ def squarest(threads: int) -> Triple:
     return power_below(threads) // n, n, 1
 
 
-def candidates(given: Blueprint, shape: Shape, target: Target) -> Iterator[Iterator[Blueprint]]:
+def candidates(given: Blueprint, waves: Waves) -> Iterator[Iterator[Blueprint]]:
     """Yield, for each block from the best down, the pipelines that it could have."""
+    shape, target = waves.shape, waves.setting.target
     tile = given.tile or _tile(shape, given.tile_size)
 
-    def rank(block: tuple[tuple[int, int], Triple]) -> tuple[float, ...]:
-        sides = [tile[dim] * block[0][dim] * block[1][dim] for dim in (Dim.M, Dim.N)]
+    def rank(block: tuple[Sides, Triple]) -> tuple[float, ...]:
+        (own_m, own_n), stage = _own(tile, block[0]), block[1]
+        sides, threads = (own_m * stage[0], own_n * stage[1]), math.prod(stage)
+        pairs = zip(sides, shape.extents, strict=False)
         return (
-            _hopeless(given, shape, tile, sides, math.prod(block[1]), target),
-            _cost(shape, tile, *block, given.tile_size),
+            _hopeless(given, shape, tile, sides, threads, target),
+            any(side > max(2 * whole - 1, WARP) for side, whole in pairs),
+            waves.blocks(sides, 1) * _work((own_m, own_n), stage) * (given.tile_size == "max"),
+            best_split(waves, tile, *block)[0],
             math.prod(sides),
         )
 
-    ranked = sorted(_blocks(given, shape, tile, target), key=rank)
-    for partition, stage in ranked:
-        yield _pipelines(given, shape, tile, partition, stage, target)
+    for partition, stage in sorted(_blocks(given, shape, tile, target), key=rank):
+        split = replace(given, split_k=best_split(waves, tile, partition, stage)[1])
+        yield _pipelines(split, waves, tile, partition, stage)
+
+
+def best_split(waves: Waves, tile: Triple, partition: Sides, stage: Triple) -> tuple[float, int]:
+    """Return the estimated cycles of a block with its best `split_k`, and that."""
+    own, threads = _own(tile, partition), max(math.prod(stage), WARP)
+    sides, work = (own[0] * stage[0], own[1] * stage[1]), _work(own, stage)
+
+    def cycles(splits: int) -> float:
+        busy = min(threads * waves.rounds(sides, splits) / _BUSY_THREADS, 1)
+        return waves.cycles(sides, splits, work / (_PRODUCTS * busy))
+
+    return min((cycles(each), each) for each in waves.splits(sides))
+
+
+def _own(tile: Triple, partition: Sides) -> Sides:
+    return tile[Dim.M] * partition[Dim.M], tile[Dim.N] * partition[Dim.N]
 
 
 def _tile(shape: Shape, lean: str | None) -> Triple:
@@ -105,7 +116,7 @@ def _blocks(
 
 
 def _hopeless(
-    given: Blueprint, shape: Shape, tile: Triple, sides: list[int], threads: int, target: Target
+    given: Blueprint, shape: Shape, tile: Triple, sides: Sides, threads: int, target: Target
 ) -> bool:
     """Say whether a block of these M and N is sure to break a rule. The planner tries few."""
     k = tile[Dim.K] * (given.partition[Dim.K] if given.partition else 1)
@@ -123,37 +134,20 @@ def _fillers(threads: int) -> int:
     return max(1, threads // 128)
 
 
-def _cost(
-    shape: Shape, tile: Triple, partition: tuple[int, int], stage: Triple, lean: str | None
-) -> float:
-    """Estimate the time that the busiest core takes for one step along K."""
-    own_m, own_n = tile[0] * partition[0], tile[1] * partition[1]
-    m, n, threads = own_m * stage[0], own_n * stage[1], stage[0] * stage[1]
-    if any(
-        side > max(2 * whole - 1, WARP) for side, whole in zip((m, n), shape.extents, strict=False)
-    ):
-        return math.inf
-    blocks = shape.batch * ceil_div(shape.extents[0], m) * ceil_div(shape.extents[1], n)
-    # A warp costs the same however few of its threads there are.
-    loads = _SHARED_COST * (own_m + own_n) + _GLOBAL_COST * (m + n) / threads
-    work = max(threads, WARP) * (own_m * own_n + loads)
-    if lean == "max":
-        return blocks * work
-    # The last wave of blocks leaves some cores idle.
-    return max(blocks / CORES + 0.25, 1, _BUSY_THREADS / max(threads, WARP)) * work
+def _work(own: Sides, stage: Triple) -> float:
+    """Count a block's multiply-adds for one term of K, with what its loads cost in them."""
+    threads, staged = math.prod(stage), own[0] * stage[0] + own[1] * stage[1]
+    loads = _SHARED_COST * sum(own) + _GLOBAL_COST * staged / threads
+    return max(threads, WARP) * (math.prod(own) + loads)  # A warp is paid for whole.
 
 
 def _pipelines(
-    given: Blueprint,
-    shape: Shape,
-    tile: Triple,
-    partition: tuple[int, int],
-    stage: Triple,
-    target: Target,
+    given: Blueprint, waves: Waves, tile: Triple, partition: Sides, stage: Triple
 ) -> Iterator[Blueprint]:
     """Yield one block's depths along K and its rings, each smaller than the last."""
     m, n = (tile[dim] * partition[dim] * stage[dim] for dim in (Dim.M, Dim.N))
-    threads, k = stage[0] * stage[1], shape.extents[Dim.K]
+    shape, target, splits = waves.shape, waves.setting.target, given.split_k or 1
+    threads, k = stage[0] * stage[1], waves.terms(splits)
     # Rows along K must be regrouped into tiles and swizzled. Rows along M or N are ideal as is.
     regroup = Dim.K in (shape.orders.lhs[1], shape.orders.rhs[1])
     simple = "simple_sync_cyclic" if regroup else "simple_sync_strided"
@@ -163,10 +157,9 @@ def _pipelines(
     wanted = max(_FETCH_BYTES // 2 * threads // (m + n), _LEAST_K_BYTES) // shape.itemsize
     deepest = power_below(min(wanted, _GREATEST_K, 2 * k - 1) // tile[2])
     counts = [deepest >> halvings for halvings in range(deepest.bit_length())]
-    blocks = shape.batch * ceil_div(shape.extents[0], m) * ceil_div(shape.extents[1], n)
     for count in [given.partition[2]] if given.partition else (*counts, 2, 4, 8):
         block_k = count * tile[2]
-        walks = k > block_k or blocks >= 16 * CORES
+        walks = k > block_k or waves.rounds((m, n), splits) > _MANY_ROUNDS
         light = (m + n) * block_k * shape.itemsize <= _FETCH_BYTES * threads
         whole_rows = all(side * block_k * shape.itemsize % 128 == 0 for side in (m, n))
         for depth in (3, 2, 1)[copy == "sync" :] if walks else (1,):

@@ -13,8 +13,8 @@ from convgen._gpu.instructions import F8, copy_of, instruction
 from convgen._gpu.launch import Setting
 from convgen._gpu.matrix import Dim, Order, Orders, axes_along, matrix
 from convgen._gpu.methods.implicit_gemm.arrangement import oriented
-from convgen._gpu.methods.implicit_gemm.candidates import Shape
 from convgen._gpu.methods.implicit_gemm.tma import stepped_axis
+from convgen._gpu.methods.implicit_gemm.waves import Shape
 from convgen._problem.dtypes import bits
 from convgen._target.gpu import model_of
 
@@ -46,11 +46,10 @@ def families(
 
 
 def shape_of(setting: Setting, parts: Sequence[Contraction], family: Blueprint) -> Shape:
-    split_k = family.split_k or 1
     if not parts:
-        return Shape(split_k, (1, 1, 1), Orders(), setting.itemsize, (1, 1, 1), (1, 1))
+        return Shape(1, (1, 1, 1), Orders(), setting.itemsize, (1, 1, 1), (1, 1))
     part, layout = oriented(setting, parts[0], family)
-    extents = *part.shape[:2], max(part.shape[Dim.K] // split_k, 1)
+    extents = part.shape
     itemsize = instruction(family, setting.problem, setting.target).itemsize
 
     def inner(dim: Dim) -> int:
@@ -63,12 +62,13 @@ def shape_of(setting: Setting, parts: Sequence[Contraction], family: Blueprint) 
         return source.width // source.run * len(source.accesses[0].runs)
 
     return Shape(
-        extent(part.batch) * split_k,
+        extent(part.batch),
         extents,
         layout,
         setting.itemsize,
         (inner(Dim.M), inner(Dim.N), inner(Dim.K)),
         (loads(part.lhs, layout.lhs), loads(part.rhs, layout.rhs)),
+        tuple(each.products / parts[0].products for each in parts),
     )
 
 

@@ -10,15 +10,15 @@ from convgen._core.split_k import split_length
 from convgen._core.view import Axes, Axis, View, blocked, extent, is_dynamic, size_of
 from convgen._dispatch import MAP_BYTES, TENSOR_MAPS
 from convgen._gpu import reduction
-from convgen._gpu.access import Access, Point, access, lanes_of
+from convgen._gpu.access import Access, access
 from convgen._gpu.launch import TOTALS, KernelPlan, Launch, Setting, dense
 from convgen._gpu.matrix import Dim, VectorMatrix, axes_along, matrix
 from convgen._gpu.methods.implicit_gemm.occupancy import resident
+from convgen._gpu.methods.implicit_gemm.output import ChunkedOutput, SlicedOutput, plan_output
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.methods.implicit_gemm.thread_tiles import ThreadTiles
 from convgen._gpu.methods.implicit_gemm.tma import TmaCopy, boxes
 from convgen._gpu.methods.implicit_gemm.warp_tiles import WarpTiles
-from convgen._gpu.split_k_reduce import destination
 from convgen._problem import TensorSpec
 from convgen._problem.formula import Size
 from convgen._target.gpu import model_of, registers
@@ -46,16 +46,6 @@ class OperandRing:
 
 
 @dataclass(frozen=True)
-class OutputStaging:
-    """The sums leave in slices through shared memory, from which `out` is stored."""
-
-    out: VectorMatrix
-    slice: StageLayout
-    offset: int
-    origins: list[Point]
-
-
-@dataclass(frozen=True)
 class GemmKernel(KernelPlan):
     """A workgroup walks along K, in `steps` blocks.
 
@@ -75,7 +65,7 @@ class GemmKernel(KernelPlan):
     chain: int  # the steps after which the sums are carried into totals, or 0
     sweep: int
     rings: tuple[OperandRing, OperandRing]
-    output: OutputStaging
+    output: SlicedOutput | ChunkedOutput
     mbarriers_offset: int
 
     @property
@@ -83,8 +73,24 @@ class GemmKernel(KernelPlan):
         return [ring.boxes.description for ring in self.rings if ring.boxes]
 
     @property
+    def result_map(self) -> dict[str, Any] | None:
+        stores = self.output.boxes if isinstance(self.output, ChunkedOutput) else None
+        return stores.description if stores else None
+
+    @property
     def uses_tensor_cores(self) -> bool:
         return isinstance(self.staging, WarpTiles)
+
+    @property
+    def lags(self) -> bool:
+        """Say whether a step's last fragments stay in registers, and are multiplied in the next.
+
+        The tensor cores then have work as soon as the barrier is passed.
+        """
+        staging = self.staging
+        is_ring = staging.copy == "async" and not staging.fillers and staging.depth > 1
+        is_double = staging.kind == "mma" and staging.buffering == "double"
+        return is_ring and is_double and staging.itemsize == 4 and self.steps > 1 != self.chain
 
     @property
     def iterations(self) -> int:
@@ -116,10 +122,8 @@ def plan_gemm(
     workgroups = resident(staging, bool(chain))
     room = setting.shared_memory(workgroups) - staging.spare_bytes - end * apart
     wanted = room if tensor_cores else min(max(end, _SLICE_BYTES), room)
-    stored = setting.problem.out_dtype if split_k == 1 else setting.problem.accumulator
-    piece = staging.slice(wanted, lanes_of(stored))
-    out, epilogue = destination(setting, contraction, staging.orders.out, piece.width, split_k)
-    used = max(end, end * apart + piece.nbytes)
+    output = plan_output(setting, contraction, staging, split_k, end * apart, wanted)
+    used = max(end, output.offset + output.nbytes)
     used = round_up(used, 16) if staging.spare_bytes else used
 
     grid = (
@@ -128,10 +132,11 @@ def plan_gemm(
         blocked("m", contraction.m, block_m * sweep),
         Axis("n", ceil_div(n, block_n)),
     )
-    rows = (stage.axes[-1].extent for stage in (*staging.stages, piece))
+    slices = [output.slice] if isinstance(output, SlicedOutput) else []
+    rows = (stage.axes[-1].extent for stage in (*staging.stages, *slices))
     launch = Launch(
         sources=lhs.source.accesses + rhs.source.accesses + _tensor_maps(rhs),
-        epilogue=epilogue,
+        epilogue=output.epilogue,
         threads=staging.threads,
         items=grid,
         extent=max(m, n, interval * split_k),
@@ -139,12 +144,12 @@ def plan_gemm(
         shared_width=setting.widest if tensor_cores else math.gcd(setting.widest, *rows),
         shared_alignment=staging.alignment,
         totals=_totals(setting, staging, size_of(grid)) if chain and not tensor_cores else None,
+        has_prologue=bool(staging.mbarriers),
     )
     if staging.persistent:
         launch = replace(launch, resident=workgroups, cores=model_of(setting.target.model).cores)
     dims, band = (contraction.m, contraction.n, contraction.k), max(_BAND_COLUMNS // block_n, 1)
     walk = band, grain, steps, chain, sweep
-    output = OutputStaging(out, piece, end * apart, staging.origins(piece))
     return GemmKernel(launch, staging, dims, grid, *walk, (lhs, rhs), output, used)
 
 

@@ -1,11 +1,12 @@
 """The blueprints of implicit GEMM on a GPU: it tries families of tile kinds, then their blocks."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from convgen._blueprint import Blueprint
 from convgen._core.contraction import Contraction
+from convgen._gpu.instructions import copy_of
 from convgen._gpu.launch import KernelPlan
 from convgen._gpu.matrix import Dim, Order, Orders
 from convgen._gpu.method import GpuMethod
@@ -14,9 +15,11 @@ from convgen._gpu.methods.implicit_gemm.candidates import candidates
 from convgen._gpu.methods.implicit_gemm.families import families, shape_of
 from convgen._gpu.methods.implicit_gemm.kernel import plan_gemm
 from convgen._gpu.methods.implicit_gemm.presets import fit
+from convgen._gpu.methods.implicit_gemm.repacking import Repacked, repacked
 from convgen._gpu.methods.implicit_gemm.rules import unreachable, violations
 from convgen._gpu.methods.implicit_gemm.warp_candidates import WarpCandidates
-from convgen._gpu.reduction import infer_splits
+from convgen._gpu.methods.implicit_gemm.waves import Waves
+from convgen._gpu.repack import plan_repack
 from convgen._gpu.rules import Violation
 
 # A fault that names no other field holds for every block of its family.
@@ -32,26 +35,43 @@ class GpuImplicitGemm(GpuMethod):
         return True
 
     def outcomes(self, given: Blueprint, each: int) -> Iterator[Blueprint | Violation]:
-        problem, parts = self.setting.problem, self.typical
-        split_k = given.split_k or (infer_splits(problem, parts[0]) if parts else 1)
-        for family in families(self.setting, parts, replace(given, split_k=split_k)):
-            yield from self._within(family, each)
+        for family in families(self.setting, self.typical, given):
+            if given.algorithm or self._operands(family)[1].pays:
+                yield from self._within(family, each)
+
+    def preparations(self, filled: Blueprint) -> Sequence[KernelPlan]:
+        whole, _ = self._operands(filled)
+        return [plan_repack(whole.setting, each) for each in whole.repackings]
 
     def kernel(self, number: int, filled: Blueprint) -> tuple[KernelPlan, Contraction, Order]:
-        part, staging = arrange(self.setting, self.parts[number], filled)
-        kernel = plan_gemm(self.setting, part, staging, filled.split_k or 1, number)
+        whole, _ = self._operands(filled)
+        part, staging = arrange(whole.setting, whole.parts[number], filled)
+        kernel = plan_gemm(whole.setting, part, staging, filled.split_k or 1, number)
         return kernel, part, staging.orders.out
+
+    def _operands(self, family: Blueprint) -> tuple[Repacked, Repacked]:
+        """Return the parts as an algorithm reads them, in the largest call and in a typical one."""
+        if copy_of(family.algorithm) == "async":
+            return self._repacked
+        return Repacked(self.setting, self.parts), Repacked(self.setting, self.typical)
+
+    @cached_property
+    def _repacked(self) -> tuple[Repacked, Repacked]:
+        whole = repacked(self.setting, self.parts)
+        return whole, whole if self.typical is self.parts else repacked(self.setting, self.typical)
 
     def _within(self, family: Blueprint, wanted: int) -> Iterator[Blueprint | Violation]:
         """Yield the first legal ring of each of a family's best blocks, and faults on the way."""
-        setting, shape = self.setting, shape_of(self.setting, self.typical, family)
+        _, typical = self._operands(family)
+        setting, shape = self.setting, shape_of(typical.setting, typical.parts, family)
+        waves = Waves(setting, shape, family.split_k)
         blocks: Iterable[Iterable[Blueprint]]
         if family.tile_kind != "register":
-            blocks = WarpCandidates(setting, family, shape)
+            blocks = WarpCandidates(setting, family, waves)
         elif family.preset_name:
-            blocks = [[fit(setting, family, shape.orders)]]
+            blocks = [[fit(family, waves)]]
         else:
-            blocks = candidates(family, shape, setting.target)
+            blocks = candidates(family, waves)
         offered = set()
         for rings in itertools.islice(filter(None, blocks), _PATIENCE):
             for option in rings:
@@ -70,10 +90,11 @@ class GpuImplicitGemm(GpuMethod):
     def _faults(self, option: Blueprint) -> Iterator[Violation]:
         if not self.parts:
             yield from violations(staging_of(self.setting, option, Orders()))
-        for part in self.parts:
-            padded, staging = arrange(self.setting, part, option)
+        whole, _ = self._operands(option)
+        for part in whole.parts:
+            padded, staging = arrange(whole.setting, part, option)
             yield from violations(staging)
-            yield from unreachable(self.setting, padded, staging)
+            yield from unreachable(whole.setting, padded, staging)
 
 
 METHOD = GpuImplicitGemm

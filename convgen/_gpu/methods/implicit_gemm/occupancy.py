@@ -22,6 +22,7 @@ def resident(staging: Staging, chained: bool) -> int:
         return 1
     working = working_registers(staging.kind, staging.copy, staging.stages[0].dtype_bytes)
     need, threads = staging.sum_registers * (1 + chained) + working, round_up(staging.threads, WARP)
+    need = min(need, registers(WARP))  # No thread gets more, however few there are.
 
     def fit(count: int) -> bool:
         room = shared_memory_each(staging.target.shared_memory or 0, count)

@@ -3,19 +3,24 @@
 from dataclasses import replace
 
 from convgen._blueprint import PRESETS, Blueprint, Triple
-from convgen._gpu.launch import Setting
-from convgen._gpu.matrix import Dim, Orders
+from convgen._gpu.matrix import Dim
 from convgen._gpu.methods.implicit_gemm.arrangement import staging_of
-from convgen._gpu.methods.implicit_gemm.candidates import overlay, squarest, with_algorithm
+from convgen._gpu.methods.implicit_gemm.candidates import (
+    best_split,
+    overlay,
+    squarest,
+    with_algorithm,
+)
+from convgen._gpu.methods.implicit_gemm.waves import Waves
 from convgen._target.gpu import WARP, registers
 
 _TILE, _STAGE = (4, 4, 4), (16, 8, 1)
 _SWIZZLE_FROM_K = 32
 
 
-def fit(setting: Setting, given: Blueprint, orders: Orders) -> Blueprint:
+def fit(given: Blueprint, waves: Waves) -> Blueprint:
     """Shrink a preset's fields until the device holds them. Those given beside it stay."""
-    target = setting.target
+    setting, orders, target = waves.setting, waves.shape.orders, waves.setting.target
     max_threads, shared_memory = target.max_threads or 0, target.shared_memory or 0
     given = with_algorithm(given, "simple_sync_cyclic", fillers=1)
     block = PRESETS[str(given.preset_name)]
@@ -44,6 +49,9 @@ def fit(setting: Setting, given: Blueprint, orders: Orders) -> Blueprint:
     # 64 of them leave none for a loop over blocks.
     if given.persistent is None and setting.itemsize == 8 and staging.accumulators >= 64:
         fitted = replace(fitted, persistent=False)
+    own = fitted.partition or staging.partition
+    splits = best_split(waves, staging.tile, own[:2], staging.owners)[1]
+    fitted = replace(fitted, split_k=splits)
     if not given.swizzle and staging.copy != "tma" and staging.block(Dim.K) >= _SWIZZLE_FROM_K:
         return replace(fitted, swizzle="b128")
     return fitted

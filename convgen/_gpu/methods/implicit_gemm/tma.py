@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from convgen._core.contraction import Contraction
 from convgen._core.integers import round_up
-from convgen._core.view import Affine, Axes, Axis, Bound, View, coalesce, extent
+from convgen._core.view import Affine, Axes, Axis, Bound, View, coalesce, extent, grain
 from convgen._gpu.matrix import Dim, VectorMatrix, axes_along
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
 from convgen._gpu.swizzles import UNIT_BYTES
@@ -81,13 +81,25 @@ def boxes(part: Contraction, view: View, source: VectorMatrix, stage: StageLayou
     _require(not any(bound.wrap for bound in view.bounds), "padding of zeros")
     sizes = (axis.size for axis in part.m + part.k if isinstance(axis.size, Formula))
     _require(all(each.variables == {0} for each in sizes), "a fixed size")
-    common = {"operand": view.tensor, "element_bytes": stage.dtype_bytes}
     slides = view == part.data and pixel_dim(part) is not None
-    made = _im2col(part, stage) if slides else _tiled(source, stage)
+    return _completed(_im2col(part, stage) if slides else _tiled(source, stage), view, stage)
+
+
+def result_boxes(out: VectorMatrix, chunk: StageLayout) -> TmaCopy:
+    """Plan the TMA stores of chunks, none of which may cross the end of an inner axis."""
+    for axes, side in zip((out.major, out.minor), chunk.shape, strict=True):
+        _require(len(axes) == 1 or grain(axes[-1:]) % side == 0, "whole chunks")
+    view = out.accesses[0].view
+    _require(view.offset.limits[0] >= 0, "no start before the tensor")
+    return _completed(_tiled(out, chunk), view, chunk)
+
+
+def _completed(made: TmaCopy, view: View, stage: StageLayout) -> TmaCopy:
     strides = [each * stage.dtype_bytes for each in made.description["strides"]]
     _require(all(each % UNIT_BYTES == 0 for each in strides), "rows that start on 16 bytes")
     _require(all(0 < each < _MAX_STRIDE for each in strides), "strides from 16 bytes to 2⁴⁰")
     _require(max(made.description["dims"]) < 2**31 - 2**24, "coordinates of 32 bits")
+    common = {"operand": view.tensor, "element_bytes": stage.dtype_bytes}
     own = {"strides": strides, "swizzle": stage.swizzle.span}
     return replace(made, description=common | made.description | own)
 

@@ -14,21 +14,18 @@ from convgen._gpu.instructions import Instruction, copy_of, instruction
 from convgen._gpu.launch import Setting
 from convgen._gpu.matrix import Dim, Order
 from convgen._gpu.methods.implicit_gemm.arrangement import staging_of
-from convgen._gpu.methods.implicit_gemm.candidates import Shape, overlay
+from convgen._gpu.methods.implicit_gemm.candidates import overlay
 from convgen._gpu.methods.implicit_gemm.occupancy import resident, working_registers
 from convgen._gpu.methods.implicit_gemm.rules import MAX_ACCUMULATORS
 from convgen._gpu.methods.implicit_gemm.stage import Staging
+from convgen._gpu.methods.implicit_gemm.waves import LOAD_RATE, Waves
 from convgen._gpu.swizzles import LINE_BYTES
-from convgen._target.gpu import WARP, WARP_GROUP, model_of, registers
+from convgen._target.gpu import WARP, WARP_GROUP, WGMMA_PRODUCTS, model_of, registers
 
-# In bytes a cycle, what a core draws from its shared memory, and from L2 while all others do.
-_SHARED_RATE, _GLOBAL_RATE = 128, 40
+# In bytes a cycle, what a core draws from its shared memory.
+_SHARED_RATE = 128
 # What a load through registers costs a thread, with its address and its share of the latency.
 _LOAD_CYCLES = 32
-# The cycles that a block takes to start and to end, however small it is.
-_BLOCK_CYCLES = 600
-# Blocks of this side are taken wherever there are so many, enough for half of a large GPU.
-_LARGE, _MANY = 128, 64
 # With fewer slots than the first, a fill's latency shows. More than the second hide nothing.
 _LEAST_DEPTH, _MOST_DEPTH = 3, {"sync": 3, "async": 5, "tma": 8}
 # The vectors that a thread may have addresses for, and the loads that it may have in flight.
@@ -42,6 +39,7 @@ class _BlockShape:
     tile: Triple
     partition: tuple[int, int]
     stage: Triple
+    splits: int = 1
 
     @property
     def own(self) -> tuple[int, int]:
@@ -58,7 +56,7 @@ class WarpCandidates:
 
     setting: Setting
     given: Blueprint
-    shape: Shape
+    waves: Waves
 
     def __iter__(self) -> Iterator[list[Blueprint]]:
         """Yield each block's pipelines. Those with too few slots come after all others."""
@@ -78,16 +76,14 @@ class WarpCandidates:
     def _copy(self) -> str:
         return copy_of(self.given.algorithm)
 
-    @property
-    def _chained(self) -> bool:
+    def _chained(self, block: _BlockShape) -> bool:
         most = reduction.chain_terms(self.setting.problem, self._unit)
-        return bool(reduction.chain(self.shape.extents[Dim.K], 1, most))
+        return bool(reduction.chain(self.waves.terms(block.splits), 1, most))
 
     def _blocks(self) -> Iterator[_BlockShape]:
         given, (m, n, k) = self.given, self._unit.shape
         if self._unit.kind == "wgmma":
-            odd = (96, 160) if self.shape.orders.rhs[1] == Dim.K else ()
-            tiles = [(m, side, k) for side in (16, 32, 64, 128, 192, 256, *odd)]
+            tiles = [(m, side, k) for side in (16, 32, 64, 128, 192, 256, 96, 160)]
             partitions, owners = [(1, 1), (2, 1)], 2
         else:
             tiles, owners = [(m, n, k)], 8
@@ -96,7 +92,8 @@ class WarpCandidates:
         tiles = [given.tile] if given.tile else tiles
         partitions = [given.partition[:2]] if given.partition else partitions
         stages = [given.stage] if given.stage else stages
-        return itertools.starmap(_BlockShape, itertools.product(tiles, partitions, stages))
+        for block in itertools.starmap(_BlockShape, itertools.product(tiles, partitions, stages)):
+            yield from (replace(block, splits=each) for each in self.waves.splits(block.sides))
 
     def _rank(self, block: _BlockShape) -> tuple[float, ...]:
         (m, n), lean = block.sides, self.given.tile_size
@@ -106,14 +103,8 @@ class WarpCandidates:
             return crowded, max(m / most_m, n / most_n, 1), -m * n, self._cycles(block)
         if lean == "min":
             return crowded, math.prod(block.own), self._cycles(block)
-        extents, cores = self.shape.extents[:2], model_of(self.setting.target.model).cores
-        large = min(extents) >= _LARGE and self._count(_LARGE, _LARGE) >= _MANY
-        small = large and min(m, n) < _LARGE
-        return crowded, small, self._cycles(block, 1 if lean == "max" else cores)
-
-    def _count(self, m: int, n: int) -> int:
-        rows, columns, _ = self.shape.extents
-        return self.shape.batch * ceil_div(rows, m) * ceil_div(columns, n)
+        least_work = self.waves.blocks(block.sides, 1) * self._term_cycles(block) * (lean == "max")
+        return crowded, least_work, self._cycles(block)
 
     def _possible(self, block: _BlockShape) -> bool:
         """Say whether its threads and their sums are within the limits."""
@@ -132,7 +123,9 @@ class WarpCandidates:
         """Say whether it might spill."""
         unit, threads = self._unit, math.prod(block.stage) * self._unit.threads
         sums = math.prod(block.own) * self.setting.itemsize // 4 // unit.threads
-        need = sums * (1 + self._chained) + working_registers(unit.kind, self._copy, unit.itemsize)
+        need = sums * (1 + self._chained(block)) + working_registers(
+            unit.kind, self._copy, unit.itemsize
+        )
         return need > (
             232 if self._splits_registers(block) else registers(threads + self._extra(block))
         )
@@ -149,26 +142,28 @@ class WarpCandidates:
             return (self.given.fillers or 0) * WARP
         return WARP if self._copy == "tma" and not self._splits_registers(block) else WARP_GROUP
 
-    def _cycles(self, block: _BlockShape, cores: int = 1) -> float:
-        """Estimate the busiest core's time. The model only ranks, and has met no hardware."""
-        unit, (m, n), owners = self._unit, block.sides, math.prod(block.stage)
-        rounds, model = ceil_div(self._count(m, n), cores), model_of(self.setting.target.model)
-        rate = model.products * (1.6 if unit.kind == "wgmma" else 1) * 2 / unit.itemsize
+    def _cycles(self, block: _BlockShape) -> float:
         # A core has four tensor cores, and a warp keeps at most one of them busy.
-        busy = min(owners * unit.threads * min(rounds, 2) / WARP_GROUP, 1)
+        threads = math.prod(block.stage) * self._unit.threads
+        busy = min(threads * min(self.waves.rounds(block.sides, block.splits), 2) / WARP_GROUP, 1)
+        return self.waves.cycles(block.sides, block.splits, self._term_cycles(block, busy))
+
+    def _term_cycles(self, block: _BlockShape, busy: float = 1) -> float:
+        """Estimate a block's time for each term of K, with so much of its tensor cores busy."""
+        unit, (m, n), owners = self._unit, block.sides, math.prod(block.stage)
+        model = model_of(self.setting.target.model)
+        rate = (WGMMA_PRODUCTS if unit.kind == "wgmma" else model.products) * 2 / unit.itemsize
         read = sum(block.own)
         if unit.kind == "wgmma":
             read = math.prod(block.partition) * sum(block.tile[:2])
         shared = (owners * read + m + n) * unit.itemsize / _SHARED_RATE
-        fetched = (m + n) * unit.itemsize / _GLOBAL_RATE
+        fetched = (m + n) * unit.itemsize / LOAD_RATE
         if self._copy == "sync":  # then a core's few warps wait for each of their loads
-            left, right = self.shape.loads
+            left, right = self.waves.shape.loads
             loads = (m * left + n * right) * unit.itemsize / VECTOR_BYTES
             fetched += loads * _LOAD_CYCLES / (owners * unit.threads)
         limits = m * n / (rate * busy), shared, fetched
-        step = max(limits) + sum(limits) / 8
-        store = m * n / min(owners * unit.threads, WARP_GROUP) * 8
-        return rounds * (self.shape.extents[Dim.K] * step + store + _BLOCK_CYCLES)
+        return max(limits) + sum(limits) / 8
 
     def _rings(self, block: _BlockShape, least: int) -> Iterator[Blueprint]:
         given = self.given
@@ -180,12 +175,14 @@ class WarpCandidates:
                 swizzle="none",
                 depth=1,
                 prefetch=False,
+                split_k=block.splits,
+                partition_buffering="double" if self._lags(block, count) else "single",
                 fillers=self._extra(block) // WARP,
             )
             plain = self._staging(guess)
             light = sum(stage.iterations for stage in plain.stages) <= _MOST_ITERATIONS
             loads = sum(
-                s.iterations * n for s, n in zip(plain.stages, self.shape.loads, strict=True)
+                s.iterations * n for s, n in zip(plain.stages, self.waves.shape.loads, strict=True)
             )
             if self._copy == "async" and not light and least > 1:
                 continue
@@ -197,9 +194,15 @@ class WarpCandidates:
                 if given.depth or depth >= least:
                     yield overlay(replace(swizzled, depth=depth), given, self.setting.target)
 
+    def _lags(self, block: _BlockShape, tiles_along_k: int) -> bool:
+        """Say whether to hold a second set of fragments across the barrier."""
+        is_multistage = self._unit.kind == "mma" and str(self.given.algorithm).startswith("simple")
+        is_copied = self._copy == "async" and self._unit.itemsize == 2
+        return is_multistage and is_copied and tiles_along_k > 1 and not self._chained(block)
+
     def _staging(self, guess: Blueprint) -> Staging:
         complete = overlay(guess, self.given, self.setting.target)
-        return staging_of(self.setting, complete, self.shape.orders)
+        return staging_of(self.setting, complete, self.waves.shape.orders)
 
     def _tiles_along_k(self, block: _BlockShape) -> list[int]:
         """Rank the depths along K: a line for each row, or half for loads, unless it is padding."""
@@ -207,7 +210,7 @@ class WarpCandidates:
         deepest = LINE_BYTES // itemsize // (2 if self._copy == "sync" else 1)
         if self.given.preset_name:
             deepest = PRESETS[self.given.preset_name][Dim.K]
-        counts, k = _powers(max(deepest // tile_k, 1))[::-1], self.shape.inner[Dim.K]
+        counts, k = _powers(max(deepest // tile_k, 1))[::-1], self.waves.shape.inner[Dim.K]
         if self.given.preset_name:
             return counts
         return sorted(
@@ -224,7 +227,9 @@ class WarpCandidates:
             row = (plain.tile[minor] if by_tile else plain.block(minor)) * itemsize
             fitting = [span for span in (128, 64, 32) if row % span == 0 and plain.kind != "cmma"]
             if plain.copy == "tma" and minor != Dim.K:
-                fitting.sort(key=lambda span: _padded_cost(self.shape.inner[minor], span, itemsize))
+                fitting.sort(
+                    key=lambda span: _padded_cost(self.waves.shape.inner[minor], span, itemsize)
+                )
             return fitting
 
         both = spans(plain.orders.lhs), spans(plain.orders.rhs)
@@ -240,8 +245,11 @@ class WarpCandidates:
         slicings = staging.slicings(1)
         wide = [s for s in slicings if s.axes[-1].extent * s.dtype_bytes >= _SLICE_ROW_BYTES]
         slices = (wide[-1] if wide else staging.slice(0)).nbytes * staging.stores_apart
-        shared = resident(replace(staging, depth=_LEAST_DEPTH, persistent=True), self._chained) > 1
-        shared &= self._count(*block.sides) > model_of(setting.target.model).cores
+        shared = (
+            resident(replace(staging, depth=_LEAST_DEPTH, persistent=True), self._chained(block))
+            > 1
+        )
+        shared &= self.waves.rounds(block.sides, block.splits) > 1
         most = _MOST_DEPTH[self._copy]
         spare = replace(staging, depth=most).spare_bytes + slices
         fitting = [

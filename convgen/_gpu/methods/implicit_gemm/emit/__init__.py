@@ -14,6 +14,7 @@ from convgen._gpu.methods.implicit_gemm.emit.accumulators import (
     ThreadAccumulators,
     WarpAccumulators,
 )
+from convgen._gpu.methods.implicit_gemm.emit.chunks import finish_stores
 from convgen._gpu.methods.implicit_gemm.emit.copies import AsyncFill, TmaFill
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot, SyncFill
 from convgen._gpu.methods.implicit_gemm.emit.pipeline import (
@@ -38,17 +39,20 @@ def implicit_gemm(kernel: GemmKernel, thread: Thread, workgroup: Index) -> None:
             yield _WorkgroupBlock(kernel, thread, number)
 
     if kernel.staging.warp_specialized:
-        _warp_specialized(WarpSpecializedPipeline(kernel, thread), blocks)
+        _warp_specialized(kernel, WarpSpecializedPipeline(kernel, thread), blocks)
         return
     pipeline = MultistagePipeline(kernel, thread)
     for block in blocks():
         (block.walk_along_m if kernel.sweep > 1 else block.walk_along_k)(pipeline)
         if kernel.staging.persistent and not kernel.output.offset:
             gpu.barrier()  # the next fills overwrite the last slice
+    finish_stores(kernel)
 
 
 def _warp_specialized(
-    pipeline: WarpSpecializedPipeline, blocks: Callable[[], Iterator["_WorkgroupBlock"]]
+    kernel: GemmKernel,
+    pipeline: WarpSpecializedPipeline,
+    blocks: Callable[[], Iterator["_WorkgroupBlock"]],
 ) -> None:
     def fill() -> None:
         for block in blocks():
@@ -59,6 +63,7 @@ def _warp_specialized(
             sums = block.sums()
             pipeline.consume(block.steps, block.multiplier(sums), sums.over(block.steps))
             block.store(sums, block.row)
+        finish_stores(kernel)
 
     pipeline.split(fill, compute)
 

@@ -61,17 +61,17 @@ class AsyncFill(Fill):
         start = thread.shared_address(slot.offset(self.staging, self.ring))
         tensor = nvvm.address(thread.buffers[access.spec.name].memref, 64)
 
-        def copy(target: Value, place: Position) -> None:
+        def copy(target: Value, place: Position, live: Condition) -> None:
             ((_, offset, inside),) = thread.locate(access, place)
             source = tensor + nvvm.word(offset, 64) * stage.dtype_bytes
-            nvvm.run("copy", target, source, select(inside, nvvm.word(VECTOR_BYTES), 0))
+            nvvm.run("copy_if", target, source, select(inside, nvvm.word(VECTOR_BYTES), 0), live)
 
         vector = Routine(f"copy_{self.ring.name}", copy)
         for iteration, place in zip(self._iterations, self._corners.advance(step), strict=True):
             rest = iteration.ahead * VECTOR_BYTES % stage.swizzle.period
             own = nvvm.word(stage.swizzle(iteration.first * VECTOR_BYTES + rest))
-            with when(iteration.live):
-                vector(start + own + (iteration.ahead * VECTOR_BYTES - rest), place)
+            target = start + own + (iteration.ahead * VECTOR_BYTES - rest)
+            vector(target, place, slot.live & iteration.live)
 
 
 @dataclass
@@ -85,7 +85,8 @@ class TmaFill(Fill):
         self._corners = _Corners(self, self._boxes, [(0, column) for column in columns])
 
     def _fill(self, step: Index, slot: Slot) -> None:
-        starts, nbytes = list(map(self._start, self._corners.advance(step))), self.ring.stage.nbytes
+        starts = [box_start(self._boxes, place) for place in self._corners.advance(step)]
+        nbytes = self.ring.stage.nbytes
         first = self.thread.shared_address(slot.offset(self.staging, self.ring))
         rank, mode = len(self._boxes.coordinates), ".im2col" * bool(self._boxes.offsets)
         # The older spelling becomes a function call on sm_120.
@@ -100,16 +101,17 @@ class TmaFill(Fill):
                 target = first + number * nbytes // len(starts)
                 nvvm.ptx(template, target, tensor_map, coordinates, slot.full, offsets)
 
-    def _start(self, place: Position) -> tuple[list[Value], list[Value]]:
-        """Return a box's coordinates and im2col offsets. A dead box starts past the tensor."""
-        boxes, point = self._boxes, place.point
-        live: Condition = place.live
-        for bound in boxes.bounds:
-            live &= holds(bound, live_at(bound.index, point))
-        first, *others = (live_at(each, point) for each in boxes.coordinates)
-        coordinates = [select(live, nvvm.word(first), boxes.beyond), *others]
-        offsets = [select(live, nvvm.word(each.at(point)), 0) for each in boxes.offsets]
-        return list(map(nvvm.word, coordinates)), [nvvm.word(each, 16) for each in offsets]
+
+def box_start(boxes: TmaCopy, place: Position) -> tuple[list[Value], list[Value]]:
+    """Return a box's coordinates and im2col offsets. A dead box starts past the tensor."""
+    point = place.point
+    live: Condition = place.live
+    for bound in boxes.bounds:
+        live &= holds(bound, live_at(bound.index, point))
+    first, *others = (live_at(each, point) for each in boxes.coordinates)
+    coordinates = [select(live, nvvm.word(first), boxes.beyond), *others]
+    offsets = [select(live, nvvm.word(each.at(point)), 0) for each in boxes.offsets]
+    return list(map(nvvm.word, coordinates)), [nvvm.word(each, 16) for each in offsets]
 
 
 def map_address(thread: Thread, ring: OperandRing) -> Value:

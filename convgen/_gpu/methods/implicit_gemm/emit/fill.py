@@ -8,10 +8,9 @@ from functools import cached_property
 
 from iree.compiler import ir
 
-from convgen._gpu.emit.buffer import to_words
 from convgen._gpu.emit.matrix import BlockRange, positions_of
 from convgen._gpu.emit.shared_memory import unswizzled
-from convgen._gpu.emit.thread import Patch, Thread
+from convgen._gpu.emit.thread import Patch, Thread, words_of
 from convgen._gpu.matrix import Dim
 from convgen._gpu.methods.implicit_gemm.emit.thread_map import Iteration, iterations
 from convgen._gpu.methods.implicit_gemm.kernel import OperandRing
@@ -21,7 +20,6 @@ from convgen._ir.build import integer_type
 from convgen._ir.control import when
 from convgen._ir.functions import Routine
 from convgen._ir.value import Condition, Index, Value, constant
-from convgen._problem import dtypes
 
 Fetched = list[tuple[Iteration, list[Patch]]]
 
@@ -38,6 +36,8 @@ class Slot:
     # The addresses of its mbarriers, where it has them.
     full: Index = 0
     empty: Index = 0
+    # Whether asynchronous copies are to fill it.
+    live: Condition = True
 
     def offset(self, staging: Staging, ring: OperandRing) -> Index:
         """Return where an operand's part of it starts in shared memory."""
@@ -132,9 +132,6 @@ class SyncFill(Fill):
             return [each for patch in patches for each in patch.values()]
         if dtype != buffer.dtype:
             words = buffer.encode(dtype, [each for patch in patches for each in patch.values()])
-        elif self.ring.source.whole:
-            words = buffer.words(patches[0].vectors[0][1])
         else:
-            fields = [field for patch in patches for _, field in patch.fields()]
-            words = to_words(fields, dtypes.bits(dtype))
+            words = words_of(patches, self.ring.source.whole)
         return [each.convert("bitcast", self.thread.element) for each in words]

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from convgen._core.view import Axis
+from convgen._gpu.emit.grid import join_stream
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.methods.implicit_gemm.emit.copies import map_address
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot, SyncFill
@@ -39,6 +41,7 @@ class _Pipeline:
         if self._staging.mbarriers:
             self._warp = nvvm.get("uniform", nvvm.word(thread.id // WARP))
             self._make_mbarriers()
+            join_stream(kernel.launch, thread)
 
     def _make_mbarriers(self) -> None:
         """Set the mbarriers up. A slot is full once each operand or filler has arrived."""
@@ -54,7 +57,8 @@ class _Pipeline:
         if tma:
             with self._loading():
                 for ring in self._kernel.rings:
-                    nvvm.run("acquire_tensor_map", map_address(self._thread, ring))
+                    nvvm.run("acquire_tensor_map", address := map_address(self._thread, ring))
+                    nvvm.run("prefetch_tensor_map", address)
 
     def _slot(self, number: Index, lap: Index = 0) -> Slot:
         if not self._staging.mbarriers:
@@ -132,6 +136,9 @@ class MultistagePipeline(_Pipeline):
             if staging.prefetch:
                 with self._prefetching(moving, step + ahead, step + ahead < steps):
                     consume(step, slot)
+            elif self._kernel.lags:  # The schedule spreads the multiply around this fill.
+                consume(step, slot)
+                self._fill(moving, step + ahead, step + ahead < steps)
             elif ahead:
                 self._fill(moving, step + ahead, step + ahead < steps)
                 consume(step, slot)
@@ -144,13 +151,17 @@ class MultistagePipeline(_Pipeline):
         barrier()
 
     def _fill(self, fills: Sequence[Fill], step: Index, more: Condition) -> None:
+        if self._staging.copy == "async":
+            slot = replace(self._next(self._filling, more), live=more)
+            for each in fills:
+                each(step, slot)
+            nvvm.run("commit_copies")
+            return
         with when(more):
             slot = self._next(self._filling)
             with self._loading():
                 for each in fills:
                     each(step, slot)
-        if self._staging.copy == "async":
-            nvvm.run("commit_copies")
 
     @contextmanager
     def _prefetching(self, fills: Sequence[Fill], step: Index, more: Condition) -> Iterator[None]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from convgen._gpu.emit.schedule import distribute, schedule_kernel
 from convgen._gpu.matrix import Dim
 from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
+from convgen._gpu.methods.implicit_gemm.output import SlicedOutput
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._gpu.methods.implicit_gemm.warp_tiles import WarpTiles
 from convgen._mlir.schedule import Handle
@@ -20,7 +21,7 @@ _CROWDED_BYTES = 512
 @schedule_kernel.register
 def schedule_gemm(kernel: GemmKernel, function: Handle) -> None:
     if isinstance(kernel.staging, WarpTiles):
-        _warp_tiles(kernel.staging, function)
+        _warp_tiles(kernel, kernel.staging, function)
     else:
         if kernel.chain:
             totals, count = kernel.launch.totals, kernel.staging.accumulators
@@ -29,13 +30,17 @@ def schedule_gemm(kernel: GemmKernel, function: Handle) -> None:
         _thread_tiles(kernel.staging, function)
     function.match(role="sums").annotate("owner_axes", 2)
     function.match(role="iterator").annotate("owner_axes", 0)
-    stages = {ring.name: ring.stage for ring in kernel.rings} | {"out": kernel.output.slice}
+    stages = {ring.name: ring.stage for ring in kernel.rings}
+    if isinstance(kernel.output, SlicedOutput):
+        stages["out"] = kernel.output.slice
+    else:
+        function.match(role="own").annotate("owner_axes", 5)
     for name, stage in stages.items():
         if stage.swizzle.span:
             function.match(stage=name).annotate("swizzle", stage.swizzle.name)
 
 
-def _warp_tiles(staging: WarpTiles, function: Handle) -> None:
+def _warp_tiles(kernel: GemmKernel, staging: WarpTiles, function: Handle) -> None:
     unit, owners = staging.instruction, list(staging.owners[:2])
     plain = "cooperative" if staging.target.kind == "vulkan" else "wmma"
     mark = {
@@ -45,9 +50,10 @@ def _warp_tiles(staging: WarpTiles, function: Handle) -> None:
         "threads": unit.threads,
     } | ({"double": True} if staging.buffering == "double" else {})
     owner = "warpgroup" if unit.kind == "wgmma" else "warp"
-    distribute(function.match(role="move"), owners, owner)[1].annotate("fragments", mark)
+    for role in ["move"] + ["share_out"] * (not isinstance(kernel.output, SlicedOutput)):
+        distribute(function.match(role=role), owners, owner)[1].annotate("fragments", mark)
     partition, loop = distribute(function.match(role="multiply"), owners, owner)
-    loop.annotate("fragments", mark)
+    loop.annotate("fragments", mark | ({"lags": True} if kernel.lags else {}))
 
     order = Dim.K, Dim.M, Dim.N
     _, loops = partition.tile_serial([0, 0, *(staging.tile[dim] for dim in order)])

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import cast
 
+from convgen._core.view import Axes
 from convgen._gpu.access import Point
 from convgen._gpu.emit import linalg
 from convgen._gpu.emit.epilogue import store_through_epilogue
 from convgen._gpu.emit.matrix import BlockRange, in_patches, positions_of
 from convgen._gpu.emit.thread import Position, Thread
 from convgen._gpu.matrix import Dim
+from convgen._gpu.methods.implicit_gemm.emit.chunks import ChunkStore
 from convgen._gpu.methods.implicit_gemm.emit.thread_map import iterations
 from convgen._gpu.methods.implicit_gemm.kernel import GemmKernel
+from convgen._gpu.methods.implicit_gemm.output import SlicedOutput
 from convgen._gpu.methods.implicit_gemm.stage import Staging
 from convgen._ir import gpu, nvvm
 from convgen._ir.control import when
@@ -23,9 +26,26 @@ from convgen._target.gpu import WARP
 def store_block(
     kernel: GemmKernel, thread: Thread, sums: Value, batch: Index, block: dict[Dim, BlockRange]
 ) -> None:
-    staging, piece, out = kernel.staging, kernel.output.slice, kernel.output.out
+    staging, output = kernel.staging, kernel.output
+    if not output.offset:  # The sums leave through the ring, which others may still be reading.
+        _meet(staging, thread, staging.storers)
+    if isinstance(output, SlicedOutput):
+        _store_slices(staging, output, thread, sums, batch, block)
+    else:
+        ChunkStore(kernel, output, thread, batch, block)(sums)
+
+
+def _store_slices(
+    staging: Staging,
+    output: SlicedOutput,
+    thread: Thread,
+    sums: Value,
+    batch: Index,
+    block: dict[Dim, BlockRange],
+) -> None:
+    piece, out = output.slice, output.out
     rows, columns = (block[dim] for dim in piece.order)
-    staged = thread.shared("out", kernel.output.offset, piece.size // out.width, out.width)
+    staged = thread.shared("out", output.offset, piece.size // out.width, out.width)
 
     def read(major: Index, minor: Index, vector: Index) -> list[tuple[Position, Sequence[Value]]]:
         where = positions_of(out, batch, (rows, major), (columns, minor))
@@ -39,23 +59,25 @@ def store_block(
         for group in [list(turns)] if at_once else ([each] for each in turns):
             with when(at_once or group[0].live):
                 patches = [each for i in group for each in reader(i.major, i.minor, i.vector)]
-                store_through_epilogue(thread, kernel.launch.epilogue, patches)
+                store_through_epilogue(thread, output.epilogue, patches)
 
     store_slice = Routine("store_slice", store)
-    for number, origin in enumerate(kernel.output.origins):
-        over_the_ring = not number and not kernel.output.offset
-        _meet(staging, thread, staging.storers if over_the_ring else piece.team)
-        _stage_slice(kernel, thread, sums, origin)
+    for number, origin in enumerate(output.origins):
+        if number or output.offset:
+            _meet(staging, thread, piece.team)
+        _stage_slice(output, staging.sum_axes, thread, sums, origin)
         _meet(staging, thread, piece.team)
         store_slice([thread.value(staging.coordinate(dim).at(origin)) for dim in piece.order])
 
 
-def _stage_slice(kernel: GemmKernel, thread: Thread, sums: Value, origin: Point) -> None:
-    piece, sum_axes = kernel.output.slice, kernel.staging.sum_axes
+def _stage_slice(
+    output: SlicedOutput, sum_axes: Axes, thread: Thread, sums: Value, origin: Point
+) -> None:
+    piece = output.slice
     cut = {axis.name: axis for axis in piece.axes}
     axes = tuple(cut[axis.name] for axis in sum_axes)
     part = subview(sums, [origin.get(a, 0) for a in sum_axes], [a.extent for a in axes])
-    staged = thread.shared("out", kernel.output.offset, *(axis.extent for axis in piece.axes))
+    staged = thread.shared("out", output.offset, *(axis.extent for axis in piece.axes))
     linalg.copy(axes, (part, axes), (staged, piece.axes))
 
 
