@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from convgen import Blueprint, Conv, Dynamic, Gemm, Target
+from convgen._backends import search_space
 from convgen._blueprint import PRESETS
 from tests.gpu.strategies import (
     VULKAN_DEVICES,
@@ -15,6 +17,7 @@ from tests.gpu.strategies import (
     legal_blueprints,
 )
 from tests.support import cpu, qemu
+from tests.support.numbers import retyped
 from tests.support.strategies import (
     MODES,
     OUT_DTYPES,
@@ -123,6 +126,19 @@ def _on_tensor_cores(draw):
     return Case(problem, draw(cuda_blueprints(problem, target) | st.none()), target, extents)
 
 
+@st.composite
+def _repacked(draw):
+    """Any layer under asynchronous copies, which few can fetch from as they lie."""
+    dtypes = st.sampled_from(["f16", "f16", "bf16", "i8", "f32"])
+    base = st.builds(retyped, problems().filter(has_few_phases), dtypes)
+    problem, extents = draw(_varied(base, retypes=False))
+    algorithm = draw(st.sampled_from(["simple_async_strided", "specialized_async_strided"]))
+    asked = Blueprint(algorithm=algorithm, split_k=draw(st.sampled_from([None, None, 2, 9])))
+    target = draw(cuda_targets())
+    assume(search_space(problem, target).legal([asked]))
+    return Case(problem, asked, target, extents)
+
+
 def _or_edited(cases):
     return st.builds(replace, cases, is_edited=st.sampled_from([False] * 5 + [True]))
 
@@ -137,7 +153,7 @@ _EMULATED += ["cpu:aarch64"] * (not qemu.lacking())
 CASES = {
     "cpu": _or_edited(_on_cpu()),
     "vulkan": _or_edited(_on_gpu(VULKAN_DEVICES)),
-    "cuda": _or_edited(_on_gpu(cuda_targets()) | _on_tensor_cores()),
+    "cuda": _or_edited(_on_gpu(cuda_targets()) | _on_tensor_cores() | _repacked()),
     "qemu": _on_cpu(list(qemu.MODELS), is_emulated=True),
     "linalg": _seeded("linalg", _HOST),
     "onnx": _seeded("onnx", *[_HOST] * 7, _SMALL_L2, Target("vulkan"), Target("cuda:sm_80")),

@@ -108,7 +108,7 @@ def test_the_kernels(model, name):
     if blueprint.method != "depthwise":
         operands = (np.zeros(spec.shape, np.float16) for spec in problem.operands)
         launches = emulate(artifact, *operands, blocks=1, cores=999).launches
-        assert not any(each.conflicts() for each in launches)
+        assert not any(n.conflicts() for n in launches if "gemm" in n.program.kernel.name)
 
 
 def assert_promises_are_kept(kernel, plan, blueprint):

@@ -35,7 +35,7 @@ def load(d):
     def run(lanes):
         where, addresses = resolve(space, address(lanes))
         memory = lanes.block.spaces[where]
-        values = (memory.load_widened if may_overhang else memory.load)(
+        values = (memory.load_widened if may_overhang and where == "global" else memory.load)(
             lanes.threads, addresses, size
         )
         lanes.scatter(register, rows, values.view(element))
