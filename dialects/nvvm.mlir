@@ -61,11 +61,6 @@ func.func private @acquire_tensor_map(%address: i64) {
   return
 }
 
-func.func private @prefetch_tensor_map(%address: i64) {
-  llvm.inline_asm has_side_effects "prefetch.tensormap [$0];", "l" %address : (i64) -> ()
-  return
-}
-
 // Whether a generic address lies among the kernel's parameters.
 func.func private @is_parameter(%address: i64) -> i1 {
   %is = llvm.inline_asm "isspacep.param $0, $1;", "=b,l" %address : (i64) -> i1
@@ -82,12 +77,6 @@ func.func private @store_matrices(%address: i32, %a: i32, %b: i32, %c: i32, %d: 
   llvm.inline_asm has_side_effects
     "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {$1, $2, $3, $4};", "r,r,r,r,r,~{memory}"
     %address, %a, %b, %c, %d : (i32, i32, i32, i32, i32) -> ()
-  return
-}
-
-// Lets the stream's next kernel start, once every workgroup of this one has said so.
-func.func private @admit_next_kernel() {
-  llvm.inline_asm has_side_effects "griddepcontrol.launch_dependents;", "" : () -> ()
   return
 }
 

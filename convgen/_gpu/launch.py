@@ -105,10 +105,6 @@ class Launch:
     # A persistent kernel has so many workgroups on each of at most so many cores.
     resident: int = 0
     cores: int = 0
-    # From sm_90 on a kernel starts while the one before it ends. One with a prologue says itself
-    # when it needs global memory. An independent one needs nothing that the one before it writes.
-    has_prologue: bool = False
-    is_independent: bool = False
 
     @property
     def shares(self) -> int:

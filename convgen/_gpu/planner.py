@@ -1,10 +1,9 @@
 """Plans a problem for a GPU: a complete blueprint, and the kernels that run one after another."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from convgen._blueprint import Blueprint
-from convgen._core.borders import BORDERS, borders_of
+from convgen._core.borders import borders_of
 from convgen._core.integers import ceil_div
 from convgen._core.lowering import contractions
 from convgen._core.view import extent, size_of
@@ -47,7 +46,6 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> GpuPlan:
     empty = contractions(problem)[len(method.parts) :]
     kernels += [plan_split_k_reduce(setting, part, orders(part).out, splits=0) for part in empty]
     kernels += [plan_fold_border(setting, border) for border in borders_of(problem)]
-    kernels = list(_with_independence(kernels, problem.result.name))
     buffers: dict[str, int] = {}
     for launch in (kernel.launch for kernel in kernels):
         for name, each in (launch.inputs | launch.outputs).items():
@@ -58,21 +56,6 @@ def plan(problem: Problem, given: Blueprint, target: Target) -> GpuPlan:
     if target.kind == "vulkan":
         facts["iterations"] = to_json(_iterations(problem, kernels))
     return GpuPlan(Header(problem, filled, target, facts), named)
-
-
-def _with_independence(kernels: list[KernelPlan], result: str) -> Iterator[KernelPlan]:
-    """Mark the kernels that may run beside those before them, as a data gradient's phases may."""
-    read, written = set[str](), set[str]()
-    for number, kernel in enumerate(kernels):
-        launch = kernel.launch
-        # No two kernels write the same element of the result or of its borders.
-        overwrites = (launch.outputs.keys() - {result, BORDERS}) & (read | written)
-        if number and not overwrites and not launch.inputs.keys() & written:
-            yield replace(kernel, launch=replace(launch, is_independent=True))
-        else:
-            read, written = set(), set()
-            yield kernel
-        read, written = read | launch.inputs.keys(), written | launch.outputs.keys()
 
 
 def _iterations(problem: Problem, kernels: list[KernelPlan]) -> Size:

@@ -51,9 +51,8 @@ class Export:
         with function(self.name, routines=routines, translation_info=ir.Attribute.parse(info)):
             yield
 
-    def binding(self, ordinal: int, memref: ir.Type, alignment: int, settled: bool = True) -> Value:
-        """Bind a buffer. Unless `settled`, an input may still be written as the function starts."""
-        read_only = ir.Attribute.parse("1 : i32") if ordinal < self.inputs and settled else None
+    def binding(self, ordinal: int, memref: ir.Type, alignment: int) -> Value:
+        read_only = ir.Attribute.parse("1 : i32") if ordinal < self.inputs else None
         return emit(
             "hal.interface.binding.subspan",
             memref,

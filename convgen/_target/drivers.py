@@ -11,8 +11,6 @@ from convgen._errors import TargetError
 
 # The version of the driver's interface that we ask for, as IREE does.
 _CUDA_ABI = 11030
-# The functions that came later, and their own versions.
-_LATER_ABIS = {"cuLaunchKernelEx": 11060}
 # CUDA_ERROR_NOT_READY, and VK_SHADER_STAGE_COMPUTE_BIT.
 _NOT_READY, _COMPUTE_STAGE = 600, 0x20
 
@@ -78,12 +76,7 @@ def cuda_attribute(device: int, number: int) -> int:
 def _cuda_function(name: str) -> Callable[..., int]:
     library, address = _library("cuda", "libcuda.so.1"), ctypes.c_void_p()
     if find := getattr(library, "cuGetProcAddress", None):
-        find(
-            name.encode(),
-            ctypes.byref(address),
-            _LATER_ABIS.get(name, _CUDA_ABI),
-            ctypes.c_uint64(0),
-        )
+        find(name.encode(), ctypes.byref(address), _CUDA_ABI, ctypes.c_uint64(0))
     if not address.value:
         raise missing("cuda", f"the driver is too old to have {name}")
     return ctypes.CFUNCTYPE(ctypes.c_int)(address.value)

@@ -55,11 +55,6 @@ def has_tma(model: str) -> bool:
     return model_of(model).capability >= (9, 0)
 
 
-def starts_early(model: str) -> bool:
-    """Say whether a kernel can start while the stream's previous one ends: dependent launch."""
-    return model_of(model).capability >= (9, 0)
-
-
 def shared_memory_each(most: int, workgroups: int) -> int:
     """Share a core's memory between so many workgroups. CUDA keeps a KiB of each for itself."""
     return ((most + KIB) // workgroups - KIB) // 128 * 128 if workgroups > 1 else most

@@ -161,15 +161,6 @@ int cuStreamIsCapturing(intptr_t stream, int *status) { return *status = 0, OK; 
 int cuStreamGetCtx(intptr_t stream, intptr_t *context) { return *context = stream / 256 ?: CURRENT, OK; }
 int cuEventCreate(intptr_t *event, unsigned flags) { NEEDS_CONTEXT; return *event = CURRENT, OK; }
 int cuEventRecord(intptr_t event, intptr_t stream) { return event == (stream / 256 ?: CURRENT) ? drain(stream) : INVALID_CONTEXT; }
-void *provider(const char *name);
-typedef struct { unsigned sides[7]; void *stream, *attributes; unsigned count; } Config;
-// Kernels run one after another here, so an early start changes nothing.
-int cuLaunchKernelEx(Config *config, void *function, void **parameters, void **extra) {
-    int (*launch)(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **)
-        = provider("cuLaunchKernel");
-    unsigned *n = config->sides;
-    return launch(function, n[0], n[1], n[2], n[3], n[4], n[5], n[6], config->stream, parameters, extra);
-}
 int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) { return function(data), OK; }
 static int nothing_to_do(void) { return OK; }
 static const char trivial[] =
@@ -211,16 +202,12 @@ void standin_provide(const char *name, void *function) {
     while (provided[n].name) n++;
     provided[n].name = strdup(name), provided[n].function = function;
 }
-void *provider(const char *name) {
-    for (int n = 0; provided[n].name; n++)
-        if (!strcmp(provided[n].name, name)) return provided[n].function;
-    return NULL;
-}
 int cuGetProcAddress(const char *name, void **function, int version, uint64_t flags) {
     char word[128];
     snprintf(word, sizeof word, " %s ", name);
     *function = strstr(trivial, word) ? nothing_to_do : dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
-    if (provider(name)) *function = provider(name);
+    for (int n = 0; provided[n].name; n++)
+        if (!strcmp(provided[n].name, name)) *function = provided[n].function;
     if (!*function) *function = not_supported;
     return OK;
 }

@@ -181,12 +181,6 @@ class Streams:
     def _cuMemcpyAsync(self, target, source, size, stream):
         self.enqueue(stream, partial(self._now, "cuMemcpy", target, source, size))
 
-    def _cuLaunchKernelEx(self, config, function, pointers, _):
-        config = config._obj
-        self._cuLaunchKernel(
-            function, *config.sides, config.shared_bytes, config.stream, pointers, _
-        )
-
     def _cuLaunchKernel(self, function, *rest):
         *shape, stream, pointers, _ = rest
         pointers = ctypes.cast(pointers, ctypes.POINTER(ctypes.c_void_p))

@@ -48,8 +48,6 @@ class Statement:
     guard: str | None
     # Gives each register that is declared here a key, and each label its statement's position.
     scope: ChainMap = field(repr=False)
-    # Whether a pragma says that a load's last bytes are not used.
-    is_widened: bool = False
 
     def __str__(self):
         return f"line {self.line}: {self.opcode} {', '.join(self.operands)}"[:160]
@@ -88,7 +86,7 @@ def split(text, separator=","):
 
 def _read_body(kernel, text, position):
     """Fills in the kernel, and returns the position after its closing brace."""
-    scopes, line, counted, is_widened = [ChainMap()], 1, 0, False
+    scopes, line, counted = [ChainMap()], 1, 0
     while scopes:
         found = _IN_KERNEL.match(text, position)
         position, scope = found.end(), scopes[-1]
@@ -100,7 +98,7 @@ def _read_body(kernel, text, position):
             names = re.sub(r"^\.reg\s*\.\w+", "", found["text"])
             scope.update((name, (name, position)) for name in _register_names(names))
         elif found["text"].startswith(".pragma"):
-            is_widened = "used_bytes_mask" in found["text"]
+            continue
         elif found["text"].startswith("."):
             kernel.variables.append(_variable(found["text"]))
         else:
@@ -108,8 +106,7 @@ def _read_body(kernel, text, position):
             counted = found.start("text")
             guard, opcode, rest = _INSTRUCTION.match(found["text"]).groups()
             operands = tuple(_OPERAND.findall("".join(rest.split())))
-            kernel.statements.append(Statement(line, opcode, operands, guard, scope, is_widened))
-            is_widened = False
+            kernel.statements.append(Statement(line, opcode, operands, guard, scope))
     return position
 
 

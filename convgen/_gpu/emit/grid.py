@@ -12,7 +12,7 @@ from convgen._ir.host import Export
 from convgen._ir.value import Index, Value, maximum, minimum
 from convgen._mlir.extents import choosing, live
 from convgen._problem.formula import Size, size_at
-from convgen._target.gpu import cooperative_shape, starts_early
+from convgen._target.gpu import cooperative_shape
 
 
 def live_grid(sides: list[tuple[Size, int]], extents: list[Value]) -> list[Index]:
@@ -48,24 +48,5 @@ def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tupl
             has_work = exact or number < live(launch.live_shares)
             if setting.problem.result.dynamic_axis is not None:
                 has_work &= thread.extents[0] > 0
-            if not launch.has_prologue:
-                join_stream(launch, thread)
             with when(has_work):
                 yield thread, number
-            # The next kernel waits for this one alone, so this must outlast all before it.
-            if (launch.has_prologue or launch.is_independent) and starts_early(thread.target.model):
-                _await_earlier_kernels(thread)
-
-
-def join_stream(launch: Launch, thread: Thread) -> None:
-    """Wait for the kernels that this one depends on, and let the next start its prologue."""
-    if starts_early(thread.target.model):
-        if not launch.is_independent:
-            _await_earlier_kernels(thread)
-        nvvm.run("admit_next_kernel")
-
-
-def _await_earlier_kernels(thread: Thread) -> None:
-    """The wait is shown every buffer. LLVM then takes none for constant, and no load passes it."""
-    addresses = [nvvm.address(each.memref, 64) for each in thread.buffers.values()]
-    nvvm.ptx("griddepcontrol.wait;", *addresses)

@@ -18,7 +18,6 @@ from convgen._ir.value import Condition, Index, Value, constant
 from convgen._mlir.extents import holds, live, live_at
 from convgen._mlir.padding import repeated
 from convgen._problem import dtypes
-from convgen._target.gpu import starts_early
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,7 @@ class Thread:
         self._integer = integer_type(launch.index_bits)
         self.buffers: dict[str, GlobalBuffer] = {}
         for ordinal, (name, access) in enumerate((launch.inputs | launch.outputs).items()):
-            settled = not starts_early(self.target.model)
-            memref = export.binding(ordinal, memref_of(access), 16, settled).named(name)
+            memref = export.binding(ordinal, memref_of(access), alignment=16).named(name)
             zero_point = problem.input_zero_point if name == problem.operands[0].name else 0
             as_f32 = name == problem.operands[0].name and problem.accumulator == "f32"
             self.buffers[name] = GlobalBuffer(

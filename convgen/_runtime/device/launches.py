@@ -17,28 +17,9 @@ _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _JIT_ERROR_LOG_BUFFER, _JIT_ERROR_LOG_BUFFER_SIZE_BYTES, _LOG_BYTES = 5, 6, 2048
 _REMEMBERED_EXTENTS = 256
 _ENTRY = re.compile(r"\.entry (\w+)")
-# A function that has this instruction may start before the stream's previous one has ended.
-_AWAITS = "griddepcontrol.wait"
-_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 # For each kind of place, the address of each of its parts.
 Areas = Mapping[str, Sequence[int]]
-
-
-class LaunchConfig(ctypes.Structure):
-    """This is the driver's `CUlaunchConfig`."""
-
-    _fields_ = (
-        ("sides", ctypes.c_uint * 6),
-        ("shared_bytes", ctypes.c_uint),
-        ("stream", ctypes.c_void_p),
-        ("attributes", ctypes.c_void_p),
-        ("attribute_count", ctypes.c_uint),
-    )
-
-
-# A `CUlaunchAttribute`: its kind, padding, and a value of 64 bytes.
-_STARTS_EARLY = (ctypes.c_int * 18)(_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1)
 
 
 class Launches:
@@ -60,10 +41,9 @@ class Launches:
             for each in itertools.chain(*steps):
                 text = maps_by_value(by_name[each.kernel, each.function], each)
                 module = modules.get(text) or modules.setdefault(text, _load(text))
-                function = cuda_query("cuModuleGetFunction", module, each.function.encode())
-                functions[each] = function, _AWAITS in text
+                functions[each] = cuda_query("cuModuleGetFunction", module, each.function.encode())
                 opt_in = _MAX_DYNAMIC_SHARED_SIZE_BYTES, each.shared_bytes
-                cuda("cuFuncSetAttribute", function, *opt_in)
+                cuda("cuFuncSetAttribute", functions[each], *opt_in)
         self._at = functools.lru_cache(_REMEMBERED_EXTENTS)(
             functools.partial(_prepared, steps, functions, device.limits.cores)
         )
@@ -80,16 +60,14 @@ class Launches:
                     value.raw = maps[offset:][:nbytes] + maps[ready.result_map]
                 else:
                     value.value = areas[area][number] + offset
-            ready.config.stream = stream
-            config = ctypes.byref(ready.config)
-            cuda("cuLaunchKernelEx", config, ready.function, ready.parameters, None)
+            cuda("cuLaunchKernel", *ready.shape, stream, ready.parameters, None)
 
 
 class _Ready(NamedTuple):
     """This is a dispatch at one call's extents. The driver copies its parameters as it launches."""
 
-    function: int
-    config: LaunchConfig
+    # The function, the grid, the block and the bytes of shared memory.
+    shape: list[ctypes.c_int64]
     # Where among a call's tensor maps that of its result is, which follows its operands' maps.
     result_map: slice
     places: list[tuple[Any, tuple[str, int, int, int]]]
@@ -99,7 +77,7 @@ class _Ready(NamedTuple):
 
 def _prepared(
     steps: Sequence[Sequence[Dispatch]],
-    functions: Mapping[Dispatch, tuple[int, bool]],
+    functions: Mapping[Dispatch, int],
     cores: int,
     extents: tuple[int, ...],
 ) -> list[list[_Ready]]:
@@ -113,16 +91,14 @@ def _prepared(
     def ready(each: Dispatch) -> _Ready:
         x, y, z = (min(max(size_at(needed, extents), 1), most) for needed, most in each.grid)
         x = min(x, each.resident * cores or x)
-        function, is_early = functions[each]
-        attributes = ctypes.addressof(_STARTS_EARLY), int(is_early)
-        config = LaunchConfig((x, y, z, each.threads, 1, 1), each.shared_bytes, None, *attributes)
+        shape = functions[each], x, y, z, each.threads, 1, 1, each.shared_bytes
         start = (each.result_map or 0) * MAP_BYTES
         result_map = slice(start, start + _by_value_bytes(each, 0))
         places = [parameter(place, each) for place in each.places]
         words = [ctypes.c_uint32(size_at(size, extents)) for size in each.extents]
         addresses = [ctypes.addressof(value) for value in (*(v for v, _ in places), *words)]
         pointers = (ctypes.c_void_p * len(addresses))(*addresses)
-        return _Ready(function, config, result_map, places, words, pointers)
+        return _Ready(list(map(ctypes.c_int64, shape)), result_map, places, words, pointers)
 
     return [list(map(ready, step)) for step in steps]
 

@@ -25,7 +25,7 @@ def _form(d, *spaces):
 
 @instruction("ld")
 def load(d):
-    may_overhang = d.flag("nc") or d.statement.is_widened
+    is_read_only = d.flag("nc")
     space, count, kind, size = _form(d, *WINDOWS)
     target, source = d.operands(2)
     rows, address = d.vector(target, kind, count), d.address(source, space)
@@ -35,7 +35,7 @@ def load(d):
     def run(lanes):
         where, addresses = resolve(space, address(lanes))
         memory = lanes.block.spaces[where]
-        values = (memory.load_widened if may_overhang and where == "global" else memory.load)(
+        values = (memory.load_widened if is_read_only else memory.load)(
             lanes.threads, addresses, size
         )
         lanes.scatter(register, rows, values.view(element))

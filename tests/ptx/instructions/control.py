@@ -36,12 +36,6 @@ def sleep(d):
     return lambda lanes: None
 
 
-@instruction("griddepcontrol")
-def order_kernels(d):
-    d.take("wait", "launch_dependents")
-    return lambda lanes: None
-
-
 class RegisterPool:
     """The registers that a block has, taking it that ptxas gave it all that its bounds allow."""
 

@@ -156,12 +156,6 @@ def test_a_read_only_vector_may_overhang_a_tensor_but_not_start_past_it():
     body = f"ld.global.nc.v4.b32 {DATA}, [%a0]; st.global.v4.b32 [%a1], {DATA};"
     run(body, given, out, block=1)
     assert out.tolist() == [0, 1, 2, -1]
-    run(
-        edited(body, "ld.global.nc", '.pragma "used_bytes_mask 0xfff"; ld.global'),
-        given,
-        out,
-        block=1,
-    )
     for old, new in (".nc", ""), ("[%a0]", "[%a0+16]"):
         with pytest.raises(BadAccess, match="into an allocation of 12"):
             run(edited(body, old, new), given, out, block=1)

@@ -144,7 +144,6 @@ def plan_gemm(
         shared_width=setting.widest if tensor_cores else math.gcd(setting.widest, *rows),
         shared_alignment=staging.alignment,
         totals=_totals(setting, staging, size_of(grid)) if chain and not tensor_cores else None,
-        has_prologue=bool(staging.mbarriers),
     )
     if staging.persistent:
         launch = replace(launch, resident=workgroups, cores=model_of(setting.target.model).cores)

@@ -85,9 +85,8 @@ class Waves:
         summing, beside = self.terms(splits) * each_term, stored / _STORE_RATE + _BLOCK_CYCLES
         share, rounds = self.blocks(sides, splits) / self.cores, self.rounds(sides, splits)
         work = sum(each * summing + beside for each in parts)
-        if splits == 1:  # The other parts take the cores that the largest leaves idle.
-            return max(rounds * (summing + beside), share * work)
-        return rounds * work + len(parts) * (_KERNEL_CYCLES + share * stored / LOAD_RATE)
+        reduce = (splits > 1) * (_KERNEL_CYCLES + share * stored / LOAD_RATE)
+        return rounds * work + len(parts) * reduce
 
     @cached_property
     def _most_splits(self) -> int:

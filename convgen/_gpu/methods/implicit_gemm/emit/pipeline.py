@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from convgen._core.view import Axis
-from convgen._gpu.emit.grid import join_stream
 from convgen._gpu.emit.thread import Thread
 from convgen._gpu.methods.implicit_gemm.emit.copies import map_address
 from convgen._gpu.methods.implicit_gemm.emit.fill import Fill, Slot, SyncFill
@@ -41,7 +40,6 @@ class _Pipeline:
         if self._staging.mbarriers:
             self._warp = nvvm.get("uniform", nvvm.word(thread.id // WARP))
             self._make_mbarriers()
-            join_stream(kernel.launch, thread)
 
     def _make_mbarriers(self) -> None:
         """Set the mbarriers up. A slot is full once each operand or filler has arrived."""
@@ -57,8 +55,7 @@ class _Pipeline:
         if tma:
             with self._loading():
                 for ring in self._kernel.rings:
-                    nvvm.run("acquire_tensor_map", address := map_address(self._thread, ring))
-                    nvvm.run("prefetch_tensor_map", address)
+                    nvvm.run("acquire_tensor_map", map_address(self._thread, ring))
 
     def _slot(self, number: Index, lap: Index = 0) -> Slot:
         if not self._staging.mbarriers:

@@ -1,4 +1,4 @@
-"""What may run ahead: fragments across a barrier, and a kernel beside the one before it."""
+"""With double buffering, `mma` holds a step's last fragments across the barrier."""
 
 import re
 
@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import convgen
-from convgen import Blueprint, Gemm
+from convgen import Gemm
 from tests.gpu.emulated.cases import blueprint, layer, ragged
-from tests.gpu.tools import check_emulated, planned
+from tests.gpu.tools import check_emulated
 from tests.ptx import emulate, load
 from tests.support.numbers import random_operands
 
@@ -46,34 +46,3 @@ def test_the_first_products_after_the_barrier_wait_for_no_load_and_no_copy():
     assert {each.opcode.partition(".")[0] for each in earlier} == {"ldmatrix"}
     loaded = {name for each in earlier for name in re.findall(r"%r\d+", each.operands[0])}
     assert loaded.isdisjoint(re.findall(r"%r\d+", " ".join(loop[first].operands)))
-
-
-@pytest.mark.parametrize(
-    ("problem", "asked", "independent"),
-    [
-        (layer("backward_data", kernel=3, stride=2), Blueprint(), "0111"),
-        (layer("backward_data", kernel=1, padding=0, stride=(1, 2)), Blueprint(split_k=2), "001"),
-        (layer("backward_data", kernel=(1, 3), stride=(1, 2)), Blueprint(split_k=2), "0000"),
-        (layer("backward_data", padding_mode="reflect"), Blueprint(), "001"),
-        (layer(layout="channels_first"), Blueprint(algorithm=ASYNC), "010"),
-    ],
-    ids=["phases", "zeros", "shared partials", "borders", "repacking"],
-)
-def test_a_kernel_waits_for_those_whose_memory_it_uses(problem, asked, independent):
-    kernels = planned(problem, asked, "cuda:sm_90a").kernels.values()
-    assert "".join(str(int(each.launch.is_independent)) for each in kernels) == independent
-
-
-@pytest.mark.parametrize("algorithm", ["specialized_tma", ASYNC])
-def test_a_kernel_that_starts_early_touches_no_global_memory_before_it_waits(algorithm):
-    texts = []
-
-    def note(ptx):
-        texts.append(ptx)
-        return ptx
-
-    check_emulated(layer("backward_weight"), blueprint("mma", algorithm, split_k=2), edit=note)
-    for ptx in texts:
-        before, _ = ptx.split("griddepcontrol.wait", 1)
-        assert not re.search(r"\b(ld|st|cp)\.\S*global|launch_dependents", before)
-        assert "ld.global.nc" not in ptx
