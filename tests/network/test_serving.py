@@ -110,10 +110,14 @@ def long_chain():
     return convgen.compile(convgen.Network.from_onnx(model(text, w=(512, 512))))
 
 
-def test_ctrl_c_ends_a_call_between_two_steps(long_chain):
+def test_ctrl_c_ends_a_call_between_two_steps(long_chain, request):
     """Python handles a signal after each leg. Several legs end before the bad index is met."""
     loaded, x = long_chain.load(), np.ones((4096, 512), np.float32)
     expected = loaded(x, np.arange(4096))
+
+    # A process that a shell starts in the background ignores the signal.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
 
     def interrupt(*_):
         signal.raise_signal(signal.SIGINT)
