@@ -4,6 +4,7 @@ Release 863dc28 wrote the folder version1, and 28af1e8 version2. Never write a r
 files again. `python -m tests.files.test_formats FOLDER` writes those that need the latest version.
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -53,6 +54,7 @@ DYNAMIC = Conv(
 )
 GEMM = Gemm(8, 12, 16, b_layout="col")
 HALVES = Gemm(64, 32, 32, dtype="f16")
+SPLIT = Gemm(Dynamic(80), 32, 128, dtype="f16")
 BLUEPRINT = Blueprint(
     method="implicit_gemm",
     algorithm="simple_sync_cyclic",
@@ -202,6 +204,36 @@ def test_a_network_runs():
     models.assert_close(convgen.load(FOLDERS[1] / "network.vmfb")(x), expected)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [pytest.param("fixed", marks=on_x86), "vulkan", "cuda"])
+def test_a_network_of_a_fixed_size_runs_on_each_kind_of_device(kind, request):
+    if kind == "vulkan":
+        request.getfixturevalue("vulkan")
+    x = np.random.default_rng(0).standard_normal((2, 3, 9, 7), np.float32)
+    with emulated() if kind == "cuda" else contextlib.nullcontext():
+        results = convgen.load(FOLDERS[1] / f"network_{kind}.vmfb")(x)
+    models.assert_close(results, models.reference(models.block(), [x]))
+
+
+@pytest.mark.parametrize(("version", "stores_by_tma"), [(2, False), (3, True)])
+def test_a_cuda_kernel_with_tensor_maps_and_partial_sums_runs(version, stores_by_tma):
+    operands, device = random_operands(SPLIT.at(70)), device_for(Target("cuda:sm_90a"))
+    with emulated() as session:
+        result = convgen.load(FOLDERS[version - 1] / "cuda.vmfb", device=device)(*operands)
+    assert_matches_reference(SPLIT.at(70), operands, result)
+    assert session.launches[0].ran("cp.async.bulk.commit_group") == stores_by_tma
+
+
+def test_a_script_gives_the_blueprint_that_it_was_written_for():
+    payload, script, blueprint = (
+        (FOLDERS[1] / name).read_text() for name in ("payload.mlir", "script.mlir", "script.json")
+    )
+    artifact = convgen.compile_mlir(payload, script, target="cuda:sm_80")
+    assert artifact.blueprint == Blueprint.from_json(blueprint)
+    with emulated():
+        check_kernel(artifact.load())
+
+
 @on_x86
 def test_a_network_with_steps_of_stock_iree_runs_and_asks_to_be_compiled_again():
     """It is Floor(Relu(x)), whose Floor that release did not generate."""
@@ -223,6 +255,8 @@ def write(folder):
     proto = models.model("(float[3] x, int64[n] at) => (float[n] y) { y = Gather(x, at) }")
     network = convgen.Network.from_onnx(proto, shapes={"at": (Dynamic(8),)})
     convgen.compile(network, target="cpu:x86-64").save(folder / "network.vmfb")
+    asked = Blueprint(algorithm="specialized_tma", split_k=2)
+    convgen.compile(SPLIT, asked, target="cuda:sm_90a").save(folder / "cuda.vmfb")
 
 
 if __name__ == "__main__":
