@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from convgen._blueprint import Blueprint
-from convgen._problem import Problem, format_version, from_record, to_record
+from convgen._problem import Problem, from_record, to_record
 from convgen._problem.signature import Signature
 from convgen._target import Target
 
@@ -32,12 +32,6 @@ class Header:
     def interface(self) -> Signature:
         """Return what `main` and a loaded kernel take and return."""
         return self.signature or Signature.plain(self.problem.operands, self.problem.result)
-
-    @property
-    def format_version(self) -> int:
-        if self.target.kind == "cuda":  # whose dispatches may have a map of their result
-            return 3
-        return 2 if self.signature else format_version(self.problem)
 
     def to_reflection(self) -> dict[str, str]:
         present = {name: value for name, value in vars(self).items() if value is not None}

@@ -18,7 +18,7 @@ from convgen._checks import Checks
 from convgen._errors import ArtifactError, ConvgenError
 from convgen._files import failing_to, locked_folder, parse_json, read_file, replace_file
 from convgen._header import to_plain
-from convgen._problem import Problem, format_version, from_record, to_record
+from convgen._problem import Problem, from_record, to_record
 from convgen._target import Target
 from convgen._target.cpu import AMX
 
@@ -141,9 +141,8 @@ def _stored(parent: Path, pattern: str) -> list[Record]:
 
 
 def _text(records: Collection[Record]) -> bytes:
-    version = max((format_version(record.problem) for record in records), default=1)
     body = ",\n".join(sorted(record.to_json() for record in records))
-    return f'{{"version": {version}, "records": [\n{body}\n]}}\n'.encode()
+    return f'{{"version": {FORMAT_VERSION}, "records": [\n{body}\n]}}\n'.encode()
 
 
 def _parse(contents: bytes, path: Path) -> list[Record]:

@@ -92,9 +92,7 @@ def cached(request: Request, stop: Event | None = None) -> Build:
 
 
 def as_artifact(build: Build, origin: str) -> Artifact:
-    return Artifact(
-        build.header, seal(build.vmfb, build.header.format_version), origin, Source(build)
-    )
+    return Artifact(build.header, seal(build.vmfb), origin, Source(build))
 
 
 def checked(problem: object) -> Problem:

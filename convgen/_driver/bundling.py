@@ -40,5 +40,4 @@ def bundle(artifacts: Mapping[str, Artifact]) -> Bundle:
             "join", artifacts[first].target, scheduled, compiles=1 + (len(scheduled) - 1) / 20
         )
     members = {name: artifact.vmfb for name, artifact in artifacts.items()}
-    version = max(container.Contents(each, name).version for name, each in members.items())
-    return Bundle(dict(artifacts), container.seal(container.attach(vmfb, members), version))
+    return Bundle(dict(artifacts), container.seal(container.attach(vmfb, members)))

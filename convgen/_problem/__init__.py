@@ -18,7 +18,6 @@ __all__ = [
     "Gemm",
     "Problem",
     "TensorSpec",
-    "format_version",
     "from_record",
     "to_record",
 ]
@@ -27,8 +26,7 @@ Problem = Conv | Gemm
 
 _check = Checks(ProblemError)
 _KINDS: dict[str, type[Problem]] = {"conv": Conv, "gemm": Gemm}
-# What version 1 of the formats knows: these activations, and none of these fields.
-_FIRST_ACTIVATIONS = (None, "relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh")
+# These fields came after version 1 of the formats. A record leaves them out at these defaults.
 _ADDED_FIELDS = {"weight_layout": None, "padding_mode": "zeros", "typical": None, "step": 1}
 
 
@@ -45,18 +43,6 @@ def to_record(problem: Problem) -> dict[str, Any]:
 
 def _without_unused(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return {name: value for name, value in pairs if (name, value) not in _ADDED_FIELDS.items()}
-
-
-def format_version(problem: Problem) -> int:
-    """Return the first version of the file formats that can describe the problem."""
-    novelties = (
-        to_record(problem).keys() & _ADDED_FIELDS,
-        problem.epilogue.activation not in _FIRST_ACTIVATIONS,
-        problem._extents[1:],
-        problem._dynamic and problem._dynamic != Dynamic(problem._dynamic.max),
-        problem.dtype in (("u8", "f32"), ("i8", "f32")),
-    )
-    return 2 if any(novelties) else 1
 
 
 def from_record(record: Any) -> Problem:

@@ -21,7 +21,7 @@ from convgen._errors import ArtifactError
 from convgen._files import failing_to, replace_file
 from convgen._runtime.arrays import aligned_bytes
 
-# The latest that this release reads. A file has the earliest that can describe its kernels.
+# This release writes this version, and reads the earlier ones too.
 FORMAT_VERSION = 3
 
 _MAGIC = b"convgen\0"
@@ -29,16 +29,16 @@ _VERSION_BYTES = 4
 _DIGEST_BYTES = 32
 _BUNDLE_MAGIC = b"cgbundle"
 _LENGTH_BYTES = 8
-_NETWORK_MAGIC, _NETWORK_VERSION = b"cgnetwork", 3
+_NETWORK_MAGIC = b"cgnetwork"
 
 
-def seal(vmfb: bytes, version: int = 1) -> bytes:
+def seal(vmfb: bytes, version: int = FORMAT_VERSION) -> bytes:
     return _sealed([vmfb], version)
 
 
 def seal_network(parts: Sequence[bytes | memoryview]) -> bytes:
     """Join the parts of a network's vmfb, and seal them with one copy."""
-    return _sealed([*parts, _NETWORK_MAGIC], _NETWORK_VERSION)
+    return _sealed([*parts, _NETWORK_MAGIC], FORMAT_VERSION)
 
 
 def _sealed(parts: Sequence[bytes | memoryview], version: int) -> bytes:

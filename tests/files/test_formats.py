@@ -188,12 +188,11 @@ def test_the_files_of_version_2_open():
 
 
 @pytest.mark.usefixtures("own_cache")
-@pytest.mark.parametrize(("problem", "version"), [(GEMM, 1), (NEWER, 2)])
-def test_a_file_has_the_earliest_version_that_can_describe_it(problem, version, tmp_path):
-    assert container.Contents(cpu.compiled(problem).vmfb, "it").version == version
-    records.keep(replace(RECORD, problem=problem))
+def test_a_file_is_written_in_the_newest_version(tmp_path):
+    assert container.Contents(cpu.compiled(GEMM).vmfb, "it").version == 3
+    records.keep(RECORD)
     convgen.export_tuning(tmp_path / "tuning.json")
-    assert json.loads((tmp_path / "tuning.json").read_text())["version"] == version
+    assert json.loads((tmp_path / "tuning.json").read_text())["version"] == 2
 
 
 @on_x86

@@ -8,7 +8,7 @@ import pytest
 import convgen
 from convgen import Conv, Dynamic, ProblemError
 from convgen._layers import cells
-from convgen._problem import format_version, from_record, to_record
+from convgen._problem import from_record, to_record
 
 
 def layer(**arguments):
@@ -34,17 +34,16 @@ def test_shapes_are_those_of_the_largest_call():
     ],
     ids=repr,
 )
-def test_what_version_1_lacks_is_kept_in_version_2(conv):
-    assert format_version(conv) == 2
+def test_a_record_keeps_what_version_1_lacked(conv):
     assert from_record(json.loads(json.dumps(to_record(conv)))) == conv
     assert pickle.loads(pickle.dumps(conv)) == conv
     assert conv.at(size=cells.size(cells.spell(conv.size))) == conv
     assert cells.extent(cells.spell(conv.batch)) == conv.batch
 
 
-def test_a_dynamic_batch_is_still_version_1():
+def test_a_plain_dynamic_batch_is_recorded_as_in_version_1():
     conv = layer(batch=Dynamic(8), size=5)
-    assert (format_version(conv), to_record(conv)["batch"]) == (1, {"max": 8})
+    assert to_record(conv)["batch"] == {"max": 8}
 
 
 @pytest.mark.parametrize(
