@@ -101,6 +101,14 @@ def matrix(
     return VectorMatrix(batch, major, minor, width, run, accesses)
 
 
+def operand_matrix(
+    contraction: Contraction, view: View, specs: Mapping[str, TensorSpec], order: Order, width: int
+) -> VectorMatrix:
+    """Return the matrix of a contraction's left or right operand, with its dimensions in order."""
+    major, minor = (axes_along(contraction, dim) for dim in order)
+    return matrix([view], specs, contraction.batch, major, minor, width)
+
+
 def pad_channels(contraction: Contraction, width: int) -> Contraction:
     """Pad the data's channels, where they lie innermost under taps, to whole vectors.
 

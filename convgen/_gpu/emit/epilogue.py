@@ -9,14 +9,23 @@ from convgen._ir.value import Value
 from convgen._mlir.epilogue import apply_epilogue
 
 
-def finisher(epilogue: EpilogueAccess) -> Callable[[Value, dict[str, Value]], Value]:
-    """Return the epilogue of one sum, which takes its own element of each operand."""
+def finisher(
+    epilogue: EpilogueAccess,
+) -> Callable[[Sequence[Value], dict[str, Patch]], list[Value]]:
+    """Return the epilogue of a patch of sums, which takes the same patch of each operand."""
 
     def finish(total: Value, operands: dict[str, Value]) -> Value:
         dtype = epilogue.out.spec.dtype
         return apply_epilogue(epilogue.function, total, operands.__getitem__, dtype)
 
-    return finish if epilogue.function.trivial else Routine("epilogue", finish)
+    finish_one = finish if epilogue.function.trivial else Routine("epilogue", finish)
+
+    def finish_patch(sums: Sequence[Value], loaded: dict[str, Patch]) -> list[Value]:
+        operands = {name: each.values() for name, each in loaded.items()}
+        own = ({name: each[n] for name, each in operands.items()} for n in range(len(sums)))
+        return list(map(finish_one, sums, own))
+
+    return finish_patch
 
 
 def store_through_epilogue(
@@ -28,11 +37,9 @@ def store_through_epilogue(
         return {name: thread.load(access, place) for name, access in epilogue.operands.items()}
 
     def store(place: Position, sums: Sequence[Value], loaded: dict[str, Patch]) -> None:
-        operands = {name: each.values() for name, each in loaded.items()}
-        own = ({name: each[n] for name, each in operands.items()} for n in range(len(sums)))
         for band in epilogue.borders:
             thread.write(band, place, sums)
-        thread.write(epilogue.out, place, list(map(finished, sums, own)))
+        thread.write(epilogue.out, place, finished(sums, loaded))
 
     loader = Routine("load_operands", load) if epilogue.operands else load
     finished = finisher(epilogue)

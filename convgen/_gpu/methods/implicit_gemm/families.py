@@ -11,7 +11,7 @@ from convgen._gpu import rules
 from convgen._gpu.access import VECTOR_BYTES
 from convgen._gpu.instructions import F8, copy_of, instruction
 from convgen._gpu.launch import Setting
-from convgen._gpu.matrix import Dim, Order, Orders, axes_along, matrix
+from convgen._gpu.matrix import Dim, Order, Orders, operand_matrix
 from convgen._gpu.methods.implicit_gemm.arrangement import oriented
 from convgen._gpu.methods.implicit_gemm.tma import stepped_axis
 from convgen._gpu.methods.implicit_gemm.waves import Shape
@@ -49,21 +49,19 @@ def shape_of(setting: Setting, parts: Sequence[Contraction], family: Blueprint) 
     if not parts:
         return Shape(1, (1, 1, 1), Orders(), setting.itemsize, (1, 1, 1), (1, 1))
     part, layout = oriented(setting, parts[0], family)
-    extents = part.shape
     itemsize = instruction(family, setting.problem, setting.target).itemsize
 
     def inner(dim: Dim) -> int:
         axis = stepped_axis(part, dim) if family.algorithm in _TMA else None
-        return axis.extent if axis else extents[dim]
+        return axis.extent if axis else part.shape[dim]
 
     def loads(view: View, order: Order) -> int:
-        major, minor = (axes_along(part, dim) for dim in order)
-        source = matrix([view], setting.specs, part.batch, major, minor, VECTOR_BYTES // itemsize)
+        source = operand_matrix(part, view, setting.specs, order, VECTOR_BYTES // itemsize)
         return source.width // source.run * len(source.accesses[0].runs)
 
     return Shape(
         extent(part.batch),
-        extents,
+        part.shape,
         layout,
         setting.itemsize,
         (inner(Dim.M), inner(Dim.N), inner(Dim.K)),

@@ -12,7 +12,7 @@ from convgen._dispatch import MAP_BYTES, TENSOR_MAPS
 from convgen._gpu import reduction
 from convgen._gpu.access import Access, access
 from convgen._gpu.launch import TOTALS, KernelPlan, Launch, Setting, dense
-from convgen._gpu.matrix import Dim, VectorMatrix, axes_along, matrix
+from convgen._gpu.matrix import Dim, VectorMatrix, operand_matrix
 from convgen._gpu.methods.implicit_gemm.occupancy import resident
 from convgen._gpu.methods.implicit_gemm.output import ChunkedOutput, SlicedOutput, plan_output
 from convgen._gpu.methods.implicit_gemm.stage import StageLayout, Staging
@@ -164,8 +164,7 @@ def rings(
 
     def ring(side: int, name: str, view: View) -> OperandRing:
         stage = staging.stages[side]
-        major, minor = (axes_along(contraction, dim) for dim in stage.order)
-        source = matrix([view], setting.specs, contraction.batch, major, minor, stage.width)
+        source = operand_matrix(contraction, view, setting.specs, stage.order, stage.width)
         mapped = boxes(contraction, view, source, stage) if staging.copy == "tma" else None
         place = offsets[side], slots[side]
         return OperandRing(

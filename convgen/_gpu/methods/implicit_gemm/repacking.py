@@ -13,7 +13,7 @@ from convgen._core.integers import round_up
 from convgen._core.view import Affine, Axes, Axis, Bound, View, extent, size_of
 from convgen._gpu.access import lanes_of
 from convgen._gpu.launch import Setting
-from convgen._gpu.matrix import axes_along, matrix, orders, pad_channels
+from convgen._gpu.matrix import operand_matrix, orders, pad_channels
 from convgen._gpu.repack import Repacking
 from convgen._problem import dtypes
 
@@ -62,13 +62,8 @@ def repacked(setting: Setting, parts: Sequence[Contraction]) -> Repacked:
 
 def _is_whole(setting: Setting, part: Contraction, width: int) -> bool:
     layout = orders(part)
-    sides = (part.lhs, *layout.lhs), (part.rhs, *layout.rhs)
-    return all(
-        matrix(
-            [view], setting.specs, part.batch, axes_along(part, a), axes_along(part, b), width
-        ).whole
-        for view, a, b in sides
-    )
+    sides = (part.lhs, layout.lhs), (part.rhs, layout.rhs)
+    return all(operand_matrix(part, v, setting.specs, order, width).whole for v, order in sides)
 
 
 def _rewritten(

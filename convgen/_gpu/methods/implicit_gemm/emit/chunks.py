@@ -37,7 +37,7 @@ _Words = dict[tuple[int, int], list[Value]]
 
 def finish_stores(kernel: GemmKernel) -> None:
     """Shared memory must last until TMA has read it."""
-    if isinstance(kernel.output, ChunkedOutput) and kernel.output.boxes:
+    if kernel.result_map:
         nvvm.wait_for_bulk_reads(0)
 
 
@@ -121,9 +121,8 @@ class ChunkStore:
         finish, buffer = finisher(epilogue), thread.buffers[epilogue.out.spec.name]
 
         def words(at: tuple[int, int]) -> list[Value]:
-            operands = {name: loaded[name, *at].values() for name in epilogue.operands}
-            own = ({name: each[n] for name, each in operands.items()} for n in range(2))
-            return buffer.encode(buffer.dtype, list(map(finish, sums[at], own)))
+            operands = {name: loaded[name, *at] for name in epilogue.operands}
+            return buffer.encode(buffer.dtype, finish(sums[at], operands))
 
         return {at: words(at) for at in self._pairs}
 
@@ -172,13 +171,16 @@ class ChunkStore:
             for piece, half in self._pairs:
                 nvvm.store_shared(address(g + half * _SIDE, piece, 4 * t), words[piece, half])
 
+    def _place(self, row: Index, column: Index) -> Position:
+        """Return where the vector at this row and column of the block lies in the result."""
+        where = (self.block[Dim.M], row), (self.block[Dim.N], column)
+        (place,) = positions_of(self.output.out, self.batch, *where)
+        return place
+
     def _send_box(self, corner: Sequence[Index], buffer: Value, tensor_map: Value) -> None:
         boxes = self.output.boxes
         assert boxes
-        rows = self.block[Dim.M].locate(boxes.major, corner[0])
-        columns = self.block[Dim.N].locate(boxes.minor, corner[1])
-        point = {**unflatten(boxes.batch, self.batch), **rows.point, **columns.point}
-        coordinates, _ = box_start(boxes, Position(point, rows.live & columns.live))
+        coordinates, _ = box_start(boxes, self._place(*corner))
         name = f"cp.async.bulk.tensor.{len(coordinates)}d.global.shared::cta.bulk_group"
         with when(nvvm.get("elect", bits=1)):
             nvvm.ptx(name + " [{}, {}], [{}];", tensor_map, coordinates, buffer)
@@ -189,14 +191,10 @@ class ChunkStore:
         element = thread.buffers[out.accesses[0].spec.name].memref.type.element_type.element_type
 
         def send(row: Index, column: Index, words: list[Value]) -> None:
-            where = (self.block[Dim.M], row), (self.block[Dim.N], column)
-            (place,) = positions_of(out, self.batch, *where)
-            thread.write_words(out.accesses[0], place, words)
+            thread.write_words(out.accesses[0], self._place(row, column), words)
 
-        turns, sender = (
-            list(iterations(chunk, self._lane, range(chunk.iterations), corner)),
-            Routine(f"store_to_{out.accesses[0].spec.name}", send),
-        )
+        turns = list(iterations(chunk, self._lane, range(chunk.iterations), corner))
+        sender = Routine(f"store_to_{out.accesses[0].spec.name}", send)
         offsets = (
             chunk.swizzle(nvvm.word(each.first + each.ahead) * VECTOR_BYTES) for each in turns
         )
