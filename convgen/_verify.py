@@ -1,7 +1,7 @@
 """Random operands, and how far a result lies from the reference."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -20,6 +20,9 @@ _FEW_RESULTS = 64
 _REQUANTISED_SPREAD = 50
 
 _finfo: Any = ml_dtypes.finfo
+# Of whole networks. Integers stand for quantised layers, where a sum near a tie moves by a step.
+_NETWORK_BOUNDS = {"f16": 2e-2, "bf16": 1e-1, "i8": 1e-1, "u8": 1e-1}
+_USUAL_NETWORK_BOUND = 1e-4
 
 
 def random_operands(problem: Problem, seed: int = 0, specs: Sequence[TensorSpec] = ()) -> list[Any]:
@@ -108,6 +111,12 @@ def error_bound(problem: Problem) -> float:
     if problem.precision == "tf32":
         return 1e-3
     return 3e-5 if _terms(problem) > 10**6 else 1e-5
+
+
+def network_error_bound(dtypes: Iterable[str]) -> float:
+    """Return the relative error by norm that a network may have, by the coarsest dtype in it."""
+    bounds = (_NETWORK_BOUNDS.get(each, _USUAL_NETWORK_BOUND) for each in dtypes)
+    return max(bounds, default=_USUAL_NETWORK_BOUND)
 
 
 def _terms(problem: Problem) -> int:

@@ -9,11 +9,7 @@ import numpy as np
 from convgen._cli.command import Row
 from convgen._problem.host import Array
 from convgen._runtime.model import Model
-
-# The relative error by norm that a whole network may have, by the coarsest dtype in it. Integers
-# stand for quantised layers, where a sum near a tie moves by a whole step.
-_BOUNDS = {"f16": 2e-2, "bf16": 1e-1, "i8": 1e-1, "u8": 1e-1}
-_USUAL_BOUND = 1e-4
+from convgen._verify import network_error_bound
 
 
 def compared(path: str, model: Model, inputs: Sequence[Array], results: Sequence[Array]) -> Row:
@@ -51,7 +47,7 @@ def _bound(model: Model) -> float:
     dtypes = {spec.dtype for spec in model.inputs + model.outputs if "f" in spec.dtype}
     for problem, _ in model._header.layers.values():
         dtypes.add(problem.operands[1].dtype)
-    return max((_BOUNDS.get(each, _USUAL_BOUND) for each in dtypes), default=_USUAL_BOUND)
+    return network_error_bound(dtypes)
 
 
 def _error(result: Array, expected: Array) -> float:

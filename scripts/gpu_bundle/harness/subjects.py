@@ -15,7 +15,7 @@ from convgen import Packed, TensorSpec
 from convgen._peers.runtimes import onnx_runtime
 from convgen._problem import Problem
 from convgen._problem.dtypes import NUMPY
-from convgen._verify import error_bound, random_operands
+from convgen._verify import error_bound, network_error_bound, random_operands
 
 from . import pytorch
 from .manifest import Group
@@ -23,8 +23,6 @@ from .trial import Trial, viewed
 
 _THREADS = torch.get_num_threads()
 _DRAWN_ON_THE_DEVICE = {"f16", "bf16", "f32"}
-# How far a network may be from its peer, as in `convgen run`. Narrow ones round after each layer.
-_NETWORK_BOUNDS = {"f32": 1e-4, "f16": 0.02, "bf16": 0.1}
 
 _latest: dict[str, Trial] = {}
 gc.freeze()  # or each collection would walk all of PyTorch
@@ -97,7 +95,7 @@ class NetworkTrial(Trial):
         self._path, self._dtype = folder / network["peer"], network["dtype"]
         torch.manual_seed(0)
         self.operands = [torch.randn(network["shape"], device=device)]
-        self.threads, self.bound = group.threads, _NETWORK_BOUNDS[self._dtype]
+        self.threads, self.bound = group.threads, network_error_bound([self._dtype])
         self.result = TensorSpec("output", tuple(self._exact.shape), "f32")
 
     def exact(self) -> Tensor:
