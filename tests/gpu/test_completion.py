@@ -104,7 +104,7 @@ def test_the_block_follows_the_shape_of_the_problem():
 
 
 def test_a_deep_problem_is_split_unless_it_is_strict():
-    assert inferred(Gemm(64, 64, 65536)).split_k >= 64
+    assert inferred(Gemm(64, 64, 65536)).split_k == 256
     assert inferred(Gemm(64, 64, 65536, strict=True)).split_k == 1
     assert inferred(Gemm(4096, 4096, 65536)).split_k == 1
 
@@ -137,10 +137,21 @@ def test_splits_fill_the_cores_that_the_architecture_has(model, dtype):
 
 
 @pytest.mark.parametrize(
-    ("rows", "channels", "most"), [(511, 8, 1), (4096, 8, 16), (2**17, 1024, 32), (2**14, 8192, 1)]
+    ("rows", "channels", "splits"),
+    [
+        (511, 8, 1),
+        (2047, 8, 7),
+        (4095, 8, 13),
+        (4096, 8, 16),
+        (25088, 8, 98),
+        (10**6, 8, 505),
+        (2**17, 1024, 2),
+        (2**14, 4096, 1),
+        (2**14, 8192, 1),
+    ],
 )
-def test_a_split_has_256_terms_and_all_have_128_mib(rows, channels, most):
-    assert inferred(weight_gradient(rows, channels)).split_k <= most
+def test_the_splits_of_a_weight_gradient(rows, channels, splits):
+    assert inferred(weight_gradient(rows, channels)).split_k == splits
 
 
 @pytest.mark.parametrize(("rows", "splits"), [(4095, 1), (4096, 2), (25088, 8), (10**6, 64)])
