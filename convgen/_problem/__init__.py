@@ -58,7 +58,7 @@ def from_record(record: Any) -> Problem:
         raise ProblemError("The epilogue's extra must list pairs of a name and a kind.")
     epilogue["extra"] = dict(pairs)
     arguments["epilogue"] = Epilogue(**epilogue)
-    for name in arguments.keys() & {kind._SIZED, "size"}:
+    for name in arguments.keys() & {"batch", "size", "m", "n", "k"}:
         stored = arguments[name]
         arguments[name] = list(map(_extent, stored)) if is_sequence(stored) else _extent(stored)
     return kind(**arguments)

@@ -11,13 +11,14 @@ from convgen._support.errors import OperandError, ProblemError
 
 _check = Checks(ProblemError)
 
-# What one call chooses: the batch or m, and then every axis of `size` if any of them is dynamic.
+# What one call chooses. First comes a convolution's batch or a GEMM's m. The axes of `size`, or n,
+# k and the batch, all follow if any of them is dynamic.
 Extents = tuple[int, ...]
 
 
 @dataclass(frozen=True, repr=False)
 class Dynamic:
-    """Any extent up to `max`, for a GEMM's `m`, a `batch`, or an axis of a `size`.
+    """Any extent up to `max`, for a `batch`, an axis of a `size`, or a GEMM's `m`, `n` or `k`.
 
     The kernel is planned for `typical`. With a `step`, an extent must be `max` less a multiple of
     `step`.

@@ -177,6 +177,23 @@ def with_dynamic_size(draw, conv):
     return conv.at(batch, size=size), tuple(dict.fromkeys(map(tuple, ends + drawn)))
 
 
+@st.composite
+def with_dynamic_sides(draw, gemm):
+    """The GEMM with some extents dynamic, and those of its greatest call and of others."""
+    names = ["m", "n", "k", "batch"][: 3 + (gemm.batch is not None)]
+    chosen = {draw(st.sampled_from(names[1:]))} | draw(st.sets(st.sampled_from(names)))
+    allowed, choices = [], []
+    for name in names:
+        length, step = max(getattr(gemm, name), 1), draw(st.sampled_from([1, 1, 1, 4]))
+        most = length + step * draw(st.sampled_from([5, 0, 1, 2 if name == "batch" else 40]))
+        dynamic = Dynamic(most, draw(st.sampled_from([length, None])), step=step)
+        allowed.append(dynamic if name in chosen else length)
+        choices.append(range(most, -1, -step) if name in chosen else [length])
+    drawn = [tuple(draw(st.sampled_from(each)) for each in choices) for _ in range(3)]
+    greatest = tuple(each[0] for each in choices)
+    return gemm._with_extents(allowed), tuple(dict.fromkeys([greatest, *drawn]))
+
+
 def problems(**fixed):
     """Convolutions and GEMMs. Only arguments that both take may be fixed."""
     return convs(**fixed) | gemms(**fixed)

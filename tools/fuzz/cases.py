@@ -26,6 +26,7 @@ from tests.support.strategies import (
     gemms,
     in_any_dtype,
     problems,
+    with_dynamic_sides,
     with_dynamic_size,
     with_expression,
 )
@@ -82,6 +83,9 @@ def _varied(draw, base, retypes=True):
         return problem, ()
     if isinstance(problem, Conv) and draw(st.sampled_from([True, True, False])):
         return draw(with_dynamic_size(problem))
+    is_flat = any(spec.flat for spec in problem.operands)
+    if isinstance(problem, Gemm) and not is_flat and draw(st.sampled_from([True, True, False])):
+        return draw(with_dynamic_sides(problem))
     extent = problem.m if isinstance(problem, Gemm) else problem.batch
     most = extent + draw(st.sampled_from([0, 1, 7]))
     return problem.at(Dynamic(max=most)), tuple(sorted({draw(st.integers(0, most)), most}))

@@ -55,8 +55,7 @@ def at_its_pitch(problem: Problem, dense: View, channels: Axes) -> View:
 
 
 def _gemm(gemm: Gemm) -> Contraction:
-    batch = Axis("batch", 1 if gemm.batch is None else gemm.batch)
-    m, n, k = Axis("m", as_size(0, gemm.m)), Axis("n", gemm.n), Axis("k", gemm.k)
+    batch, m, n, k = (Axis(name, gemm._size(name)) for name in ("batch", "m", "n", "k"))
 
     def matrix(spec: TensorSpec, row: Axis, column: Axis) -> View:
         order = (batch, column, row) if spec.column_major else (batch, row, column)

@@ -70,7 +70,7 @@ def plan_split_k_reduce(
     out, epilogue = destination(setting, contraction, order, width)
     source = destination(setting, contraction, order, width, splits)[0] if splits else None
     vectors = (
-        Axis("batch", extent(out.batch)),
+        Axis("batch", size_of(out.batch)),
         blocked("major", out.major, 1),
         blocked("minor", out.minor, width),
     )

@@ -75,3 +75,26 @@ def test_main_takes_any_extent_up_to_the_maximum():
     call(9)
     with pytest.raises(ValueError, match="larger than max=9"):
         call(10)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"epilogue": FUSED},
+        {"a_layout": "col", "b_layout": "col", "c_layout": "col"},
+        {"dtype": ("u8", "i8"), "input_zero_point": 3},
+    ],
+    ids=["fused", "columns", "bytes"],
+)
+def test_a_gemm_takes_any_batch_n_and_k(options):
+    sides = Dynamic(40, 9), Dynamic(70, 20), Dynamic(700, 30)
+    problem = Gemm(*sides, batch=Dynamic(3), **options)
+    calls = (40, 70, 700, 1), (7, 33, 5, 3), (1, 1, 1, 1), (3, 5, 0, 2), (3, 0, 4, 1), (2, 2, 2, 0)
+    check_thoroughly(problem, extents=calls)
+    assert problem.at(2, n=3, k=4, batch=5) == Gemm(2, 3, 4, batch=5, **options)
+
+
+def test_the_operands_must_agree_on_k():
+    kernel = compiled(Gemm(2, 3, Dynamic(9))).load()
+    with pytest.raises(convgen.OperandError, match=r"b has shape \(5, 3\)"):
+        kernel(np.ones((2, 4), np.float32), np.ones((5, 3), np.float32))

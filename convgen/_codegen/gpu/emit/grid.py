@@ -50,7 +50,7 @@ def workgroup(launch: Launch, export: Export, setting: Setting) -> Iterator[tupl
             number = (z * along_y + y) * along_x + x
             exact = math.prod(export.grid) == launch.workgroups and not export.dynamic
             has_work = exact or number < live(launch.live_shares)
-            if setting.problem.result.dynamic_axis is not None:
-                has_work &= thread.extents[0] > 0
+            for size in setting.problem.result._sizes:
+                has_work &= True if isinstance(size, int) else live(size) > 0
             with when(has_work):
                 yield thread, number

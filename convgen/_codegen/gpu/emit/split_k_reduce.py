@@ -1,6 +1,5 @@
 """The kernel that adds up a reduction's splits, in an order that depends only on their number."""
 
-from convgen._codegen.core.view import extent
 from convgen._codegen.gpu.emit.compensated_sum import added, carry
 from convgen._codegen.gpu.emit.epilogue import store_through_epilogue
 from convgen._codegen.gpu.emit.lanes import add_lanes
@@ -31,7 +30,7 @@ def split_k_reduce(kernel: SplitKReduceKernel, thread: Thread, workgroup: Index)
 
     def read(partials: VectorMatrix, split: Value) -> list[Value]:
         is_live = live & (lanes * rounds * loads == kernel.splits or split < kernel.splits)
-        patches = positions_of(partials, split * extent(out.batch) + batch, *where)
+        patches = positions_of(partials, split * live_extent(*out.batch) + batch, *where)
         return [x for at in patches for x in thread.read(partials.accesses[0], at.where(is_live))]
 
     def add(partials: VectorMatrix, turn: Index, *carried: Value) -> list[Value]:

@@ -59,7 +59,7 @@ def _define_extents(
     for extent in problem._extents:
         if not isinstance(size := as_size(extent.number, extent.allowed), Formula):
             continue
-        name = f"%size.{extent.number - 1}" if extent.number else f"%{extent.name}.size"
+        name = f"%size.{extent.number - 1}" if "[" in extent.name else f"%{extent.name}.size"
         if not (witness := extent.witness(problem.operands)):
             given = main.parameter(f"{name}.i32", "i32")
             main.name_extent(size, main.define(name, f"arith.index_cast {given} : i32 to index"))

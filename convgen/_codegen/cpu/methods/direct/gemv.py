@@ -90,8 +90,8 @@ class Gemv(Method):
         c = self._swapped
         if self.problem.strict:
             return "suits a GEMM only for some m, so strict=True rules it out"
-        if self.problem._dynamic:
-            return "needs a GEMM whose m is fixed"
+        if self.problem._extents:
+            return "needs a GEMM whose sizes are fixed"
         if extent(c.k) < self.machine.lanes:
             return f"needs a GEMM whose k fills a vector of {self.machine.lanes} lanes"
         if extent(c.n) > _MAX_VECTORS:

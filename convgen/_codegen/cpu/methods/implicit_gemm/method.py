@@ -17,7 +17,7 @@ from convgen._codegen.cpu.steps import (
     Choice,
     Step,
 )
-from convgen._problem import Problem
+from convgen._problem import Gemm, Problem
 from convgen._problem.blueprint import Blueprint, Triple
 from convgen._support.errors import BlueprintError
 from convgen._support.integers import ceil_div, divisor_below, even_piece
@@ -92,6 +92,8 @@ class ImplicitGemm(Method):
         """Say whether to pack the right operand. All parts agree, as `bind` keeps only one form."""
         is_weight = operands.rhs.view.tensor in _WEIGHTS and not self.has_packed_dtype
         rows = self.model._operands[0].shape[0]
+        # The packed form has one size for all calls.
+        is_weight &= not (isinstance(self.problem, Gemm) and self.problem._extents[1:])
         return is_weight and operands.shape[2] > 0 and self.reuses_weights(rows, choice)
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Any
 
 from convgen._codegen.core.contraction import Contraction
 from convgen._codegen.core.split_k import split_length
-from convgen._codegen.core.view import Axes, Axis, View, blocked, extent, is_dynamic, size_of
+from convgen._codegen.core.view import Axes, Axis, View, blocked, is_dynamic, size_of
 from convgen._codegen.gpu import reduction
 from convgen._codegen.gpu.access import Access, access
 from convgen._codegen.gpu.launch import TOTALS, KernelPlan, Launch, Setting, dense
@@ -134,9 +134,9 @@ def plan_gemm(
 
     grid = (
         Axis("split", split_k),
-        Axis("batch", extent(contraction.batch)),
+        Axis("batch", size_of(contraction.batch)),
         blocked("m", contraction.m, block_m * sweep),
-        Axis("n", ceil_div(n, block_n)),
+        blocked("n", contraction.n, block_n),
     )
     slices = [output.slice] if isinstance(output, SlicedOutput) else []
     rows = (stage.axes[-1].extent for stage in (*staging.stages, *slices))

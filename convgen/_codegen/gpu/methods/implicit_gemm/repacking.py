@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from convgen._codegen.core.contraction import Contraction
-from convgen._codegen.core.view import Affine, Axes, Axis, Bound, View, extent, size_of
+from convgen._codegen.core.view import Affine, Axes, Axis, Bound, View, extent, is_dynamic, size_of
 from convgen._codegen.gpu.access import lanes_of
 from convgen._codegen.gpu.launch import Setting
 from convgen._codegen.gpu.matrix import operand_matrix, orders, pad_channels
@@ -46,6 +46,8 @@ def repacked(setting: Setting, parts: Sequence[Contraction]) -> Repacked:
     width = lanes_of(operands[0].dtype)
     is_plain = not any(dtypes.packing(s.dtype) or problem._pitch(s.name) for s in operands)
     is_plain &= dtypes.bits(operands[0].dtype) == dtypes.bits(operands[1].dtype) >= 8
+    # A workspace's rows have one length in all calls.
+    is_plain &= not any(is_dynamic(part.n + part.k) for part in parts if not part.sliding)
     if not is_plain or all(_is_whole(setting, pad_channels(part, width), width) for part in parts):
         return Repacked(setting, parts)
     rewritten = [_rewritten(part, width, may_join=len(parts) == 1) for part in parts]

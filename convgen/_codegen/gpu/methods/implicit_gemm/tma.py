@@ -79,7 +79,8 @@ def pad_to_boxes(part: Contraction, staging: Staging) -> Contraction:
 def boxes(part: Contraction, view: View, source: VectorMatrix, stage: StageLayout) -> TmaCopy:
     """Plan the TMA copies of `view`, whose matrix is `source`, into a stage."""
     _require(not any(bound.wrap for bound in view.bounds), "padding of zeros")
-    sizes = (axis.size for axis in part.m + part.k if isinstance(axis.size, Formula))
+    axes = part.batch + part.m + part.n + part.k
+    sizes = (axis.size for axis in axes if isinstance(axis.size, Formula))
     _require(all(size.variables == {0} for size in sizes), "a fixed size")
     slides = view == part.data and pixel_dim(part) is not None
     return _completed(_im2col(part, stage) if slides else _tiled(source, stage), view, stage)

@@ -126,7 +126,7 @@ class _WorkgroupBlock:
         return lambda _, slot: once(slot)
 
     def store(self, sums: Accumulators, row: Index) -> None:
-        batch = self.split * self.kernel.grid[1].extent + self.batch
+        batch = self.split * live_extent(self.kernel.grid[1]) + self.batch
         with routine("store_block"):
             store_block(self.kernel, self.thread, sums.finished, batch, self._ranges(row, 0))
 
@@ -135,11 +135,12 @@ class _WorkgroupBlock:
         width, (*_, down, across) = self.kernel.band, self.kernel.grid
         if across.extent <= width:
             return row, column
-        number, area = row * across.extent + column, live_extent(down) * width
+        columns = live_extent(across)
+        number, area = row * columns + column, live_extent(down) * width
         band, place = number // area, number % area
         row, column = place // width, place % width
-        if narrow := across.extent % width:
-            last = equal(band, across.extent // width)
+        if (narrow := columns % width) != 0:
+            last, narrow = equal(band, columns // width), maximum(narrow, 1)
             row, column = select(last, place // narrow, row), select(last, place % narrow, column)
         return row, band * width + column
 
