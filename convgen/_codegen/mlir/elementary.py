@@ -6,6 +6,7 @@ out here. NaN passes through every one of them.
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -39,6 +40,13 @@ _LN2_HIGH, _LN2_LOW = 355 / 512, -2.1219444005469058e-4
 _ERFC_REACH = 8.0
 # Nearer to 0 than this, erf and log1p are summed as series, which keep their relative accuracy.
 _SERIES_REACH = 0.3
+# Minimax fits for f32, lowest degree first. The first is 2^x from -1/2 to 1/2, within 1e-7 of it.
+_EXP2 = (1, 0.6931470037, 0.2402224243, 0.05550733581, 0.009671512991, 0.001326472964)
+# The second is log2 Φ(-x) for x ≥ 0, so that x · Φ(-x) is within 2e-8. It falls without bound.
+_LOG2_NORMAL_TAIL = (
+    *(-1, -1.15110604, -0.459198281, -0.0525336153, 0.00712686812),
+    *(-0.000191705697, -0.000161292993, 3.37376485e-05, -2.3349357e-06),
+)
 # An integer exponent of at most this many bits is done by squaring, which is exact wherever the
 # result is representable.
 _SQUARED_BITS = 6
@@ -85,6 +93,30 @@ def _exp_parts(x: Value, whole_range: bool = False) -> tuple[Value, Value]:
 def exp(x: Value) -> Value:
     half, rest = _exp_parts(x, whole_range=True)
     value: Value = half * fma(rest, 2.0, 2.0)
+    return value
+
+
+def _power_of_two(x: Value, scale: float, greatest: float | None = None) -> tuple[Value, Value]:
+    """Return two factors of 2^(scale · x) in f32, in half the steps of `_exp_parts`.
+
+    The relative error grows with the exponent, to 1e-6 where the power underflows. The exponent is
+    held to `greatest`, and without that it must be at most 128.
+    """
+    form, word = FORMATS[32], integer_type(32)
+    ends = [n / scale for n in (-form.exponent_bias, greatest) if n is not None]
+    for end, is_lower in zip(ends, (scale > 0, scale < 0), strict=False):
+        x = select(x < end if is_lower else x > end, end, x)
+    magic = np.float32(1.5 * 2**form.mantissa_bits + form.exponent_bias)
+    bits = fma(x, scale, float(magic)).convert("bitcast", word)
+    minus_twos = (int(magic.view(np.int32)) - bits).convert("sitofp", x.element)
+    power = (bits << form.mantissa_bits).convert("bitcast", x.element)
+    return power, polynomial(_EXP2, fma(x, scale, minus_twos))
+
+
+def exp_below_zero(x: Value) -> Value:
+    """Return exp(x) in f32 for x ≤ 0, as accurately as a softmax needs it."""
+    power, rest = _power_of_two(x, math.log2(math.e))
+    value: Value = power * rest
     return value
 
 
@@ -182,6 +214,8 @@ def fmod(x: Value, y: Value) -> Value:
 
 def logistic(numerator: Value | float, x: Value) -> Value:
     """Return numerator / (1 + exp(-x))."""
+    if x.element.width == 32:
+        return numerator / fma(*_power_of_two(x, -math.log2(math.e), greatest=128), 1.0)
     power, rest = _exp_parts(-x)
     return numerator / fma(power, rest + 1.0, 1.0)
 
@@ -242,8 +276,11 @@ def erf(x: Value) -> Value:
 
 
 def gelu(x: Value) -> Value:
-    twice_the_tail = _tail(abs(x) * math.sqrt(0.5), x * x * -0.5)
-    value: Value = x * select(x < 0.0, twice_the_tail * 0.5, fma(twice_the_tail, -0.5, 1.0))
+    if x.element.width == 32:
+        tail = operator.mul(*_power_of_two(polynomial(_LOG2_NORMAL_TAIL, abs(x)), 1.0))
+    else:
+        tail = _tail(abs(x) * math.sqrt(0.5), x * x * -0.5) * 0.5
+    value: Value = x * select(x < 0.0, tail, 1.0 - tail)
     return value
 
 
