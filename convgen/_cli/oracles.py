@@ -8,7 +8,7 @@ import numpy as np
 
 from convgen._cli.command import Row
 from convgen._problem.host import Array
-from convgen._problem.verification import network_error_bound
+from convgen._problem.verification import network_error_bound, relative_error
 from convgen._runtime.model import Model
 
 
@@ -33,7 +33,7 @@ def compared(
         except Exception as failure:  # Neither library has a base class for its errors.
             reason = f"{oracle} cannot run the model: {failure}".splitlines()[0]
             continue
-        error, bound = max(map(_error, results, map(np.asarray, expected))), _bound(model)
+        error, bound = max(map(relative_error, results, map(np.asarray, expected))), _bound(model)
         return {"error": error, "error_bound": bound, "ok": error <= bound, "against": oracle}
     return {"unchecked": reason}
 
@@ -60,15 +60,3 @@ def _bound(model: Model) -> float:
     for problem, _ in model._header.layers.values():
         dtypes.add(problem.operands[1].dtype)
     return network_error_bound(dtypes)
-
-
-def _error(result: Array, expected: Array) -> float:
-    """Return the relative error by norm. A NaN or an infinity must be matched exactly."""
-    if result.shape != expected.shape:
-        return np.inf
-    found, wanted = result.astype(float), expected.astype(float)
-    finite = np.isfinite(found) & np.isfinite(wanted)
-    if not np.array_equal(found[~finite], wanted[~finite], equal_nan=True):
-        return np.inf
-    distance = np.linalg.norm(found[finite] - wanted[finite])
-    return float(distance and distance / max(np.linalg.norm(wanted[finite]), np.finfo("f4").tiny))

@@ -11,7 +11,7 @@ from convgen._driver.network_tuning import gains_in_network
 from convgen._frontends.network import Network
 from convgen._graph.graph import Chain, Graph, Layer
 from convgen._graph.passes.chain import chain
-from convgen._graph.passes.place import pitches
+from convgen._graph.passes.place import placement
 from convgen._problem.blueprint import Blueprint
 from convgen._support.errors import BlueprintError
 from convgen._target import Target
@@ -24,14 +24,19 @@ class LayerRequest(NamedTuple):
     origin: str
 
 
-def layer_requests(
-    network: Network, graph: Graph, blueprints: object, target: Target, tuned: bool
-) -> dict[Layer, LayerRequest]:
-    """Resolve each layer of a placed graph. `blueprints` is the user's, for some layers by name."""
+def checked_blueprints(network: Network, blueprints: object) -> Mapping[str, Blueprint]:
+    """Return the user's blueprints, which are for some layers by name."""
     if not isinstance(blueprints, Mapping | None):
         raise BlueprintError(f"blueprint={blueprints!r} must map names of layers to blueprints.")
     for name in (given := blueprints or {}).keys() - network.layers.keys():
         raise BlueprintError(f"The network has no layer {name!r}. See network.layers.")
+    return given
+
+
+def layer_requests(
+    graph: Graph, given: Mapping[str, Blueprint], target: Target, tuned: bool
+) -> dict[Layer, LayerRequest]:
+    """Resolve each layer of a placed graph."""
     layers = (step for step in graph.all_steps if isinstance(step, Layer))
     return {layer: _request(layer, given.get(layer.name), target, tuned) for layer in layers}
 
@@ -77,4 +82,4 @@ def _request(
     request, origin = resolve(layer.problem, blueprint, target, tuned)
     if origin == "tuned" and not gains_in_network(layer, target):
         request, origin = resolve(layer.problem, None, target, tuned=False)
-    return LayerRequest(replace(request, pitches=pitches(layer)), origin)
+    return LayerRequest(replace(request, placement=placement(layer, target.kind == "cpu")), origin)

@@ -17,7 +17,7 @@ def gains_in_network(layer: Layer, target: Target) -> bool:
     they were packed in every timed call, which a network does once, that flatters a smaller one.
     """
     problem, record = layer.problem, records.find(layer.problem, target)
-    if not record or target.kind != "cpu" or layer.operands[1].buffer.values is None:
+    if not record or target.kind != "cpu" or not layer.has_constant_weights:
         return True
     winner, inferred = (
         plan(problem, blueprint, target).workspaces.get("packed", 0)

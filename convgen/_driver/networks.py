@@ -16,14 +16,21 @@ from convgen._driver import isolation, kernels
 from convgen._driver.artifacts import NetworkArtifact, kernel_artifact
 from convgen._driver.cache.build import Build, split_code
 from convgen._driver.cache.key import Request
-from convgen._driver.network_layers import layer_requests, with_chains, without_tma
+from convgen._driver.network_layers import (
+    checked_blueprints,
+    layer_requests,
+    with_chains,
+    without_tma,
+)
 from convgen._driver.workers import pool
 from convgen._frontends.network import Network
 from convgen._graph.graph import Graph, Layer, Region
+from convgen._graph.passes.attend import attend
 from convgen._graph.passes.place import place
 from convgen._graph.printing import graph_text
 from convgen._link.lowering import LayerCode, Weights, lower, packing_program
 from convgen._problem import Conv
+from convgen._problem.placement import AS_A_KERNEL
 from convgen._program.header import WEIGHTS_MARK
 from convgen._program.job import Table
 from convgen._program.steps import Program
@@ -45,8 +52,10 @@ def compile_network(
 ) -> NetworkArtifact:
     if target.kind != "cpu":
         _check_for_gpu(network._graph)
-    graphs = network._stages | {"place": place(network._graph, target.kind == "cpu")}
-    asked = layer_requests(network, graphs["place"], blueprints, target, tuned)
+    on_cpu, blueprints = target.kind == "cpu", checked_blueprints(network, blueprints)
+    graph = attend(network._graph, blueprints) if on_cpu else network._graph
+    graphs = network._stages | {"place": place(graph, on_cpu)}
+    asked = layer_requests(graphs["place"], blueprints, target, tuned)
     if target.kind == "cpu":
         graphs["chain"], asked = with_chains(graphs["place"], asked, target)
     graph = graphs.get("chain", graphs["place"])
@@ -137,8 +146,8 @@ def _layer(name: str, request: Request, stop: Event | None) -> Build:
 
 def _alone(request: Request, build: Build) -> Build:
     """Link a layer as a kernel. Code for tensors with a pitch would overrun dense ones."""
-    if request.pitches:
-        request = replace(request, blueprint=build.info.blueprint, pitches=())
+    if request.placement != AS_A_KERNEL:
+        request = replace(request, blueprint=build.info.blueprint, placement=AS_A_KERNEL)
     return kernels.cached(request)
 
 

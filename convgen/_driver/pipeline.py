@@ -14,7 +14,6 @@ from convgen._frontends.linalg.script import blueprint_on, run_script, take_attr
 from convgen._frontends.linalg.writing import write_payload
 from convgen._problem import Problem
 from convgen._problem.blueprint import Blueprint
-from convgen._problem.pitched import with_pitches
 from convgen._problem.signature import Signature
 from convgen._program.layer import LayerInfo
 from convgen._support.errors import BlueprintError, CompileError, ProblemError
@@ -50,7 +49,7 @@ def compile_layer(request: Request, trail: Path | None = None) -> CompiledLayer:
     read = read_payload(module, "linalg")
     if read.problem != problem:
         raise CompileError(f"The linalg of {problem} reads as {read.problem}.")
-    stored = with_pitches(read.problem, request.pitches)
+    stored = request.placement.applied_to(read.problem)
     filled, _ = search_space(stored, target).best(request.blueprint)
     left = run_script(keep("transform", write_script(filled, read.op)), "transform", module)
     plan = backend.plan(stored, blueprint_on(read.op, left, "transform"), target)

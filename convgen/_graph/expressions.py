@@ -93,6 +93,8 @@ class Total:
     """The result of a loop's reduction, as a leaf of the loop's expression."""
 
     dtype: str
+    # Which statistic of its row it is, in a loop that has several.
+    number: int = 0
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
+from convgen._graph.attention import Attention
 from convgen._graph.bands import Bands
 from convgen._graph.expressions import leaves, with_leaves
 from convgen._graph.origins import Origin
@@ -54,6 +55,10 @@ class Layer:
     def writes(self) -> list[GraphTensor]:
         return [self.out]
 
+    @property
+    def has_constant_weights(self) -> bool:
+        return self.operands[1].buffer.values is not None
+
     def changed(self, change: Change) -> Self:
         operands = tuple(map(change, self.operands))
         expression = with_leaves(self.expression, change, GraphTensor)
@@ -89,7 +94,7 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Sweep:
-    """The part of a loop that visits its last axis in order, which is of one of three kinds.
+    """The part of a loop that visits its last axis in order, which is of one of four kinds.
 
     - "prefix" stores the running total by `op` of the expression. Its argument is the first total.
     - "scatter" stores the expression at the indices that are its arguments, one for each coordinate
@@ -97,6 +102,8 @@ class Sweep:
     - "sort" keeps the greatest values of an integer expression, in falling order, each with its
       argument, the index, which breaks ties. `out` has two coordinates: 0 for the values or 1 for
       the indices, and the place in the order.
+    - "normalise" reduces the row by each word of `op` in turn, and then stores the expression. Each
+      such statistic has two arguments: its terms, and its value as an expression of their `Total`.
 
     `counts` is empty, or has the length of the last axis where that is data.
     """
@@ -109,6 +116,11 @@ class Sweep:
     @property
     def trees(self) -> list[Node]:
         return [*self.arguments, *self.counts]
+
+    def statistics(self, length: Size) -> list[tuple[Reduction, Node]]:
+        """Return each reduction along a row of this length, with the expression of its value."""
+        parts = zip(self.op.split(), self.arguments[::2], self.arguments[1::2], strict=True)
+        return [(Reduction(op, (length,), terms), final) for op, terms, final in parts]
 
     def rewritten(self, rewrite: Rewrite) -> Self:
         arguments, counts = (tuple(map(rewrite, trees)) for trees in (self.arguments, self.counts))
@@ -268,7 +280,7 @@ class Chain:
 
 # A step's `nodes` has the `node_label` of each operator that it implements. Its `name` is that of
 # one of them, which the layout pass makes unique.
-Step = Layer | Loop | Region | Chain
+Step = Layer | Loop | Region | Chain | Attention
 # Before the layout pass, abstract products stand in the place of layers.
 AnyStep = Step | Convolution | MatMul
 _Step = TypeVar("_Step", bound=AnyStep)
@@ -308,6 +320,8 @@ class Graph:
     stage: str = "model"
     # Whether it draws random numbers. Its last input is then their key, which the runtime supplies.
     is_random: bool = False
+    # By the buffer of its result, each attention that a CPU can run as one step.
+    attentions: Mapping[GraphBuffer, Attention] = field(default_factory=dict)
 
     @property
     def all_steps(self) -> list[Any]:

@@ -1,6 +1,6 @@
 """How a tensor was made, where a convolution or a matrix product that reads it can do that work.
 
-The importers record these on the graph. The fold and quantise passes read them.
+The importers record these on the graph. The passes before layout read them.
 """
 
 from collections.abc import Sequence
@@ -45,3 +45,11 @@ class Quantised(Origin):
     scale: Array
     zero_point: Array
     axis: int | None
+
+
+@dataclass(frozen=True)
+class Softmax(Origin):
+    """The softmax of `source` along one axis."""
+
+    source: GraphTensor
+    axis: int

@@ -6,11 +6,13 @@ array in C order: `order` lists its axes in memory, outermost first. s0, s1, ...
 variables.
 """
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from convgen._graph.expressions import Fault, Number, Total, with_leaves
+from convgen._graph.attention import Attention
+from convgen._graph.expressions import Fault, Number, Total, leaves, with_leaves
 from convgen._graph.graph import AnyStep, Chain, Graph, Layer, Loop, NamedValue, Operator, Region
 from convgen._graph.products import Convolution, MatMul
 from convgen._graph.tensor import GraphBuffer, GraphTensor, Ramp, Strided
@@ -72,6 +74,8 @@ class _GraphPrinter:
             return
         if isinstance(step, Layer):
             kind, rows = "layer", self._layer(step)
+        elif isinstance(step, Attention):
+            kind, rows = step.kind, self._attention(step)
         else:
             kind = step.kind
             rows = self._loop(step) if isinstance(step, Loop) else self._product(step)
@@ -93,21 +97,21 @@ class _GraphPrinter:
         for spec, operand in zip(layer.problem.operands, layer.operands, strict=True):
             yield spec.name, self._tensor(operand)
 
+    def _attention(self, step: Attention) -> Iterator[tuple[str, object]]:
+        for role in "query", "key", "value":
+            yield role, self._tensor(getattr(step, role))
+        yield from self._leaves(masks := leaves(step.score))
+        yield "score", _trees(masks, step.score)
+        if step.zeroes_nan:
+            yield "weights", "0 where the softmax is NaN"
+
+    def _leaves(self, operands: list[Strided]) -> Iterator[tuple[str, object]]:
+        for number, leaf in enumerate(operands):
+            yield f"x{number}", self._tensor(leaf) if isinstance(leaf, GraphTensor) else _ramp(leaf)
+
     def _loop(self, loop: Loop) -> Iterator[tuple[str, object]]:
-        operands = {leaf: f"x{number}" for number, leaf in enumerate(loop.leaves)}
-
-        def leaf_text(leaf: Any) -> str:
-            if isinstance(leaf, Number):
-                return f"{leaf.value:.9g}" if leaf.dtype == "f32" else str(leaf.value)
-            if isinstance(leaf, Fault):
-                return repr(leaf.message)
-            return "total" if isinstance(leaf, Total) else operands[leaf]
-
-        def text(*trees: Node) -> str:
-            return ", ".join(spell(with_leaves(tree, leaf_text, object)) for tree in trees)
-
-        for leaf, name in operands.items():
-            yield name, self._tensor(leaf) if isinstance(leaf, GraphTensor) else _ramp(leaf)
+        text = functools.partial(_trees, loop.leaves)
+        yield from self._leaves(loop.leaves)
         if reduction := loop.reduction:
             yield (
                 "total",
@@ -137,6 +141,21 @@ class _GraphPrinter:
         parts += [f"within {_size(size)} at ({_indexing(at)})" for at, size in x.bounds]
         parts += [f"indexed {_size(size)} by {_size(stride)}" for size, stride in x.coordinates]
         return " ".join(parts if x.fill is None else [*parts, f"else {x.fill}"])
+
+
+def _trees(operands: list[Strided], *trees: Node) -> str:
+    """Spell expressions, in which the operands are x0, x1 and so on."""
+
+    def leaf_text(leaf: Any) -> str:
+        if isinstance(leaf, Number):
+            return f"{leaf.value:.9g}" if leaf.dtype == "f32" else str(leaf.value)
+        if isinstance(leaf, Fault):
+            return repr(leaf.message)
+        if isinstance(leaf, Total):
+            return f"total{leaf.number or ''}"
+        return f"x{operands.index(leaf)}"
+
+    return ", ".join(spell(with_leaves(tree, leaf_text, object)) for tree in trees)
 
 
 def _operator(operator: Operator) -> str:

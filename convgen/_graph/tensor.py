@@ -28,8 +28,8 @@ class GraphBuffer:
     is_port: bool = False
     # The elements of a constant.
     values: Array | None = None
-    # Whether the model itself rounds to `dtype` here, so that fusion must keep the store.
-    rounds: bool = False
+    # Whether fusion must keep the store: the model rounds to `dtype` here, or attention may use it.
+    is_pinned: bool = False
     # Whether it is a large constant that steps of the model's graph compute. The fold pass runs
     # those steps and sets `values`, unless the importer has needed the values earlier.
     is_deferred: bool = False

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from convgen._codegen.loops import calls as loop_calls
+from convgen._codegen.loops.attention import CpuAttention
 from convgen._codegen.loops.chain_calls import plan_chain
 from convgen._codegen.loops.gpu_plan import GpuLoop
 from convgen._codegen.loops.modules import LoopModules
+from convgen._graph.attention import Attention
 from convgen._graph.bands import CpuChain
 from convgen._graph.graph import Chain, Graph, Layer, Loop, Region, Step, Task, buffers
 from convgen._graph.tensor import GraphBuffer, GraphTensor
@@ -132,6 +134,8 @@ class _Lowering:
             for ports in (graph.inputs, graph.outputs)
         )
         scratch = [info.launch.get("scratch_bytes", 0) for info in infos]
+        staged = [plan for plan in self._loops.plans if isinstance(plan, CpuAttention)]
+        scratch += [plan.scratch_bytes for plan in staged] + [c.scratch_bytes for c in self._chains]
         on_gpu = [plan for plan in self._loops.plans if isinstance(plan, GpuLoop)]
         iterations: list[Size] = [largest(from_json(i.launch.get("iterations", ()))) for i in infos]
         iterations += map(loop_calls.iterations, on_gpu)
@@ -149,7 +153,7 @@ class _Lowering:
             call_bytes=ALIGNMENT * bool(self._loops.faults),
             faults=tuple(fault.message for fault in self._loops.faults),
             is_random=graph.is_random,
-            scratch_bytes=max(scratch + [chain.scratch_bytes for chain in self._chains], default=0),
+            scratch_bytes=max(scratch, default=0),
             dtypes=tuple(sorted({dtype for plan in on_gpu for dtype in plan.nest.dtypes})),
             iterations=tuple(dict.fromkeys(iterations)) if self._target.kind == "vulkan" else (),
         )
@@ -191,13 +195,13 @@ class _Lowering:
             # Only one of a layer's two codes runs, so they share workspaces.
             for _, info in filter(None, (self._layers[step], self._with_tma.get(step))):
                 for name, needed in workspace_sizes(info, step.extents).items():
-                    if name != PACKED or not _has_constant_weights(step):
+                    if name != PACKED or not step.has_constant_weights:
                         sizes[step, name] = [*sizes.get((step, name), ()), *needed]
         overwritable = _overwritable(step) if self._on_cpu else []
         return BufferUses(sizes, {step.writes[0].buffer: overwritable})
 
     def _call(self, step: Step) -> StepCall:
-        if isinstance(step, Loop):
+        if isinstance(step, Loop | Attention):
             return self._loop(step)
         if isinstance(step, Chain):
             return self._chain(step)
@@ -235,7 +239,7 @@ class _Lowering:
             offset=start.offset + tensor.offset * width, nbytes=tensor.size * width
         )
 
-    def _loop(self, loop: Loop) -> StepCall:
+    def _loop(self, loop: Loop | Attention) -> StepCall:
         number, plan, tensors, has_checks = self._loops.loops[loop]
         places = [*map(self._place, tensors), *[Place("status", nbytes=STATUS_BYTES)] * has_checks]
         if not isinstance(plan, GpuLoop):
@@ -255,7 +259,7 @@ class _Lowering:
         """Call a layer on a CPU. The `cached` buffers lie in a thread's scratch memory."""
         code = self._layers[layer]
         packed_bytes = code.info.launch["workspaces"].get(PACKED)
-        if is_packed := bool(packed_bytes) and _has_constant_weights(layer):
+        if is_packed := bool(packed_bytes) and layer.has_constant_weights:
             self._weights.packed[layer] = self._weights.reserve(packed_bytes)
         return self._placed(layer, code, cached).native_call(is_packed)
 
@@ -274,10 +278,6 @@ class _Lowering:
             for name in workspace_sizes(code.info, layer.extents)
         }
         return PlacedLayer(code.info, code.module, layer.extents, tensors, workspaces)
-
-
-def _has_constant_weights(layer: Layer) -> bool:
-    return layer.operands[1].buffer.values is not None
 
 
 def _overwritable(step: Step) -> list[GraphBuffer]:

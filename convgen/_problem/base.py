@@ -119,9 +119,14 @@ class BaseProblem(ABC):
         return None
 
     @property
+    def _has_bound_weights(self) -> bool:
+        """Say whether to expect that the weights are packed ahead, as they are for inference."""
+        return getattr(self, "op", "") == "forward"
+
+    @property
     def _is_timed_bound(self) -> bool:
         """Say whether timings bind the second operand in advance, as it must be a weight."""
-        return bool(packing(self.operands[1].dtype)) or getattr(self, "op", "") == "forward"
+        return bool(packing(self.operands[1].dtype)) or self._has_bound_weights
 
     @property
     def _is_weight_gradient(self) -> bool:

@@ -28,9 +28,9 @@ _RESERVED = {
     *("packed", "partials", "totals", "counters", "scratch", "tensor_maps"),
 }
 # A CPU kernel inlines an activation for every register if it has at most this many operations, and
-# none of them is in `_COSTLY`.
+# none of them is in `COSTLY`.
 _CHEAP_OPERATIONS = 8
-_COSTLY = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf", "erfc")
+COSTLY = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf", "erfc")
 
 _check = Checks(ProblemError)
 
@@ -117,7 +117,7 @@ class Epilogue:
     @property
     def _is_cheap(self) -> bool:
         calls = {node for node in walk(expand(self._expression)) if isinstance(node, Call)}
-        return len(calls) <= _CHEAP_OPERATIONS and not any(node.op in _COSTLY for node in calls)
+        return len(calls) <= _CHEAP_OPERATIONS and not any(node.op in COSTLY for node in calls)
 
     def _activate(self, y: Array, extra: Mapping[str, Array]) -> Array:
         """Compute the activation in NumPy."""

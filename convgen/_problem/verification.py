@@ -120,6 +120,18 @@ def network_error_bound(dtypes: Iterable[str]) -> float:
     return max(bounds, default=_USUAL_NETWORK_BOUND)
 
 
+def relative_error(result: Array, expected: Array) -> float:
+    """Return the relative error by norm. A NaN or an infinity must be matched exactly."""
+    if result.shape != expected.shape:
+        return np.inf
+    found, wanted = result.astype(float), expected.astype(float)
+    finite = np.isfinite(found) & np.isfinite(wanted)
+    if not np.array_equal(found[~finite], wanted[~finite], equal_nan=True):
+        return np.inf
+    distance = np.linalg.norm(found[finite] - wanted[finite])
+    return float(distance and distance / max(np.linalg.norm(wanted[finite]), np.finfo("f4").tiny))
+
+
 def _terms(problem: Problem) -> int:
     return problem.flops // 2 // max(problem.result.size, 1)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from convgen import Blueprint
-from convgen._graph.passes.place import pitches, place
+from convgen._graph.passes.place import place, placement
 from tests.graph.stages import before, channels_last, step_named, steps
 from tests.network.models import checked, kinds, model
 
@@ -19,13 +19,17 @@ def test_on_a_cpu_layers_write_their_parts_of_a_concatenation():
     first, second = place(graph, on_cpu=True).steps
     assert first.out.buffer is second.out.buffer is graph.outputs["y"].buffer
     assert (first.out.offset, second.out.offset) == (0, 8)
-    assert pitches(first) == pitches(second) == ((first.problem.result.name, 12),)
+    assert (
+        placement(first, True).pitches
+        == placement(second, True).pitches
+        == ((first.problem.result.name, 12),)
+    )
 
 
 def test_on_a_gpu_layers_write_dense_tensors_that_are_then_copied():
     placed = place(concatenation(), on_cpu=False)
     assert steps(placed) == ["a: layer", "b: layer", "u: copy", "u.1: copy"]
-    assert not pitches(step_named(placed, "a"))
+    assert not placement(step_named(placed, "a"), True).pitches
 
 
 @pytest.mark.parametrize(("on_cpu", "copies"), [(True, []), (False, ["u.operand0: copy"])])

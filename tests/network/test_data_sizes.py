@@ -99,3 +99,10 @@ def test_suppression_keeps_the_boxes_that_onnx_runtime_keeps(centred):
         boxes = draw.random((images, count, 4), np.float32)
         inputs = [boxes, scores, np.array([most]), np.float32([least])]
         assert loaded(*inputs).tolist() == onnx_runtime(proto, inputs)[0].tolist()
+
+
+def test_top_k_may_keep_nothing():
+    text = "(float[5] x, int64[1] k) => (float[] y, int64[] at) { y, at = TopK(x, k) }"
+    top = convgen.compile(convgen.Network.from_onnx(model(text))).load()
+    for k in 0, 2, 5:
+        assert top(np.float32([1, 5, 3, 4, 2]), np.array([k]))[1].tolist() == [1, 3, 2, 4, 0][:k]

@@ -18,7 +18,7 @@ def test_threads_share_long_reductions(target, vulkan):
     proto = model(REDUCING, one=np.array([1]))
     network = Network.from_onnx(proto, shapes={"x": (Dynamic(9, 3), 300)})
     artifact = convgen.compile(network, target=target)
-    assert artifact.ir("loops").count("memref.alloc()") == 5  # The argmax has two.
+    assert artifact.ir("loops").count("memref.alloc()") == 4  # The argmax has two.
     for rows in 1, 3:
         inputs = random_inputs(network.inputs, (rows, 300), (2, 70, 21))
         assert_close(run(artifact, inputs), reference(proto, inputs))

@@ -84,6 +84,23 @@ GROUPS = {
             for how in [("bilinear", "zeros", False), ("bicubic", "reflection", True)]
         ),
     ],
+    "selection": lambda y: [
+        F.embedding(y.argmax(1), MATRIX),
+        y[:, :, y[0, 0].argmax(0)],
+        y.scatter(1, y.argmax(1, keepdim=True), -y),
+        y.scatter_add(1, y.argmax(1, keepdim=True).expand(-1, 2, -1, -1), y),
+        *y.topk(3, 1),
+        *y.relu().sort(stable=True, dim=-1, descending=True),
+        y.sort(2).values,
+        y.tril(1) - y.triu(-2).tanh().cumprod(1),
+    ],
+    "attention": lambda y: [
+        F.scaled_dot_product_attention(
+            heads := y.flatten(2).mT[:, None].contiguous(), -heads, heads
+        ),
+        F.scaled_dot_product_attention(heads, heads, heads, is_causal=True, scale=0.7),
+        F.scaled_dot_product_attention(heads, heads, heads, heads[..., :1] > heads[..., :1].mT),
+    ],
     "pooling": lambda y: [
         F.max_pool2d(y, 3, 2, 1),
         F.max_pool2d(y, (2, 3), dilation=(2, 1), ceil_mode=True),

@@ -12,7 +12,7 @@ from convgen._codegen.core.borders import BorderFold, borders_of
 from convgen._codegen.core.contraction import Contraction, SlidingWindow
 from convgen._codegen.core.lowering import contractions, typical_problem
 from convgen._codegen.core.split_k import MAX_PARTIAL_BYTES, has_fixed_order, partial_bytes
-from convgen._codegen.core.view import Axis
+from convgen._codegen.core.view import Axis, extent
 from convgen._codegen.cpu.halo import Halo, best_block
 from convgen._codegen.cpu.machine import Machine
 from convgen._codegen.cpu.panels import GemmOperands
@@ -89,8 +89,9 @@ class Method(ABC):
     @cached_property
     def _growth(self) -> float:
         """Return the length of the largest call's sums, as a multiple of the model's."""
-        grows = self.actual and self.parts[0].sums_positions and self.problem.flops
-        return self.actual.flops / self.problem.flops if self.actual and grows else 1
+        if not (self.actual and (terms := extent(self.parts[0].k))):
+            return 1
+        return extent(contractions(self.actual)[0].k) / terms
 
     def more_splits(self, split_k: int) -> Size:
         """Count the splits that a weight gradient adds in a call far larger than the typical one.
@@ -170,8 +171,7 @@ class Method(ABC):
 
     @cached_property
     def weights_are_bound(self) -> bool:
-        """Say whether to expect that users pack the weights ahead, as they do for inference."""
-        return not isinstance(self.problem, Gemm) and self.problem.op == "forward"
+        return self.problem._has_bound_weights
 
     def reuses_weights(self, rows: int, choice: Choice) -> bool:
         """Say whether packing the weights pays, for a product whose M is `rows`."""

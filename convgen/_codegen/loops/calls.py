@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from convgen._codegen.loops.gpu_plan import LOOP_THREADS, LOOP_WORKGROUPS, GpuLoop
-from convgen._codegen.loops.nest import LoopNest
-from convgen._graph.tensor import GraphTensor
-from convgen._problem.formula import Formula, Size
+from convgen._problem.formula import Size
 from convgen._program.dispatch import Dispatch, Place
 from convgen._program.job import Job
 from convgen._program.steps import NativeCall
@@ -35,7 +33,7 @@ def dispatch(
 ) -> Dispatch:
     """Launch the loop that has this number in its compiled module."""
     grid = ((plan.workgroups, LOOP_WORKGROUPS), (1, 1), (1, 1))
-    passed = tuple(variables[variable] for variable in variables_of(plan.nest))
+    passed = tuple(variables[variable] for variable in plan.nest.variables)
     if len(passed) > _MAX_GPU_VARIABLES:
         raise ProblemError(
             f"One step depends on {len(passed)} dynamic axes, and on a GPU it may depend on "
@@ -49,14 +47,3 @@ def iterations(plan: GpuLoop) -> Size:
     """Bound the iterations of a GPU thread's loops."""
     iterations: Size = plan.nest.iterations * ceil_div(plan.workgroups, LOOP_WORKGROUPS)
     return iterations
-
-
-def variables_of(nest: LoopNest) -> list[int]:
-    """List the numbers of the size variables that a loop's code depends on."""
-    indices, sizes = [nest.out, *nest.loop.leaves], [*nest.outer, *nest.inner]
-    for tensor in [index for index in indices if isinstance(index, GraphTensor)]:
-        indices += [bound.at for bound in tensor.bounds]
-        sizes += [bound.size for bound in tensor.bounds]
-        sizes += [size for coordinate in tensor.coordinates for size in coordinate]
-    sizes += [size for index in indices for size in (*index.shape, *index.strides, index.offset)]
-    return sorted({n for size in sizes if isinstance(size, Formula) for n in size.variables})

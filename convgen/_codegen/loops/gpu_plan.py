@@ -56,16 +56,15 @@ class GpuLoop:
 
 
 def total_dtypes(nest: LoopNest) -> list[str]:
-    """Return the dtype of a reduction's total, and of its index if it keeps one."""
-    reduction = nest.reduction
-    return (
-        [type_of(t) for t in (reduction.body, reduction.index) if t is not None]
-        if reduction
-        else []
-    )
+    """Return the dtypes that a team shares: of the totals, and of an index that is kept."""
+    if nest.statistics:
+        return list(dict.fromkeys(type_of(reduction.body) for reduction, _ in nest.statistics))
+    return list(map(type_of, nest.reduction.trees[:2])) if nest.reduction else []
 
 
 def plan_for_gpu(nest: LoopNest, sizes: Sizes) -> GpuLoop:
+    if nest.statistics:
+        return _in_teams(nest, sizes) or GpuLoop(nest)
     if nest.sweep or nest.loop.counts:
         return GpuLoop(nest)
     return _in_teams(nest, sizes) or _widened(nest)
@@ -73,7 +72,7 @@ def plan_for_gpu(nest: LoopNest, sizes: Sizes) -> GpuLoop:
 
 def _in_teams(nest: LoopNest, sizes: Sizes) -> GpuLoop | None:
     # Vulkan has narrower types in shared memory only as an option.
-    if not nest.reduction or min(map(itemsize, total_dtypes(nest))) < 4:
+    if min(map(itemsize, total_dtypes(nest)), default=0) < 4:
         return None
     terms = [x for x in nest.loop.reads if x.rank > len(nest.outer)]
     source = max(terms, key=lambda x: x.footprint, default=None)

@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from convgen._codegen.loops.attention import CpuAttention, plan_attention
 from convgen._codegen.loops.gpu_plan import GpuLoop, plan_for_gpu
 from convgen._codegen.loops.nest import nest_of
 from convgen._codegen.loops.plan import CpuLoop, plan_for_cpu
+from convgen._graph.attention import Attention
 from convgen._graph.expressions import Fault
 from convgen._graph.graph import Graph, Loop
 from convgen._graph.tensor import GraphTensor
@@ -16,12 +18,14 @@ from convgen._target.cpu import instruction_set
 # more, the cores would not finish together.
 _LOOPS_PER_MODULE = 8
 
+Plan = CpuLoop | GpuLoop | CpuAttention
+
 
 class PlannedLoop(NamedTuple):
     """A loop's plan with its number among the distinct ones, and the tensors that it is passed."""
 
     number: int
-    plan: CpuLoop | GpuLoop
+    plan: Plan
     tensors: list[GraphTensor]
     has_checks: bool
 
@@ -35,11 +39,11 @@ class LoopModules:
         faults = dict.fromkeys(node for node in nodes if isinstance(node, Fault))
         # Each check of the data, with the status that reports it.
         self.faults = {fault: status for status, fault in enumerate(faults, 1)}
-        self.loops: dict[Loop, PlannedLoop] = {}
-        numbers: dict[CpuLoop | GpuLoop, int] = {}
+        self.loops: dict[Loop | Attention, PlannedLoop] = {}
+        numbers: dict[Plan, int] = {}
         for step in steps:
             nest, tensors = nest_of(step, self.faults, for_gpu=target.kind != "cpu")
-            plan: CpuLoop | GpuLoop
+            plan: Plan
             if target.kind == "cpu":
                 vector_bytes = instruction_set(target.features).vector_bytes
                 plan = plan_for_cpu(nest, vector_bytes, graph.sizes)
@@ -47,10 +51,14 @@ class LoopModules:
                 plan = plan_for_gpu(nest, graph.sizes)
             number = numbers.setdefault(plan, len(numbers))
             self.loops[step] = PlannedLoop(number, plan, tensors, nest.has_checks)
+        for attention in (step for step in graph.all_steps if isinstance(step, Attention)):
+            plan, tensors = plan_attention(attention, instruction_set(target.features))
+            number = numbers.setdefault(plan, len(numbers))
+            self.loops[attention] = PlannedLoop(number, plan, tensors, has_checks=False)
         self.plans = list(numbers)
 
     @property
-    def modules(self) -> list[list[CpuLoop | GpuLoop]]:
+    def modules(self) -> list[list[Plan]]:
         starts = range(0, len(self.plans), _LOOPS_PER_MODULE)
         return [self.plans[start : start + _LOOPS_PER_MODULE] for start in starts]
 

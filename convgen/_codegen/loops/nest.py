@@ -5,7 +5,7 @@ Loops that do the same work then compare equal, and share their code.
 
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from convgen._graph.expressions import Fault, Number, leaves, type_of, with_leav
 from convgen._graph.graph import Loop, Reduction, Sweep, buffers
 from convgen._graph.tensor import GraphTensor, Shape, Strided, are_fixed, index_dtype
 from convgen._problem.expression.tree import Node, walk
-from convgen._problem.formula import Size, is_never_negative, largest, upper_bound
+from convgen._problem.formula import Formula, Size, is_never_negative, largest, upper_bound
 from convgen._support.checks import assign
 
 
@@ -63,6 +63,11 @@ class LoopNest:
         return self.reduction.extents if self.reduction else self.out.shape[len(self.outer) :]
 
     @property
+    def statistics(self) -> list[tuple[Reduction, Node]]:
+        is_normalising = self.sweep and self.sweep.kind == "normalise"
+        return self.sweep.statistics(self.inner[0]) if is_normalising else []  # type: ignore[union-attr]
+
+    @property
     def iterations(self) -> Size:
         """Bound the iterations of the inner loops, for one point of the outer axes."""
         if self.sweep and self.sweep.kind == "sort":  # Each entry may sink through the whole heap.
@@ -70,16 +75,24 @@ class LoopNest:
             return (self.inner[0] + 2 * kept) * (upper_bound(kept).bit_length() + 1)
         # Each inner axis is a loop, and a long sum has one more for its blocks.
         iterations: Size = sum(itertools.accumulate(self.inner, operator.mul))
-        return iterations + iterations // 16
+        return (iterations + iterations // 16) * (1 + len(self.statistics))
 
     @property
     def loop(self) -> Loop:
         return Loop("", (), self.out, self.expression, self.reduction, self.sweep)
 
     @property
+    def indices(self) -> list[Strided]:
+        return [self.out, *self.loop.leaves]
+
+    @property
+    def variables(self) -> list[int]:
+        return variables_in(self.indices, *self.outer, *self.inner)
+
+    @property
     def index_dtype(self) -> str:
         """Return an integer dtype that is wide enough for all the nest's index arithmetic."""
-        return index_dtype(*(leaf.reach for leaf in (self.out, *self.loop.leaves)))
+        return index_dtype(*(leaf.reach for leaf in self.indices))
 
     @property
     def dtypes(self) -> set[str]:
@@ -88,18 +101,22 @@ class LoopNest:
         return {*map(type_of, nodes), *(parameter.dtype for parameter in self.parameters)}
 
 
+def variables_in(leaves: Sequence[Strided], *more: Size) -> list[int]:
+    """List the numbers of the size variables that these leaves and sizes depend on."""
+    indices, sizes = list(leaves), list(more)
+    for tensor in (leaf for leaf in leaves if isinstance(leaf, GraphTensor)):
+        indices += [bound.at for bound in tensor.bounds]
+        sizes += [bound.size for bound in tensor.bounds]
+        sizes += [size for coordinate in tensor.coordinates for size in coordinate]
+    sizes += [size for index in indices for size in (*index.shape, *index.strides, index.offset)]
+    return sorted({n for size in sizes if isinstance(size, Formula) for n in size.variables})
+
+
 def nest_of(
     loop: Loop, faults: Mapping[Fault, int], for_gpu: bool
 ) -> tuple[LoopNest, list[GraphTensor]]:
-    """Return a loop's nest, and the memory that each of its buffer parameters stands for.
-
-    On a CPU a parameter starts at the first element that the loop can reach, so that loops on
-    different parts of a buffer are equal. A GPU binds only aligned addresses.
-    """
-    read = ([x for x in loop.reads if x.buffer is buffer] for buffer in buffers(loop.reads))
-    starts = [_extent(views, for_gpu) for views in ([loop.out], *read)]
-    parameters = [Parameter(n, x.buffer.dtype, x.size * for_gpu) for n, x in enumerate(starts)]
-    numbers = {start.buffer: number for number, start in enumerate(starts) if number}
+    """Return a loop's nest, and the memory that each of its buffer parameters stands for."""
+    parameters, starts, on_parameter = numbered(loop.out, loop.reads, for_gpu)
     rank = loop.out.rank - bool(loop.sweep)
     kept = [axis for axis in loop.out.order if axis < rank]
     outer = _merged(kept, loop.out.shape, [loop.out, *loop.leaves])
@@ -108,20 +125,11 @@ def nest_of(
     def plain(leaf: Any, is_inner: bool, number: int | None = None) -> Any:
         order, shape = ([*kept, *inner_axes], outer + inner) if is_inner else (kept, outer)
         leaf = leaf.transformed(lambda index: index.permuted(order).reshaped(shape))
-        if not isinstance(leaf, GraphTensor):
-            return leaf
-        number = numbers[leaf.buffer] if number is None else number
-        parameter: Any = parameters[number]
-        return replace(
-            leaf,
-            buffer=parameter,
-            dtype=parameter.dtype,
-            offset=leaf.offset - starts[number].offset,
-        )
+        return on_parameter(leaf, number) if isinstance(leaf, GraphTensor) else leaf
 
     def rewritten(tree: Node, is_inner: bool = True) -> Node:
-        numbered = with_leaves(tree, lambda fault: Number(faults[fault], "i32"), Fault)
-        return with_leaves(numbered, lambda leaf: plain(leaf, is_inner))
+        tree = with_leaves(tree, lambda fault: Number(faults[fault], "i32"), Fault)
+        return with_leaves(tree, lambda leaf: plain(leaf, is_inner))
 
     reduction = loop.reduction and replace(loop.reduction.rewritten(rewritten), extents=inner)
     sweep, is_swept = loop.sweep and loop.sweep.rewritten(rewritten), bool(loop.sweep)
@@ -129,6 +137,28 @@ def nest_of(
     has_checks = any(isinstance(node, Fault) for tree in loop.trees for node in walk(tree))
     parameters += [Parameter(len(parameters), "i32", int(for_gpu))] * has_checks
     return LoopNest(out, expression, reduction, sweep, tuple(parameters), has_checks), starts
+
+
+def numbered(
+    out: GraphTensor, reads: Sequence[GraphTensor], for_gpu: bool
+) -> tuple[list[Parameter], list[GraphTensor], Callable[..., GraphTensor]]:
+    """Give a step's buffers numbers. Returns the parameters, their memory, and a way to use them.
+
+    The last is a function that moves a tensor onto its parameter, or onto the one with a given
+    number. On a CPU a parameter starts at the first element that the step can reach, so that steps
+    on different parts of a buffer are equal. A GPU binds only aligned addresses.
+    """
+    read = ([x for x in reads if x.buffer is buffer] for buffer in buffers(reads))
+    starts = [_extent(views, for_gpu) for views in ([out], *read)]
+    parameters = [Parameter(n, x.buffer.dtype, x.size * for_gpu) for n, x in enumerate(starts)]
+    numbers = {start.buffer: number for number, start in enumerate(starts) if number}
+
+    def on_parameter(x: GraphTensor, number: int | None = None) -> GraphTensor:
+        parameter: Any = parameters[numbers[x.buffer] if number is None else number]
+        offset = x.offset - starts[parameter.number].offset
+        return replace(x, buffer=parameter, dtype=parameter.dtype, offset=offset)
+
+    return parameters, starts, on_parameter
 
 
 def _extent(views: Sequence[GraphTensor], is_whole: bool) -> GraphTensor:

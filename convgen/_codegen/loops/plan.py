@@ -98,7 +98,9 @@ def _runs_inwards(nest: LoopNest, lanes: int, sizes: Sizes) -> bool:
     """Choose whether vectors lie along the last inner axis, rather than the last outer one."""
     across, kind = len(nest.outer) - 1, nest.loop.kind
     # The lanes of a vector must agree on how many terms they have.
-    if kind == "sort" or any(x.strides[across] for n in nest.loop.counts for x in leaves(n)):
+    if kind in ("sort", "normalise") or any(
+        x.strides[across] for n in nest.loop.counts for x in leaves(n)
+    ):
         return True
     if kind == "scatter":
         return nest.out.strides[across] != 1

@@ -12,7 +12,7 @@ import iree
 
 from convgen._problem import Problem, to_record
 from convgen._problem.blueprint import Blueprint
-from convgen._problem.pitched import Pitches
+from convgen._problem.placement import AS_A_KERNEL, Placement
 from convgen._target import Target
 
 # No step of the compiler imports these, which import-linter checks.
@@ -27,15 +27,15 @@ class Request:
     target: Target
     # A user's linalg for the problem.
     payload: str | None = None
-    # For a layer of a network: where its tensors are not dense, and a CPU for which to build only
-    # the packing of its weights, since this machine cannot run the target's code.
-    pitches: Pitches = ()
+    # For a layer of a network: what is known of its tensors, and a CPU for which to build only the
+    # packing of its weights, since this machine cannot run the target's code.
+    placement: Placement = AS_A_KERNEL
     packer: Target | None = None
 
     @property
     def key(self) -> str:
         asked = to_record(self.problem), self.blueprint.to_json(), asdict(self.target)
-        return digest(generator(), *asked, self.payload, self.pitches, repr(self.packer))
+        return digest(generator(), *asked, self.payload, self.placement, repr(self.packer))
 
 
 def digest(*values: object) -> str:

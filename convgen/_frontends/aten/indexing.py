@@ -7,7 +7,7 @@ from convgen._frontends.registry import lowers
 from convgen._graph.builder import Builder, as_tensor
 from convgen._graph.operators import indexing, ordering, sampling
 from convgen._graph.operators.reductions import running, without
-from convgen._graph.terms import as_term, take
+from convgen._graph.terms import as_term, positions, take
 from convgen._support.errors import Unsupported
 
 # By the numbers that `grid_sampler` has for them.
@@ -24,6 +24,50 @@ def _gather(b: Builder, node: AtenNode) -> Any:
     return indexing.gather(b, x, select(b, x, given, axis, wraps=False))
 
 
+@lowers("aten", "embedding")
+def _embedding(b: Builder, node: AtenNode) -> Any:
+    table, given = node.floats, as_tensor(node["indices"])
+    return indexing.gather(b, table, indexing.slices(b, table, given, 0, wraps=False))
+
+
+@lowers("aten", "index")
+def _index(b: Builder, node: AtenNode) -> Any:
+    given = [(axis, as_tensor(at)) for axis, at in enumerate(node["indices"]) if at is not None]
+    if [at.dtype for _, at in given] != ["i64"]:
+        raise Unsupported("it has a mask, or several tensors of indices")
+    ((axis, at),) = given
+    return indexing.gather(b, x := node.x, indexing.slices(b, x, at, axis))
+
+
+@lowers("aten", "scatter", "scatter_add")
+def _scatter(b: Builder, node: AtenNode) -> Any:
+    if node["reduce"] or node["src"] is None or not as_tensor(node["index"]).rank:
+        raise Unsupported("it scatters a number, or has the argument reduce")
+    x, given, updates = node.floats, as_tensor(node["index"]), as_tensor(node["src"])
+    for axis, length in enumerate(given.shape):
+        updates = updates.sliced(axis, 0, length)
+    selection = indexing.elements(b, x, given, node.axis(), wraps=False)
+    return indexing.scatter(b, x, selection, updates, "add" * (node.kind == "scatter_add"))
+
+
+@lowers("aten", "topk", "sort")
+def _sort(b: Builder, node: AtenNode) -> Any:
+    x, axis = node.floats, node.axis()
+    if node.kind == "sort":
+        return list(ordering.top_k(b, x, axis, x.shape[axis], least=not node["descending"]))
+    if not node["sorted"]:
+        raise Unsupported("the order of its results is PyTorch's own")
+    return list(ordering.top_k(b, x, axis, node["k"], least=not node["largest"]))
+
+
+@lowers("aten", "tril", "triu")
+def _triangle(b: Builder, node: AtenNode) -> Any:
+    x, relation = node.floats, ">=" if node.kind == "triu" else "<="
+    row, column = (positions(x.shape[-2:], axis, "i64") for axis in (0, 1))
+    text = f"where(column - row {relation} k, x, 0)"
+    return b.elementwise(text, x=x, row=row, column=column, k=node["diagonal"])
+
+
 @lowers("aten", "argmax", "argmin", "max", "min")
 def _extreme(b: Builder, node: AtenNode) -> Any:
     if node["dim"] is None:
@@ -37,9 +81,9 @@ def _extreme(b: Builder, node: AtenNode) -> Any:
     return results if len(results) > 1 else results[0]
 
 
-@lowers("aten", "cumsum")
-def _running_sum(b: Builder, node: AtenNode) -> Any:
-    return running(b, "add", node.floats, node.axis())
+@lowers("aten", "cumsum", "cumprod")
+def _running(b: Builder, node: AtenNode) -> Any:
+    return running(b, "add" if node.kind == "cumsum" else "multiply", node.floats, node.axis())
 
 
 @lowers("aten", "grid_sampler_2d", "grid_sampler_3d")

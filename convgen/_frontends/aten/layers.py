@@ -6,10 +6,12 @@ import numpy as np
 
 from convgen._frontends.aten.node import AtenNode
 from convgen._frontends.registry import lowers
-from convgen._graph.builder import Builder
-from convgen._graph.operators import layers, pooling, resizing
+from convgen._graph.builder import Builder, as_tensor, dtype_of
+from convgen._graph.operators import layers, norms, pooling, resizing
 from convgen._graph.operators.pooling import PoolWindow
+from convgen._graph.operators.reductions import reduce
 from convgen._graph.products import Geometry
+from convgen._graph.terms import positions
 from convgen._problem.window import span
 from convgen._support.errors import Unsupported
 
@@ -46,6 +48,29 @@ def _product(b: Builder, node: AtenNode) -> Any:
     if (node["alpha"], node["beta"]) != (1, 1):
         raise Unsupported("it scales its terms")
     return b.elementwise("y + c", y=layers.matmul(b, node["mat1"], node["mat2"]), c=node["self"])
+
+
+@lowers("aten", "_scaled_dot_product_flash_attention_for_cpu")
+def _attention(b: Builder, node: AtenNode) -> Any:
+    query, key, value = (as_tensor(node[name]) for name in ("query", "key", "value"))
+    if node.dtype != "f32" or node["dropout_p"] or not isinstance(query.shape[-1], int):
+        raise Unsupported("it has narrow floats, dropout, or heads of a dynamic width")
+    scale = query.shape[-1] ** -0.5 if node["scale"] is None else node["scale"]
+    products = layers.matmul(b, query, key.permuted((0, 1, 3, 2)))
+    scores, mask = b.term("y * scale", y=products, scale=scale), node.operand("attn_mask")
+    if node["is_causal"]:
+        row, column = (positions(products.shape, axis, "i64") for axis in (2, 3))
+        scores = b.term("where(column <= row, y, -inf)", y=scores, row=row, column=column)
+    if mask is not None:
+        if node["is_causal"] or dtype_of(mask) != "f32":
+            raise Unsupported("it has two masks, or one that is not of floats")
+        scores = b.term("y + mask", y=scores, mask=mask)
+    weights = norms.softmax(b, b.stored(scores, products.order), [3], log=False)
+    out = layers.matmul(b, weights, value)
+    if mask is not None:  # PyTorch gives zeros to a query whose keys are all masked.
+        top = reduce(b, "maximum", as_tensor(mask), [len(mask.shape) - 1])
+        out = b.elementwise("where(top == -inf, 0, y)", y=out, top=top)
+    return [out]
 
 
 @lowers("aten", "max_pool2d_with_indices", "max_pool3d_with_indices", "avg_pool2d", "avg_pool3d")

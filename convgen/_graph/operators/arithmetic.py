@@ -26,7 +26,7 @@ def cast(b: Builder, x: GraphTensor, dtype: str, saturates: bool = True) -> Grap
     if dtype == arithmetic(dtype):
         return b.stored(b.term("x", dtype, x=x))
     out = b.empty(x.shape, dtype, x.order)
-    out.buffer.rounds = True
+    out.buffer.is_pinned = True
     b.assign(out, (x if is_float(x.dtype) else b.term("f32(x)", x=x).tree))
     if saturates or bits(dtype) > 8:
         return out
@@ -44,7 +44,7 @@ def reinterpret(b: Builder, x: GraphTensor, dtype: str) -> GraphTensor:
     """Read a tensor's bits as another dtype of the same width."""
     x = x if x.buffer.dtype == x.dtype else b.dense(x, x.order)
     out = b.empty(x.shape, dtype, x.order)
-    x.buffer.rounds = out.buffer.rounds = True
+    x.buffer.is_pinned = out.buffer.is_pinned = True
     return b.assign(out, Call(f"reinterpret:{dtype}", (x,)))
 
 

@@ -1,5 +1,6 @@
 """Convolutions and matrix products: abstract steps where a kernel can run them, and else loops."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,9 @@ from convgen._graph.operators.padding import pad
 from convgen._graph.origins import Origin, Padded, Quantised
 from convgen._graph.products import Convolution, Geometry, MatMul
 from convgen._graph.tensor import GraphTensor, are_fixed, inverse
+from convgen._problem.base import MAX_EXTENT
 from convgen._problem.dtypes import STORED
+from convgen._problem.formula import upper_bound
 from convgen._problem.host import Array
 from convgen._problem.window import span
 from convgen._support.errors import ProblemError, Unsupported
@@ -48,7 +51,12 @@ def _has_kernel(x: Value, w: Value) -> bool:
 
 
 def _add_convolution(
-    b: Builder, x: GraphTensor, w: GraphTensor, geometry: Geometry, transposed: bool
+    b: Builder,
+    x: GraphTensor,
+    w: GraphTensor,
+    geometry: Geometry,
+    transposed: bool,
+    dtype: str = "",
 ) -> GraphTensor:
     (batch, channels, *size), (filters, width, *kernel) = x.shape, list[Any](w.shape)
     forward_channels = width * geometry.groups
@@ -65,7 +73,9 @@ def _add_convolution(
         b.sizes.require(length - 1, "an input as large as its window")
     shape = (batch, forward_channels if transposed else filters, *out_size)
     channels_last = (0, *range(2, x.rank), 1)
-    out = b.empty(shape, x.dtype, channels_last, _storage(b, x, w, None if transposed else 0))
+    out = b.empty(
+        shape, dtype or x.dtype, channels_last, _storage(b, x, w, None if transposed else 0)
+    )
     step = Convolution(*b.label, x, w, out, channels_last, b.strict, geometry, transposed)
     return b.add(out, step)
 
@@ -85,7 +95,9 @@ def matmul(b: Builder, x: Value, w: Value, transposed: bool = False) -> GraphTen
         x = x.broadcast((1,) * (rank - x.rank) + x.shape)
         return matmul(b, x, b.reshape(w, w.shape[-2:]))
     batch = b.common_shape(x.shape[:-2], w.shape[:-2]) if rank > 2 else ()
-    if x.dtype not in _KERNEL_DTYPES or not are_fixed(*batch, *w.shape) or 0 in (x.size, w.size):
+    sides = (n for n in (math.prod(batch), *w.shape) if not are_fixed(n))
+    is_vast = max(map(upper_bound, sides), default=0) > MAX_EXTENT
+    if x.dtype not in _KERNEL_DTYPES or is_vast or 0 in (x.size, w.size):
         return loop_products.matmul(b, x, as_tensor(w).permuted((1, 0)) if transposed else w)
     if rank == 2:
         return _add_linear(b, x, _weight(b, w), transposed, x.dtype)
@@ -152,6 +164,27 @@ def integer_matmul(
     sums = exact_sums(b, centred, 1, 1, lambda filters: _add_linear(b, x, filters, False, "i32"))
     columns = centred.sum(0, np.int32)
     return b.stored(b.term("y - i32(zero) * columns", y=sums, zero=x_zero, columns=columns))
+
+
+def integer_convolution(
+    b: Builder, x: GraphTensor, x_zero: Value, w: Value, w_zero: Value, geometry: Geometry
+) -> GraphTensor:
+    """Convolve bytes, less zero points that broadcast against them, into exact sums of i32."""
+    centred = b.evaluated(b.elementwise("i32(w) - i32(zero)", w=w, zero=w_zero))
+    if not (isinstance(centred, np.ndarray) and x_zero.size == 1 and _has_kernel(x, w)):
+        data = b.elementwise("i32(x) - i32(zero)", x=x, zero=x_zero)
+        return convolution(b, data, centred, geometry)
+    # The zero point may be data. As the padding, it adds the same amount to every pixel's sum.
+    zero = b.elementwise("zero", x.dtype, zero=b.reshape(x_zero, ()))
+    x = pad(b, x, [(0, 0), (0, 0), *geometry.padding], "zeros", zero)
+    unpadded = replace(geometry, padding=[(0, 0)] * len(geometry.padding))
+
+    def multiply(filters: GraphTensor) -> GraphTensor:
+        return _add_convolution(b, x, filters, unpadded, False, "i32")
+
+    sums = exact_sums(b, centred, 0, geometry.groups, multiply)
+    filters = per_filter(centred.reshape(len(centred), -1).sum(1, np.int32), centred.ndim)
+    return b.stored(b.term("y - i32(zero) * filters", y=sums, zero=zero, filters=filters))
 
 
 def exact_sums(

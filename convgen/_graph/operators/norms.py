@@ -6,6 +6,7 @@ from typing import Any
 from convgen._graph.builder import Builder, Value, as_tensor
 from convgen._graph.expressions import arithmetic
 from convgen._graph.operators.reductions import reduce
+from convgen._graph.origins import Softmax
 from convgen._graph.sizes import quotient
 from convgen._graph.tensor import GraphTensor
 from convgen._graph.terms import Term
@@ -76,7 +77,10 @@ def softmax(b: Builder, x: GraphTensor, axes: Sequence[int], log: bool) -> Graph
         return b.stored(b.term("x - top - total", x=x, top=top, total=b.stored(total)))
     stored = b.stored(b.term("exp(x - top)", real, x=x, top=top))
     share = reduce(b, "add", stored, axes, "1 / y")
-    return b.stored(b.term("x * share", x.dtype, x=stored, share=share))
+    out = b.stored(b.term("x * share", x.dtype, x=stored, share=share))
+    if len(axes) == 1:
+        b.remember(out, Softmax(x, axes[0]))
+    return out
 
 
 def log_sum_exp(b: Builder, x: Term | GraphTensor, axes: Sequence[int], dtype: str) -> GraphTensor:

@@ -56,7 +56,6 @@ def top_k(
     shape = [k if a == axis else n for a, n in enumerate(x.shape)]
     if 0 in shape:
         return b.empty(shape, x.dtype), b.empty(shape, "i64")
-    b.sizes.require(k - 1, "a k of at least 1")
     ranked = last(b.term("~key" if least else "key", key=keys(b, x)), axis)
     index, end = positions(ranked.shape, x.rank - 1).broadcast(ranked.shape), x.rank - 1
     block = max(BLOCK_ELEMENTS, _BLOCK_PER_KEPT * k) if isinstance(k, int) else 0
@@ -66,7 +65,8 @@ def top_k(
         ranked, index = (
             as_term(b.reshape(t, joined)) for t in _sorted(b, cut, cut_index, k, counts)
         )
-    _, best = _sorted(b, ranked, index, k)
+    # A heap cannot be empty, so a k that may be 0 gets a spare entry.
+    best = _sorted(b, ranked, index, k + (not isinstance(k, int)))[1].sliced(end, 0, k)
     found = as_term(best.permuted(inverse([*(a for a in range(x.rank) if a != axis), axis])))
     values = take(x, [found if a == axis else a for a in range(x.rank)], shape)
     return b.stored(values, x.order), b.stored(found.cast("i64"), x.order)

@@ -54,7 +54,7 @@ def _chained(graph: Graph, l2: int, is_free: Callable[[Layer], bool]) -> Iterato
 
 def _kind(step: Step) -> str:
     """Return a step's letter in `_PATTERNS`, or "-" if it cannot be in a chain."""
-    if not isinstance(step, Layer) or step.operands[1].buffer.values is None:
+    if not isinstance(step, Layer) or not step.has_constant_weights:
         return "-"
     problem = step.problem
     if problem.strict:  # Whether it is chained depends on the batch, and its sums must not.

@@ -10,7 +10,7 @@ from convgen._graph.evaluation import is_constant
 from convgen._graph.expressions import Number, arithmetic, leaves
 from convgen._graph.graph import Layer
 from convgen._graph.operators.layers import counts
-from convgen._graph.tensor import GraphTensor, Strided
+from convgen._graph.tensor import GraphTensor, Strided, are_fixed
 from convgen._problem import Conv, Epilogue, Problem
 from convgen._problem.dtypes import STORED, integer_range, is_integer, is_wide_float
 from convgen._problem.epilogue import MAX_EXTRA
@@ -123,8 +123,8 @@ def _kind(layer: Layer, leaf: Strided) -> str | None:
     if not isinstance(leaf, GraphTensor):
         return None
     (image, *pixels, channel), width = leaf.strides, leaf.shape[-1]
-    if not image and not any(pixels) and leaf.buffer.values is not None:
-        return ("channel" if channel else "scalar") if isinstance(leaf.offset, int) else None
+    if not image and not any(pixels) and _is_table(leaf):
+        return "channel" if channel else "scalar"
     if leaf.buffer.dtype == "f32" and not any(pixels):
         if not image and channel in (0, 1):
             return "channel" if channel else "scalar"
@@ -134,11 +134,17 @@ def _kind(layer: Layer, leaf: Strided) -> str | None:
     return "result" if is_laid_out and leaf.buffer.dtype == layer.out.buffer.dtype else None
 
 
+def _is_table(x: GraphTensor) -> bool:
+    """Say whether a tensor is a constant whose last axis has the same elements in every call."""
+    length = x.shape[-1:] if any(x.strides[-1:]) else ()
+    return x.buffer.values is not None and are_fixed(x.offset, *x.strides[-1:], *length)
+
+
 def _as_operand(layer: Layer, leaf: Any) -> GraphTensor:
     kind = _kind(layer, leaf)
     axes = {"scalar": [], "channel": [-1], "image_channel": [0, -1]}.get(str(kind))
     operand: GraphTensor = leaf if axes is None else leaf.permuted(axes)
-    if kind in ("scalar", "channel") and operand.buffer.values is not None:
+    if kind in ("scalar", "channel") and _is_table(operand):
         return constant(operand.values.astype(np.float32))
     return operand
 
@@ -150,6 +156,8 @@ def _peeled(layer: Layer, tree: Node, divides: bool) -> tuple[Node, Array, Array
     allows multiplying by a rounded reciprocal.
     """
     scale, bias = np.ones(1), np.zeros(1)
+    if not are_fixed(layer.out.shape[-1]):  # They would be vectors of no fixed length.
+        return tree, scale, bias
     while (call := _sole_use(tree)) and call.op in ("add", "subtract", "multiply", "divide"):
         first, second = call.arguments
         numbers = _per_channel(layer, second if first == "y" else first)
@@ -176,7 +184,7 @@ def _per_channel(layer: Layer, node: Node) -> Array | None:
     """Return a node's values if it is a finite constant that varies by channel at most."""
     if (
         isinstance(node, GraphTensor)
-        and node.buffer.is_constant
+        and _is_table(node)
         and _kind(layer, node) in ("scalar", "channel")
     ):
         numbers = node.values.astype(np.float64).reshape(-1)

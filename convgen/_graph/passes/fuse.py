@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from convgen._graph.expressions import leaves, replaced, with_leaves
+from convgen._graph.expressions import replaced
 from convgen._graph.graph import Graph, Layer, Loop, Step, buffers, throughout, without_dead
 from convgen._graph.passes import epilogues
-from convgen._graph.tensor import GraphBuffer, GraphTensor, Strided, inverse
+from convgen._graph.passes.activations import with_named_activations
+from convgen._graph.passes.dataflow import carried
+from convgen._graph.tensor import GraphBuffer, GraphTensor
 from convgen._problem.dtypes import is_integer, itemsize
 from convgen._problem.expression.tree import Call, Node
 from convgen._support.errors import ProblemError
@@ -35,7 +37,13 @@ def _fused(steps: list[Step]) -> list[Step]:
     # dequantise, add and quantise are one loop on bytes, which fits an epilogue as a whole.
     for after_rounding in False, True:
         steps = _Fusion(without_dead(steps), after_rounding).run(lambda loop: not loop.is_copy)
-    return [epilogues.settled(step) if isinstance(step, Layer) else step for step in steps]
+    return list(map(_finished, steps))
+
+
+def _finished(step: Step) -> Step:
+    if isinstance(step, Layer):
+        return epilogues.settled(replace(step, expression=with_named_activations(step.expression)))
+    return step.rewritten(with_named_activations) if isinstance(step, Loop) else step
 
 
 def fuse_copies(steps: list[Step]) -> list[Step]:
@@ -99,7 +107,7 @@ class _Fusion:
         buffer = tensor.buffer
         views = [view for view in self._steps[reader].reads if view.buffer is buffer]
         alone = self._readers[buffer] == {reader} and len(self._writers[buffer]) == len(views) == 1
-        if not (alone and buffer.is_temporary and not buffer.rounds and tensor.is_whole):
+        if not (alone and buffer.is_temporary and not buffer.is_pinned and tensor.is_whole):
             return None
         (writer,) = self._writers[buffer]
         return writer if self._steps[writer].writes[0].is_whole else None
@@ -122,10 +130,10 @@ def _inlined(producer: Loop, loop: Loop, between: GraphTensor) -> Loop | None:
     """Return `loop` with the producer's expression in place of its loads of `between`, or None."""
     if producer.sweep or (producer.reduction and (loop.reduction or loop.sweep)):
         return None
-    carried = {tree: _carried(tree, producer.out, between) for tree in producer.trees}
-    if None in carried.values():
+    moves = {tree: carried(tree, producer.out, between) for tree in producer.trees}
+    if None in moves.values():
         return None
-    moved = producer.rewritten(carried.__getitem__)
+    moved = producer.rewritten(moves.__getitem__)
     fused = loop.rewritten(lambda tree: replaced(tree, between, moved.expression))
     fused = replace(fused, reduction=fused.reduction or moved.reduction)
     is_small = all(map(_is_short, fused.trees)) and len(buffers(fused.reads)) <= _MAX_BUFFERS
@@ -136,28 +144,12 @@ def _as_epilogue(layer: Layer, loop: Loop, between: GraphTensor) -> Layer | None
     """Return the layer with a pointwise loop appended to its expression, or None."""
     if not (loop.is_pointwise and loop.out.is_whole and loop.out.strides == between.strides):
         return None
-    after = _carried(replaced(loop.expression, between, "y"), between, layer.out)
+    after = carried(replaced(loop.expression, between, "y"), between, layer.out)
     if after is None:
         return None
     out = replace(layer.out, buffer=loop.out.buffer, dtype=loop.out.dtype)
     fused = replace(layer, out=out, expression=replaced(after, "y", layer.expression))
     return fused if _is_short(fused.expression) and epilogues.can_settle(fused) else None
-
-
-def _carried(tree: Node, source: GraphTensor, target: GraphTensor) -> Node | None:
-    """Re-index an expression from the axes of one view of a buffer to those of another, or fail.
-
-    Returns None if the strides of one of its leaves cannot follow the change of shape.
-    """
-
-    def move(index: Strided) -> Strided | None:
-        reduced = range(index.rank - source.rank)
-        shape = (*target.permuted(target.order).shape, *index.shape[source.rank :])
-        laid = index.permuted([*source.order, *(source.rank + n for n in reduced)]).reshaped(shape)
-        return laid and laid.permuted([*inverse(target.order), *(target.rank + n for n in reduced)])
-
-    moved = {leaf: leaf.transformed(move) for leaf in leaves(tree)}
-    return None if None in moved.values() else with_leaves(tree, moved.__getitem__)
 
 
 def _is_short(tree: Node) -> bool:

@@ -83,7 +83,8 @@ def _linear(b: Builder, step: MatMul) -> None:
     """Multiply all the rows of the data, in their memory order, by one matrix in one GEMM."""
     x, order, (data_dtype, weight_dtype) = step.data, step.order, _dtypes(b, step)
     w = step.weight.permuted((1, 0)) if step.transposed else step.weight
-    m, (k, n) = math.prod(x.shape[:-1]), list[Any](w.shape)
+    m, (k, n) = math.prod(x.shape[:-1]), w.shape
+    x = replace(x, shape=(*x.shape[:-1], k))
     if not x.permuted(order).is_dense or x.buffer.dtype != data_dtype:
         x = b.dense(x, order, data_dtype)
     if is_constant(w):
@@ -92,14 +93,14 @@ def _linear(b: Builder, step: MatMul) -> None:
         by_columns = w.order == (1, 0)
         w = b.dense(w, (1, 0) if by_columns else (0, 1), weight_dtype)
     b_layout = "col" if by_columns else "row"
-    problem = Gemm(b.sizes.as_extent(m), n, k, b_layout=b_layout, **_numerics(b, step))
+    problem = Gemm(*map(b.sizes.as_extent, (m, n, k)), b_layout=b_layout, **_numerics(b, step))
     out = GraphTensor.dense(step.out.buffer, (m, n), step.out.dtype)
-    _add_layer(b, problem, (m,), (b.reshape(x.permuted(order), (m, k)), w), out)
+    _add_layer(b, problem, (m, n, k), (b.reshape(x.permuted(order), (m, k)), w), out)
 
 
 def _batched(b: Builder, step: MatMul) -> None:
-    *batch, m, n = list[Any](step.out.shape)
-    count, k = math.prod(batch), list[Any](step.weight.shape)[-2]
+    *batch, m, n = step.out.shape
+    count, k = math.prod(batch), step.weight.shape[-2]
     operands, options = [], _numerics(b, step)
     for name, x, matrix in ("a", step.data, (m, k)), ("b", step.weight, (k, n)):
         x, order = x.broadcast((*batch, *matrix)), list(step.order)
@@ -107,15 +108,15 @@ def _batched(b: Builder, step: MatMul) -> None:
         order[-2:] = order[:-3:-1] if by_columns else order[-2:]
         operands.append(b.reshape(b.dense(x, order, options["dtype"][0]), (count, *matrix)))
         options[f"{name}_layout"] = "col" if by_columns else "row"
-    problem = Gemm(b.sizes.as_extent(m), n, k, batch=count, **options)
+    problem = Gemm(*map(b.sizes.as_extent, (m, n, k)), batch=b.sizes.as_extent(count), **options)
     out = GraphTensor.dense(step.out.buffer, (count, m, n), step.out.dtype)
-    _add_layer(b, problem, (m,), operands, out)
+    _add_layer(b, problem, (m, n, k, count), operands, out)
 
 
 def _add_layer(
     b: Builder, problem: Problem, extents: Shape, operands: Sequence[GraphTensor], out: GraphTensor
 ) -> None:
-    """Add a layer. `extents` has the batch and the size or M, whether or not they are dynamic."""
+    """Add a layer. `extents` has all that a call could choose, whether or not they are dynamic."""
     dynamic = extents[: len(problem._extents)]
     for allowed, size in zip(problem._extents, dynamic, strict=True):
         b.sizes.require(size - allowed.least, "a larger input")

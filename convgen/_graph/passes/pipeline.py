@@ -2,6 +2,7 @@
 
 from convgen._graph.graph import Graph, buffers
 from convgen._graph.origins import Quantised
+from convgen._graph.passes.attend import find_attention
 from convgen._graph.passes.fold import fold
 from convgen._graph.passes.fuse import fuse
 from convgen._graph.passes.layout import layout
@@ -12,11 +13,12 @@ from convgen._graph.tensor import GraphTensor
 def run_passes(model: Graph) -> dict[str, Graph]:
     """Return the model's graph and the graph after each pass, by the name of the stage."""
     stages = [model]
-    for run in fold, quantise, layout, fuse:
+    for run in fold, quantise, lambda graph: layout(find_attention(graph)), fuse:
         stages.append(run(stages[-1]))
     # Free the computed constants that no final step reads, such as dequantised weights. The graphs
     # in between can still be listed, but to run a pass again, start from the model's graph.
-    read = set(buffers(tensor for step in stages[-1].all_steps for tensor in step.reads))
+    steps = *stages[-1].all_steps, *stages[-1].attentions.values()
+    read = set(buffers(tensor for step in steps for tensor in step.reads))
     quantised = (origin for origin in model.origins.values() if isinstance(origin, Quantised))
     read.update(buffers(x.integers for x in quantised if isinstance(x.integers, GraphTensor)))
     for buffer in buffers(tensor for step in model.steps for tensor in step.writes):

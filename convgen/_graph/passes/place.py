@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from convgen._graph.graph import Graph, Layer, Loop, Region, Step, buffers, throughout
 from convgen._graph.passes.fuse import fuse_copies
+from convgen._graph.passes.normalise import fuse_statistics
 from convgen._graph.sizes import Sizes
 from convgen._graph.tensor import GraphBuffer, GraphTensor
-from convgen._problem import Conv
+from convgen._problem import Conv, Gemm
 from convgen._problem.formula import Size
-from convgen._problem.pitched import Pitches
+from convgen._problem.placement import Placement
 
 
 def place(graph: Graph, on_cpu: bool) -> Graph:
@@ -51,17 +52,16 @@ def _placed(steps: list[Step], sizes: Sizes, on_cpu: bool) -> list[Step]:
         if moved := _moved(others, source, copy.out, on_cpu):
             placed |= moved
             users[copy.out.buffer] |= moved.keys()
-            copy.out.buffer.rounds |= source.buffer.rounds
+            copy.out.buffer.is_pinned |= source.buffer.is_pinned
             changed |= {copy.out.buffer} if source.buffer in changed else set()
             del placed[number]
-    return fuse_copies(list(placed.values()))
+    return fuse_statistics(fuse_copies(list(placed.values())), on_cpu)
 
 
-def pitches(layer: Layer) -> Pitches:
-    """Return the pitch of each of a layer's tensors that is not dense."""
-    return tuple(
-        (name, tensor.pitch or 0) for name, tensor in _images(layer) if not tensor.is_dense
-    )
+def placement(layer: Layer, on_cpu: bool) -> Placement:
+    pitches = tuple((name, x.pitch or 0) for name, x in _images(layer) if not x.is_dense)
+    is_linear = isinstance(layer.problem, Gemm) and layer.has_constant_weights
+    return Placement(pitches, on_cpu and is_linear)
 
 
 def _images(layer: Layer) -> Iterator[tuple[str, GraphTensor]]:

@@ -1,4 +1,4 @@
-"""A CPU executable of some of a network's loops and chains. Each is a step of one round."""
+"""A CPU executable of some of a network's steps that are not layers. Each has one round."""
 
 import functools
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from convgen._codegen.cpu.emit.executable import steps_executable
 from convgen._codegen.cpu.emit.memory import Buffer, Word
 from convgen._codegen.ir.build import new_module, text
 from convgen._codegen.ir.value import Value
-from convgen._codegen.loops.calls import LoopJob, variables_of
-from convgen._codegen.loops.emit import cpu_loops
+from convgen._codegen.loops.attention import CpuAttention
+from convgen._codegen.loops.calls import LoopJob
+from convgen._codegen.loops.emit import cpu_attention, cpu_loops
 from convgen._codegen.loops.emit.arithmetic import Arithmetic, stored_type
 from convgen._codegen.loops.emit.cpu_chains import emit_band
 from convgen._codegen.loops.emit.cpu_elements import LoopBuffers
@@ -19,7 +20,7 @@ from convgen._graph.bands import CpuChain
 from convgen._target import Target
 
 
-def staged(plans: Sequence[CpuLoop | CpuChain], target: Target) -> str:
+def staged(plans: Sequence[CpuLoop | CpuChain | CpuAttention], target: Target) -> str:
     with new_module() as module:
         with steps_executable(target) as code:
             for number, plan in enumerate(plans):
@@ -33,16 +34,25 @@ def _count_items(job: Value, _: Value) -> Value:
 
 
 def _run_item(
-    plan: CpuLoop | CpuChain, target: Target, address: Value, scratch: Value, _: Value, item: Value
+    plan: CpuLoop | CpuChain | CpuAttention,
+    target: Target,
+    address: Value,
+    scratch: Value,
+    _: Value,
+    item: Value,
 ) -> None:
     job = Word(address)
     if isinstance(plan, CpuChain):
         emit_band(plan, job + LoopJob.PLACES, job + LoopJob.EXPECTED_ITEM, scratch, item)
         return
+    nest = plan.nest if isinstance(plan, CpuLoop) else plan
     buffers = [
         Buffer.at((job + LoopJob.PLACES + parameter.number).get(), stored_type(parameter.dtype))
-        for parameter in plan.nest.parameters
+        for parameter in nest.parameters
     ]
-    first = Word((job + LoopJob.VARIABLES).get())
-    with choosing({number: (first + number).get() for number in variables_of(plan.nest)}):  # type: ignore[arg-type]
-        cpu_loops.emit_item(plan, LoopBuffers(buffers, Arithmetic(target)), item)
+    first, memory = Word((job + LoopJob.VARIABLES).get()), LoopBuffers(buffers, Arithmetic(target))
+    with choosing({number: (first + number).get() for number in nest.variables}):  # type: ignore[arg-type]
+        if isinstance(plan, CpuLoop):
+            cpu_loops.emit_item(plan, memory, item)
+        else:
+            cpu_attention.emit_item(plan, memory, scratch, item)

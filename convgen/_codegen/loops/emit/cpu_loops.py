@@ -9,13 +9,19 @@ from convgen._codegen.ir.control import fold, loop, when
 from convgen._codegen.ir.value import Index, Value, minimum, select
 from convgen._codegen.loops.emit.arithmetic import any_lane, number
 from convgen._codegen.loops.emit.cpu_elements import LoopBuffers, Scalar, Vector
-from convgen._codegen.loops.emit.reductions import Extent, Reducer, Totals, inner_extents
+from convgen._codegen.loops.emit.reductions import (
+    Extent,
+    Reducer,
+    Totals,
+    inner_extents,
+    row_statistics,
+)
 from convgen._codegen.loops.emit.sweeps import emit_sweep, every_position
 from convgen._codegen.loops.nest import axes_of
 from convgen._codegen.loops.plan import CpuLoop
 from convgen._codegen.mlir.extents import live, live_point
 from convgen._graph.expressions import identity, named, type_of
-from convgen._graph.graph import Reduction, Sweep
+from convgen._graph.graph import Sweep
 from convgen._graph.tensor import GraphTensor
 from convgen._problem.formula import upper_bound
 
@@ -72,7 +78,7 @@ def _compute(plan: CpuLoop, memory: LoopBuffers, places: list[tuple[list[Index],
         _store(
             out,
             outputs,
-            [vector.result(out, nest.expression, total[-1]) for vector, total in pairs],
+            [vector.result(out, nest.expression, total[-1:]) for vector, total in pairs],
         )
     elif plan.axis == out.rank - 1:
         _store(
@@ -110,8 +116,13 @@ def _compute_inwards(plan: CpuLoop, memory: LoopBuffers, point: list[Index]) -> 
 
     here = Scalar(memory, point)
     if nest.reduction:
-        total = _reduced(plan, nest.reduction, here, vector)
-        here.store(nest.out, here.result(nest.out, nest.expression, total))
+        total = _reduced(plan, Reducer(nest.reduction, here.arithmetic), here, vector)
+        here.store(nest.out, here.result(nest.out, nest.expression, [total]))
+    elif nest.statistics:
+        known = row_statistics(nest, here, lambda reducer: _reduced(plan, reducer, here, vector))
+        for ((start, count),) in _vectors(0, live(nest.inner[0]), nest.inner[0], lanes, 1):
+            elements = vector([start], count)
+            elements.store(nest.out, elements.result(nest.out, nest.expression, known))
     elif nest.sweep and nest.sweep.kind == "prefix":
         _accumulate(plan, nest.sweep, here, vector)
     else:
@@ -119,10 +130,8 @@ def _compute_inwards(plan: CpuLoop, memory: LoopBuffers, point: list[Index]) -> 
         emit_sweep(nest, lambda position: [Scalar(memory, [*point, position])], filtered)
 
 
-def _reduced(
-    plan: CpuLoop, reduction: Reduction, here: Scalar, vector: Callable[..., Vector]
-) -> Value:
-    reducer, lanes = Reducer(reduction, here.arithmetic), plan.lanes
+def _reduced(plan: CpuLoop, reducer: Reducer, here: Scalar, vector: Callable[..., Vector]) -> Value:
+    lanes = plan.lanes
     *outer, (length, most) = inner_extents(plan.nest, here)
     empty, width = reducer.empty(lanes), plan.vectors * lanes
 

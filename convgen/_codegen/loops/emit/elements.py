@@ -67,10 +67,10 @@ class Elements(ABC):
         steps = zip(self.point, strided.strides, strict=False)
         return sum(at * live(stride) for at, stride in steps if at != 0) + live(strided.offset)
 
-    def computed(self, tree: Node, total: Value | None = None) -> Value:
-        return self.evaluated(tree, total).broadcast(*self.shape)
+    def computed(self, tree: Node, totals: Sequence[Value] = ()) -> Value:
+        return self.evaluated(tree, totals).broadcast(*self.shape)
 
-    def evaluated(self, tree: Node, total: Value | None = None) -> Value:
+    def evaluated(self, tree: Node, totals: Sequence[Value] = ()) -> Value:
         """Compute an expression, as a scalar if all lanes share it."""
 
         def leaf(node: Any) -> _Typed:
@@ -78,25 +78,25 @@ class Elements(ABC):
             if isinstance(node, Number):
                 return _Typed(node.value, dtype)
             if isinstance(node, Total):
-                return _Typed(total, dtype)
+                return _Typed(totals[node.number], dtype)
             if isinstance(node, Ramp):
                 return _Typed(self._ramp(node), dtype)
             return _Typed(node if node.coordinates else self.read(node), dtype)
 
         return _value(evaluate(tree, leaf, self._call))
 
-    def result(self, out: GraphTensor, tree: Node, total: Value | None = None) -> Value:
+    def result(self, out: GraphTensor, tree: Node, totals: Sequence[Value] = ()) -> Value:
         """Compute an expression in `out`'s stored type. Copied elements keep their exact bits."""
         match tree:
             case GraphTensor(dtype=out.dtype, fill=None) as source:
                 stored = self.load(source)
             case Call("take", (GraphTensor(dtype=out.dtype, fill=None) as source, *indices)):
-                at = (self.evaluated(index, total) for index in indices)
+                at = (self.evaluated(index, totals) for index in indices)
                 stored = self.load(source, self.clamped(source, at))
             case Call(op, (GraphTensor() as source,)) if op.startswith("reinterpret"):
                 stored = self.load(source).convert("bitcast", stored_type(out.dtype))
             case _:
-                stored = self.arithmetic.encoded(self.computed(tree, total), out.dtype)
+                stored = self.arithmetic.encoded(self.computed(tree, totals), out.dtype)
         return stored.broadcast(*self.shape)
 
     def read(self, tensor: GraphTensor, *indices: Value) -> Value:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,15 @@ from convgen._codegen.ir.control import loop, when
 from convgen._codegen.ir.executable import Export, executable
 from convgen._codegen.ir.functions import declare
 from convgen._codegen.ir.value import Index, Value, emit, equal, minimum
-from convgen._codegen.loops.calls import variables_of
 from convgen._codegen.loops.emit.arithmetic import Arithmetic, resized, stored_type, value_type
 from convgen._codegen.loops.emit.elements import Elements, Steps
-from convgen._codegen.loops.emit.reductions import Extent, Reducer, Totals, inner_extents
+from convgen._codegen.loops.emit.reductions import (
+    Extent,
+    Reducer,
+    Totals,
+    inner_extents,
+    row_statistics,
+)
 from convgen._codegen.loops.emit.sweeps import emit_sweep
 from convgen._codegen.loops.gpu_plan import LOOP_THREADS, LOOP_WORKGROUPS, GpuLoop, total_dtypes
 from convgen._codegen.loops.nest import LoopNest, axes_of
@@ -75,7 +80,7 @@ def staged(plans: Sequence[GpuLoop], target: Target) -> str:
     with new_module() as module:
         for number, plan in enumerate(plans):
             name, nest, grid = f"loop_{number}", plan.nest, (LOOP_WORKGROUPS, 1, 1)
-            export = Export(name, name, 0, len(nest.parameters), grid, len(variables_of(nest)))
+            export = Export(name, name, 0, len(nest.parameters), grid, len(nest.variables))
             with executable(export):
                 with export.define(f"workgroup_size = [{LOOP_THREADS}, 1, 1]"):
                     _emit(plan, export, Arithmetic(target))
@@ -99,9 +104,9 @@ def _emit(plan: GpuLoop, export: Export, arithmetic: Arithmetic) -> None:
     )
     workgroup, thread = (number.convert("index_castui", word) for number in ids)
     passed = (extent.convert("extui", word) for extent in export.extents())
-    with choosing(dict(zip(variables_of(nest), passed, strict=True))):  # type: ignore[arg-type]
+    with choosing(dict(zip(nest.variables, passed, strict=True))):  # type: ignore[arg-type]
         if plan.team > 1:
-            _reduce_in_teams(memory, workgroup, thread)
+            _Team(memory, thread).emit(workgroup)
             return
         first, count = workgroup * LOOP_THREADS + thread, live(math.prod(plan.outer))
         for number in loop(first, count, LOOP_THREADS * LOOP_WORKGROUPS):
@@ -111,10 +116,22 @@ def _emit(plan: GpuLoop, export: Export, arithmetic: Arithmetic) -> None:
 
 
 def _compute(nest: LoopNest, lanes: list[_ThreadElement]) -> None:
+    if nest.statistics:
+        here, (extent,) = lanes[0], inner_extents(nest, lanes[0])
+
+        def reduce(reducer: Reducer) -> Value:
+            return reducer.over(
+                [extent], reducer.empty(), lambda at: reducer.terms([here.further(*at)])
+            )[0]
+
+        _normalise(
+            nest, row_statistics(nest, here, reduce), map(here.further, loop(0, extent.terms))
+        )
+        return
     if nest.sweep:
         emit_sweep(nest, lambda position: [lanes[0].further(position)])
         return
-    totals: list[Any] = [None] * len(lanes)
+    totals: list[Any] = [()] * len(lanes)
     if nest.reduction:
         reducer = Reducer(nest.reduction, lanes[0].arithmetic)
         reduced = reducer.over(
@@ -122,52 +139,84 @@ def _compute(nest: LoopNest, lanes: list[_ThreadElement]) -> None:
             reducer.empty() * len(lanes),
             lambda at: reducer.terms([here.further(*at) for here in lanes]),
         )
-        totals = [total[-1] for total in reducer.apart(reduced)]
+        totals = [total[-1:] for total in reducer.apart(reduced)]
     pairs = zip(lanes, totals, strict=True)
     values = [here.result(nest.out, nest.expression, total) for here, total in pairs]
     lanes[0].store(nest.out, gpu.joined(values))
 
 
-def _reduce_in_teams(memory: _Memory, workgroup: Value, thread: Value) -> None:
-    """Have each member take every `team`-th term, and add their totals up in a fixed order."""
-    plan, nest, teams = memory.plan, memory.plan.nest, LOOP_THREADS // memory.plan.team
-    assert nest.reduction
-    reducer, count = Reducer(nest.reduction, memory.arithmetic), live(math.prod(nest.outer))
-    shared = [gpu.shared_memory(LOOP_THREADS, value_type(dtype)) for dtype in total_dtypes(nest)]
-    row, member = (
-        divmod(thread, plan.team) if plan.is_team_adjacent else divmod(thread, teams)[::-1]
-    )
-    gap = 1 if plan.is_team_adjacent else teams
-    # All threads must reach each barrier, so a team past the last result computes that one again.
-    for first in loop(workgroup * teams, count, teams * LOOP_WORKGROUPS):
-        point = live_point(axes_of(nest.outer), minimum(first + row, count - 1))
-        here = _ThreadElement(memory, list(point.values()))
-        *extents, (length, most) = inner_extents(nest, here)
-        place = gpu.as_index(member)
-        extents.append(
-            Extent((length + (plan.team - 1) - place) // plan.team, ceil_div(most, plan.team))
+def _normalise(nest: LoopNest, known: list[Value], elements: Iterable[_ThreadElement]) -> None:
+    for element in elements:
+        element.store(nest.out, element.result(nest.out, nest.expression, known))
+
+
+class _Team:
+    """The threads that share one result. Each member takes every `team`-th term."""
+
+    def __init__(self, memory: _Memory, thread: Value) -> None:
+        plan = self._plan = memory.plan
+        self._memory, self._thread, self._teams = memory, thread, LOOP_THREADS // plan.team
+        types = map(value_type, total_dtypes(plan.nest))
+        self._shared = [gpu.shared_memory(LOOP_THREADS, element) for element in types]
+        is_adjacent = plan.is_team_adjacent
+        high, low = divmod(thread, plan.team if is_adjacent else self._teams)
+        self._row: Value = high if is_adjacent else low
+        self._member: Value = low if is_adjacent else high
+        self._gap = 1 if is_adjacent else self._teams
+
+    def emit(self, workgroup: Value) -> None:
+        nest, teams = self._plan.nest, self._teams
+        count = live(math.prod(nest.outer))
+        # All threads must reach each barrier, so a team past the last result computes that again.
+        for first in loop(workgroup * teams, count, teams * LOOP_WORKGROUPS):
+            point = live_point(axes_of(nest.outer), minimum(first + self._row, count - 1))
+            here, is_live = (
+                _ThreadElement(self._memory, [*point.values()]),
+                first + self._row < count,
+            )
+            if nest.reduction:
+                total = self._reduced(here, Reducer(nest.reduction, here.arithmetic))
+                with when(equal(self._member, 0) & is_live):
+                    here.store(nest.out, here.result(nest.out, nest.expression, [total]))
+            else:
+                known = row_statistics(nest, here, functools.partial(self._reduced, here))
+                with when(is_live):
+                    turns = loop(0, self._extents(here)[-1].terms)
+                    _normalise(nest, known, (self._term(here, turn) for turn in turns))
+
+    def _extents(self, here: _ThreadElement) -> list[Extent]:
+        """Return the extents of this member's terms."""
+        *extents, (length, most) = inner_extents(self._plan.nest, here)
+        team, place = self._plan.team, gpu.as_index(self._member)
+        return [*extents, Extent((length + (team - 1) - place) // team, ceil_div(most, team))]
+
+    def _term(self, here: _ThreadElement, *at: Index) -> _ThreadElement:
+        return here.further(*at[:-1], at[-1] * self._plan.team + gpu.as_index(self._member))
+
+    def _reduced(self, here: _ThreadElement, reducer: Reducer) -> Value:
+        """Add the members' totals up in a fixed order, and give every member the result."""
+        thread, members = self._thread, self._plan.team
+        totals = reducer.over(
+            self._extents(here), reducer.empty(), lambda at: reducer.terms([self._term(here, *at)])
         )
+        shared = self._shared
+        if self._plan.nest.statistics:
+            shared = [memref for memref in shared if memref.type.element_type == totals[0].type]
 
-        def terms(at: list[Index], here: _ThreadElement = here, place: Index = place) -> Totals:
-            return reducer.terms([here.further(*at[:-1], at[-1] * plan.team + place)])
+        def share(totals: Totals) -> None:
+            for memref, total in zip(shared, totals, strict=True):
+                gpu.store(total, memref, thread)
 
-        for memref, total in zip(
-            shared, reducer.over(extents, reducer.empty(), terms), strict=True
-        ):
-            gpu.store(total, memref, thread)
-        members = plan.team
+        share(totals)
         while members > 1:
             radix = min(members, _RADIX)
             members //= radix
             gpu.barrier()
-            with when(member < members):
-                places = (thread + n * members * gap for n in range(radix))
+            with when(self._member < members):
+                places = (thread + n * members * self._gap for n in range(radix))
                 parts = ([gpu.load(memref, at) for memref in shared] for at in places)
-                totals = functools.reduce(reducer.add, parts)
-                for memref, total in zip(shared, totals, strict=True):
-                    gpu.store(total, memref, thread)
-        with when(equal(member, 0) & (first + row < count)):
-            here.store(
-                nest.out, here.result(nest.out, nest.expression, gpu.load(shared[-1], thread))
-            )
+                share(functools.reduce(reducer.add, parts))
         gpu.barrier()
+        result = gpu.load(shared[-1], thread - self._member * self._gap)
+        gpu.barrier()
+        return result

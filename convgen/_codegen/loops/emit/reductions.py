@@ -54,7 +54,11 @@ def outranks(entry: Sequence[Value], other: Sequence[Value]) -> Any:
 
 
 class Reducer:
-    def __init__(self, reduction: Reduction, arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, reduction: Reduction, arithmetic: Arithmetic, known: Sequence[Value] = ()
+    ) -> None:
+        """`known` has the values of the row's earlier statistics, which the terms may use."""
+        self._known = known
         self._trees = reduction.trees[: 1 if reduction.index is None else 2]
         self._op, self._dtypes = reduction.op, list(map(type_of, self._trees))
         self._arithmetic = arithmetic
@@ -65,7 +69,7 @@ class Reducer:
         return [number(start.value, start.dtype, *shape) for start in starts]
 
     def terms(self, elements: Sequence[Elements]) -> Totals:
-        return [point.computed(tree) for point in elements for tree in self._trees]
+        return [point.computed(tree, self._known) for point in elements for tree in self._trees]
 
     def apart(self, totals: Totals) -> list[Totals]:
         width = len(self._trees)
@@ -105,3 +109,14 @@ class Reducer:
         if self._op == "add" and is_float(self._dtypes[0]) and most > _BLOCK_TERMS:
             return fold(0, ceil_div(count, _BLOCK_TERMS), empty, add_block)
         return between(0, count)
+
+
+def row_statistics(
+    nest: LoopNest, here: Elements, reduce: Callable[[Reducer], Value]
+) -> list[Value]:
+    """Compute the statistics of the row at `here`, given a way to reduce it."""
+    known: list[Value] = []
+    for reduction, final in nest.statistics:
+        total = reduce(Reducer(reduction, here.arithmetic, known))
+        known = [*known, here.evaluated(final, [*known, total])]
+    return known

@@ -65,11 +65,14 @@ def _check_weight(b: Builder, node: OnnxNode, x: Any, w: Any) -> None:
             b.sizes.require_equal(*pair)
 
 
-def _convolved(b: Builder, node: OnnxNode, x: Any, w: Any) -> Any:
+def _geometry(b: Builder, node: OnnxNode, x: Any, w: Any) -> Geometry:
     _check_weight(b, node, x, w)
     _, strides, dilations, *ends, _ = zip(*windows(b, node, x.shape[2:], w.shape[2:]), strict=True)
-    geometry = Geometry(strides, list(zip(*ends, strict=True)), dilations, node["group"])
-    return layers.convolution(b, x, w, geometry)
+    return Geometry(strides, list(zip(*ends, strict=True)), dilations, node["group"])
+
+
+def _convolved(b: Builder, node: OnnxNode, x: Any, w: Any) -> Any:
+    return layers.convolution(b, x, w, _geometry(b, node, x, w))
 
 
 @lowers("onnx", "Conv")
@@ -92,12 +95,9 @@ def _real_bias(b: Builder, node: OnnxNode, place: int) -> Any:
 
 @lowers("onnx", "ConvInteger")
 def _integer_convolution(b: Builder, node: OnnxNode) -> Any:
-    x, w = node.value(0), node.value(1)
-    zeros = along(b, x, node.value(2), 1), along(b, w, node.value(3), 0)
-    centred = (
-        b.elementwise("i32(q) - i32(z)", q=q, z=z) for q, z in zip((x, w), zeros, strict=True)
-    )
-    return _convolved(b, node, *centred)
+    x, w = node.tensor(0), node.value(1)
+    x_zero, w_zero = along(b, x, node.value(2), 1), along(b, w, node.value(3), 0)
+    return layers.integer_convolution(b, x, x_zero, w, w_zero, _geometry(b, node, x, w))
 
 
 @lowers("onnx", "MatMulInteger")
