@@ -1,13 +1,11 @@
 """ONNX files that others have published, which are downloaded, at dynamic sizes on real input."""
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 from scipy import signal
 
 import convgen
-from tests.network.models import assert_close, model
+from tests.network.models import assert_close
 from tools.bench.published.models import MODELS, photograph, sentence
 
 # Silero takes so many samples at a time, after so many of the chunk before.
@@ -37,19 +35,8 @@ def test_silero_follows_a_stream_with_its_state():
 
 
 def test_a_detector_with_its_post_processing_finds_the_face_in_a_photograph():
-    yolo = MODELS["yolov8n"]
-    proto = onnx.load(yolo.path)
-    after = model(
-        """(float[] output0) => (int64[] kept) {
-        rows, scores = Split<axis = 1>(output0, parts) boxes = Transpose<perm = [0, 2, 1]>(rows)
-        kept = NonMaxSuppression<center_point_box = 1>(boxes, scores, most, overlap, least) }""",
-        parts=np.array([4, 18]), most=np.array([100]),
-        overlap=np.float32([0.45]), least=np.float32([0.25]),
-    )  # fmt: skip
-    for field in "node", "initializer", "output":
-        getattr(proto.graph, field).extend(getattr(after.graph, field))
-    detect = convgen.compile(convgen.Network.from_onnx(proto, shapes=yolo.shapes)).load()
-    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    yolo = MODELS["yolov8n_nms"]
+    detect, session = convgen.compile(yolo.network()).load(), yolo.oracle()
     for images, faces in (photograph(320, 288), 1), (np.zeros((2, 3, 64, 96), np.float32), 0):
         assert_close((results := detect(images)), session.run(None, {"images": images}), 1e-4)
         raw, kept = results

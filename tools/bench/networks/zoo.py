@@ -199,14 +199,20 @@ def built(name: str, batch: int) -> tuple[nn.Module, Tensor]:
     build, shape = NETWORKS[name]
     model, x = build(), torch.randn(batch, *shape)
     for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d):
-            module.momentum = 1.0
         if isinstance(module, nn.modules.conv._ConvNd | nn.BatchNorm2d | nn.Linear):
             module.reset_parameters()
-    if any(isinstance(each, nn.BatchNorm2d) for each in model.modules()):
+    return calibrated(model, shape), x
+
+
+def calibrated(model: nn.Module, shape: Sequence[int]) -> nn.Module:
+    """Give the batch norms the statistics of random inputs. Returns the model in eval mode."""
+    norms = [part for part in model.eval().modules() if isinstance(part, nn.BatchNorm2d)]
+    for norm in norms:
+        norm.train().momentum = 1.0
+    if norms:
         with torch.no_grad():
-            model.train()(torch.randn(2, *shape))
-    return model.eval(), x
+            model(torch.randn(2, *shape))
+    return model.eval()
 
 
 def exported(name: str, batch: int) -> tuple[bytes, Any]:
@@ -215,8 +221,9 @@ def exported(name: str, batch: int) -> tuple[bytes, Any]:
     return to_onnx(model, x), x.numpy()
 
 
-def to_onnx(model: nn.Module, x: Tensor) -> bytes:
-    file = io.BytesIO()
+def to_onnx(model: nn.Module, x: Tensor, dynamic: Sequence[int] = ()) -> bytes:
+    """Export a model of one input, "x", whose `dynamic` axes stay open."""
+    file, how = io.BytesIO(), {"input_names": ["x"], "dynamic_axes": {"x": list(dynamic)}}
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # that the exporter is old
-        torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
+        torch.onnx.export(model, (x,), file, dynamo=False, **how)  # type: ignore[arg-type]
     return file.getvalue()

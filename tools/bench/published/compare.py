@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
 import convgen
 from convgen._cli.peers.runtimes import PEERS
 from convgen._driver.devices import processor
+from convgen._problem.verification import relative_error
 from tools.bench.published.models import MODELS, Published
 from tools.bench.timing import take_turns
 from tools.errors import ScriptError
@@ -47,10 +47,10 @@ def _timed(name: str, model: Published, ours: Any, threads: int, rounds: int) ->
     feeds = inputs | model.constants
     expected, results = oracle.run(None, feeds)[0], ours(**inputs)
     result = results[0] if isinstance(results, tuple) else results
-    error, bound = _distance(result, expected), model.tolerance
+    error, bound = relative_error(*map(model.measured, (result, expected))), model.tolerance
     if model.original:
         exact = MODELS[model.original].oracle().run(None, feeds)[0]
-        error, bound = _distance(result, exact), bound * _distance(expected, exact)
+        error, bound = relative_error(result, exact), bound * relative_error(expected, exact)
     if not error <= bound:
         raise ScriptError(f"{name} has a relative error of {error:.2g}, so it was not timed.")
     in_order = [feeds[value.name] for value in oracle.get_inputs()]
@@ -62,7 +62,3 @@ def _timed(name: str, model: Published, ours: Any, threads: int, rounds: int) ->
     seconds = take_turns({"convgen": partial(ours, **inputs)} | peers, rounds, block=_BLOCK_SECONDS)
     ratio = min(seconds[who] for who in peers) / seconds["convgen"]
     return {who: 1e3 * time for who, time in seconds.items()} | {"error": error, "ratio": ratio}
-
-
-def _distance(result: Any, expected: Any) -> float:
-    return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
