@@ -1,7 +1,7 @@
 """What `compile` returns for a kernel and for a network, and where each gets its IR from."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from convgen._driver import isolation
 from convgen._driver.cache.build import Build
 from convgen._driver.workers import pool
 from convgen._frontends.network import Network
-from convgen._graph.graph import Chain, Layer, Region, Step, flattened
+from convgen._graph.graph import Chain, Graph, Layer, Region, Step
 from convgen._runtime.artifact import Artifact
 from convgen._runtime.container import seal
 from convgen._support.checks import printable
@@ -99,14 +99,22 @@ class NetworkArtifact(Artifact):
         network: Network,
         target: Target,
         vmfb: bytes,
-        steps: Sequence[Step],
+        graph: Graph,
         layers: dict[str, Artifact],
         texts: Mapping[str, Callable[[], str]],
     ) -> None:
         self.problem, self.target, self.layers = network, target, layers
         self.blueprint = {name: layer.blueprint for name, layer in layers.items()}
         self.origin = {name: layer.origin for name, layer in layers.items()}
-        self._source = _NetworkSource(vmfb, texts, list(map(self._row, flattened(steps))))
+        self._graph = graph
+        self._source = _NetworkSource(vmfb, texts, list(map(self._row, graph.all_steps)))
+
+    def _work(self) -> dict[str, Any]:
+        """Return the `Work` of each step in the typical call, by name."""
+        from convgen._driver.roofline import work_of  # here, as it imports the planner
+
+        known = self._graph.sizes, self.blueprint, self.target
+        return {step.name: work_of(step, *known) for step in self._graph.steps}
 
     def _rows(self) -> list[dict[str, Any]]:
         return self._source.rows
@@ -122,5 +130,5 @@ class NetworkArtifact(Artifact):
             return row | {"blueprint": [self.blueprint[name] for name in names]}
         if isinstance(step, Region):
             return row | {"kind": "region", "steps": [inner.name for inner in step.steps]}
-        typical = self.problem._graph.sizes.typical
+        typical = self._graph.sizes.typical
         return row | {"kind": step.kind, "shape": tuple(map(typical, step.out.shape))}

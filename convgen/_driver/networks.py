@@ -91,7 +91,7 @@ def compile_network(
         "loops": functools.partial(isolation.run, "staged_loops", [*loops.plans, *chains], target),
         "host": functools.partial(isolation.run, "host_text", program, modules),
     }
-    return NetworkArtifact(network, target, container.seal(vmfb), graph.steps, artifacts, texts)
+    return NetworkArtifact(network, target, container.seal(vmfb), graph, artifacts, texts)
 
 
 def _launched_and_portable(

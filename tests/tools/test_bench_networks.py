@@ -1,5 +1,6 @@
 """That the benchmarks of networks run a model whole. No test looks at how long anything took."""
 
+import numpy as np
 import pytest
 
 from tests.network.models import block, random_inputs
@@ -28,7 +29,7 @@ def test_every_peer_is_timed(capsys):
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch):
-    monkeypatch.setattr("convgen._runtime.model.Model.__call__", lambda *_: 0)
+    monkeypatch.setattr("convgen._runtime.model.Model.__call__", lambda *_: np.zeros((2, 10)))
     with pytest.raises(ScriptError, match="has a relative error of 1,"):
         compare.run(options("networks --batches 2 --dtype f32"))
 

@@ -70,13 +70,21 @@ def parser() -> argparse.ArgumentParser:
 
     add = networks.add_argument
     add(
-        "names", nargs="*", metavar="NETWORK", help="such as resnet50 or yolo (default: nine kinds)"
+        "names",
+        nargs="*",
+        metavar="NETWORK",
+        help="such as yolo or timm/ghostnet_100 (default: nine of convgen's own)",
     )
     add("--batches", nargs="+", type=positive, default=[1, 8], metavar="N", help="default: 1 8")
     add("--dtype", choices=DTYPES, default="f32", help="int8 quantises the model for all")
     add("--costs", action="store_true", help="also the load, peak memory and plain IREE's time")
+    add("--draw", type=positive, metavar="N", help="architectures from timm and torchvision")
+    add("--seed", type=int, default=0, help="for --draw")
+    add("--dynamic", action="store_true", help="compile for a dynamic batch and size")
+    add("--steps", type=positive, default=0, metavar="N", help="list those that lose the most time")
     networks.set_defaults(threads=[usable_cores()], rounds=5)
     network.set_defaults(names=["resnet18"], batches=[1], dtype="f32", costs=False)
+    network.set_defaults(draw=None, dynamic=False, steps=0)
     published.add_argument("names", nargs="*", metavar="MODEL", help="such as piper (default: all)")
     published.set_defaults(threads=[usable_cores()], rounds=5)
     add = scaling.add_argument

@@ -1,9 +1,13 @@
 """Times calls in turns, so that whatever slows the machine slows them all."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
 
+from convgen._cli.peers.runtimes import PEERS
 from convgen._driver.tuning.stopwatch import wait_until_idle
 
 Call = Callable[[], object]
@@ -48,3 +52,13 @@ def _seconds(call: Call) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def working_peers(model: bytes | str, threads: int, *inputs: Any) -> dict[str, Callable[[], Any]]:
+    """Return a call of each peer that can run an ONNX model. OpenVINO cannot read them all."""
+    peers: dict[str, Callable[[], Any]] = {}
+    for who, load in PEERS.items():
+        with contextlib.suppress(RuntimeError):
+            (call := partial(load(model, threads), *inputs))()
+            peers[who] = call
+    return peers

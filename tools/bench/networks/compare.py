@@ -1,13 +1,14 @@
 """Times whole networks beside their peers, and measures what else they cost."""
 
+import itertools
 import json
+import math
 import statistics
 import tempfile
 import time
 from argparse import Namespace
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,70 +18,99 @@ import convgen
 from convgen._cli.peers.runtimes import PEERS
 from convgen._driver.devices import processor
 from convgen._driver.workers import Worker
+from convgen._problem.verification import relative_error
 from tools.bench import iree_tools
-from tools.bench.networks import quantising, zoo
-from tools.bench.timing import take_turns
+from tools.bench.networks import drawn, losses, quantising, zoo
+from tools.bench.timing import take_turns, working_peers
 from tools.errors import ScriptError
 
 # The relative distance from ONNX Runtime's result past which a network is not timed. Narrow dtypes
 # round after every layer, and random weights let that grow.
 _TOLERANCES = {"f32": 1e-3, "bf16": 0.5, "int8": 0.5}
 _BLOCK_SECONDS, _TOOL_SECONDS = 0.1, 600
+# A dynamic axis goes up to this multiple of its typical length.
+_DYNAMIC_GROWTH = 4
+_NAME_WIDTH, _KINDS_SHOWN = 46, 16
 
 
 def run(options: Namespace) -> None:
-    if unknown := set(options.names or ()) - zoo.NETWORKS.keys():
-        raise ScriptError(f"{min(unknown)} is not one of {', '.join(zoo.NETWORKS)}.")
     print(f"{processor()}, {convgen.Target('cpu')}, {options.dtype}. Times are medians in ms.")
-    ratios, names = defaultdict(list), options.names or [n for n in zoo.NETWORKS if n != "resnet18"]
-    for number, (name, batch) in enumerate(product(names, options.batches)):
-        model, x = zoo.exported(name, batch)
-        model = quantising.quantised(model, x) if options.dtype == "int8" else model
-        network = convgen.Network.from_onnx(
-            model, dtype="bf16" if options.dtype == "bf16" else None
-        )
-        artifact = convgen.compile(network)
+    rooflines = {threads: losses.measured_roofline(threads) for threads in options.threads}
+    for threads, (flops, bandwidth, _) in rooflines.items():
+        print(f"{threads} threads: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s.")
+    rows, lost = defaultdict[Any, list[dict[str, float]]](list), Counter[str]()
+    for name, batch in itertools.product(_names(options), options.batches):
+        try:
+            model, x, artifact = _compiled(name, batch, options)
+        except convgen.ProblemError as refusal:
+            print(f"{name:{_NAME_WIDTH}} is refused: {refusal}", flush=True)
+            continue
         for threads in options.threads:
-            row = _timed(name, artifact, model, x, threads, options)
+            ours = artifact.load(threads=threads)
+            row = _timed(name, ours, model, x, threads, options)
+            times = losses.step_times(artifact, ours.profile(x), rooflines[threads])
+            row["roofline"] = 1e3 * sum(step.least for step in times)
+            row["its ratio"] = row["ratio"] * row["convgen"] / row["roofline"]
             row |= _costs(artifact, model, x, threads, row["convgen"]) if options.costs else {}
-            if not number and threads == options.threads[0]:
-                print(f"{'network':16} batch threads", *(f"{column:>12}" for column in row))
-            print(
-                f"{name:16} {batch:5} {threads:7}",
-                *(f"{n:12.2f}" for n in row.values()),
-                flush=True,
-            )
-            ratios[batch, threads].append(row["ratio"])
-    for (batch, threads), own in ratios.items():
-        mean = statistics.geometric_mean(own)
+            if not rows:
+                print(f"{'network':{_NAME_WIDTH}} batch threads", *(f"{key:>11}" for key in row))
+            cells = (f"{number:11.2f}" for number in row.values())
+            print(f"{name:{_NAME_WIDTH}} {batch:5} {threads:7}", *cells, flush=True)
+            for step in times[: options.steps]:
+                print(
+                    f"{1e3 * step.lost:10.3f} of {1e3 * step.seconds:.3f}", step.name, step.subject
+                )
+            rows[batch, threads].append(row)
+            lost.update(losses.shares_lost(times))
+    _summarise(rows, lost)
+
+
+def _summarise(rows: dict[Any, list[dict[str, float]]], lost: Counter[str]) -> None:
+    for (batch, threads), some in rows.items():
+        ratios, limits = ([row[key] for row in some] for key in ("ratio", "its ratio"))
         print(
-            f"Batch {batch}, {threads} threads: {mean:.2f}× the best peer, least {min(own):.2f}×."
+            f"Batch {batch}, {threads} threads: {statistics.geometric_mean(ratios):.2f}× the best "
+            f"peer, least {min(ratios):.2f}×. The roofline is at "
+            f"{statistics.geometric_mean(limits):.2f}×, least {min(limits):.2f}×."
         )
+    print("The mean share of a network's time that each kind of step loses against the roofline:")
+    for kind, share in lost.most_common(_KINDS_SHOWN):
+        print(f"{share / sum(map(len, rows.values())):7.1%} {kind}")
+
+
+def _names(options: Namespace) -> list[str]:
+    if unknown := {name for name in options.names if "/" not in name} - zoo.NETWORKS.keys():
+        raise ScriptError(f"{min(unknown)} is not one of {', '.join(zoo.NETWORKS)}.")
+    if options.draw:
+        return [*options.names, *itertools.islice(drawn.labels(options.seed), options.draw)]
+    return options.names or [name for name in zoo.NETWORKS if name != "resnet18"]
+
+
+def _compiled(name: str, batch: int, options: Namespace) -> tuple[bytes, Any, Any]:
+    """Return a network's ONNX file, an input, and convgen's artifact."""
+    model, x = (drawn if "/" in name else zoo).exported(name, batch, options.dynamic)
+    model = quantising.quantised(model, x) if options.dtype == "int8" else model
+    shape = [
+        convgen.Dynamic(_DYNAMIC_GROWTH * n, n) if options.dynamic and axis != 1 else n
+        for axis, n in enumerate(x.shape)
+    ]
+    dtype = "bf16" if options.dtype == "bf16" else None
+    network = convgen.Network.from_onnx(model, shapes={"x": shape}, dtype=dtype)
+    return model, x, convgen.compile(network)
 
 
 def _timed(
-    name: str, artifact: Any, model: bytes, x: Any, threads: int, options: Namespace
+    name: str, ours: Any, model: bytes, x: Any, threads: int, options: Namespace
 ) -> dict[str, float]:
-    ours, peers = (
-        artifact.load(threads=threads),
-        {k: load(model, threads) for k, load in PEERS.items()},
-    )
-    expected = peers["onnxruntime"](x)
-    if (
-        not (error := np.linalg.norm(ours(x) - expected) / np.linalg.norm(expected))
-        <= _TOLERANCES[options.dtype]
-    ):
+    peers = working_peers(model, threads, x)
+    error = relative_error(ours(x), peers["onnxruntime"]())
+    if not error <= _TOLERANCES[options.dtype]:
         raise ScriptError(f"{name} has a relative error of {error:.2g}, so it was not timed.")
-    calls = {who: partial(call, x) for who, call in ({"convgen": ours} | peers).items()}
-    seconds, steps = take_turns(calls, options.rounds, block=_BLOCK_SECONDS), ours.profile(x)
-    between = sum(s for step, s in steps.items() if step not in artifact.layers) / sum(
-        steps.values()
+    seconds = take_turns(
+        {"convgen": partial(ours, x)} | peers, options.rounds, block=_BLOCK_SECONDS
     )
     ratio = min(map(seconds.__getitem__, peers)) / seconds["convgen"]
-    return {who: 1e3 * s for who, s in seconds.items()} | {
-        "ratio": ratio,
-        "% in loops": 100 * between,
-    }
+    return {who: 1e3 * seconds.get(who, math.nan) for who in ("convgen", *PEERS)} | {"ratio": ratio}
 
 
 def _costs(artifact: Any, model: bytes, x: Any, threads: int, ms: float) -> dict[str, float]:

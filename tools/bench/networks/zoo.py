@@ -194,14 +194,19 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
 
 
 def built(name: str, batch: int) -> tuple[nn.Module, Tensor]:
-    """Return a network in eval mode, and an input. Its weights keep the signal from fading."""
+    """Return a network in eval mode, and an input."""
     torch.manual_seed(0)
     build, shape = NETWORKS[name]
     model, x = build(), torch.randn(batch, *shape)
+    return initialised(model, shape), x
+
+
+def initialised(model: nn.Module, shape: Sequence[int]) -> nn.Module:
+    """Draw weights that keep the signal from fading. Returns the model in eval mode."""
     for module in model.modules():
         if isinstance(module, nn.modules.conv._ConvNd | nn.BatchNorm2d | nn.Linear):
             module.reset_parameters()
-    return calibrated(model, shape), x
+    return calibrated(model, shape)
 
 
 def calibrated(model: nn.Module, shape: Sequence[int]) -> nn.Module:
@@ -215,10 +220,10 @@ def calibrated(model: nn.Module, shape: Sequence[int]) -> nn.Module:
     return model.eval()
 
 
-def exported(name: str, batch: int) -> tuple[bytes, Any]:
+def exported(name: str, batch: int, is_dynamic: bool = False) -> tuple[bytes, Any]:
     """Return the same as an ONNX file and an array."""
     model, x = built(name, batch)
-    return to_onnx(model, x), x.numpy()
+    return to_onnx(model, x, [0, *range(2, x.ndim)] * is_dynamic), x.numpy()
 
 
 def to_onnx(model: nn.Module, x: Tensor, dynamic: Sequence[int] = ()) -> bytes:

@@ -1,10 +1,8 @@
 """Times the published models beside OpenVINO and ONNX Runtime."""
 
-import contextlib
 import statistics
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,7 +13,7 @@ from convgen._cli.peers.runtimes import PEERS
 from convgen._driver.devices import processor
 from convgen._problem.verification import relative_error
 from tools.bench.published.models import MODELS, Published
-from tools.bench.timing import take_turns
+from tools.bench.timing import take_turns, working_peers
 from tools.errors import ScriptError
 
 _BLOCK_SECONDS = 0.1
@@ -54,11 +52,7 @@ def _timed(name: str, model: Published, ours: Any, threads: int, rounds: int) ->
     if not error <= bound:
         raise ScriptError(f"{name} has a relative error of {error:.2g}, so it was not timed.")
     in_order = [feeds[value.name] for value in oracle.get_inputs()]
-    peers: dict[str, Callable[[], object]] = {}
-    for who, load in PEERS.items():
-        with contextlib.suppress(RuntimeError):  # OpenVINO cannot read every model.
-            (call := partial(load(str(model.path), threads), *in_order))()
-            peers[who] = call
+    peers = working_peers(str(model.path), threads, *in_order)
     seconds = take_turns({"convgen": partial(ours, **inputs)} | peers, rounds, block=_BLOCK_SECONDS)
     ratio = min(seconds[who] for who in peers) / seconds["convgen"]
     return {who: 1e3 * time for who, time in seconds.items()} | {"error": error, "ratio": ratio}

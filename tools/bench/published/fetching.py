@@ -30,11 +30,24 @@ def kept(name: str, make: Callable[[], bytes]) -> Path:
     return path
 
 
+def installed(*requirements: str) -> Path:
+    """Return a folder that has these packages, without what they depend on."""
+    path = platformdirs.user_cache_path("convgen-models") / ",".join(requirements)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _pip("install", "--target", folder := tempfile.mkdtemp(dir=path.parent), *requirements)
+        Path(folder).rename(path)
+    return path
+
+
+def _pip(action: str, *arguments: str) -> None:
+    command = sys.executable, "-m", "pip", action, "--no-deps", "--only-binary=:all:", *arguments
+    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        raise ScriptError(f"pip cannot {action} {arguments[-1]}:\n{done.stderr}")
+
+
 def _from_wheel(requirement: str, name: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        how = "--no-deps", "--only-binary=:all:", "--dest", folder
-        command = sys.executable, "-m", "pip", "download", *how, requirement
-        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-            raise ScriptError(f"pip cannot download {requirement}:\n{done.stderr}")
+        _pip("download", "--dest", folder, requirement)
         with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
             return wheel.read(name)
