@@ -207,6 +207,18 @@ class BlockedStep(Step):
         block_m, block_n, block_k = map(min, self.choice.block, most)
         return block_m, block_n, block_k
 
+    @cached_property
+    def groups_adjoin(self) -> bool:
+        """Say whether the batch is a convolution's groups, which lie side by side in each pixel."""
+        c = self.contraction
+        slides = any(axis.name == "image" for axis in c.m) and extent(c.batch) > 1
+        return slides and c.lhs.stride(c.batch[-1]) == c.k[-1].extent
+
+    def grid_of(self, outer: Axis, inner: Axis) -> Axes:
+        """Order the items. Groups that adjoin come last, so that each line is fetched only once."""
+        split, batch = Axis("split", self.choice.splits), self.contraction.batch
+        return (split, outer, inner, *batch) if self.groups_adjoin else (split, *batch, outer, inner)
+
     @property
     def cuts(self) -> list[tuple[int, int]]:
         sides = zip(self.shape[:2], self.choice.tile, self.block, strict=False)

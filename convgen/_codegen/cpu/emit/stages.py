@@ -1,5 +1,6 @@
 """Moves blocks between tensors and stages, in vectors that follow the tensor's own layout."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -22,7 +23,7 @@ Side = TypeVar("Side", KernelOperand, Result)
 _BATCH = 4
 
 # A long epilogue is applied to at most this many vectors at once. More would spill registers.
-_TOGETHER = 5
+_TOGETHER = 6
 
 
 @dataclass(frozen=True)
@@ -270,8 +271,9 @@ def store_result_tile(
 
     def in_groups() -> None:
         flat, row_axes = joined.coalesced(rows.axes)
-        across = divisor_below(vectors, _TOGETHER)
-        down, lanes = divisor_below(height, _TOGETHER // across), result.lanes
+        widths = (divisor_below(vectors, most) for most in range(_TOGETHER, 0, -1))
+        groups = ((divisor_below(height, _TOGETHER // n), n) for n in widths)
+        (down, across), lanes = max(groups, key=math.prod), result.lanes
         kept.store_tile(sums)
         with routine("store_groups"):
             for top in loop(0, height, down):

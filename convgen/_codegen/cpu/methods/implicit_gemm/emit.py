@@ -230,7 +230,7 @@ class _GemmItem(GemmBlock):
             return lambda i, j: None
         first: Index = 0
         stride: Index = step.prefetched_bytes
-        if step.holds_rhs and (sharers := step.grid[-1]).extent > 1:
+        if step.holds_rhs and not step.groups_adjoin and (sharers := step.grid[-1]).extent > 1:
             # Several items in a row share these weights. Only the first of them prefetches the
             # later blocks of K, and all of them divide up the weights that follow.
             number, count = self.rows.start // step.block[0], live(sharers.size)

@@ -113,8 +113,7 @@ class GemmStep(BlockedStep):
         c, (block_m, block_n, _) = self.contraction, self.block
         down, across = blocked("m", c.m, block_m), blocked("n", c.n, block_n)
         # Neighbouring items share the operand that is worth keeping in L2.
-        order = (across, down) if self.holds_rhs else (down, across)
-        return (Axis("split", self.choice.splits), *c.batch, *order)
+        return self.grid_of(across, down) if self.holds_rhs else self.grid_of(down, across)
 
     @cached_property
     def holds_rhs(self) -> bool:

@@ -82,7 +82,7 @@ class WinogradStep(BlockedStep):
     def grid(self) -> Axes:
         c, (block_m, block_n, _) = self.tiled.contraction, self.block
         across, down = blocked("n", c.n, block_n), blocked("m", c.m, block_m)
-        return Axis("split", self.choice.splits), *c.batch, across, down
+        return self.grid_of(across, down)
 
     @property
     def useful_share(self) -> float:
