@@ -23,7 +23,9 @@ CONV = "conv --batch 8 --in-channels 64 --out-channels 64 --size 56x56 --kernel 
 GEMM = "gemm --m 512 --n 512 --k 512"
 
 _SUFFIXES = {"llvm": "ll", "asm": "s", "ptx": "ptx"}
-_SUFFIXES |= dict.fromkeys(("model", "fold", "quantise", "layout", "fuse", "place", "chain"), "txt")
+_SUFFIXES |= dict.fromkeys(
+    ("model", "fold", "quantise", "algebra", "layout", "fuse", "place", "chain"), "txt"
+)
 
 
 def compiled(options: Namespace, layers: Sequence[TableRow]) -> list[Artifact]:

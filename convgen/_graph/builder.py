@@ -25,7 +25,7 @@ from convgen._graph.expressions import (
     with_leaves,
 )
 from convgen._graph.graph import AnyStep, Graph, Loop, Operator, Reduction, Sweep, node_label
-from convgen._graph.origins import Origin
+from convgen._graph.origins import Concatenated, Origin
 from convgen._graph.products import Convolution, MatMul
 from convgen._graph.sizes import Sizes
 from convgen._graph.tensor import GraphBuffer, GraphTensor, Shape, are_fixed, inverse
@@ -370,6 +370,7 @@ class Builder:
             place = whole.sliced(axis, start, part.shape[axis])
             copies.append(loop(place, replace(part, shape=place.shape)))
             start += part.shape[axis]
+        self.remember(whole, Concatenated(given, axis))
         return self.reusable.setdefault((axis, given), self.add(whole, *copies))
 
 

@@ -3,8 +3,9 @@
 The importers record these on the graph. The passes before layout read them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from convgen._graph.tensor import GraphTensor
 from convgen._problem.formula import Size
@@ -30,14 +31,6 @@ class Padded(Origin):
 
 
 @dataclass(frozen=True)
-class Upsampled(Origin):
-    """`source`, with each element repeated `factors[axis]` times along each axis."""
-
-    source: GraphTensor
-    factors: list[int]
-
-
-@dataclass(frozen=True)
 class Quantised(Origin):
     """(integers − zero_point) · scale. The scale and zero point vary along `axis`, if not None."""
 
@@ -52,4 +45,28 @@ class Softmax(Origin):
     """The softmax of `source` along one axis."""
 
     source: GraphTensor
+    axis: int
+
+
+@dataclass(frozen=True)
+class Resampled(Origin):
+    """Images that are a linear map of the pixels of `source`, the same for every channel."""
+
+    source: GraphTensor
+    # Given a builder and other images of that size, adds the steps that map them.
+    apply: Callable[[Any, GraphTensor], GraphTensor] = field(compare=False)
+    # Whether each result's weights add up to 1.
+    keeps_constants: bool = False
+
+
+@dataclass(frozen=True)
+class Upsampled(Resampled):
+    """`source`, with each element repeated `factors[axis]` times along each axis."""
+
+    factors: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Concatenated(Origin):
+    parts: tuple[GraphTensor, ...]
     axis: int

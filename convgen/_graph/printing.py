@@ -60,7 +60,8 @@ class _GraphPrinter:
         rows: Iterable[tuple[str, object]]
         if isinstance(step, Chain):
             bands = step.bands
-            yield f"{step.name}: chain, in {bands.per_image} bands of {bands.rows} rows an image"
+            count = _size(bands.per_image)
+            yield f"{step.name}: chain, in {count} bands of {bands.rows} rows an image"
             yield from (_INDENT + line for layer in step.layers for line in self._step(layer))
             return
         if isinstance(step, Region):

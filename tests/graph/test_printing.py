@@ -20,7 +20,7 @@ def lines(graph):
 def test_a_network_keeps_the_models_operators_and_the_graph_after_each_pass():
     proto = block("h, 7")
     stages = Network.from_onnx(proto, shapes={"x": (2, 3, Dynamic(12), 7)})._stages
-    assert list(stages) == ["model", "fold", "quantise", "layout", "fuse"]
+    assert list(stages) == ["model", "fold", "quantise", "algebra", "layout", "fuse"]
     written = [(node.name, node.op_type) for node in proto.graph.node]
     assert [(op.name, op.kind) for op in stages["model"].operators] == written
     assert {

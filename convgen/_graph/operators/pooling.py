@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from convgen._graph.builder import Builder, constant
 from convgen._graph.expressions import arithmetic, identity
 from convgen._graph.operators.ordering import keys
+from convgen._graph.origins import Resampled
 from convgen._graph.tensor import GraphTensor, IndexBound, Ramp, Strided, index_dtype
 from convgen._graph.terms import Term, as_term
 from convgen._problem.dtypes import STORED
@@ -68,7 +70,11 @@ def average_pool(
     count: Any = divisor or math.prod(w.kernel for w in windows)
     if not divisor and (inside := _inside(shape, counted, arithmetic(x.dtype))).bounds:
         count = b.combine(b.empty(inside.shape[: len(shape)], inside.dtype), "add", as_term(inside))
-    return _pool(b, x, windows, "add", as_term(under(x, windows, 0)), "y / n", n=count)
+    out = _pool(b, x, windows, "add", as_term(covered := under(x, windows, 0)), "y / n", n=count)
+    if len(windows) == x.rank - 2:
+        again = partial(average_pool, windows=windows, counts_pads=counts_pads, divisor=divisor)
+        b.remember(out, Resampled(x, again, not divisor and not covered.bounds))
+    return out
 
 
 def norm_pool(b: Builder, x: GraphTensor, windows: Sequence[PoolWindow], p: float) -> GraphTensor:

@@ -4,6 +4,7 @@ import fractions
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from convgen._graph.builder import Builder
@@ -11,7 +12,7 @@ from convgen._graph.operators.arithmetic import real_type
 from convgen._graph.operators.data_sizes import size_from
 from convgen._graph.operators.interpolation import FILTERS, Taps, rounded, weighted
 from convgen._graph.operators.regions import number_of
-from convgen._graph.origins import Upsampled
+from convgen._graph.origins import Resampled, Upsampled
 from convgen._graph.tensor import GraphTensor, Strided, are_fixed, index_dtype
 from convgen._graph.terms import Term, as_term, ramp, take
 from convgen._problem.dtypes import STORED, is_float
@@ -88,13 +89,22 @@ def nearest(b: Builder, x: GraphTensor, places: Mapping[int, Places]) -> GraphTe
         split = [n for pair in zip(x.shape, factors, strict=True) for n in pair]
         strides = tuple(step for stride in x.strides for step in (stride, 0))
         b.assign(b.reshape(out, split), replace(x, shape=tuple(split), strides=strides))
-        b.remember(out, Upsampled(x, factors))
+        if _is_spatial(places):
+            b.remember(out, Upsampled(x, partial(nearest, places=places), True, factors))
         return out
     indices: list[int | Term] = list(range(x.rank))
     for axis, axis_places in places.items():
         whole, _ = _parts(b, axis_places, x.shape[axis], "f32")
         indices[axis] = as_term(b.stored(whole)).spread([axis], x.rank)
-    return b.stored(take(x, indices, shape), x.order, x.buffer.dtype)
+    out = b.stored(take(x, indices, shape), x.order, x.buffer.dtype)
+    if _is_spatial(places):
+        b.remember(out, Resampled(x, partial(nearest, places=places), True))
+    return out
+
+
+def _is_spatial(places: Mapping[int, Places]) -> bool:
+    """Say whether only pixels are resampled, at places that read no other tensor."""
+    return all(axis > 1 and isinstance(at, Sampling) for axis, at in places.items())
 
 
 def interpolate(
@@ -126,7 +136,10 @@ def interpolate(
         else:
             out = b.empty(shape, real, x.order)
         source = weighted(b, out, source, range(x.rank), {axis: taps[axis] for axis in pass_axes})
-    return rounded(b, source, x.dtype)
+    out = rounded(b, source, x.dtype)
+    if _is_spatial(places):
+        b.remember(out, Resampled(x, partial(interpolate, places=places, scales=scales, how=how)))
+    return out
 
 
 def as_pytorch(

@@ -1,7 +1,7 @@
 """What passes ask of a list of steps: who writes and reads a buffer, and how views of it relate."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from convgen._graph.expressions import leaves, with_leaves
 from convgen._graph.graph import AnyStep, buffers
@@ -16,9 +16,17 @@ class Dataflow:
         self.readers: dict[GraphBuffer, list[AnyStep]] = defaultdict(list)
         self.writers: dict[GraphBuffer, list[AnyStep]] = defaultdict(list)
         for step in steps:
-            for users, tensors in (self.readers, step.reads), (self.writers, step.writes):
-                for buffer in buffers(tensors):
-                    users[buffer].append(step)
+            self._note(step, list.append)
+
+    def replace(self, old: AnyStep, new: Iterable[AnyStep]) -> None:
+        self._note(old, list.remove)
+        for step in new:
+            self._note(step, list.append)
+
+    def _note(self, step: AnyStep, change: Callable[[list[AnyStep], AnyStep], None]) -> None:
+        for users, tensors in (self.readers, step.reads), (self.writers, step.writes):
+            for buffer in buffers(tensors):
+                change(users[buffer], step)
 
     def sole_writer(self, x: GraphTensor) -> AnyStep | None:
         """Return the step that writes the whole of a tensor's buffer, if that is a temporary."""

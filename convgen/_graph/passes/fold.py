@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from convgen._graph.origins import Origin, Padded, Upsampled
 from convgen._graph.products import Convolution
 from convgen._graph.tensor import GraphBuffer
 from convgen._problem.dtypes import STORED
+from convgen._problem.formula import largest, upper_bound
+from convgen._support.integers import ceil_div
 
 
 def fold(graph: Graph) -> Graph:
@@ -29,7 +32,7 @@ def fold(graph: Graph) -> Graph:
         if not isinstance(step, Convolution) or step.transposed:
             return step
         step = _with_padding(step, graph.origins.get(step.data))
-        return _with_upsampling(step, graph.origins.get(step.data))
+        return _without_idle_taps(_with_upsampling(step, graph.origins.get(step.data)))
 
     steps = throughout(lambda some: without_dead(list(map(folded, some))), steps)
     return replace(graph, stage="fold", steps=steps)
@@ -49,6 +52,33 @@ def _with_padding(conv: Convolution, padded: Origin | None) -> Convolution:
     return replace(conv, nodes=padded.nodes + conv.nodes, data=padded.source, geometry=geometry)
 
 
+def _without_idle_taps(conv: Convolution) -> Convolution:
+    """Drop the outer taps that meet only padding, as a wide dilation has on a small image."""
+    geometry, weight = conv.geometry, conv.weight
+    if conv.transposed or geometry.padding_mode != "zeros" or not is_constant(weight):
+        return conv
+    padding = list(geometry.padding)
+    steps = zip(
+        conv.data.shape[2:], conv.out.shape[2:], geometry.stride, geometry.dilation, strict=True
+    )
+    for axis, (length, count, stride, gap) in enumerate(steps):
+        (before, after), taps = list[Any](padding[axis]), largest(weight.shape[2 + axis])
+        first = max(ceil_div(before - (upper_bound(count) - 1) * stride, gap), 0)
+        end = min(ceil_div(before + upper_bound(length), gap), taps)
+        if first < end:
+            weight = weight.sliced(2 + axis, first, end - first)
+            padding[axis] = before - first * gap, after - (taps - end) * gap
+    # An infinite weight makes NaN of the padding.
+    if weight == conv.weight or not np.isfinite(conv.weight.values).all():
+        return conv
+    dilation = [
+        1 if n == 1 else gap for gap, n in zip(geometry.dilation, weight.shape[2:], strict=True)
+    ]
+    return replace(
+        conv, weight=weight, geometry=replace(geometry, padding=padding, dilation=dilation)
+    )
+
+
 def _with_upsampling(conv: Convolution, upsampled: Origin | None) -> Convolution:
     """Turn a convolution of repeated pixels into a transposed convolution of the original ones.
 
@@ -57,12 +87,13 @@ def _with_upsampling(conv: Convolution, upsampled: Origin | None) -> Convolution
     if not isinstance(upsampled, Upsampled) or not is_constant(conv.weight):
         return conv
     geometry, w = conv.geometry, conv.weight.array
-    is_plain = {*geometry.stride, *geometry.dilation, geometry.groups} == {1}
+    # A pointwise layer gains more by running before the upsampling, as the algebra pass has it do.
+    is_plain = {*geometry.stride, *geometry.dilation, geometry.groups} == {1} != {*w.shape[2:]}
     if not is_plain or geometry.padding_mode != "zeros" or conv.strict or counts(w):
         return conv
     axes = zip(w.shape[2:], geometry.padding, strict=True)
     cropped = [(taps - 1 - before, taps - 1 - after) for taps, (before, after) in axes]
-    if upsampled.factors[:2] != [1, 1] or min(map(min, cropped)) < 0:
+    if min(map(min, cropped)) < 0:
         return conv
     taps = np.flip(w.astype(STORED[arithmetic(conv.data.dtype)]), tuple(range(2, w.ndim)))
     taps = taps.swapaxes(0, 1)

@@ -2,6 +2,7 @@
 
 from convgen._graph.graph import Graph, buffers
 from convgen._graph.origins import Quantised
+from convgen._graph.passes.algebra import algebra
 from convgen._graph.passes.attend import find_attention
 from convgen._graph.passes.fold import fold
 from convgen._graph.passes.fuse import fuse
@@ -13,7 +14,7 @@ from convgen._graph.tensor import GraphTensor
 def run_passes(model: Graph) -> dict[str, Graph]:
     """Return the model's graph and the graph after each pass, by the name of the stage."""
     stages = [model]
-    for run in fold, quantise, lambda graph: layout(find_attention(graph)), fuse:
+    for run in fold, quantise, algebra, lambda graph: layout(find_attention(graph)), fuse:
         stages.append(run(stages[-1]))
     # Free the computed constants that no final step reads, such as dequantised weights. The graphs
     # in between can still be listed, but to run a pass again, start from the model's graph.

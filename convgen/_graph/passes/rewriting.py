@@ -8,6 +8,13 @@ from convgen._graph.graph import AnyStep, Graph, naming_errors, throughout
 from convgen._graph.products import Convolution, MatMul
 
 
+def builder_for(graph: Graph) -> Builder:
+    """Return a builder for a pass. It evaluates constants at once, and has its own requirements."""
+    b = Builder(graph.arithmetic)
+    b.defers, b.sizes = False, replace(graph.sizes, requirements=dict(graph.sizes.requirements))
+    return b
+
+
 def rewrite_products(
     graph: Graph, stage: str, rewrite: Callable[[Builder, Convolution | MatMul], None]
 ) -> Graph:
@@ -15,8 +22,7 @@ def rewrite_products(
 
     Those steps, and any error or size requirement, are attributed to the product's operator.
     """
-    b = Builder(graph.arithmetic)
-    b.defers, b.sizes = False, replace(graph.sizes, requirements=dict(graph.sizes.requirements))
+    b = builder_for(graph)
 
     def rewritten(steps: list[AnyStep]) -> list[AnyStep]:
         b.steps = []
