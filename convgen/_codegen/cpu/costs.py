@@ -38,6 +38,7 @@ class Policy:
     vnni_gather_share: float = 0.15  # of the multiply, to gather a word's elements from apart
     halo_row_positions: int = 10  # that take as long to stage as starting a row does
     unstaged_tile_vectors: int = 2  # that take as long as starting an unstaged tile does
+    least_core_share: float = 0.03  # of a pixel's mean energy, in a tile's weakest one-pixel core
     shortlist_transform_ratio: float = 1.5  # on Winograd's transforms, when forms are shortlisted
     shortlist_weights_exposed: float = 0.5  # of its transformed weights, likewise
 
@@ -121,6 +122,7 @@ class Costs(Policy):
     strip_vector_cycles: float = 3  # for each vector that is transposed through a strip
     strided_lane_cycles: float = 2  # for each lane of a patch that is gathered
     plane_cycles: float = 10  # to start one point's product with one panel
+    doubt_cycles: float = 6  # for each vector and each tap, in a tile that may hold an outlier
     winograd_exposed: float = 1 / 3  # of weights and stages that do not stay in L2
     winograd_time_ratio: float = 1.1  # measured over estimated time, beside implicit GEMM's
 
@@ -128,7 +130,7 @@ class Costs(Policy):
 FAMILIES = {
     "x86-64": Costs(),
     "x86-64-v2": Costs(),
-    "x86-64-v3": Costs(),
+    "x86-64-v3": Costs(spill_cycles=2),  # A Winograd patch outgrows its 16 registers far more.
     "x86-64-v4": Costs(),  # Skylake to Cooper Lake
     "x86-64-v4+vbmi": Costs(),  # Zen 4, Ice Lake and later
     "x86-64-v4+vbmi+amx": Costs(bf16_dot_fmas=2.2),  # Sapphire Rapids and later

@@ -168,6 +168,22 @@ class WinogradStep(BlockedStep):
         margin = _WINDOW_ERROR / (_PEAK_ERRORS * self.error(growth=1))
         return min(terms * margin**2, _MAX_ENERGY_RATIO)
 
+    @property
+    def _doubt_cycles(self) -> float:
+        """Estimate the second look at the tiles that fail the quick test for outliers.
+
+        On ordinary data they fail where the channels are few and each core is a pixel or two.
+        """
+        t, costs = self.tiled, self.machine.costs
+        core = math.prod(taps.extent + 1 - n for taps, n in zip(t.summed, t.group, strict=True))
+        lattices = extent(t.contraction.k[:-1]) if t.taps.bounds else 1
+        least = costs.least_core_share * core ** (2 if len(t.first_results) > 1 else 1) / lattices
+        if not t.lhs_by_rows or t.lhs.size < least * self.energy_ratio:
+            return 0
+        runs = t.shape[0] * extent(t.contraction.k[:-1])
+        vectors = ceil_div(t.contraction.k[-1].extent, self.machine.lanes)
+        return runs * (t.lhs.size * vectors + t.out.size * extent(t.summed)) * costs.doubt_cycles
+
     @cached_property
     def cycles(self) -> float:
         machine, t, splits = self.machine, self.tiled, self.choice.split_k
@@ -176,6 +192,7 @@ class WinogradStep(BlockedStep):
         k_blocks = splits * ceil_div(self.interval, block_k)
         counts = down, across, k_blocks
         cycles = _computing_cycles(machine, t, self.choice, counts, bool(self.packed))
+        cycles += across * self._doubt_cycles
         weights = t.points * n * k * bool(self.packed)
         far = weights * (down if self.streams_weights else 1)
         # What does not fit in L2 beside the weights that stream through it is fetched again.
