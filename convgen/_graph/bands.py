@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from convgen._problem.formula import Size
+from convgen._support.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -11,17 +12,26 @@ class Bands:
     """A chain's result cut into bands of `rows`, which a window computes from rows of a source.
 
     The source is the tensor that the depthwise layer reads. With no such layer, it is the tensor
-    between the two others, and the window is one row.
+    between the two others, and the window is one row. The last band may be short.
     """
 
     images: Size
-    per_image: int
+    height: Size
     rows: int
-    source_rows: int
+    source_rows: Size
     # The source's rows that a window covers, those that it moves by, and those of padding on top.
     reach: int = 1
     stride: int = 1
     before: int = 0
+
+    @property
+    def per_image(self) -> Size:
+        return ceil_div(self.height, self.rows)
+
+    @property
+    def is_even(self) -> bool:
+        """Say whether every band has all its rows, in every call."""
+        return bool(self.height % self.rows == 0)
 
     @property
     def covered(self) -> int:
@@ -38,15 +48,15 @@ class Moving(NamedTuple):
     """The buffer at index `number` in a chain's arguments, with its strides in bytes."""
 
     number: int
-    image: int = 0
-    row: int = 0
+    image: Size = 0
+    row: Size = 0
 
 
 class Cached(NamedTuple):
     """A band of a tensor in the thread's scratch memory: its offset and its row stride in bytes."""
 
     offset: int
-    row: int
+    row: Size
 
 
 class BandCall(NamedTuple):
@@ -55,6 +65,8 @@ class BandCall(NamedTuple):
     code: Moving
     rounds: tuple[int, int]
     operands: tuple[Moving | Cached | None, ...]
+    # The layer's extents in a whole band, and how much each loses for each row that a band lacks.
+    extents: tuple[tuple[Size, int], ...]
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,8 @@ class CpuChain:
     maker: BandCall | Moving | None
     calls: tuple[BandCall, ...]
     scratch_bytes: int
+    # The numbers of the size variables that it depends on.
+    variables: tuple[int, ...]
 
     @property
     def items(self) -> Size:

@@ -63,6 +63,19 @@ def test_a_dynamic_batch():
     assert artifact.load()(np.ones((0, 8, 24, 50), np.float32)).shape == (0, 8, 24, 50)
 
 
+@pytest.mark.parametrize("window", ["pads = [1, 1, 1, 1]", "pads = [0, 1, 2, 0], strides = [2, 2]"])
+def test_a_dynamic_size(window):
+    proto = bottleneck(window=window, last="Relu(e)")
+    for axis in proto.graph.input[0].type.tensor_type.shape.dim[2:]:
+        axis.Clear()
+    shapes = {"x": (2, 8, Dynamic(99, 48), Dynamic(99, 50))}
+    artifact = convgen.compile(convgen.Network.from_onnx(proto, shapes=shapes), target=SMALL_L2)
+    assert chains(artifact) == [["a", "c", "e"]]
+    for size in (1, 2), (37, 99), (98, 5):
+        inputs = random_inputs(artifact.problem.inputs, (2, 8, *size))
+        assert_close(artifact.load()(*inputs), reference(proto, inputs))
+
+
 def test_a_pair_of_linear_layers():
     text = """(float[1, 1024, 16] x) => (float[] y) {
         a = MatMul(x, w1)  b = Tanh(a)  c = MatMul(b, w2)  y = Add(c, x) }"""

@@ -217,7 +217,9 @@ class BlockedStep(Step):
     def grid_of(self, outer: Axis, inner: Axis) -> Axes:
         """Order the items. Groups that adjoin come last, so that each line is fetched only once."""
         split, batch = Axis("split", self.choice.splits), self.contraction.batch
-        return (split, outer, inner, *batch) if self.groups_adjoin else (split, *batch, outer, inner)
+        return (
+            (split, outer, inner, *batch) if self.groups_adjoin else (split, *batch, outer, inner)
+        )
 
     @property
     def cuts(self) -> list[tuple[int, int]]:

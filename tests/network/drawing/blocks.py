@@ -12,7 +12,7 @@ class Blocks(Images):
     def start(self):
         self.rank, channels = 2, self.pick(*self.narrow)
         size = self.pick(18, 24, 32, 33, 40), self.pick(25, 31, 48, 50, 57, 64)
-        self.input(["n", channels, *size], (self.draw.randint(1, 3), channels, *size))
+        self.input(["n", channels, "h", "w"], (self.draw.randint(1, 3), channels, *size))
 
     def steps(self):
         return [*[self.block] * 4, self.concat]

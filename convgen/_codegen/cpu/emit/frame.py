@@ -131,7 +131,10 @@ class GemmBlock:
     """The rows, the columns and the interval of K of one item of a `BlockedStep`."""
 
     def __init__(self, step: BlockedStep, item: Point) -> None:
-        c, number = step.contraction, {axis.name: item[axis] for axis in step.grid if axis not in step.contraction.batch}
+        c, number = (
+            step.contraction,
+            {axis.name: item[axis] for axis in step.grid if axis not in step.contraction.batch},
+        )
         self.split, self.at = item[step.grid[0]], {axis: item[axis] for axis in c.batch}
         self.rows = IndexRange.whole(*c.m).piece(number["m"], step.block[0])
         self.columns = IndexRange.whole(*c.n).piece(number["n"], step.block[1])

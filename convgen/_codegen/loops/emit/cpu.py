@@ -42,17 +42,17 @@ def _run_item(
     item: Value,
 ) -> None:
     job = Word(address)
-    if isinstance(plan, CpuChain):
-        emit_band(plan, job + LoopJob.PLACES, job + LoopJob.EXPECTED_ITEM, scratch, item)
-        return
-    nest = plan.nest if isinstance(plan, CpuLoop) else plan
-    buffers = [
-        Buffer.at((job + LoopJob.PLACES + parameter.number).get(), stored_type(parameter.dtype))
-        for parameter in nest.parameters
-    ]
-    first, memory = Word((job + LoopJob.VARIABLES).get()), LoopBuffers(buffers, Arithmetic(target))
-    with choosing({number: (first + number).get() for number in nest.variables}):  # type: ignore[arg-type]
+    code, first = plan.nest if isinstance(plan, CpuLoop) else plan, (job + LoopJob.VARIABLES).get()
+    with choosing({number: (Word(first) + number).get() for number in code.variables}):  # type: ignore[arg-type]
+        if isinstance(code, CpuChain):
+            emit_band(code, job + LoopJob.PLACES, job + LoopJob.EXPECTED_ITEM, scratch, item)
+            return
+        buffers = [
+            Buffer.at((job + LoopJob.PLACES + parameter.number).get(), stored_type(parameter.dtype))
+            for parameter in code.parameters
+        ]
+        memory = LoopBuffers(buffers, Arithmetic(target))
         if isinstance(plan, CpuLoop):
             cpu_loops.emit_item(plan, memory, item)
-        else:
+        elif isinstance(plan, CpuAttention):
             cpu_attention.emit_item(plan, memory, scratch, item)
