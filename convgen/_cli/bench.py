@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from convgen._cli import flags, networks, sweeps
+from convgen._cli import flags, sweeps
 from convgen._cli.building import CONV
 from convgen._cli.command import UNCHECKED, Command, UsageError, add_csv, show_rows
 from convgen._cli.peers import installed
 from convgen._cli.running import add_kernels, checked, described, fail_if_wrong, kernels
 from convgen._driver.tuning import stopwatch
+from convgen._driver.tuning.stopwatch import random_inputs
 from convgen._frontends.layer_tables import cells
 from convgen._problem import Gemm, Problem
 from convgen._problem.verification import random_operands
@@ -99,7 +100,7 @@ def _kernel(options: Namespace, kernel: Kernel, threads: int) -> dict[str, Any]:
 def _network(
     options: Namespace, label: str, model: Model, threads: int
 ) -> Iterator[dict[str, Any]]:
-    on_cpu, inputs = model.target.kind == "cpu", networks.random_inputs(model._header, 0)
+    on_cpu, inputs = model.target.kind == "cpu", random_inputs(model._header, 0)
     call = partial(model, *map(model.to_device, inputs))
     peers: Iterable[installed.Named] = ()
     if options.peers:

@@ -7,15 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import numpy as np
-
 from convgen._cli import arrays, flags, oracles
 from convgen._cli.command import UNCHECKED, Row, UsageError, show
 from convgen._driver import compiling
-from convgen._frontends.layer_tables import TableRow
+from convgen._driver.tuning.stopwatch import random_inputs
 from convgen._frontends.network import Network
-from convgen._problem.dtypes import STORED
-from convgen._program.header import Header
 from convgen._runtime.model import Model
 from convgen._support.checks import printable
 from convgen._support.errors import ConvgenError, NeedsConstants, OpenShape, OperandError
@@ -50,11 +46,6 @@ def compiled(options: Namespace) -> Any:
     return network and compiling.compile(
         network, target=flags.target(options), tuned=flags.tuned(options)
     )
-
-
-def layers(options: Namespace) -> list[TableRow] | None:
-    network = read(options)
-    return [TableRow(*layer) for layer in network.layers.items()] if network else None
 
 
 def run(options: Namespace, model: Model) -> None:
@@ -98,16 +89,3 @@ def run(options: Namespace, model: Model) -> None:
 def _member(name: str) -> str:
     """Percent-encode the path separators and unprintable characters in an output's name."""
     return "".join(c if c.isprintable() and c not in "/\\%" else quote(c, safe="") for c in name)
-
-
-def random_inputs(header: Header, seed: int) -> list[Any]:
-    """Draw inputs of the typical size. Integers are 0 or 1, as they may be indices."""
-    inputs = header.inputs[: -header.is_random or None]
-    allowed: list[Any] = [variable.allowed for variable in header.variables]
-    typical = [(n.typical or n.max) // n.step for n in allowed] or [0]
-    draw, specs = np.random.default_rng(seed % 2**64), [s.at(*typical) for s in inputs]
-    values = (
-        draw.standard_normal(s.shape) if "f" in s.dtype else draw.integers(2, size=s.shape)
-        for s in specs
-    )
-    return [np.asarray(x, STORED[s.dtype]) for x, s in zip(values, specs, strict=True)]

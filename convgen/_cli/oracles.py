@@ -33,7 +33,8 @@ def compared(
         except Exception as failure:  # Neither library has a base class for its errors.
             reason = f"{oracle} cannot run the model: {failure}".splitlines()[0]
             continue
-        error, bound = max(map(relative_error, results, map(np.asarray, expected))), _bound(model)
+        error = max(map(relative_error, results, map(np.asarray, expected)))
+        bound = network_error_bound(model._header.float_and_weight_dtypes)
         return {"error": error, "error_bound": bound, "ok": error <= bound, "against": oracle}
     return {"unchecked": reason}
 
@@ -53,10 +54,3 @@ def _reference(path: str, feeds: dict[str, Array]) -> Any:
 
     with warnings.catch_warnings(action="ignore"):
         return onnx.reference.ReferenceEvaluator(onnx.load(path)).run(None, feeds)
-
-
-def _bound(model: Model) -> float:
-    dtypes = {spec.dtype for spec in model.inputs + model.outputs if "f" in spec.dtype}
-    for problem, _ in model._header.layers.values():
-        dtypes.add(problem.operands[1].dtype)
-    return network_error_bound(dtypes)

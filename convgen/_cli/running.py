@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ from convgen._cli.command import (
 )
 from convgen._driver import tuning
 from convgen._driver.cache.records import export_tuning
-from convgen._frontends.layer_tables import cells
+from convgen._driver.tuning.options import Outcome, TuningOptions
+from convgen._frontends.layer_tables import TableRow, cells
 from convgen._frontends.layer_tables.fields import KINDS
 from convgen._problem.verification import Expected, random_operands, reshaped
 from convgen._runtime import container
@@ -142,13 +144,17 @@ def _configure_tune(parser: ArgumentParser) -> None:
 
 
 def _tune(options: Namespace) -> None:
-    if (layers := networks.layers(options)) is None:
-        layers = flags.layers(options)
-    how = tuning.TuningOptions(
-        flags.target(options), options.budget, options.device, options.threads
-    )
+    network = networks.read(options)
+    how = TuningOptions(flags.target(options), options.budget, options.device, options.threads)
     try:
-        outcomes = tuning.tune_each([layer.problem for layer in layers], how)
+        if network:
+            budget = how.budget * max(len(set(network.layers.values())), 1)
+            by_name = tuning.tune_network(network, replace(how, budget=budget))
+            layers = [TableRow(name, network.layers[name]) for name in by_name]
+            outcomes = list(by_name.values())
+        else:
+            layers = flags.layers(options)
+            outcomes = tuning.tune_each([layer.problem for layer in layers], how)
     except KeyboardInterrupt:
         if options.export:
             export_tuning(options.export)
@@ -181,7 +187,7 @@ def _tune(options: Namespace) -> None:
         export_tuning(options.export)
 
 
-def _candidates(outcome: tuning.Outcome) -> list[Row]:
+def _candidates(outcome: Outcome) -> list[Row]:
     """List every blueprint that was timed, the fastest first."""
     ratios = sorted(
         (ratio, repr(blueprint), blueprint) for blueprint, (ratio, _) in outcome.timed.items()

@@ -101,12 +101,12 @@ def resolve(
         return Request(problem, blueprint, target), "given"
     if tuned and (record := records.find(problem, target)):
         request = Request(problem, record.blueprint, target)
-        if cache.get(request.key) or _is_legal(request):
+        if cache.get(request.key) or is_legal(request):
             return request, "tuned"
     return Request(problem, Blueprint(), target), "inferred"
 
 
-def _is_legal(request: Request) -> bool:
+def is_legal(request: Request) -> bool:
     """Say whether a tuning record can be used, and warn if not: it may be another release's."""
     from convgen._codegen.backends import (
         search_space,  # here, as a hit in the cache needs no planner

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from convgen._codegen.backends import search_space
 from convgen._driver.cache.key import Request
 from convgen._driver.kernels import resolve
-from convgen._driver.network_tuning import gains_in_network
+from convgen._driver.network_tuning import Chooser, LayerChoice, gains_in_network
 from convgen._frontends.network import Network
 from convgen._graph.graph import Chain, Graph, Layer
 from convgen._graph.passes.chain import chain
@@ -34,30 +34,34 @@ def checked_blueprints(network: Network, blueprints: object) -> Mapping[str, Blu
 
 
 def layer_requests(
-    graph: Graph, given: Mapping[str, Blueprint], target: Target, tuned: bool
+    graph: Graph, given: Mapping[str, Blueprint], target: Target, tuned: bool, chosen: Chooser
 ) -> dict[Layer, LayerRequest]:
     """Resolve each layer of a placed graph."""
     layers = (step for step in graph.all_steps if isinstance(step, Layer))
-    return {layer: _request(layer, given.get(layer.name), target, tuned) for layer in layers}
+    return {
+        layer: _request(layer, given.get(layer.name), target, tuned, chosen) for layer in layers
+    }
 
 
 def with_chains(
-    graph: Graph, asked: Mapping[Layer, LayerRequest], target: Target
+    graph: Graph, asked: Mapping[Layer, LayerRequest], target: Target, chosen: Chooser
 ) -> tuple[Graph, dict[Layer, LayerRequest]]:
     """Chain the layers whose blueprints are open. One thread runs a band, so none splits K.
 
-    A tuned layer may join too. Its record is of the whole layer, and says nothing of its bands.
+    A layer that was tuned alone may join too, as that record says nothing of its bands.
     """
     assert target.caches
-    graph = chain(graph, target.caches[1], lambda layer: asked[layer].origin != "given")
+    choices = ((layer.name, chosen(layer.problem) or LayerChoice()) for layer in asked)
+    rows = {name: choice.rows for name, choice in choices if choice.rows is not None}
+    graph = chain(graph, target.caches[1], lambda layer: asked[layer].origin != "given", rows)
     kept = {}
     for step in graph.all_steps:
         if isinstance(step, Layer):
             kept[step] = asked[step]
         for layer in step.layers if isinstance(step, Chain) else ():
-            kept[layer] = _request(layer, Blueprint(split_k=1), target, False)._replace(
-                origin="inferred"
-            )
+            request, origin = _request(layer, None, target, False, chosen)
+            unsplit = replace(request.blueprint, split_k=1)
+            kept[layer] = LayerRequest(replace(request, blueprint=unsplit), origin)
     return graph, kept
 
 
@@ -77,9 +81,12 @@ def without_tma(request: Request) -> Request:
 
 
 def _request(
-    layer: Layer, blueprint: Blueprint | None, target: Target, tuned: bool
+    layer: Layer, blueprint: Blueprint | None, target: Target, tuned: bool, chosen: Chooser
 ) -> LayerRequest:
     request, origin = resolve(layer.problem, blueprint, target, tuned)
-    if origin == "tuned" and not gains_in_network(layer, target):
+    choice = origin != "given" and chosen(layer.problem)
+    if choice and choice.blueprint != Blueprint():
+        request, origin = replace(request, blueprint=choice.blueprint), "tuned"
+    elif origin == "tuned" and not gains_in_network(layer, target):
         request, origin = resolve(layer.problem, None, target, tuned=False)
     return LayerRequest(replace(request, placement=placement(layer, target.kind == "cpu")), origin)

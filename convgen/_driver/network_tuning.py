@@ -1,13 +1,48 @@
-"""Decides whether a tuning record, which timed a layer alone, holds for it within a network."""
+"""The tuning records that a network uses: its own, and those of layers alone that hold in it."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 from convgen._codegen.cpu.planner import plan
 from convgen._driver.cache import records
+from convgen._driver.cache.key import Request, digest
+from convgen._driver.kernels import is_legal
+from convgen._frontends.network import Network
 from convgen._graph.graph import Layer
+from convgen._problem import Problem, to_record
 from convgen._problem.blueprint import Blueprint
 from convgen._target import Target
 
 # The rate at which a layer reads weights that the other layers have pushed out of the caches.
 _COLD_BYTES_PER_SECOND = 1e10
+
+
+class LayerChoice(NamedTuple):
+    """What was found for a layer in place. `Record` describes the fields."""
+
+    blueprint: Blueprint = Blueprint()
+    rows: int | None = None
+
+
+Chooser = Callable[[Problem], LayerChoice | None]
+
+
+def network_key(network: Network) -> str:
+    """Name a network by its layers' problems, so that new weights keep its records."""
+    return digest(*map(to_record, network.layers.values()))
+
+
+def recorded_choices(network: Network, target: Target) -> Chooser:
+    key = network_key(network)
+
+    @functools.cache
+    def choice(problem: Problem) -> LayerChoice | None:
+        record = records.find(problem, target, network=key)
+        is_usable = record and is_legal(Request(problem, record.blueprint, target))
+        return LayerChoice(record.blueprint, record.rows) if record and is_usable else None
+
+    return choice
 
 
 def gains_in_network(layer: Layer, target: Target) -> bool:

@@ -22,6 +22,7 @@ from convgen._driver.network_layers import (
     with_chains,
     without_tma,
 )
+from convgen._driver.network_tuning import Chooser, recorded_choices
 from convgen._driver.workers import pool
 from convgen._frontends.network import Network
 from convgen._graph.graph import Graph, Layer, Region
@@ -48,16 +49,18 @@ Job = Callable[[Event | None], Any]
 
 
 def compile_network(
-    network: Network, blueprints: object, target: Target, tuned: bool
+    network: Network, blueprints: object, target: Target, tuned: bool, chosen: Chooser | None = None
 ) -> NetworkArtifact:
+    """Compile a network. The tuner passes its trial as `chosen`, in place of the records."""
+    chosen = chosen or (recorded_choices(network, target) if tuned else lambda _: None)
     if target.kind != "cpu":
         _check_for_gpu(network._graph)
     on_cpu, blueprints = target.kind == "cpu", checked_blueprints(network, blueprints)
     graph = attend(network._graph, blueprints) if on_cpu else network._graph
     graphs = network._stages | {"place": place(graph, on_cpu)}
-    asked = layer_requests(graphs["place"], blueprints, target, tuned)
+    asked = layer_requests(graphs["place"], blueprints, target, tuned, chosen)
     if target.kind == "cpu":
-        graphs["chain"], asked = with_chains(graphs["place"], asked, target)
+        graphs["chain"], asked = with_chains(graphs["place"], asked, target, chosen)
     graph = graphs.get("chain", graphs["place"])
     launched, portable = _launched_and_portable(graph, {k: v.request for k, v in asked.items()})
     names = {request: layer.name for layer, request in [*portable.items(), *launched.items()][::-1]}

@@ -160,6 +160,17 @@ class Header:
         return None if given == Signature.plain(problem.operands, problem.result) else given
 
     @property
+    def users_inputs(self) -> tuple[TensorSpec, ...]:
+        """Return the inputs without the key of the random numbers, which the runtime supplies."""
+        return self.inputs[: -self.is_random or None]
+
+    @property
+    def float_and_weight_dtypes(self) -> set[str]:
+        """Return the dtypes that decide how closely a network's results can match another's."""
+        floats = {spec.dtype for spec in self.inputs + self.outputs if "f" in spec.dtype}
+        return floats | {problem.operands[1].dtype for problem, _ in self.layers.values()}
+
+    @property
     def uses_amx(self) -> bool:
         kinds = {blueprint.tile_kind for _, blueprint in self.layers.values()}
         return self.target.kind == "cpu" and "mma" in kinds

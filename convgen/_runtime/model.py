@@ -34,7 +34,7 @@ class Model(LoadedProgram):
     def __init__(self, runner: Runner, seed: int | None = None) -> None:
         super().__init__(runner)
         header = self._header
-        self.inputs, self.outputs = header.inputs[: -header.is_random or None], header.outputs
+        self.inputs, self.outputs = header.users_inputs, header.outputs
         self._seeded = None if seed is None else np.random.SeedSequence(seed).generate_state(2)
         self._calls = itertools.count()
         self._names = [spec.name for spec in self.inputs]
@@ -62,10 +62,15 @@ class Model(LoadedProgram):
 
     def profile(self, /, *inputs: Any, **named: Any) -> dict[str, float]:
         """Run the steps one at a time, and return the median seconds of each, by name."""
+        return self._profile(inputs, named, _PROFILE_ROUNDS)
+
+    def _profile(
+        self, inputs: Sequence[Any], named: dict[str, Any], rounds: int
+    ) -> dict[str, float]:
         seconds: dict[str, list[float]] = {name: [] for name in self._header.steps}
 
         def timed_steps() -> Iterator[tuple[int, int]]:
-            for _ in range(_PROFILE_ROUNDS):
+            for _ in range(rounds):
                 for number, samples in enumerate(seconds.values()):
                     start = time.perf_counter()
                     yield number, number + 1

@@ -100,7 +100,7 @@ def test_a_file_may_have_been_through_an_editor(path, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('{"version": 2, "records"', '{"version": 3, "records"', "version 3. Upgrade convgen"),
+        ('{"version": 2, "records"', '{"version": 4, "records"', "version 4. Upgrade convgen"),
         ('"m": 5', '"m": -5', "record 2, cannot be read as tuning: m=-5"),
         ('"device"', '"devise"', "It has no field 'devise'. Did you mean 'device'?"),
         ('"gemm"', '"GEMM"', "kind='GEMM' must be one of 'conv', 'gemm'. Did you mean 'gemm'?"),

@@ -11,7 +11,8 @@ import pytest
 import convgen
 from convgen import Blueprint, BlueprintError, Epilogue, Gemm, Target, TargetError
 from convgen._driver.cache import records
-from convgen._driver.tuning import TuningOptions, stopwatch, tune_each
+from convgen._driver.tuning import stopwatch, tune_each
+from convgen._driver.tuning.options import TuningOptions
 from convgen._driver.tuning.trials import RejectedError, Trials
 from convgen._runtime.container import seal, unseal
 from tests.support.compilers import TINY, replace_iree_compile

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -22,8 +22,9 @@ from convgen._support.files import failing_to, locked_folder, parse_json, read_f
 from convgen._target import Target
 from convgen._target.cpu import AMX
 
-# The version that this release writes, and the latest that it reads.
-FORMAT_VERSION = 2
+# The latest version that this release reads. It writes that only for the records of networks, and
+# else the one before, which earlier releases read too.
+FORMAT_VERSION = 3
 # The size limit of an exported file: about 60,000 records.
 MAX_BYTES = 64 * 2**20
 
@@ -41,14 +42,20 @@ class Record:
     # The time of one call with this blueprint and with the inferred one, measured alternately.
     seconds: float
     inferred_seconds: float
+    # If the layer was timed in its place in a network, that network's key. The times are then those
+    # of all its steps that have the layer, and an empty blueprint leaves that to the planner.
+    network: str | None = None
+    # The rows in a band of the chain that the layer starts, 0 for no chain, or None if not tuned.
+    rows: int | None = None
 
     @property
     def path(self) -> Path:
-        return _folder(self.problem, self.target) / f"{digest(self.device)}.json"
+        name = digest(self.device, self.network) if self.network else digest(self.device)
+        return _folder(self.problem, self.target) / f"{name}.json"
 
     def to_json(self) -> str:
         """Write a line for each field, so that a diff shows what changed."""
-        fields = to_plain(vars(self))
+        fields = to_plain({name: value for name, value in vars(self).items() if value is not None})
         lines = (f"    {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
         return "  {\n" + ",\n".join(lines) + "\n  }"
 
@@ -63,15 +70,22 @@ class Record:
         blueprint = Blueprint.from_json(json.dumps(values["blueprint"]))
         problem = from_record(values["problem"])
         target = Target(**_check.arguments("The target", values["target"], Target))
-        return cls(problem, target, values["device"], blueprint, *times)
+        network, rows = values.get("network"), values.get("rows")
+        if not isinstance(network, str | None):
+            raise ValueError("network must be text")
+        rows = None if rows is None else _check.integer("rows", rows, 0)
+        return cls(problem, target, values["device"], blueprint, times[0], times[1], network, rows)
 
 
-def find(problem: Problem, target: Target, device: str | None = None) -> Record | None:
+def find(
+    problem: Problem, target: Target, device: str | None = None, network: str | None = None
+) -> Record | None:
     """Find the tuning record for `device`, which by default is one of this machine's.
 
     When cross-compiling, a record from any device will do.
     """
-    records = {record.device: record for record in _stored(_folder(problem, target), "*.json")}
+    stored = _stored(_folder(problem, target), "*.json")
+    records = {record.device: record for record in stored if record.network == network}
     if device or not records:
         return records.get(device or "")
     for name in devices.present(target.kind):
@@ -83,6 +97,15 @@ def find(problem: Problem, target: Target, device: str | None = None) -> Record 
 def keep(record: Record) -> None:
     with folder.or_warn("The tuning record is lost: pass the blueprint to compile."):
         _write(record)
+
+
+def of_network(network: str, target: Target, device: str) -> list[Record]:
+    return [r for r in everything() if (r.network, r.target, r.device) == (network, target, device)]
+
+
+def forget(records: Iterable[Record]) -> None:
+    for record in records:
+        record.path.unlink(missing_ok=True)
 
 
 def everything() -> list[Record]:
@@ -149,7 +172,8 @@ def _stored(parent: Path, pattern: str) -> list[Record]:
 
 def _text(records: Collection[Record]) -> bytes:
     body = ",\n".join(sorted(record.to_json() for record in records))
-    return f'{{"version": {FORMAT_VERSION}, "records": [\n{body}\n]}}\n'.encode()
+    version = FORMAT_VERSION - all(record.network is None for record in records)
+    return f'{{"version": {version}, "records": [\n{body}\n]}}\n'.encode()
 
 
 def _parse(contents: bytes, path: Path) -> list[Record]:

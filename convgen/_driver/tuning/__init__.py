@@ -6,21 +6,22 @@ import time
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass
-from numbers import Real
 from threading import Event
+from typing import Any
 
 from convgen._driver import devices, kernels
 from convgen._driver.cache import records
 from convgen._driver.cache.records import Record
+from convgen._driver.tuning.options import Outcome, TuningOptions
 from convgen._driver.tuning.stopwatch import alone
 from convgen._driver.tuning.trials import Trials
 from convgen._driver.workers import pool
+from convgen._frontends.network import Network
 from convgen._problem import Problem
 from convgen._problem.blueprint import Blueprint
 from convgen._runtime import device as gpu_device
 from convgen._support.cores import usable_cores
-from convgen._support.errors import BlueprintError, TargetError
+from convgen._support.errors import TargetError
 from convgen._support.progress import progress
 from convgen._target import Target, as_target
 from convgen._target.cpu import AMX, missing_features
@@ -29,48 +30,37 @@ from convgen._target.cpu import AMX, missing_features
 _LARGEST_BATCH = 16
 
 
-@dataclass(frozen=True)
-class TuningOptions:
-    target: Target
-    budget: float
-    device: str | None = None
-    threads: int | None = None
-
-    def __post_init__(self) -> None:
-        budget = self.budget
-        if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 < budget < math.inf:
-            raise BlueprintError(f"budget={budget!r} must be a number of seconds above 0.")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """The result of tuning one problem."""
-
-    blueprint: Blueprint
-    inferred: Blueprint
-    # None if no two blueprints could be compared.
-    record: Record | None
-    # The measured and the estimated time of each candidate, relative to the inferred blueprint's.
-    timed: dict[Blueprint, tuple[float, float]]
-    # The candidates that failed, each with the reason.
-    rejected: dict[Blueprint, str]
-    inferred_seconds: float
-
-
 def tune(
-    problem: Problem,
+    problem: Problem | Network,
     *,
     target: str | Target = "cpu",
     budget: float = 30.0,
     device: str | None = None,
     threads: int | None = None,
-) -> Blueprint:
+) -> Any:
     """Return the fastest blueprint found in `budget` seconds, which `compile` uses from then on.
 
-    `device` and `threads` are those of `load`, for the kernels that are timed.
+    `device` and `threads` are those of `load`, for the kernels that are timed. A network's layers
+    are timed in place, and its result maps their names to their blueprints.
     """
     options = TuningOptions(as_target(target), budget, device, threads)
+    if isinstance(problem, Network):
+        return {name: outcome.blueprint for name, outcome in tune_network(problem, options).items()}
     return tune_each([problem], options)[0].blueprint
+
+
+def tune_network(network: Network, options: TuningOptions) -> dict[str, Outcome]:
+    from convgen._driver.tuning.network import NetworkSearch  # here, as it needs the planners
+
+    name = _device_name(options.target, options.device)
+    with progress("Tuning", options.budget) as bar, pool.interruptible(), alone():
+        outcomes = NetworkSearch(
+            network, options, name, lambda spent: bar.show(spent, "Tuning")
+        ).run()
+    if outcomes and not any(outcome.timed for outcome in outcomes.values()):
+        message = f"budget={options.budget} s was too short to time another blueprint of any layer."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return outcomes
 
 
 def tune_many(

@@ -11,10 +11,17 @@ from typing import Any
 import numpy as np
 
 from convgen._problem import Problem
-from convgen._problem.dtypes import is_integer
-from convgen._problem.verification import Expected, random_operands
-from convgen._runtime.artifact import load_bytes
+from convgen._problem.dtypes import STORED, is_integer
+from convgen._problem.verification import (
+    Expected,
+    network_error_bound,
+    random_operands,
+    relative_error,
+)
+from convgen._program.header import Header
+from convgen._runtime.artifact import load, load_bytes
 from convgen._runtime.kernel import Kernel
+from convgen._runtime.model import Model
 from convgen._support.errors import CompileError
 from convgen._support.files import locked_folder
 
@@ -26,6 +33,8 @@ _TURN_SECONDS = 0.012
 # Longer than a scheduler tick, because the CPU time of other threads is updated only at a tick.
 _IDLE_PROBE_SECONDS = 0.011
 _IDLE_PROBES = 50
+# The calls in one turn of a network, and the relative difference that any two builds may have.
+_PROFILE_ROUNDS, _LEAST_NETWORK_BOUND = 3, 1e-3
 
 
 def alone() -> AbstractContextManager[None]:
@@ -108,3 +117,40 @@ def _turn(call: Call) -> float:
         stamps.append(time.perf_counter())
     seconds = np.diff(stamps).tolist()
     return float(statistics.median(seconds[1:] or seconds))
+
+
+def random_inputs(header: Header, seed: int) -> list[Any]:
+    """Draw inputs of the typical size. Integers are 0 or 1, as they may be indices."""
+    inputs = header.users_inputs
+    allowed: list[Any] = [variable.allowed for variable in header.variables]
+    typical = [(n.typical or n.max) // n.step for n in allowed] or [0]
+    draw, specs = np.random.default_rng(seed % 2**64), [s.at(*typical) for s in inputs]
+    values = (
+        draw.standard_normal(s.shape) if "f" in s.dtype else draw.integers(2, size=s.shape)
+        for s in specs
+    )
+    return [np.asarray(x, STORED[s.dtype]) for x, s in zip(values, specs, strict=True)]
+
+
+def race_networks(
+    paths: Sequence[Path], turns: int, device: str | None, threads: int | None
+) -> list[list[dict[str, float]]]:
+    """Hold each build of a network to the first one's results. Returns each turn's profiles."""
+    models = [load(path, device=device, threads=threads, seed=0) for path in paths]
+    inputs = random_inputs(header := models[0]._header, 0)
+    first, *others = (y if isinstance(y := model(*inputs), tuple) else (y,) for model in models)
+    bound = max(network_error_bound(header.float_and_weight_dtypes), _LEAST_NETWORK_BOUND)
+    for results in others:
+        if not (error := max(map(relative_error, results, first))) <= bound:
+            raise CompileError(f"Its results differ by {error:.2g}, where {bound:.2g} is allowed.")
+    timed = [[_profile(model, inputs) for model in models] for _ in range(turns)]
+    return list(map(list, zip(*timed, strict=True)))
+
+
+def _profile(model: Model, inputs: Sequence[Any]) -> dict[str, float]:
+    """Time a model's steps, less the cost of stopping after each, which would favour fewer."""
+    steps = model._profile(inputs, {}, _PROFILE_ROUNDS)
+    whole = _turn(lambda: model(*inputs))
+    stop = (sum(steps.values()) - whole) / max(len(steps), 1)
+    stop = min(max(stop, 0), 0.9 * min(steps.values(), default=0))
+    return {name: seconds - stop for name, seconds in steps.items()}
