@@ -122,6 +122,7 @@ class Costs(Policy):
     strip_vector_cycles: float = 3  # for each vector that is transposed through a strip
     strided_lane_cycles: float = 2  # for each lane of a patch that is gathered
     plane_cycles: float = 10  # to start one point's product with one panel
+    lattice_cycles: float = 25  # for each pixel of a strided patch, however few its channels
     doubt_cycles: float = 6  # for each vector and each tap, in a tile that may hold an outlier
     winograd_exposed: float = 1 / 3  # of weights and stages that do not stay in L2
     winograd_time_ratio: float = 1.1  # measured over estimated time, beside implicit GEMM's

@@ -193,6 +193,8 @@ class WinogradStep(BlockedStep):
         counts = down, across, k_blocks
         cycles = _computing_cycles(machine, t, self.choice, counts, bool(self.packed))
         cycles += across * self._doubt_cycles
+        if t.lhs_by_rows and t.taps.bounds:
+            cycles += across * m * extent(t.contraction.k[:-1]) * t.lhs.size * costs.lattice_cycles
         weights = t.points * n * k * bool(self.packed)
         far = weights * (down if self.streams_weights else 1)
         # What does not fit in L2 beside the weights that stream through it is fetched again.
