@@ -51,3 +51,36 @@ def test_a_strided_filter_keeps_a_nan_to_the_windows_that_meet_it(taps, stride, 
     np.testing.assert_array_equal(
         np.isnan(result), np.isnan(convgen.reference(problem, sound, weight))
     )
+
+
+def narrow(**more):
+    return Conv(**{"batch": 2, "in_channels": 32, "out_channels": 1, "size": (13, 21)} | more)
+
+
+DOTS = {
+    "padded": narrow(kernel=3, padding=1, epilogue=Epilogue(bias=True, activation="relu")),
+    "groups": narrow(out_channels=6, groups=2, kernel=(2, 3), stride=2, dilation=(1, 2)),
+    "phases": narrow(in_channels=1, out_channels=16, kernel=5, stride=2, op="backward_data"),
+    "reflected": narrow(
+        in_channels=3,
+        out_channels=16,
+        kernel=3,
+        padding=1,
+        padding_mode="reflect",
+        op="backward_data",
+    ),
+    "sound": narrow(size=300, kernel=7, padding=3, dtype="bf16", layout="channels_first"),
+    "bytes": narrow(size=(3, 4, 9), kernel=3, padding=1, dtype=("u8", "i8")),
+}
+
+
+@pytest.mark.parametrize("problem", DOTS.values(), ids=DOTS)
+def test_dot_products(problem):
+    lanes = plan(problem, DIRECT, convgen.Target("cpu")).steps[-1].machine.lanes
+    check_thoroughly(problem, Blueprint(method="direct", tile=(lanes, 1, lanes)))
+
+
+def test_dot_products_of_any_size():
+    problem = narrow(size=(Dynamic(50), Dynamic(90)), kernel=3, padding=1)
+    assert convgen.compile(problem, DIRECT).blueprint.tile[1] == 1
+    check_thoroughly(problem, DIRECT, extents=[(2, 1, 1), (2, 9, 17), (2, 50, 90)])

@@ -89,6 +89,7 @@ class Costs(Policy):
     accumulate_cycles: float = 2  # to add one vector of sums to those in a stage
     direct_exposed: float = 0.5  # of the data and the result
     direct_crowded_l2_share: float = 0.4  # as `crowded_l2_share`, of the stages alone
+    dots_tile_cycles: float = 6  # for each position, to add up its lanes and store the sum
     gemv_result_cycles: float = 20  # to add up the lanes of one result
     unstaged_item_cycles: float = 100  # to start an item that fills no stage
 

@@ -136,6 +136,9 @@ class Buffer:
         vector, start = shaped(self.element, (lanes,)), (self.memref, index(offset))
         if stride == 1 and mask is None:
             return emit("vector.load", vector, *start)
+        if stride == 2 and mask is None:  # The second load ends at the last element that is wanted.
+            first, second = (Buffer.load(self, offset + skip, lanes) for skip in (0, lanes - 1))
+            return first.shuffle([n + (n >= lanes) for n in range(0, 2 * lanes, 2)], second)
         mask = all_lanes(lanes) if mask is None else mask
         if stride == 1:
             return emit("vector.maskedload", vector, *start, mask, self.outside(lanes))

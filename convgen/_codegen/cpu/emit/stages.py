@@ -167,6 +167,15 @@ def _transposed(square: Sequence[Value]) -> list[Value]:
     return rows
 
 
+def sum_of_each(vectors: list[Value]) -> Value:
+    """Return a vector whose lane i is the sum of `vectors[i]`. There is one for each lane."""
+    even, odd = (range(first, 2 * len(vectors), 2) for first in (0, 1))
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs]
+    return vectors[0]
+
+
 def _by_rows(name: str, sums: Sums, body: Callable[[Index, list[Value]], Any]) -> list[Any]:
     """Call a routine on each row of a register tile."""
     height, vectors = (range(count + 1) for count in max(sums))

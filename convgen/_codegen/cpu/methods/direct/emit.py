@@ -1,4 +1,4 @@
-"""Emits the loops of direct convolution, of stencils and of GEMV."""
+"""Emits the loops of direct convolution, of stencils, of dot products and of GEMV."""
 
 import math
 from dataclasses import replace
@@ -10,9 +10,16 @@ from convgen._codegen.cpu.emit.multiply import Factor, multiply
 from convgen._codegen.cpu.emit.panels import Panels
 from convgen._codegen.cpu.emit.prefetch import WHOLE, prefetch_result
 from convgen._codegen.cpu.emit.ranges import IndexRange
-from convgen._codegen.cpu.emit.stages import Stage, fill, store_result_tile, store_stage
+from convgen._codegen.cpu.emit.stages import (
+    Stage,
+    fill,
+    store_result_tile,
+    store_stage,
+    sum_of_each,
+)
 from convgen._codegen.cpu.emit.tensors import Point
 from convgen._codegen.cpu.methods.direct.convolution import DirectStep
+from convgen._codegen.cpu.methods.direct.dots import DotsStep
 from convgen._codegen.cpu.methods.direct.gemv import GemvStep
 from convgen._codegen.cpu.methods.direct.stencil import StencilStep
 from convgen._codegen.ir.control import loop, when
@@ -106,6 +113,37 @@ def stencil(step: StencilStep, frame: Frame, item: Point) -> None:
             rows, columns = ys.piece(i, height), xs.piece(number, width)
             store_result_tile(tile, sums, True, result, at, rows, columns)
             prefetch_result(WHOLE, result, at, ys.beyond(i + 1, height), xs.beyond(number, width))
+
+
+@emit_item.register
+def dots(step: DotsStep, frame: Frame, item: Point) -> None:
+    halo, s, tiling, part = step.halo, step.halo.sliding, step.tiling, step.halo.part
+    (*outer, tile_m, tile_n), (row, lane) = tiling.tiles, tiling.registers
+    block, group = HaloBlock(halo, item), {s.group: item[s.group]}
+    results, channels = IndexRange.whole(*part.n), IndexRange.whole(s.data_channel)
+
+    weights = Stage(frame.stages["filter"], part.shape[2])
+    fill(weights, frame.tensor(part.rhs), group, results, IndexRange.whole(*s.taps, s.data_channel))
+    data, source = Stage(frame.stages["data"], step.depth), frame.tensor(halo.view)
+    source = replace(source, ahead=live(halo.view.offset[halo.axes[-2:][0]]))
+    for number, at in block.data_rows():
+        fill(
+            data.corner(number * halo.shape[-1], 0), source, at | group, block.covered[-1], channels
+        )
+
+    taps, channel = [tap.index for tap in s.taps], tiling.reductions[-1].index * lane.extent
+    positions = [*(axis.index for axis in outer), tile_m.index * row.extent + row.index]
+    channel += lane.index
+    lhs = data.factor(flatten(halo.met(positions, taps), halo.shape), channel)
+    k = flatten([*taps, channel], [*(tap.extent for tap in s.taps), step.depth])
+    rhs = weights.factor(tile_n.index, k)
+
+    result, xs = frame.result(part.out, part.broadcasts), block.ranges[-1]
+    counts = block.counts | {tile_m: xs.pieces(row.extent)}
+    with multiply(tiling, lhs, rhs, counts) as ((*steps, i, j), tile):
+        run = xs.piece(i, row.extent)
+        point = block.row(steps)[1] | group | results.point(j) | run.point(0)
+        result.store(sum_of_each(list(tile.values())), point, s.positions[-1], run.count)
 
 
 @emit_item.register

@@ -7,6 +7,7 @@ from convgen._codegen.core.contraction import Contraction
 from convgen._codegen.core.view import extent
 from convgen._codegen.cpu.method import MAX_RUN, ConvMethod, Method, cuts
 from convgen._codegen.cpu.methods.direct.convolution import DirectOperands, DirectStep
+from convgen._codegen.cpu.methods.direct.dots import Dots
 from convgen._codegen.cpu.methods.direct.gemv import Gemv
 from convgen._codegen.cpu.methods.direct.stencil import (
     StencilStep,
@@ -33,8 +34,14 @@ class Direct(ConvMethod):
     @classmethod
     def variants(cls, problem: Problem, asked: Blueprint, target: Target) -> Iterator[Method]:
         if isinstance(problem, Gemm):
-            return Gemv.variants(problem, asked, target)
-        return super().variants(problem, asked, target)
+            yield from Gemv.variants(problem, asked, target)
+            return
+        dots = [form for form in Dots.variants(problem, asked, target) if not form.refusal()]
+        is_asked = dots and asked.tile and asked.tile[1] == 1
+        if not is_asked:
+            yield from super().variants(problem, asked, target)
+        if is_asked or not (asked.tile or asked.partition or asked.preset_name or asked.tile_size):
+            yield from dots
 
     def limitation(self) -> str | None:
         if self.parts[0].sums_positions:

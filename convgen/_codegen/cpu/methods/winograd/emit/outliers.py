@@ -19,7 +19,7 @@ from convgen._codegen.core.view import Axes, Axis, View, extent, flatten, unflat
 from convgen._codegen.cpu.emit.frame import Frame
 from convgen._codegen.cpu.emit.memory import Buffer
 from convgen._codegen.cpu.emit.ranges import IndexRange
-from convgen._codegen.cpu.emit.stages import Stage
+from convgen._codegen.cpu.emit.stages import Stage, sum_of_each
 from convgen._codegen.cpu.emit.tensors import Point, first_lanes
 from convgen._codegen.cpu.methods.winograd.emit.patch_loops import PatchVector
 from convgen._codegen.cpu.methods.winograd.steps import WinogradStep
@@ -111,7 +111,7 @@ class Outliers:
 
         def sums(first: Value) -> Value:
             vectors = Stage(self.frame.stages["energies"], 2 * lanes, first * lanes)
-            return _sum_of_each([vectors.load(row, 0, lanes) for row in range(lanes)])
+            return sum_of_each([vectors.load(row, 0, lanes) for row in range(lanes)])
 
         sums_from = Routine("sum_energies", sums)
         with routine("judge_tiles"):
@@ -208,15 +208,6 @@ def _is_in_range(energy: Value, dtype: str) -> Condition:
     info = np.finfo(NUMPY[dtype])
     is_in_range: Condition = (energy >= float(info.tiny / info.eps)) & (energy < math.inf)
     return is_in_range
-
-
-def _sum_of_each(vectors: list[Value]) -> Value:
-    """Return a vector whose lane i is the sum of `vectors[i]`. There is one for each lane."""
-    even, odd = (range(first, 2 * len(vectors), 2) for first in (0, 1))
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs]
-    return vectors[0]
 
 
 def _add_to(vectors: Stage, number: Index, value: Value) -> None:
