@@ -33,6 +33,11 @@ _GUARD_ALL = {
     "skip_tensor_guards_with_matching_dict_tags": False,
     "trace_numpy": False,
 }
+# With frozen weights, a module's guards are skipped while none of the dicts within it has changed.
+_GUARD_FROZEN = _GUARD_ALL | {
+    "skip_tensor_guards_with_matching_dict_tags": True,
+    "use_recursive_dict_tags_for_guards": True,
+}
 _REMEMBERED_STRUCTURES = 256
 
 _numbers = itertools.count()
@@ -52,6 +57,7 @@ class Capture:
         """`kind` and `text` are a module's class and `repr`, by which captures are cached."""
         # What became of each part of the latest graph.
         self.notes: list[str] = []
+        self.settings = _GUARD_FROZEN if options.freeze else _GUARD_ALL
         # Dynamo caches only a few graphs per code object, so each structure gets its own object.
         code = _apply.__code__.replace(co_name=f"{kind.__name__}_{next(_numbers)}")
         backend = functools.partial(_compile, options=options, notes=self.notes)
@@ -133,7 +139,7 @@ def call(
 def _captured(capture: Capture, *call: Any) -> Any:
     was_calling, _thread.is_calling = _thread.is_calling, True
     try:
-        with torch._dynamo.config.patch(_GUARD_ALL):
+        with torch._dynamo.config.patch(capture.settings):
             if listing := observer():
                 with listing.handed_to_regions():
                     return capture.run(*call)

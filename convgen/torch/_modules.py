@@ -1,6 +1,6 @@
 """Converts a model layer by layer, undoes that, and tells what became of each layer."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -78,6 +78,11 @@ def refresh(model: Model) -> Model:
     check_model(model)
     for module in model.modules():
         vars(module).pop(STATE, None)
+        # Refilling these dicts makes Dynamo check a frozen model's tensors again.
+        for held in (d for d in (module._parameters, module._buffers) if isinstance(d, dict)):
+            tensors: dict[str, Any] = dict(held)
+            held.clear()
+            held.update(tensors)
     forget([*model.parameters(), *model.buffers()])
     return model
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from convgen.torch import _region, convert, refresh, unconvert
+from convgen.torch import _region, convert, explain, refresh, unconvert
 from tests.torch.tools import Block, Net, assert_agree, conv, images, needs_torchscript
 
 WAYS = {
@@ -129,6 +129,17 @@ def test_frozen_weights_change_at_a_refresh(way, no_graphs):
     assert torch.equal(run(x), first)
     refresh(model)
     assert_agree(run, unconvert(copy.deepcopy(model)))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["attribute", "module", "one_norm_training", "transposed"])
+def test_a_frozen_model_needs_a_refresh_only_for_its_weights(name, no_graphs):
+    model = Block().eval()
+    plain, frozen = copy.deepcopy(model), convert(model, fuse=True, freeze=True)
+    assert_agree(frozen, plain, calls=3)
+    CHANGES[name](frozen), CHANGES[name](plain)
+    assert_agree(refresh(frozen) if name == "transposed" else frozen, plain)
+    assert "is fused" in explain(frozen)
 
 
 def test_only_a_fused_model_can_be_frozen():

@@ -26,7 +26,13 @@ _BLOCK_SECONDS = 0.1
 # The relative distance from eager's result past which a network is not timed.
 _TOLERANCE = 1e-3
 _SEEDS = 3
-_COMPARED = ("backend", "file"), ("fuse", "file"), ("backend", "frozen"), ("eager", "backend")
+_COMPARED = (
+    ("backend", "file"),
+    ("fuse", "file"),
+    ("frozen fuse", "file"),
+    ("backend", "frozen"),
+    ("eager", "backend"),
+)
 
 
 def run(options: Namespace) -> None:
@@ -60,7 +66,8 @@ def _inference(name: str, batch: int, rounds: int) -> dict[str, float]:
     backend, fused = WAYS["backend"](model), convgen.torch.convert(copy.deepcopy(model), fuse=True)
     frozen = torch.compile(copy.deepcopy(model), backend="convgen", options={"freeze": True})
     steps: dict[str, Step] = {"backend": lambda: backend(x), "fuse": lambda: fused(x)}
-    steps["frozen"] = lambda: frozen(x)
+    fused_frozen = convgen.torch.convert(copy.deepcopy(model), fuse=True, freeze=True)
+    steps |= {"frozen": lambda: frozen(x), "frozen fuse": lambda: fused_frozen(x)}
     steps |= {"file": lambda: torch.from_numpy(file(x.numpy())), "eager": lambda: model(x)}
     first, seconds = _times(name, steps, rounds)
     row = {"backend, ms": 1e3 * seconds["backend"], "its first call, s": first["backend"]}
