@@ -43,12 +43,15 @@ def run(options: Namespace) -> None:
 def _timed(name: str, model: Published, ours: Any, threads: int, rounds: int) -> dict[str, float]:
     inputs, oracle = model.inputs(), model.oracle()
     feeds = inputs | model.constants
-    expected, results = oracle.run(None, feeds)[0], ours(**inputs)
+    checked = convgen.compile(model.network(model.checked)).load() if model.tamed else ours
+    expected, results = oracle.run(None, feeds)[0], checked(**inputs)
     result = results[0] if isinstance(results, tuple) else results
-    error, bound = relative_error(*map(model.measured, (result, expected))), model.tolerance
+    error, bound = relative_error(result, expected), model.tolerance
     if model.original:
         exact = MODELS[model.original].oracle().run(None, feeds)[0]
         error, bound = relative_error(result, exact), bound * relative_error(expected, exact)
+    if model.tamed:
+        bound *= relative_error(model.oracle(optimised=False).run(None, feeds)[0], expected)
     if not error <= bound:
         raise ScriptError(f"{name} has a relative error of {error:.2g}, so it was not timed.")
     in_order = [feeds[value.name] for value in oracle.get_inputs()]

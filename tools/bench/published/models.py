@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx.parser
 import onnxruntime
 from PIL import Image
-from scipy import signal
 
 import convgen
 from convgen import Dynamic
@@ -40,22 +40,35 @@ class Published:
     # even between ONNX Runtime's own modes. Such a file names the model that it was made from, and
     # its distance from that may be `tolerance` times ONNX Runtime's.
     original: str = ""
-    # What is compared of a result.
-    measured: Callable[[Array], Array] = np.asarray
+    # For a model that ONNX Runtime cannot reproduce itself: an edit that takes out most of it. The
+    # published model is timed. The edited one is checked: its distance from ONNX Runtime may be
+    # `tolerance` times that between ONNX Runtime with and without its optimisations.
+    tamed: Callable[[onnx.ModelProto], None] | None = None
 
     @property
     def path(self) -> Path:
         return self.file()
 
-    def network(self) -> convgen.Network:
-        return convgen.Network.from_onnx(self.path, shapes=self.shapes, constants=self.constants)
+    @property
+    def checked(self) -> Path | bytes:
+        if not self.tamed:
+            return self.path
+        self.tamed(model := onnx.load(self.path))
+        return bytes(model.SerializeToString())
 
-    def oracle(self) -> Any:
+    def network(self, source: Path | bytes | None = None) -> convgen.Network:
+        return convgen.Network.from_onnx(
+            source or self.path, shapes=self.shapes, constants=self.constants
+        )
+
+    def oracle(self, optimised: bool = True) -> Any:
         """Return a session of ONNX Runtime whose integer sums do not saturate."""
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.x64quantprecision", "1")
         options.log_severity_level = 3
-        return onnxruntime.InferenceSession(self.path, options)
+        if not optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return onnxruntime.InferenceSession(self.checked, options)
 
 
 def photograph(height: int, width: int, mode: str = "RGB") -> Array:
@@ -86,9 +99,21 @@ def _tokens() -> Inputs:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
 
 
-def _spectrogram(samples: Array) -> Array:
-    """Return the energy of each band of a sound over time, which its phases do not change."""
-    return np.asarray(np.sqrt(signal.spectrogram(samples.ravel(), nperseg=64)[2].cumsum(1)))
+def _without_phases(model: onnx.ModelProto) -> None:
+    """Take out a vocoder's two sets of phases, which magnify any rounding.
+
+    Its oscillators' are running sums of thousands of radians, and become their terms. Those of a
+    spectrum are noise in its empty bins, and become its magnitudes.
+    """
+    for node in model.graph.node:
+        if node.op_type == "CumSum" and "sin_gen" in node.name:
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
+    phases = {name for node in model.graph.node if node.op_type == "Atan" for name in node.output}
+    for node in (node for node in model.graph.node if phases.intersection(node.input)):
+        if node.op_type == "Concat":
+            node.input[:] = 2 * [name for name in node.input if name not in phases]
+            return
+        phases.update(node.output)
 
 
 def _fetched(source: str, name: str) -> Callable[[], Path]:
@@ -180,8 +205,8 @@ MODELS = {
         _fetched("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
         {"input_ids": (1, Dynamic(512, 20))},
         lambda: {"input_ids": _ids(20, 150), "style": _normal(1, 256), "speed": np.ones(1, "f4")},
-        tolerance=0.05,
-        measured=_spectrogram,
+        tolerance=2,
+        tamed=_without_phases,
     ),
     "dinov2": _on_photograph("dinov2", 224, 14),
     "depth_anything": _on_photograph("depth_anything", 252, 14),
