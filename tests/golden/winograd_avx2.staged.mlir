@@ -7,6 +7,20 @@ module {
       hal.return %c1, %c1_0, %c1_1 : index, index, index
     }
     builtin.module attributes {convgen.libraries = ["dialects/memory", "dialects/x86_64", "dialects/prefetch", "dialects/avx2"], llvm.module_asm = [".pushsection convgen_code,\22aw\22", ".balign 8", ".quad count_items", ".quad run_item", ".popsection"]} {
+      func.func private @transform_filter_0(%job: index, %scratch: index, %item: index) attributes {llvm.no_inline, no_inline} {
+        %c16 = arith.constant 16 : index
+        %0 = affine.apply affine_map<(d0) -> (d0 + 56)>(%job)
+        %1 = call @load_word(%0) : (index) -> index
+        %2 = affine.apply affine_map<(d0) -> (d0 + 80)>(%job)
+        %3 = call @load_word(%2) : (index) -> index
+        %packed = call @f32_at(%3) : (index) -> memref<?xf32>
+        %weight = call @f32_at(%1) : (index) -> memref<?xf32>
+        %4 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
+        %5 = arith.divui %4, %c16 : index
+        %6 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%5)
+        call @fill_from_weight(%weight, %4, %packed, %6) : (memref<?xf32>, index, memref<?xf32>, index) -> ()
+        return
+      }
       func.func private @f32_at(%arg0: index) -> memref<?xf32> {
         %0 = arith.index_cast %arg0 : index to i64
         %1 = llvm.inttoptr %0 : i64 to !llvm.ptr
@@ -15,47 +29,6 @@ module {
         %4 = llvm.insertvalue %1, %3[1] : !llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)> 
         %5 = builtin.unrealized_conversion_cast %4 : !llvm.struct<(ptr, ptr, i64, array<1 x i64>, array<1 x i64>)> to memref<?xf32>
         return %5 : memref<?xf32>
-      }
-      func.func private @load_weight(%arg0: index, %arg1: index, %weight: memref<?xf32>, %in_channel: index, %arg4: index) -> vector<8xf32> {
-        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
-        %cst_0 = arith.constant dense<[0, 288, 576, 864, 1152, 1440, 1728, 2016]> : vector<8xi32>
-        %cst_1 = arith.constant dense<true> : vector<8xi1>
-        %0 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 * 288 + d2 * 96 + d3 * 32)>(%in_channel, %arg4, %arg0, %arg1)
-        %1 = vector.gather %weight[%0] [%cst_0], %cst_1, %cst : memref<?xf32>, vector<8xi32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
-        return %1 : vector<8xf32>
-      }
-      func.func private @times_matrix(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
-        %cst = arith.constant dense<-1.000000e+00> : vector<8xf32>
-        %cst_0 = arith.constant dense<-5.000000e-01> : vector<8xf32>
-        %cst_1 = arith.constant dense<5.000000e-01> : vector<8xf32>
-        %0 = arith.mulf %arg0, %cst_1 : vector<8xf32>
-        %1 = vector.fma %arg2, %cst_1, %0 : vector<8xf32>
-        %2 = vector.fma %arg1, %cst_1, %1 : vector<8xf32>
-        %3 = vector.fma %arg1, %cst_0, %1 : vector<8xf32>
-        %4 = arith.mulf %arg0, %cst : vector<8xf32>
-        return %4, %2, %3, %arg2 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
-      }
-      func.func private @transform_slice(%arg0: index, %weight: memref<?xf32>, %in_channel: index, %arg3: index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
-        %c2 = arith.constant 2 : index
-        %c1 = arith.constant 1 : index
-        %c0 = arith.constant 0 : index
-        %0 = call @load_weight(%arg0, %c0, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
-        %1 = call @load_weight(%arg0, %c1, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
-        %2 = call @load_weight(%arg0, %c2, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
-        %3:4 = call @times_matrix(%0, %1, %2) : (vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
-        return %3#0, %3#1, %3#2, %3#3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
-      }
-      func.func private @transform_line(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %packed: memref<?xf32>, %arg5: index, %in_channel: index, %arg7: index) {
-        %0:4 = call @times_matrix(%arg1, %arg2, %arg3) : (vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
-        %1 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
-        vector.store %0#0, %packed[%1] : memref<?xf32>, vector<8xf32>
-        %2 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 4) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
-        vector.store %0#1, %packed[%2] : memref<?xf32>, vector<8xf32>
-        %3 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 8) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
-        vector.store %0#2, %packed[%3] : memref<?xf32>, vector<8xf32>
-        %4 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 12) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
-        vector.store %0#3, %packed[%4] : memref<?xf32>, vector<8xf32>
-        return
       }
       func.func private @fill_from_weight(%weight: memref<?xf32>, %arg1: index, %packed: memref<?xf32>, %arg3: index) {
         %c3 = arith.constant 3 : index
@@ -79,90 +52,98 @@ module {
         }
         return
       }
-      func.func private @transform_filter_0(%job: index, %scratch: index, %item: index) attributes {llvm.no_inline, no_inline} {
-        %c16 = arith.constant 16 : index
-        %0 = affine.apply affine_map<(d0) -> (d0 + 56)>(%job)
-        %1 = call @load_word(%0) : (index) -> index
-        %2 = affine.apply affine_map<(d0) -> (d0 + 80)>(%job)
-        %3 = call @load_word(%2) : (index) -> index
-        %packed = call @f32_at(%3) : (index) -> memref<?xf32>
-        %weight = call @f32_at(%1) : (index) -> memref<?xf32>
-        %4 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
-        %5 = arith.divui %4, %c16 : index
-        %6 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%5)
-        call @fill_from_weight(%weight, %4, %packed, %6) : (memref<?xf32>, index, memref<?xf32>, index) -> ()
-        return
-      }
-      func.func private @add_square(%arg0: index, %arg1: index, %arg2: vector<8xf32>, %arg3: memref<16xf32>) {
-        %c0 = arith.constant 0 : index
-        %c1 = arith.constant 1 : index
+      func.func private @transform_slice(%arg0: index, %weight: memref<?xf32>, %in_channel: index, %arg3: index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
         %c2 = arith.constant 2 : index
-        %0 = affine.apply affine_map<(d0) -> (d0 + 1)>(%arg0)
-        %1 = arith.divui %0, %c2 : index
-        %2 = arith.remui %0, %c2 : index
-        %3 = affine.apply affine_map<(d0) -> (d0 - 1)>(%1)
-        %4 = arith.cmpi ult, %3, %c1 : index
-        %5 = arith.cmpi sle, %2, %c1 : index
-        %6 = arith.andi %4, %5 : i1
-        %7 = affine.apply affine_map<(d0) -> (d0 + 1)>(%arg1)
-        %8 = arith.divui %7, %c2 : index
-        %9 = arith.remui %7, %c2 : index
-        %10 = affine.apply affine_map<(d0) -> (d0 - 1)>(%8)
-        %11 = arith.cmpi ult, %10, %c1 : index
-        %12 = arith.cmpi sle, %9, %c1 : index
-        %13 = arith.andi %11, %12 : i1
-        %14 = arith.andi %6, %13 : i1
-        %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1 - 1)>(%8, %1)
-        %16 = arith.select %14, %15, %c0 : index
-        %17 = affine.apply affine_map<(d0) -> (d0 * 8)>(%16)
-        %18 = vector.load %arg3[%17] : memref<16xf32>, vector<8xf32>
-        %19 = vector.fma %arg2, %arg2, %18 : vector<8xf32>
-        vector.store %19, %arg3[%17] : memref<16xf32>, vector<8xf32>
-        return
+        %c1 = arith.constant 1 : index
+        %c0 = arith.constant 0 : index
+        %0 = call @load_weight(%arg0, %c0, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %1 = call @load_weight(%arg0, %c1, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %2 = call @load_weight(%arg0, %c2, %weight, %in_channel, %arg3) : (index, index, memref<?xf32>, index, index) -> vector<8xf32>
+        %3:4 = call @times_matrix(%0, %1, %2) : (vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        return %3#0, %3#1, %3#2, %3#3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
       }
-      func.func private @load_input(%arg0: index, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg5: index, %image: index, %arg7: memref<16xf32>) -> vector<8xf32> {
+      func.func private @load_weight(%arg0: index, %arg1: index, %weight: memref<?xf32>, %in_channel: index, %arg4: index) -> vector<8xf32> {
         %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
-        %c16 = arith.constant 16 : index
-        %0 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_0, %arg0)
-        %1 = arith.cmpi ult, %0, %c16 : index
-        %2 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_1, %arg1)
-        %3 = arith.cmpi ult, %2, %c16 : index
-        %4 = arith.andi %1, %3 : i1
-        %5 = vector.broadcast %4 : i1 to vector<8xi1>
-        %6 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 64 + d4 * 512 + d5 * 32 - 544)>(%arg5, %image, %tile_0, %tile_1, %arg0, %arg1)
-        %7 = vector.maskedload %input[%6], %5, %cst : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
-        call @add_square(%arg0, %arg1, %7, %arg7) : (index, index, vector<8xf32>, memref<16xf32>) -> ()
-        return %7 : vector<8xf32>
+        %cst_0 = arith.constant dense<[0, 288, 576, 864, 1152, 1440, 1728, 2016]> : vector<8xi32>
+        %cst_1 = arith.constant dense<true> : vector<8xi1>
+        %0 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 * 288 + d2 * 96 + d3 * 32)>(%in_channel, %arg4, %arg0, %arg1)
+        %1 = vector.gather %weight[%0] [%cst_0], %cst_1, %cst : memref<?xf32>, vector<8xi32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+        return %1 : vector<8xf32>
       }
-      func.func private @times_matrix_1(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
-        %0 = arith.addf %arg2, %arg1 : vector<8xf32>
-        %1 = arith.subf %arg2, %arg1 : vector<8xf32>
-        %2 = arith.subf %arg2, %arg0 : vector<8xf32>
-        %3 = arith.subf %arg3, %arg1 : vector<8xf32>
-        return %2, %0, %1, %3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
+      func.func private @times_matrix(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %cst = arith.constant dense<-1.000000e+00> : vector<8xf32>
+        %cst_0 = arith.constant dense<-5.000000e-01> : vector<8xf32>
+        %cst_1 = arith.constant dense<5.000000e-01> : vector<8xf32>
+        %0 = arith.mulf %arg0, %cst_1 : vector<8xf32>
+        %1 = vector.fma %arg2, %cst_1, %0 : vector<8xf32>
+        %2 = vector.fma %arg1, %cst_1, %1 : vector<8xf32>
+        %3 = vector.fma %arg1, %cst_0, %1 : vector<8xf32>
+        %4 = arith.mulf %arg0, %cst : vector<8xf32>
+        return %4, %2, %3, %arg2 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
       }
-      func.func private @transform_slice_1(%arg0: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg4: index, %image: index, %arg6: memref<16xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
-        %c3 = arith.constant 3 : index
+      func.func private @transform_line(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %packed: memref<?xf32>, %arg5: index, %in_channel: index, %arg7: index) {
+        %0:4 = call @times_matrix(%arg1, %arg2, %arg3) : (vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        %1 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
+        vector.store %0#0, %packed[%1] : memref<?xf32>, vector<8xf32>
+        %2 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 4) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
+        vector.store %0#1, %packed[%2] : memref<?xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 8) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
+        vector.store %0#2, %packed[%3] : memref<?xf32>, vector<8xf32>
+        %4 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + (d1 + 12) * 528 + d2 * 16 + d3)>(%arg5, %arg0, %in_channel, %arg7)
+        vector.store %0#3, %packed[%4] : memref<?xf32>, vector<8xf32>
+        return
+      }
+      func.func private @winograd_1(%job: index, %scratch: index, %item: index) attributes {llvm.no_inline, no_inline} {
         %c2 = arith.constant 2 : index
+        %c15 = arith.constant 15 : index
+        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
         %c1 = arith.constant 1 : index
+        %c16 = arith.constant 16 : index
         %c0 = arith.constant 0 : index
-        %0 = call @load_input(%arg0, %c0, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
-        %1 = call @load_input(%arg0, %c1, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
-        %2 = call @load_input(%arg0, %c2, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
-        %3 = call @load_input(%arg0, %c3, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
-        %4:4 = call @times_matrix_1(%0, %1, %2, %3) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
-        return %4#0, %4#1, %4#2, %4#3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
-      }
-      func.func private @transform_line_1(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %arg4: vector<8xf32>, %lhs_stage: memref<?xf32>, %arg6: index, %arg7: index) {
-        %0:4 = call @times_matrix_1(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
-        %1 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
-        vector.store %0#0, %lhs_stage[%1] : memref<?xf32>, vector<8xf32>
-        %2 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 4) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
-        vector.store %0#1, %lhs_stage[%2] : memref<?xf32>, vector<8xf32>
-        %3 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 8) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
-        vector.store %0#2, %lhs_stage[%3] : memref<?xf32>, vector<8xf32>
-        %4 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 12) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
-        vector.store %0#3, %lhs_stage[%4] : memref<?xf32>, vector<8xf32>
+        %0 = affine.apply affine_map<(d0) -> (d0 + 48)>(%job)
+        %1 = call @load_word(%0) : (index) -> index
+        %2 = affine.apply affine_map<(d0) -> (d0 + 64)>(%job)
+        %3 = call @load_word(%2) : (index) -> index
+        %4 = affine.apply affine_map<(d0) -> (d0 + 72)>(%job)
+        %5 = call @load_word(%4) : (index) -> index
+        %6 = affine.apply affine_map<(d0) -> (d0 + 80)>(%job)
+        %7 = call @load_word(%6) : (index) -> index
+        %packed = call @f32_at(%7) : (index) -> memref<?xf32>
+        %bias = call @f32_at(%3) : (index) -> memref<?xf32>
+        %output = call @f32_at(%5) : (index) -> memref<?xf32>
+        %input = call @f32_at(%1) : (index) -> memref<?xf32>
+        %lhs_stage = call @f32_at(%scratch) : (index) -> memref<?xf32>
+        %8 = affine.apply affine_map<(d0) -> (d0 + 50176)>(%scratch)
+        %sums_stage = call @f32_at(%8) : (index) -> memref<?xf32>
+        %9 = affine.apply affine_map<(d0) -> (d0 + 80896)>(%scratch)
+        %results_stage = call @f32_at(%9) : (index) -> memref<?xf32>
+        %10 = affine.apply affine_map<(d0) -> (d0 + 81024)>(%scratch)
+        %energies_stage = call @f32_at(%10) : (index) -> memref<?xf32>
+        %11 = affine.apply affine_map<(d0) -> (d0 + 82048)>(%scratch)
+        %limits_stage = call @f32_at(%11) : (index) -> memref<?xf32>
+        %12 = affine.apply affine_map<(d0) -> (d0 + 82112)>(%scratch)
+        %verdicts_stage = call @f32_at(%12) : (index) -> memref<?xf32>
+        scf.for %arg3 = %c0 to %c16 step %c1 {
+          %15 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
+          vector.store %cst, %energies_stage[%15] : memref<?xf32>, vector<8xf32>
+          %16 = affine.apply affine_map<(d0) -> (d0 * 16 + 8)>(%arg3)
+          vector.store %cst, %energies_stage[%16] : memref<?xf32>, vector<8xf32>
+        }
+        %13 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
+        call @fill_from_input(%13, %input, %lhs_stage, %energies_stage) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
+        call @judge_tiles(%energies_stage, %limits_stage) : (memref<?xf32>, memref<?xf32>) -> ()
+        %14 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
+        %m = arith.minsi %14, %c15 : index
+        scf.for %arg3 = %c0 to %c2 step %c1 {
+          %15 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
+          %16 = arith.divui %15, %c16 : index
+          %sums = memref.alloc() : memref<16x4x4x2x8xf32>
+          %17 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%16)
+          func.call @multiply(%sums, %lhs_stage, %packed, %17) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
+          %18 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
+          func.call @store_tiles(%sums, %sums_stage, %arg3, %18, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
+          func.call @store_to_output(%13, %sums_stage, %limits_stage, %results_stage, %input, %verdicts_stage, %15, %packed, %bias, %output) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
+        }
         return
       }
       func.func private @fill_from_input(%arg0: index, %input: memref<?xf32>, %lhs_stage: memref<?xf32>, %energies_stage: memref<?xf32>) {
@@ -218,6 +199,106 @@ module {
         }
         return
       }
+      func.func private @transform_slice_1(%arg0: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg4: index, %image: index, %arg6: memref<16xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %c3 = arith.constant 3 : index
+        %c2 = arith.constant 2 : index
+        %c1 = arith.constant 1 : index
+        %c0 = arith.constant 0 : index
+        %0 = call @load_input(%arg0, %c0, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
+        %1 = call @load_input(%arg0, %c1, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
+        %2 = call @load_input(%arg0, %c2, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
+        %3 = call @load_input(%arg0, %c3, %tile_0, %tile_1, %input, %arg4, %image, %arg6) : (index, index, index, index, memref<?xf32>, index, index, memref<16xf32>) -> vector<8xf32>
+        %4:4 = call @times_matrix_1(%0, %1, %2, %3) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        return %4#0, %4#1, %4#2, %4#3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @load_input(%arg0: index, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %arg5: index, %image: index, %arg7: memref<16xf32>) -> vector<8xf32> {
+        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %c16 = arith.constant 16 : index
+        %0 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_0, %arg0)
+        %1 = arith.cmpi ult, %0, %c16 : index
+        %2 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_1, %arg1)
+        %3 = arith.cmpi ult, %2, %c16 : index
+        %4 = arith.andi %1, %3 : i1
+        %5 = vector.broadcast %4 : i1 to vector<8xi1>
+        %6 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 64 + d4 * 512 + d5 * 32 - 544)>(%arg5, %image, %tile_0, %tile_1, %arg0, %arg1)
+        %7 = vector.maskedload %input[%6], %5, %cst : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+        call @add_square(%arg0, %arg1, %7, %arg7) : (index, index, vector<8xf32>, memref<16xf32>) -> ()
+        return %7 : vector<8xf32>
+      }
+      func.func private @add_square(%arg0: index, %arg1: index, %arg2: vector<8xf32>, %arg3: memref<16xf32>) {
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %c2 = arith.constant 2 : index
+        %0 = affine.apply affine_map<(d0) -> (d0 + 1)>(%arg0)
+        %1 = arith.divui %0, %c2 : index
+        %2 = arith.remui %0, %c2 : index
+        %3 = affine.apply affine_map<(d0) -> (d0 - 1)>(%1)
+        %4 = arith.cmpi ult, %3, %c1 : index
+        %5 = arith.cmpi sle, %2, %c1 : index
+        %6 = arith.andi %4, %5 : i1
+        %7 = affine.apply affine_map<(d0) -> (d0 + 1)>(%arg1)
+        %8 = arith.divui %7, %c2 : index
+        %9 = arith.remui %7, %c2 : index
+        %10 = affine.apply affine_map<(d0) -> (d0 - 1)>(%8)
+        %11 = arith.cmpi ult, %10, %c1 : index
+        %12 = arith.cmpi sle, %9, %c1 : index
+        %13 = arith.andi %11, %12 : i1
+        %14 = arith.andi %6, %13 : i1
+        %15 = affine.apply affine_map<(d0, d1) -> (d0 + d1 - 1)>(%8, %1)
+        %16 = arith.select %14, %15, %c0 : index
+        %17 = affine.apply affine_map<(d0) -> (d0 * 8)>(%16)
+        %18 = vector.load %arg3[%17] : memref<16xf32>, vector<8xf32>
+        %19 = vector.fma %arg2, %arg2, %18 : vector<8xf32>
+        vector.store %19, %arg3[%17] : memref<16xf32>, vector<8xf32>
+        return
+      }
+      func.func private @times_matrix_1(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %0 = arith.addf %arg2, %arg1 : vector<8xf32>
+        %1 = arith.subf %arg2, %arg1 : vector<8xf32>
+        %2 = arith.subf %arg2, %arg0 : vector<8xf32>
+        %3 = arith.subf %arg3, %arg1 : vector<8xf32>
+        return %2, %0, %1, %3 : vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_line_1(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %arg4: vector<8xf32>, %lhs_stage: memref<?xf32>, %arg6: index, %arg7: index) {
+        %0:4 = call @times_matrix_1(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        %1 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
+        vector.store %0#0, %lhs_stage[%1] : memref<?xf32>, vector<8xf32>
+        %2 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 4) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
+        vector.store %0#1, %lhs_stage[%2] : memref<?xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 8) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
+        vector.store %0#2, %lhs_stage[%3] : memref<?xf32>, vector<8xf32>
+        %4 = affine.apply affine_map<(d0, d1, d2) -> ((d0 + 12) * 784 + d1 * 48 + d2)>(%arg0, %arg6, %arg7)
+        vector.store %0#3, %lhs_stage[%4] : memref<?xf32>, vector<8xf32>
+        return
+      }
+      func.func private @judge_tiles(%energies_stage: memref<?xf32>, %limits_stage: memref<?xf32>) {
+        %cst = arith.constant dense<3.40282347E+38> : vector<8xf32>
+        %cst_0 = arith.constant dense<-1.000000e+00> : vector<8xf32>
+        %cst_1 = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %cst_2 = arith.constant dense<1.638400e+04> : vector<8xf32>
+        %cst_3 = arith.constant dense<0x7F800000> : vector<8xf32>
+        %cst_4 = arith.constant dense<9.86076131E-32> : vector<8xf32>
+        %c8 = arith.constant 8 : index
+        %c16 = arith.constant 16 : index
+        %c0 = arith.constant 0 : index
+        scf.for %arg2 = %c0 to %c16 step %c8 {
+          %0 = affine.apply affine_map<(d0) -> (d0 * 2)>(%arg2)
+          %1 = func.call @sum_energies(%0, %energies_stage) : (index, memref<?xf32>) -> vector<8xf32>
+          %2 = affine.apply affine_map<(d0) -> (d0 * 2 + 1)>(%arg2)
+          %3 = func.call @sum_energies(%2, %energies_stage) : (index, memref<?xf32>) -> vector<8xf32>
+          %4 = arith.cmpf oge, %1, %cst_4 : vector<8xf32>
+          %5 = arith.cmpf olt, %1, %cst_3 : vector<8xf32>
+          %6 = arith.andi %4, %5 : vector<8xi1>
+          %7 = arith.mulf %3, %cst_2 : vector<8xf32>
+          %8 = arith.cmpf oge, %7, %1 : vector<8xf32>
+          %9 = arith.andi %6, %8 : vector<8xi1>
+          %10 = arith.cmpf oeq, %1, %cst_1 : vector<8xf32>
+          %11 = arith.select %10, %cst_1, %cst_0 : vector<8xi1>, vector<8xf32>
+          %12 = arith.select %9, %cst, %11 : vector<8xi1>, vector<8xf32>
+          vector.store %12, %limits_stage[%arg2] : memref<?xf32>, vector<8xf32>
+        }
+        return
+      }
       func.func private @sum_energies(%arg0: index, %energies_stage: memref<?xf32>) -> vector<8xf32> {
         %0 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg0)
         %1 = vector.load %energies_stage[%0] : memref<?xf32>, vector<8xf32>
@@ -258,34 +339,6 @@ module {
         %36 = arith.addf %34, %35 : vector<8xf32>
         return %36 : vector<8xf32>
       }
-      func.func private @judge_tiles(%energies_stage: memref<?xf32>, %limits_stage: memref<?xf32>) {
-        %cst = arith.constant dense<3.40282347E+38> : vector<8xf32>
-        %cst_0 = arith.constant dense<-1.000000e+00> : vector<8xf32>
-        %cst_1 = arith.constant dense<0.000000e+00> : vector<8xf32>
-        %cst_2 = arith.constant dense<1.638400e+04> : vector<8xf32>
-        %cst_3 = arith.constant dense<0x7F800000> : vector<8xf32>
-        %cst_4 = arith.constant dense<9.86076131E-32> : vector<8xf32>
-        %c8 = arith.constant 8 : index
-        %c16 = arith.constant 16 : index
-        %c0 = arith.constant 0 : index
-        scf.for %arg2 = %c0 to %c16 step %c8 {
-          %0 = affine.apply affine_map<(d0) -> (d0 * 2)>(%arg2)
-          %1 = func.call @sum_energies(%0, %energies_stage) : (index, memref<?xf32>) -> vector<8xf32>
-          %2 = affine.apply affine_map<(d0) -> (d0 * 2 + 1)>(%arg2)
-          %3 = func.call @sum_energies(%2, %energies_stage) : (index, memref<?xf32>) -> vector<8xf32>
-          %4 = arith.cmpf oge, %1, %cst_4 : vector<8xf32>
-          %5 = arith.cmpf olt, %1, %cst_3 : vector<8xf32>
-          %6 = arith.andi %4, %5 : vector<8xi1>
-          %7 = arith.mulf %3, %cst_2 : vector<8xf32>
-          %8 = arith.cmpf oge, %7, %1 : vector<8xf32>
-          %9 = arith.andi %6, %8 : vector<8xi1>
-          %10 = arith.cmpf oeq, %1, %cst_1 : vector<8xf32>
-          %11 = arith.select %10, %cst_1, %cst_0 : vector<8xi1>, vector<8xf32>
-          %12 = arith.select %9, %cst, %11 : vector<8xi1>, vector<8xf32>
-          vector.store %12, %limits_stage[%arg2] : memref<?xf32>, vector<8xf32>
-        }
-        return
-      }
       func.func private @multiply(%sums: memref<16x4x4x2x8xf32>, %lhs_stage: memref<?xf32>, %packed: memref<?xf32>, %arg3: index) {
         %c0 = arith.constant 0 : index
         %cst = arith.constant 0.000000e+00 : f32
@@ -297,6 +350,29 @@ module {
           %0 = arith.mulf %in, %in_0 : f32
           %1 = arith.addf %out, %0 : f32
           linalg.yield %1 : f32
+        }
+        return
+      }
+      func.func private @store_tiles(%sums: memref<16x4x4x2x8xf32>, %sums_stage: memref<?xf32>, %arg2: index, %arg3: index, %input: memref<?xf32>) {
+        %c3 = arith.constant 3 : index
+        %c2 = arith.constant 2 : index
+        %c1 = arith.constant 1 : index
+        %cst = arith.constant 0.000000e+00 : f32
+        %c0 = arith.constant 0 : index
+        scf.forall (%arg5, %arg6) in (16, 4) {
+          %0 = vector.transfer_read %sums[%arg5, %arg6, %c0, %c0, %c0], %cst {in_bounds = [true, true, true, true, true]} : memref<16x4x4x2x8xf32>, vector<1x1x4x2x8xf32>
+          %tile = vector.extract %0[0, 0] : vector<4x2x8xf32> from vector<1x1x4x2x8xf32>
+          %1 = vector.extract %tile[0] : vector<2x8xf32> from vector<4x2x8xf32>
+          %2 = affine.apply affine_map<(d0, d1) -> (d0 * 272 + d1 * 64)>(%arg5, %arg6)
+          func.call @keep_row(%c0, %1, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
+          %3 = vector.extract %tile[1] : vector<2x8xf32> from vector<4x2x8xf32>
+          func.call @keep_row(%c1, %3, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
+          %4 = vector.extract %tile[2] : vector<2x8xf32> from vector<4x2x8xf32>
+          func.call @keep_row(%c2, %4, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
+          %5 = vector.extract %tile[3] : vector<2x8xf32> from vector<4x2x8xf32>
+          func.call @keep_row(%c3, %5, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
+          %6 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 64 + d1 + d2 * 4)>(%arg2, %arg6, %arg5)
+          func.call @prefetch_input(%6, %arg3, %input) : (index, index, memref<?xf32>) -> ()
         }
         return
       }
@@ -332,35 +408,54 @@ module {
         }
         return
       }
-      func.func private @store_tiles(%sums: memref<16x4x4x2x8xf32>, %sums_stage: memref<?xf32>, %arg2: index, %arg3: index, %input: memref<?xf32>) {
+      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %limits_stage: memref<?xf32>, %results_stage: memref<?xf32>, %input: memref<?xf32>, %verdicts_stage: memref<?xf32>, %arg6: index, %packed: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) {
+        %c24 = arith.constant 24 : index
+        %cst = arith.constant dense<true> : vector<8xi1>
         %c3 = arith.constant 3 : index
         %c2 = arith.constant 2 : index
+        %c8 = arith.constant 8 : index
         %c1 = arith.constant 1 : index
-        %cst = arith.constant 0.000000e+00 : f32
+        %c16 = arith.constant 16 : index
         %c0 = arith.constant 0 : index
-        scf.forall (%arg5, %arg6) in (16, 4) {
-          %0 = vector.transfer_read %sums[%arg5, %arg6, %c0, %c0, %c0], %cst {in_bounds = [true, true, true, true, true]} : memref<16x4x4x2x8xf32>, vector<1x1x4x2x8xf32>
-          %tile = vector.extract %0[0, 0] : vector<4x2x8xf32> from vector<1x1x4x2x8xf32>
-          %1 = vector.extract %tile[0] : vector<2x8xf32> from vector<4x2x8xf32>
-          %2 = affine.apply affine_map<(d0, d1) -> (d0 * 272 + d1 * 64)>(%arg5, %arg6)
-          func.call @keep_row(%c0, %1, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
-          %3 = vector.extract %tile[1] : vector<2x8xf32> from vector<4x2x8xf32>
-          func.call @keep_row(%c1, %3, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
-          %4 = vector.extract %tile[2] : vector<2x8xf32> from vector<4x2x8xf32>
-          func.call @keep_row(%c2, %4, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
-          %5 = vector.extract %tile[3] : vector<2x8xf32> from vector<4x2x8xf32>
-          func.call @keep_row(%c3, %5, %sums_stage, %2) : (index, vector<2x8xf32>, memref<?xf32>, index) -> ()
-          %6 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 64 + d1 + d2 * 4)>(%arg2, %arg6, %arg5)
-          func.call @prefetch_input(%6, %arg3, %input) : (index, index, memref<?xf32>) -> ()
+        scf.for %arg10 = %c0 to %c16 step %c1 {
+          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg10)
+          %1 = arith.divui %0, %c8 : index
+          %tile_1 = arith.remui %0, %c8 : index
+          %image = arith.divui %1, %c8 : index
+          %tile_0 = arith.remui %1, %c8 : index
+          scf.for %arg11 = %c0 to %c16 step %c8 {
+            %2:2 = func.call @transform_slice_2(%c0, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %3:2 = func.call @transform_slice_2(%c1, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %4:2 = func.call @transform_slice_2(%c2, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %5:2 = func.call @transform_slice_2(%c3, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
+            %6:2 = func.call @transform_line_2(%c0, %2#0, %3#0, %4#0, %5#0) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
+            %7:2 = func.call @transform_line_2(%c1, %2#1, %3#1, %4#1, %5#1) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
+            %8 = memref.load %limits_stage[%arg10] : memref<?xf32>
+            %9 = arith.addf %6#0, %6#1 : vector<8xf32>
+            %10 = arith.addf %7#0, %7#1 : vector<8xf32>
+            %11 = arith.addf %9, %10 : vector<8xf32>
+            %12 = math.absf %11 : vector<8xf32>
+            %13 = vector.broadcast %8 : f32 to vector<8xf32>
+            %14 = arith.cmpf ole, %12, %13 : vector<8xf32>
+            %15 = arith.xori %14, %cst : vector<8xi1>
+            %16 = vector.reduction <or>, %15 : vector<8xi1> into i1
+            scf.if %16 {
+              vector.store %6#0, %results_stage[%c0] : memref<?xf32>, vector<8xf32>
+              vector.store %6#1, %results_stage[%c16] : memref<?xf32>, vector<8xf32>
+              vector.store %7#0, %results_stage[%c8] : memref<?xf32>, vector<8xf32>
+              vector.store %7#1, %results_stage[%c24] : memref<?xf32>, vector<8xf32>
+              %17 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg6, %arg11)
+              func.call @store_with_repairs(%limits_stage, %arg10, %tile_0, %tile_1, %input, %image, %verdicts_stage, %results_stage, %arg6, %packed, %17, %bias, %output) : (memref<?xf32>, index, index, index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
+            } else {
+              %17 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg6, %arg11)
+              func.call @store_vector(%6#0, %c0, %c0, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%6#1, %c1, %c0, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%7#0, %c0, %c1, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+              func.call @store_vector(%7#1, %c1, %c1, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
+            }
+          }
         }
         return
-      }
-      func.func private @times_matrix_2(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>) {
-        %0 = arith.addf %arg1, %arg2 : vector<8xf32>
-        %1 = arith.subf %arg1, %arg2 : vector<8xf32>
-        %2 = arith.addf %arg0, %0 : vector<8xf32>
-        %3 = arith.addf %1, %arg3 : vector<8xf32>
-        return %2, %3 : vector<8xf32>, vector<8xf32>
       }
       func.func private @transform_slice_2(%arg0: index, %sums_stage: memref<?xf32>, %arg2: index, %arg3: index) -> (vector<8xf32>, vector<8xf32>) {
         %0 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 1088 + d1 * 16 + d2)>(%arg0, %arg2, %arg3)
@@ -374,41 +469,16 @@ module {
         %8:2 = call @times_matrix_2(%1, %3, %5, %7) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
         return %8#0, %8#1 : vector<8xf32>, vector<8xf32>
       }
+      func.func private @times_matrix_2(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>) {
+        %0 = arith.addf %arg1, %arg2 : vector<8xf32>
+        %1 = arith.subf %arg1, %arg2 : vector<8xf32>
+        %2 = arith.addf %arg0, %0 : vector<8xf32>
+        %3 = arith.addf %1, %arg3 : vector<8xf32>
+        return %2, %3 : vector<8xf32>, vector<8xf32>
+      }
       func.func private @transform_line_2(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %arg4: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>) {
         %0:2 = call @times_matrix_2(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
         return %0#0, %0#1 : vector<8xf32>, vector<8xf32>
-      }
-      func.func private @times_matrix_3(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>) {
-        %cst = arith.constant dense<-1.000000e+00> : vector<8xf32>
-        %0 = arith.addf %arg1, %arg2 : vector<8xf32>
-        %1 = arith.subf %arg1, %arg2 : vector<8xf32>
-        %2 = arith.mulf %arg0, %cst : vector<8xf32>
-        %3 = arith.addf %arg0, %0 : vector<8xf32>
-        return %2, %1, %3 : vector<8xf32>, vector<8xf32>, vector<8xf32>
-      }
-      func.func private @transform_slice_3(%arg0: index, %in_channel: index, %packed: memref<?xf32>, %arg3: index, %arg4: index, %arg5: index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>) {
-        %c32 = arith.constant 32 : index
-        %0 = arith.remui %in_channel, %c32 : index
-        %1 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + d1 * 2112 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
-        %2 = vector.load %packed[%1] : memref<?xf32>, vector<8xf32>
-        %3 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 1) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
-        %4 = vector.load %packed[%3] : memref<?xf32>, vector<8xf32>
-        %5 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 2) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
-        %6 = vector.load %packed[%5] : memref<?xf32>, vector<8xf32>
-        %7 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 3) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
-        %8 = vector.load %packed[%7] : memref<?xf32>, vector<8xf32>
-        %9:3 = call @times_matrix_3(%2, %4, %6, %8) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-        return %9#0, %9#1, %9#2 : vector<8xf32>, vector<8xf32>, vector<8xf32>
-      }
-      func.func private @transform_line_3(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %arg4: vector<8xf32>, %arg5: memref<72xf32>) {
-        %0:3 = call @times_matrix_3(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
-        %1 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg0)
-        vector.store %0#0, %arg5[%1] : memref<72xf32>, vector<8xf32>
-        %2 = affine.apply affine_map<(d0) -> ((d0 + 3) * 8)>(%arg0)
-        vector.store %0#1, %arg5[%2] : memref<72xf32>, vector<8xf32>
-        %3 = affine.apply affine_map<(d0) -> ((d0 + 6) * 8)>(%arg0)
-        vector.store %0#2, %arg5[%3] : memref<72xf32>, vector<8xf32>
-        return
       }
       func.func private @store_with_repairs(%limits_stage: memref<?xf32>, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %image: index, %verdicts_stage: memref<?xf32>, %results_stage: memref<?xf32>, %arg8: index, %packed: memref<?xf32>, %arg10: index, %bias: memref<?xf32>, %output: memref<?xf32>) attributes {llvm.no_inline, no_inline} {
         %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
@@ -571,6 +641,38 @@ module {
         }
         return
       }
+      func.func private @transform_slice_3(%arg0: index, %in_channel: index, %packed: memref<?xf32>, %arg3: index, %arg4: index, %arg5: index) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %c32 = arith.constant 32 : index
+        %0 = arith.remui %in_channel, %c32 : index
+        %1 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + d1 * 2112 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
+        %2 = vector.load %packed[%1] : memref<?xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 1) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
+        %4 = vector.load %packed[%3] : memref<?xf32>, vector<8xf32>
+        %5 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 2) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
+        %6 = vector.load %packed[%5] : memref<?xf32>, vector<8xf32>
+        %7 = affine.apply affine_map<(d0, d1, d2, d3, d4) -> (d0 + (d1 * 4 + 3) * 528 + d2 * 16 + d3 - d4)>(%arg3, %arg0, %0, %arg4, %arg5)
+        %8 = vector.load %packed[%7] : memref<?xf32>, vector<8xf32>
+        %9:3 = call @times_matrix_3(%2, %4, %6, %8) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        return %9#0, %9#1, %9#2 : vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @times_matrix_3(%arg0: vector<8xf32>, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>) {
+        %cst = arith.constant dense<-1.000000e+00> : vector<8xf32>
+        %0 = arith.addf %arg1, %arg2 : vector<8xf32>
+        %1 = arith.subf %arg1, %arg2 : vector<8xf32>
+        %2 = arith.mulf %arg0, %cst : vector<8xf32>
+        %3 = arith.addf %arg0, %0 : vector<8xf32>
+        return %2, %1, %3 : vector<8xf32>, vector<8xf32>, vector<8xf32>
+      }
+      func.func private @transform_line_3(%arg0: index, %arg1: vector<8xf32>, %arg2: vector<8xf32>, %arg3: vector<8xf32>, %arg4: vector<8xf32>, %arg5: memref<72xf32>) {
+        %0:3 = call @times_matrix_3(%arg1, %arg2, %arg3, %arg4) : (vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
+        %1 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg0)
+        vector.store %0#0, %arg5[%1] : memref<72xf32>, vector<8xf32>
+        %2 = affine.apply affine_map<(d0) -> ((d0 + 3) * 8)>(%arg0)
+        vector.store %0#1, %arg5[%2] : memref<72xf32>, vector<8xf32>
+        %3 = affine.apply affine_map<(d0) -> ((d0 + 6) * 8)>(%arg0)
+        vector.store %0#2, %arg5[%3] : memref<72xf32>, vector<8xf32>
+        return
+      }
       func.func private @store_vector(%arg0: vector<8xf32>, %arg1: index, %arg2: index, %bias: memref<?xf32>, %arg4: index, %output: memref<?xf32>, %image: index, %tile_0: index, %tile_1: index) {
         %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
         %0 = vector.load %bias[%arg4] : memref<?xf32>, vector<8xf32>
@@ -579,108 +681,6 @@ module {
         %3 = arith.select %2, %cst, %1 : vector<8xi1>, vector<8xf32>
         %4 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg4, %image, %tile_0, %arg1, %tile_1, %arg2)
         vector.store %3, %output[%4] : memref<?xf32>, vector<8xf32>
-        return
-      }
-      func.func private @store_to_output(%arg0: index, %sums_stage: memref<?xf32>, %limits_stage: memref<?xf32>, %results_stage: memref<?xf32>, %input: memref<?xf32>, %verdicts_stage: memref<?xf32>, %arg6: index, %packed: memref<?xf32>, %bias: memref<?xf32>, %output: memref<?xf32>) {
-        %c24 = arith.constant 24 : index
-        %cst = arith.constant dense<true> : vector<8xi1>
-        %c3 = arith.constant 3 : index
-        %c2 = arith.constant 2 : index
-        %c8 = arith.constant 8 : index
-        %c1 = arith.constant 1 : index
-        %c16 = arith.constant 16 : index
-        %c0 = arith.constant 0 : index
-        scf.for %arg10 = %c0 to %c16 step %c1 {
-          %0 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg0, %arg10)
-          %1 = arith.divui %0, %c8 : index
-          %tile_1 = arith.remui %0, %c8 : index
-          %image = arith.divui %1, %c8 : index
-          %tile_0 = arith.remui %1, %c8 : index
-          scf.for %arg11 = %c0 to %c16 step %c8 {
-            %2:2 = func.call @transform_slice_2(%c0, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %3:2 = func.call @transform_slice_2(%c1, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %4:2 = func.call @transform_slice_2(%c2, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %5:2 = func.call @transform_slice_2(%c3, %sums_stage, %arg10, %arg11) : (index, memref<?xf32>, index, index) -> (vector<8xf32>, vector<8xf32>)
-            %6:2 = func.call @transform_line_2(%c0, %2#0, %3#0, %4#0, %5#0) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
-            %7:2 = func.call @transform_line_2(%c1, %2#1, %3#1, %4#1, %5#1) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>) -> (vector<8xf32>, vector<8xf32>)
-            %8 = memref.load %limits_stage[%arg10] : memref<?xf32>
-            %9 = arith.addf %6#0, %6#1 : vector<8xf32>
-            %10 = arith.addf %7#0, %7#1 : vector<8xf32>
-            %11 = arith.addf %9, %10 : vector<8xf32>
-            %12 = math.absf %11 : vector<8xf32>
-            %13 = vector.broadcast %8 : f32 to vector<8xf32>
-            %14 = arith.cmpf ole, %12, %13 : vector<8xf32>
-            %15 = arith.xori %14, %cst : vector<8xi1>
-            %16 = vector.reduction <or>, %15 : vector<8xi1> into i1
-            scf.if %16 {
-              vector.store %6#0, %results_stage[%c0] : memref<?xf32>, vector<8xf32>
-              vector.store %6#1, %results_stage[%c16] : memref<?xf32>, vector<8xf32>
-              vector.store %7#0, %results_stage[%c8] : memref<?xf32>, vector<8xf32>
-              vector.store %7#1, %results_stage[%c24] : memref<?xf32>, vector<8xf32>
-              %17 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg6, %arg11)
-              func.call @store_with_repairs(%limits_stage, %arg10, %tile_0, %tile_1, %input, %image, %verdicts_stage, %results_stage, %arg6, %packed, %17, %bias, %output) : (memref<?xf32>, index, index, index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, index, memref<?xf32>, memref<?xf32>) -> ()
-            } else {
-              %17 = affine.apply affine_map<(d0, d1) -> (d0 + d1)>(%arg6, %arg11)
-              func.call @store_vector(%6#0, %c0, %c0, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%6#1, %c1, %c0, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%7#0, %c0, %c1, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-              func.call @store_vector(%7#1, %c1, %c1, %bias, %17, %output, %image, %tile_0, %tile_1) : (vector<8xf32>, index, index, memref<?xf32>, index, memref<?xf32>, index, index, index) -> ()
-            }
-          }
-        }
-        return
-      }
-      func.func private @winograd_1(%job: index, %scratch: index, %item: index) attributes {llvm.no_inline, no_inline} {
-        %c2 = arith.constant 2 : index
-        %c15 = arith.constant 15 : index
-        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
-        %c1 = arith.constant 1 : index
-        %c16 = arith.constant 16 : index
-        %c0 = arith.constant 0 : index
-        %0 = affine.apply affine_map<(d0) -> (d0 + 48)>(%job)
-        %1 = call @load_word(%0) : (index) -> index
-        %2 = affine.apply affine_map<(d0) -> (d0 + 64)>(%job)
-        %3 = call @load_word(%2) : (index) -> index
-        %4 = affine.apply affine_map<(d0) -> (d0 + 72)>(%job)
-        %5 = call @load_word(%4) : (index) -> index
-        %6 = affine.apply affine_map<(d0) -> (d0 + 80)>(%job)
-        %7 = call @load_word(%6) : (index) -> index
-        %packed = call @f32_at(%7) : (index) -> memref<?xf32>
-        %bias = call @f32_at(%3) : (index) -> memref<?xf32>
-        %output = call @f32_at(%5) : (index) -> memref<?xf32>
-        %input = call @f32_at(%1) : (index) -> memref<?xf32>
-        %lhs_stage = call @f32_at(%scratch) : (index) -> memref<?xf32>
-        %8 = affine.apply affine_map<(d0) -> (d0 + 50176)>(%scratch)
-        %sums_stage = call @f32_at(%8) : (index) -> memref<?xf32>
-        %9 = affine.apply affine_map<(d0) -> (d0 + 80896)>(%scratch)
-        %results_stage = call @f32_at(%9) : (index) -> memref<?xf32>
-        %10 = affine.apply affine_map<(d0) -> (d0 + 81024)>(%scratch)
-        %energies_stage = call @f32_at(%10) : (index) -> memref<?xf32>
-        %11 = affine.apply affine_map<(d0) -> (d0 + 82048)>(%scratch)
-        %limits_stage = call @f32_at(%11) : (index) -> memref<?xf32>
-        %12 = affine.apply affine_map<(d0) -> (d0 + 82112)>(%scratch)
-        %verdicts_stage = call @f32_at(%12) : (index) -> memref<?xf32>
-        scf.for %arg3 = %c0 to %c16 step %c1 {
-          %15 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
-          vector.store %cst, %energies_stage[%15] : memref<?xf32>, vector<8xf32>
-          %16 = affine.apply affine_map<(d0) -> (d0 * 16 + 8)>(%arg3)
-          vector.store %cst, %energies_stage[%16] : memref<?xf32>, vector<8xf32>
-        }
-        %13 = affine.apply affine_map<(d0) -> (d0 * 16)>(%item)
-        call @fill_from_input(%13, %input, %lhs_stage, %energies_stage) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
-        call @judge_tiles(%energies_stage, %limits_stage) : (memref<?xf32>, memref<?xf32>) -> ()
-        %14 = affine.apply affine_map<(d0) -> (d0 + 1)>(%item)
-        %m = arith.minsi %14, %c15 : index
-        scf.for %arg3 = %c0 to %c2 step %c1 {
-          %15 = affine.apply affine_map<(d0) -> (d0 * 16)>(%arg3)
-          %16 = arith.divui %15, %c16 : index
-          %sums = memref.alloc() : memref<16x4x4x2x8xf32>
-          %17 = affine.apply affine_map<(d0) -> (d0 * 8448)>(%16)
-          func.call @multiply(%sums, %lhs_stage, %packed, %17) : (memref<16x4x4x2x8xf32>, memref<?xf32>, memref<?xf32>, index) -> ()
-          %18 = affine.apply affine_map<(d0) -> (d0 * 16)>(%m)
-          func.call @store_tiles(%sums, %sums_stage, %arg3, %18, %input) : (memref<16x4x4x2x8xf32>, memref<?xf32>, index, index, memref<?xf32>) -> ()
-          func.call @store_to_output(%13, %sums_stage, %limits_stage, %results_stage, %input, %verdicts_stage, %15, %packed, %bias, %output) : (index, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>, memref<?xf32>, index, memref<?xf32>, memref<?xf32>, memref<?xf32>) -> ()
-        }
         return
       }
       func.func private @count_items(%job: index, %round: index) -> index {

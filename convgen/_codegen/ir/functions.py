@@ -146,7 +146,8 @@ def _defining(name: str, types: Sequence[ir.Type], **attributes: Any) -> Iterato
     results: list[Value] = []
     attributes |= {"sym_visibility": "private"}
     inner = function(name, *types, results=results, routines=outer.routines, **attributes)
-    with ir.InsertionPoint(outer.block.owner), inner as parameters:
+    # At the module's end, so that a function comes before its helpers.
+    with ir.InsertionPoint(outer.block.owner.operation.block), inner as parameters:
         scope = SCOPE.get()
         assert scope
         yield _Definition(name, scope, parameters, results)
