@@ -25,7 +25,9 @@ def test_every_stage_has_its_text():
     artifact = compiled(GEMM)
     marks = {
         "linalg": "linalg.matmul",
-        "transform": "convgen.tile",
+        "contraction": "linalg.contract",
+        "transform": "tile_using_forall",
+        "tiled": "convgen.method",
         "staged": "transform.structured.vectorize",
         "scheduled": "vector.fma",
         "llvm": "define ",

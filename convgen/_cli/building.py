@@ -8,9 +8,11 @@ from typing import Any
 
 from convgen._cli import flags, networks
 from convgen._cli.command import Command, UsageError, show, show_rows
-from convgen._driver import compiling, kernels
+from convgen._driver import compiling, kernels, nvidia
 from convgen._driver.bundling import bundle
+from convgen._driver.cache.key import Request
 from convgen._driver.mlir import compile_mlir
+from convgen._driver.workers import pool
 from convgen._frontends.layer_tables import TableRow, file_names
 from convgen._frontends.network import Network
 from convgen._problem.blueprint import Blueprint
@@ -22,7 +24,7 @@ from convgen._support.files import replace_file
 CONV = "conv --batch 8 --in-channels 64 --out-channels 64 --size 56x56 --kernel 3 --padding 1"
 GEMM = "gemm --m 512 --n 512 --k 512"
 
-_SUFFIXES = {"llvm": "ll", "asm": "s", "ptx": "ptx"}
+_SUFFIXES = {"llvm": "ll", "asm": "s", "ptx": "ptx", "sass": "sass"}
 _SUFFIXES |= dict.fromkeys(
     ("model", "fold", "quantise", "algebra", "layout", "fuse", "place", "chain"), "txt"
 )
@@ -136,9 +138,9 @@ def _configure_ir(parser: ArgumentParser) -> None:
         "--stage",
         dest="shown",
         metavar="STAGE",
-        help="linalg, transform, staged, scheduled (the default), then llvm, asm, ptx or spirv. "
-        "For a network: model, fold, quantise, layout, fuse, place, chain, loops or host (the "
-        "default)",
+        help="linalg, contraction, transform, tiled, staged, scheduled (the default), then llvm, "
+        "asm, ptx, sass or spirv. A network also has model, fold, quantise, algebra, layout, fuse, "
+        "place, chain, loops and host (its default)",
     )
     which.add_argument("--all", type=Path, metavar="DIR", help="write every stage to this folder")
     _add_subject(parser)
@@ -152,7 +154,7 @@ def _ir(options: Namespace) -> None:
     artifact = artifact or compiled(options, flags.layers(options))[0]
     if not options.all:
         text = artifact.ir(
-            stage := options.shown or ("scheduled" if "scheduled" in artifact.stages else "host")
+            stage := options.shown or ("host" if "host" in artifact.stages else "scheduled")
         )
         show(options, {stage: text}, text.removesuffix("\n"))
         return
@@ -166,31 +168,48 @@ def _ir(options: Namespace) -> None:
 
 
 def _configure_explain(parser: ArgumentParser) -> None:
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write it as pictures")
     _add_subject(parser)
     flags.add_blueprint(parser)
 
 
 def _explain(options: Namespace) -> None:
-    from convgen._driver.explain import explain  # here, as no other command needs the planner
-
     stored = _contents(options)
     header = None if stored is None else open_program(stored, options.name).header
     if header and not header.kernel:
+        if options.html:
+            raise UsageError(
+                f"{options.subject} is a network, whose report comes from its .onnx file."
+            )
         rows = [{"name": n, "problem": p, "blueprint": b} for n, (p, b) in header.layers.items()]
         show_rows(options, rows, ("name", "problem", "blueprint"), several=True)
         return
     if not header and (made := _from_file(options)) and isinstance(made.problem, Network):
+        if options.html:
+            replace_file(options.html, made.report().encode())
         show(options, made._rows(), made.explain())
         return
     if header:
-        explanation = explain(*header.layer, header.target, "compiled")
+        _explain_kernel(options, Request(*header.layer, header.target), "compiled")
     elif made:
-        explanation = explain(made.problem, made.blueprint, made.target, made.origin)
+        _explain_kernel(options, Request(made.problem, made.blueprint, made.target), made.origin)
     else:
         (layer,) = flags.layers(options)
         asked = flags.blueprint(options), flags.target(options), flags.tuned(options)
-        request, origin = kernels.resolve(layer.problem, *asked)
-        explanation = explain(request.problem, request.blueprint, request.target, origin)
+        _explain_kernel(options, *kernels.resolve(layer.problem, *asked))
+
+
+def _explain_kernel(options: Namespace, request: Request, origin: str) -> None:
+    # These are imported here, as no other command needs the planner.
+    from convgen._driver.explain import explain
+    from convgen._driver.report.kernel import kernel_report
+
+    is_assembled = request.target.kind == "cuda" and nvidia.has_assembler()
+    with pool.interruptible():
+        used = nvidia.register_use(kernels.cached(request, is_linked=False)) if is_assembled else {}
+    explanation = explain(request.problem, request.blueprint, request.target, origin, used)
+    if options.html:
+        replace_file(options.html, kernel_report(explanation).encode())
     show(options, explanation.to_record(), str(explanation))
 
 

@@ -1,15 +1,16 @@
 """What `compile` returns for a kernel and for a network, and where each gets its IR from."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from convgen._driver import isolation
-from convgen._driver.cache.build import Build
+from convgen._driver import isolation, nvidia
+from convgen._driver.cache.build import EARLY_STAGES, LATER_STAGES, Build
 from convgen._driver.workers import pool
 from convgen._frontends.network import Network
 from convgen._graph.graph import Chain, Graph, Layer, Region, Step
+from convgen._program.dispatch import ptx_modules
 from convgen._runtime.artifact import Artifact
 from convgen._runtime.container import seal
 from convgen._support.checks import printable
@@ -24,6 +25,8 @@ class KernelSource:
     origin: str
     # For a layer of a network, this compiles and links it as a kernel of its own.
     alone: Callable[[], Build] | None = None
+    # The preset that its blueprint was filled from.
+    preset: str | None = None
 
     @functools.cached_property
     def linked(self) -> Build:
@@ -36,16 +39,33 @@ class KernelSource:
 
     @property
     def stages(self) -> tuple[str, ...]:
-        return self.build.stages
+        has_sass = self.build.info.target.kind == "cuda" and nvidia.has_disassembler()
+        return self.build.stages + ("sass",) * has_sass
 
     def text(self, stage: str) -> str:
+        if stage == "tiled":
+            with pool.interruptible():
+                return str(isolation.run("tiled", *map(self.text, ("contraction", "transform"))))
+        if stage in ("ptx", "sass"):
+            return _cuda_stage(
+                stage, nvidia.launched_ptx(self.build).values(), self.build.info.target
+            )
         return self.build.texts.get(stage) or self._dumped[stage]
 
-    def explain(self) -> str:
+    @functools.cached_property
+    def explanation(self) -> Any:
         from convgen._driver.explain import explain  # here, as a hit in the cache needs no planner
 
-        info = self.build.info
-        return str(explain(info.problem, info.blueprint, info.target, self.origin))
+        info, known = self.build.info, (nvidia.register_use(self.build), self.preset)
+        return explain(info.problem, info.blueprint, info.target, self.origin, *known)
+
+    def explain(self) -> str:
+        return str(self.explanation)
+
+    def report(self, _: Artifact) -> str:
+        from convgen._driver.report.kernel import kernel_report  # here, for the same reason
+
+        return kernel_report(self.explanation)
 
     @functools.cached_property
     def _dumped(self) -> dict[str, str]:
@@ -53,13 +73,52 @@ class KernelSource:
             return isolation.dump(self.build)
 
 
+def _cuda_stage(stage: str, modules: Iterable[str], target: Target) -> str:
+    return "\n".join(ptx if stage == "ptx" else nvidia.sass(ptx, target.model) for ptx in modules)
+
+
 def kernel_artifact(
-    build: Build, origin: str, alone: Callable[[], Build] | None = None
+    build: Build, origin: str, alone: Callable[[], Build] | None = None, preset: str | None = None
 ) -> Artifact:
-    info = build.info
-    return Artifact(
-        info.problem, info.blueprint, info.target, origin, KernelSource(build, origin, alone)
+    info, source = build.info, KernelSource(build, origin, alone, preset)
+    return Artifact(info.problem, info.blueprint, info.target, origin, source)
+
+
+def network_stages(
+    layers: Mapping[str, Artifact], loops: Callable[[], str], target: Target
+) -> dict[str, Callable[[], str]]:
+    """Return the kernels' stages for a network. `loops` gives the other steps' `staged` module.
+
+    Each has the text of every distinct layer, and from `staged` on that of the other steps.
+    """
+    names: dict[str, list[str]] = {}
+    for name, layer in layers.items():
+        names.setdefault(cast(KernelSource, layer._source).build.key, []).append(name)
+    later = LATER_STAGES[target.kind] + ("sass",) * (
+        target.kind == "cuda" and nvidia.has_disassembler()
     )
+
+    @functools.cache
+    def of_loops(stage: str) -> dict[str, str]:
+        if stage == "staged":
+            return {stage: loops()}
+        code, texts = isolation.run("lowered", loops(), target)
+        modules = ptx_modules(b"\0".join(code.values())).values()
+        return (
+            dict(texts) | {stage: _cuda_stage(stage, modules, target)}
+            if stage in ("ptx", "sass")
+            else dict(texts)
+        )
+
+    def text(stage: str) -> str:
+        parts = {", ".join(group): layers[group[0]].ir(stage) for group in names.values()}
+        if stage not in EARLY_STAGES[:-2]:
+            parts["The steps that are not layers"] = of_loops(stage)[stage]
+        comment = {"llvm": ";", "asm": "#"}.get(stage, "//")
+        texts = (f"{comment} {printable(title)}\n{part}" for title, part in parts.items())
+        return f"\n{comment} -----\n".join(texts)
+
+    return {stage: functools.partial(text, stage) for stage in (*EARLY_STAGES, *later)}
 
 
 @dataclass
@@ -84,6 +143,11 @@ class _NetworkSource:
             spelled = row | {"fused": ", ".join(row["fused"])}
             lines += [f"    {key:11}{spelled[key]}" for key in shown if key in row]
         return "\n".join(map(printable, lines))
+
+    def report(self, artifact: Any) -> str:
+        from convgen._driver.report.network import network_report  # here, as it needs the planner
+
+        return network_report(artifact, self.rows, artifact._work())
 
 
 class NetworkArtifact(Artifact):

@@ -30,4 +30,6 @@ def compile(
         return compile_network(problem, blueprint, as_target(target), tuned)
     request, origin = kernels.resolve(problem, blueprint, as_target(target), tuned)
     with pool.interruptible():
-        return kernel_artifact(kernels.cached(request), origin)
+        return kernel_artifact(
+            kernels.cached(request), origin, preset=request.blueprint.preset_name
+        )

@@ -52,7 +52,10 @@ def compile_each(
     missing = [request for key, request in wanted.items() if key not in builds]
     with progress("Compiling", len(missing)) as bar:
         pool.spread(_cached_or_blamed, missing, executor, keep)
-    return [kernel_artifact(builds[request.key], origin) for request, origin in asked]
+    return [
+        kernel_artifact(builds[r.key], origin, preset=r.blueprint.preset_name)
+        for r, origin in asked
+    ]
 
 
 def cached(request: Request, stop: Event | None = None, is_linked: bool = True) -> Build:

@@ -31,7 +31,7 @@ def compile_mlir(
 ) -> Artifact:
     """Generate a kernel for a function of linalg on tensors, given as text or as a path.
 
-    `script` is a transform script that leaves a blueprint on the function's convolution or matmul.
+    `script` is a transform script, which tiles the function as a contraction, or leaves attributes.
     The kernel takes the function's arguments, in their order and shapes.
     """
     if script is not None and blueprint is not None:
@@ -39,9 +39,12 @@ def compile_mlir(
     target, linalg = as_target(target), _named(payload, "payload", ProblemError)
     transform = None if script is None else _named(script, "script", BlueprintError)
     with pool.interruptible():
-        problem, left = isolation.run("understand", linalg, transform, compiles=_READING_SHARE)
+        problem, left = isolation.run(
+            "understand", linalg, transform, target, compiles=_READING_SHARE
+        )
         request, origin = resolve(problem, left if transform else blueprint, target, tuned)
-        return kernel_artifact(cached(replace(request, payload=linalg[0])), origin)
+        build = cached(replace(request, payload=linalg[0]))
+    return kernel_artifact(build, origin, preset=request.blueprint.preset_name)
 
 
 def _named(source: object, what: str, error: type[ConvgenError]) -> tuple[str, str]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from convgen._codegen.loops.modules import LoopModules
 from convgen._driver import isolation, kernels
-from convgen._driver.artifacts import NetworkArtifact, kernel_artifact
+from convgen._driver.artifacts import NetworkArtifact, kernel_artifact, network_stages
 from convgen._driver.cache.build import Build, split_code
 from convgen._driver.cache.key import Request
 from convgen._driver.network_layers import (
@@ -86,12 +86,18 @@ def compile_network(
         bar.advance()
     artifacts = {
         layer.name: kernel_artifact(
-            done[r], asked[layer].origin, functools.partial(_alone, r, done[r])
+            done[r],
+            asked[layer].origin,
+            functools.partial(_alone, r, done[r]),
+            r.blueprint.preset_name,
         )
         for layer, r in launched.items()
     }
-    texts = {stage: functools.partial(graph_text, after) for stage, after in graphs.items()} | {
-        "loops": functools.partial(isolation.run, "staged_loops", [*loops.plans, *chains], target),
+    staged = functools.partial(isolation.run, "staged_loops", [*loops.plans, *chains], target)
+    texts: dict[str, Callable[[], str]] = {
+        **{stage: functools.partial(graph_text, after) for stage, after in graphs.items()},
+        "loops": staged,
+        **network_stages(artifacts, staged, target),
         "host": functools.partial(isolation.run, "host_text", program, modules),
     }
     return NetworkArtifact(network, target, container.seal(vmfb), graph, artifacts, texts)

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from convgen._codegen.backends import search_space
+from convgen._codegen.cpu.arithmetic import dot_for
+from convgen._codegen.cpu.machine import Machine
+from convgen._codegen.gpu.instructions import instruction
 from convgen._graph.attention import Attention
 from convgen._graph.graph import Chain, Layer, Region, Step
 from convgen._graph.sizes import Sizes
@@ -13,6 +16,12 @@ from convgen._problem.blueprint import Blueprint
 from convgen._problem.dtypes import itemsize
 from convgen._problem.formula import Size
 from convgen._target import Target
+from convgen._target.gpu import WGMMA_PRODUCTS, model_of
+
+# A CPU target names no clock and no memory, so these stand for one core's.
+_CORE_GIGAHERTZ, _CORE_BYTES_PER_SECOND = 3, 15e9
+# The 32-bit words of operands that AMX multiplies in a cycle, and a gaming GPU's f64 multiply-adds.
+_AMX_WORDS, _SLOW_F64_LANES = 256, 2
 
 
 class Work(NamedTuple):
@@ -36,6 +45,31 @@ class Roofline(NamedTuple):
 
     def seconds(self, work: Work) -> float:
         return max(work.flops / self.flops_per_second, self.traffic(work) / self.bytes_per_second)
+
+
+def nominal_roofline(
+    problem: Problem, blueprint: Blueprint, target: Target
+) -> tuple[Roofline, str]:
+    """Return the data sheet's peaks for a blueprint's instructions, and whose they are."""
+    if target.kind == "cpu":
+        dot = dot_for(problem, target)
+        machine = Machine.of(target, problem, dot)
+        products = machine.costs.fmas_per_cycle * machine.lanes * machine.group
+        products = _AMX_WORDS * machine.group if blueprint.tile_kind == "mma" else products
+        rates = Roofline(2 * products * _CORE_GIGAHERTZ * 1e9, _CORE_BYTES_PER_SECOND)
+        return rates, f"one core at {_CORE_GIGAHERTZ} GHz"
+    model, kind = model_of(target.model), blueprint.tile_kind or "register"
+    if problem.accumulator == "f64":
+        products = (
+            model.f32_lanes / (1 + (kind == "register")) if model.fast_f64 else _SLOW_F64_LANES
+        )
+    elif kind == "register":
+        products = model.f32_lanes
+    else:
+        in_f16 = WGMMA_PRODUCTS if kind == "wgmma" else model.products
+        products = in_f16 * 2 / instruction(blueprint, problem, target).itemsize
+    flops = 2 * products * model.cores * model.gigahertz * 1e9
+    return Roofline(flops, model.gigabytes_per_second * 1e9), f"one {model.largest}"
 
 
 def multiplied_share(problem: Problem, blueprint: Blueprint, target: Target) -> float:

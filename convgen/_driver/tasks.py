@@ -64,13 +64,23 @@ def host_text(_: Path, program: Program, modules: Sequence[Code]) -> str:
 
 
 def understand(
-    _: Path, payload: pipeline.Named, script: pipeline.Named | None
+    _: Path, payload: pipeline.Named, script: pipeline.Named | None, target: Target
 ) -> tuple[Problem, Blueprint]:
-    return pipeline.understand(payload, script)
+    return pipeline.understand(payload, script, target)
+
+
+def tiled(_: Path, contraction: str, script: str) -> str:
+    return pipeline.tiled(contraction, script)
 
 
 def dump(trail: Path, scheduled: str, target: Target) -> tuple[Code, dict[str, str]]:
     return toolchain.dump(scheduled, target, trail)
+
+
+def lowered(trail: Path, staged: str, target: Target) -> tuple[Code, dict[str, str]]:
+    """Return the code of a `staged` module, and the text of its later stages."""
+    code, texts = dump(trail, scheduled := schedule(staged, target), target)
+    return code, texts | {"scheduled": scheduled}
 
 
 def staged_loops(_: Path | None, plans: Sequence[Any], target: Target) -> str:

@@ -1,5 +1,6 @@
 """A compiled program as bytes, and the way from bytes or a file to something callable."""
 
+import html
 import io
 import os
 import warnings
@@ -32,6 +33,8 @@ class ArtifactSource(Protocol):
     def text(self, stage: str) -> str: ...
 
     def explain(self) -> str: ...
+
+    def report(self, artifact: "Artifact", /) -> str: ...
 
 
 class _File(ABC):
@@ -87,6 +90,15 @@ class Artifact(_File):
     def explain(self) -> str:
         """Return what was chosen for the problem, and why."""
         return self._source.explain()
+
+    def report(self) -> str:
+        """Return the same in pictures, as one page of HTML. A network is run and timed for it."""
+        return self._source.report(self)
+
+    def _repr_html_(self) -> str:
+        """Show the report in a notebook, in a frame that keeps its styles to itself."""
+        page, style = html.escape(self.report()), "width: 100%; height: 48em; border: 0"
+        return f'<div><iframe sandbox srcdoc="{page}" style="{style}"></iframe></div>'
 
     def __repr__(self) -> str:
         return f"<Artifact of {self.problem} for {self.target}>"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from convgen._support.checks import nearest
 from convgen._support.errors import TargetError
@@ -31,23 +31,43 @@ class Architecture:
     # that one of them does in a cycle with `mma.sync`.
     cores: int
     products: int
+    # The same GPU's name, clock and memory, and a multiprocessor's f32 multiply-adds in a cycle.
+    largest: str
+    gigahertz: float
+    gigabytes_per_second: int
+    f32_lanes: int
+    # The most threads and workgroups that a multiprocessor holds at once.
+    most_threads: int
+    most_workgroups: int
     fast_f64: bool = False
 
 
+_HOPPER = Architecture((9, 0), 227 * KIB, 84, 132, 1280, "H100", 1.83, 3350, 128, 2048, 32, True)
 ARCHITECTURES = {
-    "sm_80": Architecture((8, 0), 163 * KIB, 80, 108, 1024, fast_f64=True),
-    "sm_86": Architecture((8, 6), 99 * KIB, 80, 84, 512),
-    "sm_89": Architecture((8, 9), 99 * KIB, 84, 142, 512),
-    "sm_90": Architecture((9, 0), 227 * KIB, 84, 132, 1280, fast_f64=True),
-    "sm_90a": Architecture((9, 0), 227 * KIB, 84, 132, 1280, fast_f64=True),
-    "sm_100": Architecture((10, 0), 227 * KIB, 86, 148, 1280, fast_f64=True),
-    "sm_120": Architecture((12, 0), 99 * KIB, 87, 188, 512),
+    "sm_80": Architecture((8, 0), 163 * KIB, 80, 108, 1024, "A100", 1.41, 2039, 64, 2048, 32, True),
+    "sm_86": Architecture((8, 6), 99 * KIB, 80, 84, 512, "A40", 1.74, 696, 128, 1536, 16),
+    "sm_89": Architecture((8, 9), 99 * KIB, 84, 142, 512, "L40S", 2.52, 864, 128, 1536, 24),
+    "sm_90": _HOPPER,
+    "sm_90a": _HOPPER,
+    "sm_100": Architecture(
+        (10, 0), 227 * KIB, 86, 148, 1280, "B200", 1.83, 8000, 128, 2048, 32, True
+    ),
+    "sm_120": Architecture(
+        (12, 0), 99 * KIB, 87, 188, 512, "RTX PRO 6000", 2.6, 1792, 128, 1536, 24
+    ),
 }
 # For each PTX version: the first CUDA version that compiles it, and that version's driver branch.
 DRIVERS = {80: (12000, 525), 84: (12040, 550), 86: (12070, 565), 87: (12080, 570)}
 # The f16 multiply-adds in a cycle of an H100 multiprocessor with `wgmma`: 989 TFLOP/s at 1.83 GHz.
 WGMMA_PRODUCTS = 2048
-_VULKAN = Architecture((0, 0), 32 * KIB, 0, 128, 512)
+_VULKAN = Architecture((0, 0), 32 * KIB, 0, 128, 512, "GPU of 128 cores", 1.5, 500, 64, 2048, 16)
+
+
+class RegisterUse(NamedTuple):
+    """What `ptxas` says of a kernel: a thread's registers, and the bytes that it spills."""
+
+    registers: int
+    spilled_bytes: int
 
 
 def model_of(model: str) -> Architecture:

@@ -25,7 +25,7 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("stage", ["linalg", "transform", "staged"])
+@pytest.mark.parametrize("stage", ["linalg", "contraction", "transform", "tiled", "staged"])
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_ir_is_that_of_the_file(name, stage, pytestconfig):
     problem, blueprint, target = KERNELS[name]

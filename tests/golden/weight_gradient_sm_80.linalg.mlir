@@ -22,8 +22,8 @@ func.func @main(%input: tensor<4x16x16x32xf16>, %grad_output: tensor<4x16x16x32x
   %grad_weight = linalg.generic {indexing_maps = [affine_map<(f, h, w, c) -> (f, h, w, c)>,
       affine_map<(f, h, w, c) -> (f, h, w, c)>], iterator_types = ["parallel", "parallel", "parallel", "parallel"]}
       ins(%product : tensor<32x3x3x32xf32>) outs(%empty.1 : tensor<32x3x3x32xf16>) {
-  ^bb0(%sum.1: f32, %unused: f16):
-    %rounded = arith.truncf %sum.1 : f32 to f16
+  ^bb0(%sum: f32, %unused: f16):
+    %rounded = arith.truncf %sum : f32 to f16
     linalg.yield %rounded : f16
   } -> tensor<32x3x3x32xf16>
   return %grad_weight : tensor<32x3x3x32xf16>

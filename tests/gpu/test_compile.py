@@ -7,6 +7,7 @@ import pytest
 import convgen
 from convgen import Blueprint, Conv, Dynamic
 from convgen._codegen.scheduling import schedule
+from convgen._driver.cache.build import EARLY_STAGES
 from convgen._program.kernel import kernel_program
 
 PROBLEM = Conv(batch=2, in_channels=8, out_channels=16, size=(9, 9), kernel=3)
@@ -21,8 +22,10 @@ PROBLEM = Conv(batch=2, in_channels=8, out_channels=16, size=(9, 9), kernel=3)
 )
 def test_the_stages_are_what_went_into_the_vmfb(target, later, word):
     artifact = convgen.compile(PROBLEM, Blueprint(tile_size="min"), target=target)
-    linalg, transform, staged, scheduled = map(artifact.ir, artifact.stages[:4])
-    assert artifact.stages == ("linalg", "transform", "staged", "scheduled", *later)
+    linalg, transform, staged, scheduled = map(
+        artifact.ir, ("linalg", "transform", "staged", "scheduled")
+    )
+    assert tuple(s for s in artifact.stages if s != "sass") == (*EARLY_STAGES, *later)
     assert "linalg.generic" in staged
     assert "linalg." not in scheduled
     assert schedule(staged, artifact.target) == scheduled

@@ -1,13 +1,14 @@
-"""The `linalg` stage is complete: stock IREE builds it, and it computes the reference's answer."""
+"""The early stages are complete: stock IREE builds them, to the reference's answer."""
 
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 
-from convgen import Conv, Dynamic, Epilogue, Gemm
-from convgen._frontends.linalg.writing import write_payload
+from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm
+from convgen._frontends.linalg.writing import write_contraction, write_payload
 from tests.support import stock_iree
+from tests.support.cpu import compiled
 from tests.support.numbers import assert_matches_reference, at_extents, random_operands, retyped
 from tests.support.strategies import (
     ACTIVATIONS,
@@ -35,7 +36,28 @@ def check(problem, extent=None):
     folds = sum(each.repeats for each in problem._windows) if problem._folds_padding else 0
     assert len(linalg.splitlines()) < 60 + 20 * folds
     operands = random_operands(sized)
-    result = stock_iree.answer(sized, stock_iree.build(linalg), operands)
+    for text in linalg, write_contraction(problem):
+        result = stock_iree.answer(sized, stock_iree.build(text), operands)
+        assert_matches_reference(sized, operands, result)
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("target", ["cpu", "vulkan", "cuda:sm_90a"])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        layer(op="backward_weight", layout="channels_first"),
+        layer(op="backward_data", groups=2),
+        layer(groups=4, out_channels=4, batch=Dynamic(3)),
+        Gemm(Dynamic(9), 7, 40, batch=2, dtype="f16", b_layout="col"),
+    ],
+    ids=str,
+)
+def test_the_tiled_stage(problem, target):
+    tiled = compiled(problem, Blueprint(split_k=2), target=target).ir("tiled")
+    assert "scf.for " in tiled
+    operands = random_operands(sized := at_extents(problem, 2) if problem._extents else problem)
+    result = stock_iree.answer(sized, stock_iree.build(tiled), operands)
     assert_matches_reference(sized, operands, result)
 
 

@@ -107,7 +107,12 @@ def test_blueprints_go_by_the_layers_names():
     assert "@run_item_0" in artifact.ir("loops")
     assert "b: Relu(a f32[2, 16, 9, 7]) -> b" in artifact.ir("model")
     assert "a: layer  # Conv 'a', Relu 'b'" in artifact.ir("fuse")
-    assert artifact.stages == (*network._stages, "place", "chain", "loops", "host")
+    assert artifact.stages[: artifact.stages.index("linalg")] == (
+        *network._stages,
+        "place",
+        "chain",
+        "loops",
+    )
     assert 'util.func public @"main"' in artifact.ir("host")
     with pytest.raises(BlueprintError, match="has no layer 'b'"):
         convgen.compile(network, {"b": Blueprint()})

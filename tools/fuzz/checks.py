@@ -87,12 +87,11 @@ def _check_results(case):
 def _check_edited(case):
     """Another kernel's script, with this one's values typed over its own, gives this kernel."""
     wanted = convgen.compile(case.problem, case.blueprint, target=case.target)
-    script = convgen.compile(case.problem, target=case.target).ir("transform")
-    values = dict(_VALUE.findall(wanted.ir("transform")))
-    if values.keys() == dict(_VALUE.findall(script)).keys():
-        script = _VALUE.sub(lambda line: line[1] + values[line[1]], script)
-    else:
-        script = wanted.ir("transform")
+    script, other = wanted.ir("transform"), convgen.compile(case.problem, target=case.target)
+    values = dict(_VALUE.findall(script))
+    typed = _VALUE.sub(lambda line: line[1] + values.get(line[1], line[2]), other.ir("transform"))
+    if _VALUE.sub("", typed) == _VALUE.sub("", script):
+        script = typed
     assert convgen.compile_mlir(wanted.ir("linalg"), script, target=case.target).vmfb == wanted.vmfb
 
 

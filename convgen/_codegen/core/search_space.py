@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypedDict
 
+from convgen._codegen.core.nest import Cuts
 from convgen._problem import Problem
 from convgen._problem.blueprint import PRESETS, Blueprint, Triple
 from convgen._support.errors import BlueprintError, TargetError
@@ -57,6 +58,10 @@ class SearchSpace(ABC):
 
     @abstractmethod
     def facts(self, filled: Blueprint) -> PlanFacts: ...
+
+    @abstractmethod
+    def cuts(self, filled: Blueprint) -> Cuts:
+        """Say which of a product's loops each entry of the blueprint's triples counts along."""
 
     @abstractmethod
     def neighbours(self, filled: Blueprint) -> Ranking:

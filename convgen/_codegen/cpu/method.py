@@ -11,6 +11,7 @@ from typing import Self
 from convgen._codegen.core.borders import BorderFold, borders_of
 from convgen._codegen.core.contraction import Contraction, SlidingWindow
 from convgen._codegen.core.lowering import contractions, typical_problem
+from convgen._codegen.core.nest import Cuts
 from convgen._codegen.core.split_k import MAX_PARTIAL_BYTES, has_fixed_order, partial_bytes
 from convgen._codegen.core.view import Axis, extent
 from convgen._codegen.cpu.halo import Halo, best_block
@@ -151,6 +152,10 @@ class Method(ABC):
     @cached_property
     def folds(self) -> list[BorderFold]:
         return list(map(BorderFold, borders_of(self.problem)))
+
+    def cut_loops(self, choice: Choice) -> Cuts:
+        """Say which of the contraction's loops each entry of the tile counts along."""
+        return None, None, None
 
     def refusal(self) -> str | None:
         """Say why the method cannot compute the problem, if it cannot."""

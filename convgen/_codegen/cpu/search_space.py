@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from convgen._codegen.core.nest import Cuts
 from convgen._codegen.core.search_space import (
     PlanFacts,
     Ranking,
@@ -13,6 +14,7 @@ from convgen._codegen.core.search_space import (
 )
 from convgen._codegen.core.view import extent
 from convgen._codegen.cpu import planner
+from convgen._codegen.cpu.steps import Choice
 from convgen._problem.blueprint import Blueprint
 from convgen._support.integers import ceil_div
 
@@ -30,6 +32,10 @@ class CpuSearchSpace(SearchSpace):
         step = next((step for step in plan.steps if step.vector_axis), None)
         wasted, tiles = (1 - step.useful_share, step.winograd_tiles) if step else (None, None)
         return PlanFacts(grids, 1, plan.scratch_bytes, plan.workspaces, wasted, tiles)
+
+    def cuts(self, filled: Blueprint) -> Cuts:
+        ((_, method),) = planner.eligible(self.problem, filled, self.target)
+        return method.cut_loops(Choice.of(filled))
 
     def neighbours(self, filled: Blueprint) -> Ranking:
         _, cost = self.best(filled)

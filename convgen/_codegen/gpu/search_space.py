@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from convgen._codegen.core.nest import PLAIN, Cuts
 from convgen._codegen.core.search_space import (
     PlanFacts,
     Ranking,
@@ -65,6 +66,9 @@ class GpuSearchSpace(SearchSpace):
             workspace_bytes={name: size for name, size in buffers.items() if name not in external},
             wasted_lanes=self._wasted_lanes(filled),
         )
+
+    def cuts(self, filled: Blueprint) -> Cuts:
+        return (None, "batch", None) if filled.method == "depthwise" else PLAIN
 
     def neighbours(self, filled: Blueprint) -> Ranking:
         found: Ranking = {}

@@ -10,10 +10,10 @@ from convgen._target import Target
 # A module's executables by name: object files for a CPU, and IREE's own binaries for a GPU.
 Code = dict[str, bytes]
 
-# For each kind of target, the stages after `scheduled`, with the files that IREE dumps of each.
-LATER_STAGES = {
+# For each kind of target, the files that IREE dumps of a stage. PTX is in the executable itself.
+_DUMPS = {
     "cpu": {"llvm": "*.optimized.ll", "asm": "*.s"},
-    "cuda": {"llvm": "*.optimized.ll", "ptx": "*.ptx"},
+    "cuda": {"llvm": "*.optimized.ll"},
     "vulkan": {"spirv": "*.spirv.mlir"},
 }
 
@@ -30,7 +30,7 @@ def dump(scheduled: str, target: Target, trail: Path | None = None) -> tuple[Cod
         code = _compiler(target)(bench, scheduled, target, True)
         texts = {
             stage: "\n".join(path.read_text() for path in sorted(bench.folder.glob(pattern)))
-            for stage, pattern in LATER_STAGES[target.kind].items()
+            for stage, pattern in _DUMPS[target.kind].items()
         }
     return code, texts
 

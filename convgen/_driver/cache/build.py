@@ -13,6 +13,10 @@ from convgen._support.errors import ArtifactError
 
 _FORMAT_VERSION = 2
 
+# A layer's stages up to the text that IREE gets, and for each kind of target those that IREE makes.
+EARLY_STAGES = "linalg", "contraction", "transform", "tiled", "staged", "scheduled"
+LATER_STAGES = {"cpu": ("llvm", "asm"), "cuda": ("llvm", "ptx"), "vulkan": ("spirv",)}
+
 
 def join_code(code: Mapping[str, bytes]) -> bytes:
     """Put named binaries into one string of bytes, after a line that lists their sizes."""

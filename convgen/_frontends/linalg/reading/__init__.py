@@ -19,7 +19,7 @@ from convgen._frontends.linalg.reading.helpers import NONSENSE
 from convgen._frontends.linalg.reading.interpreter import Interpreter
 from convgen._frontends.linalg.reading.source import Refusal, SourceText, all_ops, printed
 from convgen._frontends.linalg.reading.symbols import Argument
-from convgen._frontends.linalg.writing import write_payload
+from convgen._frontends.linalg.writing import write_contraction, write_payload
 from convgen._problem import Dynamic, Problem, TensorSpec, from_record
 from convgen._problem.dtypes import packing
 from convgen._problem.signature import Signature
@@ -56,7 +56,8 @@ def _read_stated(module: ir.Module, source: SourceText) -> Reading:
     """Read the problem from the function's attribute, if writing it again gives this payload."""
     with contextlib.suppress(*NONSENSE):
         problem = from_record(json.loads(source.marks["problem"]))
-        if printed(ir.Module.parse(write_payload(problem))) == printed(module):
+        texts = (write(problem) for write in (write_payload, write_contraction))
+        if printed(module) in (printed(ir.Module.parse(text)) for text in texts):
             ops = (op for op in all_ops(module) if _multiplies(op))
             op = next(ops, None) or find(module, "linalg.fill")[0]
             return Reading(problem, Signature.plain(problem.operands, problem.result), op)
@@ -66,7 +67,9 @@ def _read_stated(module: ir.Module, source: SourceText) -> Reading:
 def _multiplies(op: Any) -> bool:
     if op.name == "linalg.generic":
         return "reduction" in str(op.attributes["iterator_types"])
-    return op.name.startswith("linalg.") and ("conv_" in op.name or "matmul" in op.name)
+    return op.name.startswith("linalg.") and any(
+        w in op.name for w in ("conv_", "matmul", "contract")
+    )
 
 
 def _read_dynamic(source: SourceText) -> Reading:

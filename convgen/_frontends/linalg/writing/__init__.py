@@ -4,10 +4,11 @@ It is written as text, since MLIR's printer would replace the values' names by n
 """
 
 import json
+import math
 from dataclasses import replace
 from typing import Any
 
-from convgen._frontends.linalg.writing import convolution, helpers
+from convgen._frontends.linalg.writing import contraction, convolution, helpers
 from convgen._frontends.linalg.writing.epilogue import write_epilogue
 from convgen._frontends.linalg.writing.function import Function, TensorValue, element_of, wrapped
 from convgen._problem import Conv, Dynamic, Gemm, Problem, TensorSpec, to_record
@@ -18,6 +19,21 @@ from convgen._problem.formula import Formula
 
 def write_payload(problem: Problem) -> str:
     """Return a function that takes the operands and returns the result, in their storage shapes."""
+    write = convolution.write if isinstance(problem, Conv) else _matmul
+    return wrapped(_function(problem, write, is_stated(problem)))
+
+
+def write_contraction(problem: Problem) -> str:
+    """Return the same function with its sums as matrix products, whose operands are gathers."""
+
+    def write(main: Function, _: Problem, a: TensorValue, b: TensorValue, like: TensorValue) -> Any:
+        return contraction.write(main, problem, a, b, _row_major(problem, like))
+
+    return wrapped(_function(problem, write, states_problem=True), math.inf)
+
+
+def _function(problem: Problem, write: Any, states_problem: bool) -> str:
+    """Write a payload, whose sums `write` makes of the two factors."""
     main, specs = Function("main"), problem.operands
     tensors = [main.argument(_stored(spec), _marks(problem, spec)) for spec in specs]
     _define_extents(main, problem, dict(zip(specs, tensors, strict=True)))
@@ -27,14 +43,11 @@ def write_payload(problem: Problem) -> str:
         product = main.zeros(_row_major(problem, sums))
     else:
         factors = [_decoded(main, problem, specs[side], tensors[side]) for side in (0, 1)]
-        write: Any = convolution.write if isinstance(problem, Conv) else _matmul
         product = write(main, problem, *factors, result)
     added = dict(zip(specs[2:], tensors[2:], strict=True))
     result = write_epilogue(main, problem, product, added, result)
-    marks = (
-        {"problem": json.dumps(to_record(problem))} if is_stated(problem) else _settings(problem)
-    )
-    return wrapped(main.text(result.name, result.type, marks, _marks(problem, problem.result)))
+    marks = {"problem": json.dumps(to_record(problem))} if states_problem else _settings(problem)
+    return main.text(result.name, result.type, marks, _marks(problem, problem.result))
 
 
 def is_empty(problem: Problem) -> bool:

@@ -21,7 +21,7 @@ def write_epilogue(
     is_plain = epilogue.trivial and not epilogue.output_zero_point
     if is_plain and problem.out_dtype == problem.accumulator and not turned:
         return sums
-    logical = _loops(problem)
+    logical = result_axes(problem)
     stored = [*logical[:-2], logical[-1], logical[-2]] if turned else logical
     channel = logical[problem._channel_axis]
     indices = {"scalar": [], "channel": [channel], "image_channel": [logical[0], channel]}
@@ -36,7 +36,8 @@ def write_epilogue(
     return replace(like, name=result.name)
 
 
-def _loops(problem: Problem) -> list[str]:
+def result_axes(problem: Problem) -> list[str]:
+    """Return a letter for each axis of the sums."""
     if not isinstance(problem, Conv):
         return list("bmn"[-len(problem.result.shape) :])
     if problem.op == "backward_weight":

@@ -108,9 +108,9 @@ class Function:
     def block(self, header: str, name: str, ending: str = "") -> Iterator[str]:
         """Define `name` by an op whose region holds the lines that are added meanwhile."""
         name, constants = self.define(name, f"{header} {{"), dict(self._constants)
-        self._depth += 1
+        self._depth, names = self._depth + 1, set(self._names)
         yield name
-        self._depth, self._constants = self._depth - 1, constants
+        self._depth, self._constants, self._names = self._depth - 1, constants, names
         self.add(f"}}{ending}")
 
     def constant(self, number: float, type_: str, name: str = "") -> str:
@@ -147,8 +147,14 @@ class Function:
         if not isinstance(size, Formula):
             return str(size)
         if size not in self._sizes:
-            (number,) = size.variables
-            applied = f"affine.apply affine_map<(n) -> ({_spelled(size)})>({self._extents[number]})"
+            numbers = sorted(size.variables)
+            letters = dict(zip(numbers, "nopqrs", strict=False))
+            symbols = f"({listed(letters.values())})"
+            # Only symbols may be multiplied by each other.
+            mapped = f"affine_map<{symbols if len(numbers) == 1 else f'()[{symbols[1:-1]}]'}"
+            values = listed(self._extents[number] for number in numbers)
+            operands = f"({values})" if len(numbers) == 1 else f"()[{values}]"
+            applied = f"affine.apply {mapped} -> ({_spelled(size, letters)})>{operands}"
             self._sizes[size] = self.define("%size", applied)
         return self._sizes[size]
 
@@ -179,6 +185,7 @@ class Function:
         loops: Mapping[str, str],
         operands: Sequence[tuple[TensorValue, Sequence[str]]],
         elements: Sequence[str],
+        marks: str = "",
     ) -> Iterator[tuple[TensorValue, list[str]]]:
         """Open a `linalg.generic` that writes its last operand.
 
@@ -187,10 +194,8 @@ class Function:
         *inputs, output = tensors = [tensor for tensor, _ in operands]
         maps = listed(self.affine_map(list(loops), indices) for _, indices in operands)
         traits = f"{{indexing_maps = [{maps}], iterator_types = {literal(list(loops.values()))}}}"
-        header, names = (
-            f"linalg.generic {traits} {_operands(inputs, output)}",
-            map(self.fresh, elements),
-        )
+        header = f"linalg.generic {traits} {_operands(inputs, output)}"
+        header, names = header + f" attrs = {{{marks}}}" * bool(marks), map(self.fresh, elements)
         with self.block(header, name, f" -> {output.type}") as result:
             typed = {
                 argument: tensor.element for argument, tensor in zip(names, tensors, strict=True)
@@ -200,11 +205,11 @@ class Function:
 
     @contextmanager
     def generate(
-        self, like: TensorValue, loops: Sequence[str]
+        self, like: TensorValue, loops: Sequence[str], marks: str = ""
     ) -> Iterator[tuple[TensorValue, dict[str, str]]]:
         """Open an op that computes each element of a tensor. Yield the tensor and the indices."""
         kinds, operands = dict.fromkeys(loops, "parallel"), [(self.empty(like), loops)]
-        with self.generic(like.name, kinds, operands, ["%unused"]) as (result, _):
+        with self.generic(like.name, kinds, operands, ["%unused"], marks) as (result, _):
             numbered = enumerate(loops)
             yield (
                 result,
@@ -239,17 +244,16 @@ def _operands(inputs: Sequence[TensorValue], output: TensorValue) -> str:
     return f"{f'ins({names} : {types}) ' if inputs else ''}outs({output.typed})"
 
 
-def _spelled(size: Formula) -> str:
-    """Spell a formula of one extent, n, as an affine expression."""
+def _spelled(size: Formula, letters: Mapping[int, str]) -> str:
+    """Spell a formula as an affine expression, with a letter for each of the call's extents."""
+
+    def atom(part: Any) -> str:
+        if isinstance(part, Quotient):
+            return f"(({_spelled(part.numerator, letters)}) floordiv {part.divisor})"
+        return letters[part.number]
 
     def term(product: Monomial, factor: int) -> str:
-        if not product:
-            return str(factor)
-        (atom,) = product
-        name = "n"
-        if isinstance(atom, Quotient):
-            name = f"({_spelled(atom.numerator)}) floordiv {atom.divisor}"
-        return name if factor == 1 else f"({name}) * {factor}"
+        return " * ".join([*map(atom, product), *[str(factor)] * (factor != 1 or not product)])
 
     return " + ".join(term(*pair) for pair in size.terms).replace("+ -", "- ")
 
@@ -263,10 +267,10 @@ def _float(number: float, type_: str) -> str:
     return f"{digits if '.' in digits else digits + '.0'}{mark}{exponent}"
 
 
-def wrapped(text: str) -> str:
-    """Break a text's long lines, longest first, for as long as it fits in `_LINES` lines."""
+def wrapped(text: str, most: float = _LINES) -> str:
+    """Break a text's long lines, longest first, for as long as it fits in `most` lines."""
     lines = text.splitlines()
-    spare = _LINES - len(lines)
+    spare = most - len(lines)
     for number in sorted(range(len(lines)), key=lambda n: -len(lines[n])):
         first, *pieces = _BREAKS.split(lines[number].lstrip())
         indent = lines[number].removesuffix(lines[number].lstrip())

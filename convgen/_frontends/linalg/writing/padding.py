@@ -19,7 +19,7 @@ def write_repeating(main: Function, conv: Conv, data: TensorValue, axes: str) ->
         _padded(conv),
     )
     with main.generate(like, axes) as (padded, at):
-        at |= {axis: _source(main, window, at[axis]) for axis, window in windows.items()}
+        at |= {axis: source_pixel(main, window, at[axis]) for axis, window in windows.items()}
         main.add(f"linalg.yield {_extract(main, data, at)} : {data.element}")
     return padded
 
@@ -46,7 +46,7 @@ def write_folding(
                 place = _apply(main, "apply", f"p + {is_after} * n", copy, window)
                 more = _extract(main, padded, at | {axis: place})
                 more = main.define("%more", f"{add} {total}, {more} : {element}")
-                same = f"arith.cmpi eq, {_source(main, window, place)}, {at[axis]} : index"
+                same = f"arith.cmpi eq, {source_pixel(main, window, place)}, {at[axis]} : index"
                 kept = f"arith.select {main.define('%is_copy', same)}, {more}, {total} : {element}"
                 main.add(f"scf.yield {main.define('%kept', kept)} : {element}")
             main.add(f"linalg.yield {whole} : {element}")
@@ -63,7 +63,7 @@ def _extract(main: Function, tensor: TensorValue, at: dict[str, str]) -> str:
     return main.define("%element", extract)
 
 
-def _source(main: Function, window: Window, place: str) -> str:
+def source_pixel(main: Function, window: Window, place: str) -> str:
     """Return the index of the input pixel that is at `place` in the padded input."""
     shifted = f"p - {window.before}"
     if window.mode == "circular":

@@ -7,6 +7,7 @@ they change places. N is always the channels of all groups.
 from collections.abc import Iterator
 from functools import cached_property
 
+from convgen._codegen.core.nest import Cuts
 from convgen._codegen.core.view import extent
 from convgen._codegen.cpu.halo import Halo
 from convgen._codegen.cpu.method import MAX_RUN, MAX_UNROLL, ConvMethod, cuts
@@ -39,6 +40,9 @@ _SHORTLIST = 2  # staged tiles, and as many unstaged ones, that are tried with e
 
 class Depthwise(ConvMethod):
     """The method for groups no wider than a vector, which implicit GEMM would pad."""
+
+    def cut_loops(self, choice: Choice) -> Cuts:
+        return None, "batch" if self.sliding.group.extent > 1 else None, None
 
     def limitation(self) -> str | None:
         widest = max(self.sliding.data_channel.extent, self.sliding.plain_channel.extent)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convgen._codegen.core.contraction import Contraction
+from convgen._codegen.core.nest import PLAIN, SWAPPED, Cuts
 from convgen._codegen.core.view import Axes, Axis, extent
 from convgen._codegen.cpu.machine import Machine
 from convgen._codegen.cpu.matrix import Matrix
@@ -85,6 +86,9 @@ class Gemv(Method):
     def _swapped(self) -> Contraction:
         m, n, _ = self.parts[0].shape
         return self.parts[0].transposed() if n > m else self.parts[0]
+
+    def cut_loops(self, choice: Choice) -> Cuts:
+        return PLAIN if self._swapped is self.parts[0] else SWAPPED
 
     def refusal(self) -> str | None:
         c = self._swapped

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from convgen._codegen.core.contraction import Contraction
+from convgen._codegen.core.nest import Cuts
 from convgen._codegen.core.view import extent
 from convgen._codegen.cpu.method import MAX_RUN, ConvMethod, Method, cuts
 from convgen._codegen.cpu.methods.direct.convolution import DirectOperands, DirectStep
@@ -42,6 +43,9 @@ class Direct(ConvMethod):
             yield from super().variants(problem, asked, target)
         if is_asked or not (asked.tile or asked.partition or asked.preset_name or asked.tile_size):
             yield from dots
+
+    def cut_loops(self, choice: Choice) -> Cuts:
+        return None if self._is_stencil and choice.split_k == 1 else "n", None, None
 
     def limitation(self) -> str | None:
         if self.parts[0].sums_positions:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from convgen._codegen.core.contraction import Contraction
 from convgen._codegen.core.lowering import contractions
+from convgen._codegen.core.nest import PLAIN, SWAPPED, Cuts
 from convgen._codegen.core.view import coalesce, extent
 from convgen._codegen.cpu.arithmetic import dot_for
 from convgen._codegen.cpu.machine import AMX_SIDE, L1_WAYS, PAGE, Machine, vnni_name
@@ -109,6 +110,9 @@ class ImplicitGemm(Method):
 
     def _matrices(self, machine: Machine, c: Contraction) -> GemmOperands:
         return GemmOperands.of(machine, c)
+
+    def cut_loops(self, choice: Choice) -> Cuts:
+        return SWAPPED if self.model._swaps_operands else PLAIN
 
     @cached_property
     def _swaps_operands(self) -> bool:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 
+from convgen._codegen.core.nest import Cuts
 from convgen._codegen.core.view import extent
 from convgen._codegen.cpu.method import ConvMethod, cuts
 from convgen._codegen.cpu.methods.winograd.patches import (
@@ -94,6 +95,9 @@ class Winograd(ConvMethod):
         assert choice.winograd
         packs, parts = self._packs(choice), self._tiled(choice.winograd)
         return sum(least_step_cycles(self.machine, t, choice, packs) for t in parts)
+
+    def cut_loops(self, choice: Choice) -> Cuts:
+        return None, None if self.parts[0].sums_positions else "n", None
 
     def _forms(self, asked: Blueprint) -> list[tuple[int, ...]]:
         legal = [form for form in itertools.product(*self._counts) if max(form) > 1]
