@@ -44,3 +44,24 @@ func.func private @look_up(%table: vector<16xf32>, %at: vector<8xi32>) -> vector
   %found = arith.select %is_high, %in_high, %in_low : vector<8xi1>, vector<8xf32>
   return %found : vector<8xf32>
 }
+
+// Four products of an unsigned and a signed byte, if no pair of them passes 16 bits.
+func.func private @dot_u8_i8_by_pairs(%sums: vector<8xi32>, %a: vector<8xi32>, %b: vector<8xi32>)
+    -> vector<8xi32> {
+  %x = llvm.bitcast %a : vector<8xi32> to vector<32xi8>
+  %y = llvm.bitcast %b : vector<8xi32> to vector<32xi8>
+  %pairs = llvm.call_intrinsic "llvm.x86.avx2.pmadd.ub.sw"(%x, %y)
+    : (vector<32xi8>, vector<32xi8>) -> vector<16xi16>
+  %ones = arith.constant dense<1> : vector<16xi16>
+  %fours = llvm.call_intrinsic "llvm.x86.avx2.pmadd.wd"(%pairs, %ones)
+    : (vector<16xi16>, vector<16xi16>) -> vector<8xi32>
+  %new = arith.addi %sums, %fours : vector<8xi32>
+  return %new : vector<8xi32>
+}
+
+func.func private @dot_i8_u8_by_pairs(%sums: vector<8xi32>, %a: vector<8xi32>, %b: vector<8xi32>)
+    -> vector<8xi32> {
+  %new = func.call @dot_u8_i8_by_pairs(%sums, %b, %a)
+    : (vector<8xi32>, vector<8xi32>, vector<8xi32>) -> vector<8xi32>
+  return %new : vector<8xi32>
+}

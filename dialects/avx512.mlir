@@ -63,3 +63,24 @@ func.func private @look_up(%table: vector<16xf32>, %at: vector<16xi32>) -> vecto
     : (vector<16xf32>, vector<16xi32>) -> vector<16xf32>
   return %found : vector<16xf32>
 }
+
+// Four products of an unsigned and a signed byte, if no pair of them passes 16 bits.
+func.func private @dot_u8_i8_by_pairs(%sums: vector<16xi32>, %a: vector<16xi32>, %b: vector<16xi32>)
+    -> vector<16xi32> {
+  %x = llvm.bitcast %a : vector<16xi32> to vector<64xi8>
+  %y = llvm.bitcast %b : vector<16xi32> to vector<64xi8>
+  %pairs = llvm.call_intrinsic "llvm.x86.avx512.pmaddubs.w.512"(%x, %y)
+    : (vector<64xi8>, vector<64xi8>) -> vector<32xi16>
+  %ones = arith.constant dense<1> : vector<32xi16>
+  %fours = llvm.call_intrinsic "llvm.x86.avx512.pmaddw.d.512"(%pairs, %ones)
+    : (vector<32xi16>, vector<32xi16>) -> vector<16xi32>
+  %new = arith.addi %sums, %fours : vector<16xi32>
+  return %new : vector<16xi32>
+}
+
+func.func private @dot_i8_u8_by_pairs(%sums: vector<16xi32>, %a: vector<16xi32>, %b: vector<16xi32>)
+    -> vector<16xi32> {
+  %new = func.call @dot_u8_i8_by_pairs(%sums, %b, %a)
+    : (vector<16xi32>, vector<16xi32>, vector<16xi32>) -> vector<16xi32>
+  return %new : vector<16xi32>
+}

@@ -32,6 +32,25 @@ def read_operands(operands: Sequence[TensorSpec], arguments: Sequence[str]) -> l
     return [_read(Path(files[name]), spec) for name, spec in specs.items()]
 
 
+def read_samples(path: Path, inputs: Sequence[TensorSpec]) -> list[tuple[Any, ...]]:
+    """Read an .npz file with an array for each input, whose first axis counts the samples.
+
+    That axis may stand in the place of a batch of one. A single array may have any name.
+    """
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        stacks = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except Exception as error:  # numpy's and zipfile's errors have no common base
+        raise OperandError(f"{path} cannot be read as an .npz file of numbers: {error}") from error
+    names = [spec.name for spec in inputs]
+    if len(stacks) == len(names) == 1:
+        stacks = dict(zip(names, stacks.values(), strict=True))
+    if stacks.keys() != set(names) or len({x.shape[:1] for x in stacks.values()} - {()}) != 1:
+        raise OperandError(f"{path} must have equally many samples of each of {names}.")
+    stacked = ((stacks[s.name], len(s.shape)) for s in inputs)
+    return list(zip(*(x[:, None] if x.ndim == rank > 0 else x for x, rank in stacked), strict=True))
+
+
 def write_result(path: Path, result: Array) -> None:
     with failing_to(f"write {path}", OperandError):
         replace_file(path, as_npy(result))

@@ -95,6 +95,15 @@ def add_problem(
         metavar="NAME=X",
         help="fix an input of a .onnx file at a number or a list, as in sr=16000 or 'axes=[0,2]'",
     )
+    parser.add_argument(
+        "--calibrate",
+        type=Path,
+        metavar="FILE",
+        help="with --dtype int8, an .npz file with samples of each input of a .onnx file, stacked",
+    )
+    parser.add_argument(
+        "--tolerance", type=float, metavar="X", help="their greatest relative error (default: 0.05)"
+    )
     parser.set_defaults(layers=None)
     if tables:
         parser.add_argument(

@@ -17,11 +17,13 @@ from convgen._support.checks import printable
 from convgen._support.errors import ConvgenError, NeedsConstants, OpenShape, OperandError
 from convgen._support.files import failing_to, replace_file
 
+_NETWORK_FLAGS = "shape", "constant", "calibrate", "tolerance"
+
 
 def read(options: Namespace) -> Network | None:
     """Read the subject, if it is an ONNX file."""
     if not (options.subject or "").lower().endswith(".onnx"):
-        for flag in (flag for flag in ("shape", "constant") if getattr(options, flag)):
+        for flag in (flag for flag in _NETWORK_FLAGS if getattr(options, flag) is not None):
             raise UsageError(f"--{flag} goes with a .onnx file, and none is given.")
         return None
     flags.refuse_for_network(options)
@@ -30,14 +32,22 @@ def read(options: Namespace) -> Network | None:
         how[f"{flag}s"] = named = dict(pairs := getattr(options, flag) or ())
         if len(named) < len(pairs):
             raise UsageError(f"--{flag} names an input twice.")
+    is_int8 = how.get("dtype") in ("int8", "i8")
+    if is_int8 != bool(options.calibrate) or (options.tolerance is not None and not is_int8):
+        raise UsageError("--dtype int8 and --calibrate go together, and --tolerance with them.")
     try:
-        return Network.from_onnx(Path(options.subject), **how)
+        network = Network.from_onnx(Path(options.subject), **how | ({"dtype": "f32"} if is_int8 else {}))
     except OpenShape as error:
         advice = f"--shape {error.name}={'x'.join(error.axes)}"
         raise UsageError(f"{error.fault} Pass {advice}.") from None
     except NeedsConstants as error:
         advice = " ".join(f"--constant {name}=..." for name in error.names)
         raise UsageError(f"{error.fault}. Pass {advice}") from None
+    if not is_int8:
+        return network
+    given = {} if options.tolerance is None else {"tolerance": options.tolerance}
+    samples = arrays.read_samples(options.calibrate, network.inputs)
+    return network.quantize(samples, target=flags.target(options), **given)
 
 
 def compiled(options: Namespace) -> Any:

@@ -139,7 +139,7 @@ class _NetworkSource:
         lines = []
         for row in self.rows:
             lines += [f"{row['name']}: {row['kind']}"]
-            shown = "fused", "layers", "steps", "rows", "shape", "problem", "blueprint"
+            shown = "fused", "layers", "steps", "rows", "shape", "problem", "blueprint", "in f32"
             spelled = row | {"fused": ", ".join(row["fused"])}
             lines += [f"    {key:11}{spelled[key]}" for key in shown if key in row]
         return "\n".join(map(printable, lines))
@@ -185,6 +185,10 @@ class NetworkArtifact(Artifact):
 
     def _row(self, step: Step) -> dict[str, Any]:
         row: dict[str, Any] = {"name": step.name, "fused": step.nodes}
+        floats = self.problem._float_layers
+        layers = step.layers if isinstance(step, Chain) else [step]
+        if reasons := [f"{x.name}, as {floats[x.name]}" for x in layers if x.name in floats]:
+            row["in f32"] = "; ".join(reasons)
         if isinstance(step, Layer):
             row |= {"kind": "layer", "problem": step.problem}
             return row | {"blueprint": self.blueprint[step.name], "origin": self.origin[step.name]}

@@ -23,6 +23,7 @@ from convgen._driver.network_layers import (
     without_tma,
 )
 from convgen._driver.network_tuning import Chooser, recorded_choices
+from convgen._driver.rounded_layers import with_winograd
 from convgen._driver.workers import pool
 from convgen._frontends.network import Network
 from convgen._graph.graph import Graph, Layer, Region
@@ -56,7 +57,8 @@ def compile_network(
     if target.kind != "cpu":
         _check_for_gpu(network._graph)
     on_cpu, blueprints = target.kind == "cpu", checked_blueprints(network, blueprints)
-    graph = attend(network._graph, blueprints) if on_cpu else network._graph
+    graph = network._graph
+    graph = with_winograd(attend(graph, blueprints), blueprints, target) if on_cpu else graph
     graphs = network._stages | {"place": place(graph, on_cpu)}
     asked = layer_requests(graphs["place"], blueprints, target, tuned, chosen)
     if target.kind == "cpu":

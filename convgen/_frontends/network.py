@@ -47,6 +47,8 @@ class Network:
             for ports in (graph.inputs, graph.outputs)
         )
         self.inputs = self.inputs[: -graph.is_random or None]
+        # Why `quantize` has left each of these layers in floats.
+        self._float_layers: dict[str, str] = {}
 
     @property
     def layers(self) -> Mapping[str, Problem]:
@@ -97,6 +99,16 @@ class Network:
         network = cls.from_onnx(converted, shapes=shapes, dtype=dtype, strict=strict)
         check_outputs(network.outputs, expected)
         return network
+
+    def quantize(self, samples: Any, *, tolerance: float = 0.05, target: Any = "cpu") -> Network:
+        """Return a network with int8 in the layers where that is faster on `target`.
+
+        Each sample is an array, or a tuple or a dict of them, as the model is called. On each, no
+        output's relative error by norm exceeds `tolerance`. Layers that would break it stay in f32.
+        """
+        from convgen._driver.quantizing import quantize  # here, as it compiles and runs networks
+
+        return quantize(self, samples, tolerance, target)
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -114,6 +114,9 @@ class BaseProblem(ABC):
         """
         return False
 
+    # Whether a network has found its constant weights to be small. See `placement.py`.
+    _has_small_weights = False
+
     def _pitch(self, name: str) -> int | None:
         """Return the elements between neighbouring pixels of a tensor, or None if dense."""
         return None

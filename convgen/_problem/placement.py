@@ -12,20 +12,24 @@ from convgen._support.checks import assign
 
 # Pairs of a tensor's name and its pitch: the elements from one pixel to the next.
 Pitches = tuple[tuple[str, int], ...]
+# Two products of a u8 and a weight up to this size add up within i16: 2 × 255 × 64 < 2¹⁵.
+SMALL_WEIGHT = 64
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class PitchedConv(Conv):
-    """A convolution on tensors that are channel slices of wider buffers.
+class PlacedConv(Conv):
+    """A convolution in a network.
 
-    A network uses it to write a concatenation in place, and to read a slice with no copy.
+    Its tensors may be channel slices of wider buffers, so that a concatenation is written in place
+    and a slice is read with no copy.
     """
 
     pitches: Pitches = ()
+    _has_small_weights: bool = False
 
-    def __init__(self, *, pitches: Pitches, **geometry: Any) -> None:
+    def __init__(self, *, pitches: Pitches, _has_small_weights: bool, **geometry: Any) -> None:
         super().__init__(**geometry)
-        assign(self, pitches=pitches)
+        assign(self, pitches=pitches, _has_small_weights=_has_small_weights)
 
     def _pitch(self, name: str) -> int | None:
         return dict(self.pitches).get(name)
@@ -39,15 +43,24 @@ class LinearLayer(Gemm):
         return True
 
 
+class SmallLinearLayer(LinearLayer):
+    _has_small_weights = True
+
+
 class Placement(NamedTuple):
     pitches: Pitches = ()
     is_linear_layer: bool = False
+    # Whether the weights are integers that are at most `SMALL_WEIGHT` from zero.
+    has_small_weights: bool = False
 
     def applied_to(self, problem: Any) -> Any:
         arguments = {field.name: getattr(problem, field.name) for field in fields(problem)}
-        if self.pitches:
-            return PitchedConv(pitches=self.pitches, **arguments)
-        return LinearLayer(**arguments) if self.is_linear_layer else problem
+        if isinstance(problem, Conv) and (self.pitches or self.has_small_weights):
+            small = self.has_small_weights
+            return PlacedConv(pitches=self.pitches, _has_small_weights=small, **arguments)
+        if not self.is_linear_layer:
+            return problem
+        return (SmallLinearLayer if self.has_small_weights else LinearLayer)(**arguments)
 
 
 AS_A_KERNEL = Placement()

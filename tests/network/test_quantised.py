@@ -6,7 +6,7 @@ import pytest
 from onnxruntime.quantization import QuantType
 
 import convgen
-from tests.network.models import kinds, model
+from tests.network.models import checked, kinds, model, reference
 from tools.bench.networks.quantising import quantised
 
 X = np.random.default_rng(0).standard_normal((2, 16, 9, 8)).astype(np.float32) + 0.5
@@ -74,8 +74,112 @@ def test_a_tie_is_rounded_to_even_before_the_zero_point_is_added(zero):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_residual_block_stays_on_integers(form):
     proto = model(RESIDUAL, w1=(16, 16, 3, 3), w2=(16, 16, 1, 1), w3=(16, 16), b=(16,))
-    file = quantised(proto.SerializeToString(), X, form, weight_type=QuantType.QInt8)
+    file = quantised(proto.SerializeToString(), X, form=form, weight_type=QuantType.QInt8)
     artifact, result, expected = results(file, X)
     assert [p.out_dtype for p in artifact.problem.layers.values()][:3] == ["u8"] * 3
     assert kinds(artifact)[1:5] == ["layer", "reduction", "layer", "layer"]
     assert abs(result - expected).max() <= 2 * np.ptp(expected) / 255
+
+
+BRANCHES = """(float[2, 16, 9, 8] x) => (float[n, k] y) {
+    a = Conv(x, w2) g = Sigmoid(a) m = Mul(a, g) l = LeakyRelu(a) c = Concat<axis = 1>(m, l)
+    p = AveragePool<kernel_shape = [2, 2]>(c) d = Conv(p, w4) q = GlobalAveragePool(d)
+    f = Flatten(q) e = MatMul(f, w3) y = Softmax(e) }"""
+
+
+def unfused(file, x):
+    """ONNX Runtime's result, node by node."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(file, options).run(None, {"x": x})[0]
+
+
+@pytest.mark.parametrize(
+    ("form", "data", "weight", "opset"),
+    [
+        ("QOperator", "QUInt8", "QInt8", 19),
+        ("QOperator", "QInt8", "QInt8", 19),
+        ("QDQ", "QUInt16", "QInt8", 19),
+        ("QDQ", "QInt16", "QInt16", 21),
+        ("QDQ", "QUInt8", "QInt4", 19),
+        ("QDQ", "QUInt8", "QUInt4", 21),
+    ],
+)
+def test_what_onnx_runtimes_quantiser_writes_is_read(form, data, weight, opset):
+    proto = model(BRANCHES, opset, w2=(16, 16, 1, 1), w3=(16, 16), w4=(16, 32, 1, 1))
+    types = {"activation_type": QuantType[data], "weight_type": QuantType[weight]}
+    file = quantised(proto.SerializeToString(), X, form=form, **types)
+    result = convgen.compile(convgen.Network.from_onnx(file)).load()(X)
+    step = 2**-15 if "16" in data else 2**-8  # of the softmax's result
+    assert abs(result - unfused(file, X)).max() <= 1.01 * step
+
+
+def in_blocks(**zeros):
+    proto = model(
+        f"""(float[3, 40] x) => (float[3, 5] y) {{ y = com.microsoft.MatMulNBits
+        <K = 40, N = 5, bits = 4, block_size = 16>({", ".join(["x", "w", "scales", *zeros])}) }}""",
+        w=np.random.default_rng(0).integers(0, 256, (5, 3, 8), np.uint8),
+        scales=(5, 3),
+        **zeros,
+    )
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    return proto.SerializeToString()
+
+
+@pytest.mark.parametrize("zeros", [{}, {"z": np.arange(0, 250, 25, np.uint8).reshape(5, 2)}])
+def test_weights_in_blocks_of_four_bits(zeros):
+    file, x = in_blocks(**zeros), X.ravel()[:120].reshape(3, 40)
+    result = convgen.compile(convgen.Network.from_onnx(file)).load()(x)
+    np.testing.assert_allclose(result, unfused(file, x), atol=1e-4)
+
+
+def test_zero_points_that_are_not_packed_are_refused():
+    with pytest.raises(convgen.ProblemError, match="packed if in bytes"):
+        convgen.Network.from_onnx(in_blocks(z=np.ones((5, 3), np.uint8)))
+
+
+@pytest.mark.parametrize("greatest", [64, 65, 127])
+def test_sums_of_pairs_never_saturate(greatest):
+    """`vpmaddubsw` holds 2 · 255 · 64 in 16 bits, and not 2 · 255 · 65."""
+    w = np.where(np.arange(48) % 2, greatest, -greatest).astype(np.int8) * np.ones((64, 1), np.int8)
+    text = "(uint8[32, 64] x) => (int32[32, 48] y) { y = MatMulInteger(x, w) }"
+    network = convgen.Network.from_onnx(model(text, w=w))
+    artifact = convgen.compile(network, target="cpu:x86-64-v3")
+    assert ("vpmaddubsw" in artifact.layers["y"].ir("asm")) == (greatest <= 64)
+    x = np.full((32, 64), 255, np.uint8)
+    np.testing.assert_array_equal(artifact.load()(x), x.astype(np.int32) @ w)
+
+
+def test_a_wide_layer_is_within_one_step_by_whatever_method():
+    draw = np.random.default_rng(0)
+    proto = model(
+        """(uint8[1, 128, 28, 28] x) => (uint8[a, b, c, d] y) {
+        y = QLinearConv<pads = [1, 1, 1, 1]>(x, s, z, w, s, wz, ys, z) }""",
+        s=np.float32(0.02),
+        z=np.uint8(120),
+        w=draw.integers(-127, 128, (128, 128, 3, 3), np.int8),
+        wz=np.int8(0),
+        ys=np.float32(2),
+    )
+    x = draw.integers(0, 256, (1, 128, 28, 28), np.uint8)
+    artifact = convgen.compile(convgen.Network.from_onnx(proto), target="cpu:x86-64-v3")
+    assert artifact.blueprint["y"].method == "winograd"
+    assert abs(artifact.load()(x).astype(int) - reference(proto, [x])[0]).max() <= 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("target", ["cpu", "cuda:sm_80"])
+def test_a_costly_function_of_a_byte_is_looked_up(dtype, target):
+    proto = model(
+        f"""({dtype}[n, 37] x) => ({dtype}[n, 37] y) {{
+        a = DequantizeLinear(x, s, z) g = Sigmoid(a) q = QuantizeLinear(g, gs, z)
+        h = DequantizeLinear(q, gs, z) m = Mul(a, h) y = QuantizeLinear(m, ys, z) }}""",
+        s=np.float32(0.047),
+        gs=np.float32(0.0093),
+        ys=np.float32(0.031),
+        z=np.array(100 if dtype == "uint8" else -20, dtype),
+    )
+    x, shapes = np.arange(7 * 37).astype(dtype).reshape(7, 37), {"x": (convgen.Dynamic(9), 37)}
+    artifact = checked(proto, target, [x], tolerance=0, shapes=shapes)
+    assert "take" in artifact.ir("fuse")
+    assert "sigmoid(" not in artifact.ir("fuse")

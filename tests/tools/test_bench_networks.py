@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tests.network.models import block, random_inputs
-from tools.bench import scaling
+from tools.bench import quantize, scaling
 from tools.bench.__main__ import parser
-from tools.bench.networks import compare, zoo
+from tools.bench.networks import compare, drawn, zoo
 from tools.errors import ScriptError
 
 
@@ -26,6 +26,26 @@ def options(text):
 def test_every_peer_is_timed(capsys):
     compare.run(options("networks --batches 2 --dtype f32"))
     assert {"convgen", "openvino", "onnxruntime"} <= set(capsys.readouterr().out.split())
+
+
+def test_drawn_networks_are_ranked_against_their_rooflines(capsys, monkeypatch):
+    monkeypatch.setattr(drawn, "labels", lambda seed: iter([f"timm/{seed}", "timm/unused"]))
+    monkeypatch.setattr(drawn, "exported", zoo.exported)
+    compare.run(options("networks --batches 2 --draw 1 --seed 7"))
+    printed = capsys.readouterr().out
+    assert ("timm/7" in printed, "unused" in printed) == (True, False)
+    assert "loses against the roofline" in printed
+
+
+def test_both_quantisers_are_compared(capsys, monkeypatch, tmp_path):
+    model, x = zoo.exported()
+    monkeypatch.setattr(quantize, "_pretrained", lambda *_: model)
+    monkeypatch.setattr(quantize, "read_photograph", lambda path: x + int(path.stem))
+    for number in range(6):
+        (tmp_path / f"{number}.jpg").touch()
+    flags = "--names small --samples 4 --rounds 1 --targets cpu:znver4"
+    quantize.run(parser().parse_args(["quantize", str(tmp_path), *flags.split()]))
+    assert "onnxruntime, ONNX Runtime's quantiser" in capsys.readouterr().out
 
 
 def test_a_wrong_result_is_not_timed(monkeypatch):

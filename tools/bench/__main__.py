@@ -37,6 +37,7 @@ def parser() -> argparse.ArgumentParser:
     networks = modes.add_parser("networks", help="time networks beside OpenVINO and ONNX Runtime")
     network = modes.add_parser("resnet18", help="the same for ResNet-18 on one image")
     published = modes.add_parser("published", help="the same for files that others have published")
+    quantize = modes.add_parser("quantize", help="quantise pretrained ResNets beside ONNX Runtime")
     scaling = modes.add_parser("scaling", help="simulate a network's layers on many cores")
     modes.add_parser("growth", help="compile and load a deeper network, and one of a larger image")
     packed = modes.add_parser("packed", help="time a GEMM with packed weights beside f32 ones")
@@ -50,7 +51,7 @@ def parser() -> argparse.ArgumentParser:
     chart = modes.add_parser("chart", help="draw the results that --json wrote")
 
     features = dynamic, sizes, padding, epilogues
-    for mode in layers, networks, network, published, packed, tuning, *features:
+    for mode in layers, networks, network, published, quantize, packed, tuning, *features:
         add = mode.add_argument
         add(
             "--threads",
@@ -87,6 +88,14 @@ def parser() -> argparse.ArgumentParser:
     network.set_defaults(draw=None, dynamic=False, steps=0)
     published.add_argument("names", nargs="*", metavar="MODEL", help="such as piper (default: all)")
     published.set_defaults(threads=[usable_cores()], rounds=5)
+    add = quantize.add_argument
+    add("folder", type=Path, help="of JPEG photographs")
+    add("--names", nargs="+", default=["resnet18.a1_in1k", "resnet50.a1_in1k"], help="timm's")
+    add("--samples", type=positive, default=16, help="to calibrate on (default: %(default)s)")
+    add("--held-out", type=positive, default=100, help="to compare on (default: %(default)s)")
+    add("--tolerance", type=float, default=0.05, help="default: %(default)s")
+    add("--targets", nargs="+", default=["cpu"], help="to choose the layers for (default: cpu)")
+    quantize.set_defaults(threads=[usable_cores()], rounds=5)
     add = scaling.add_argument
     add("name", nargs="?", default="resnet50", metavar="NETWORK", help="default: %(default)s")
     add("--batch", type=positive, default=1, help="default: %(default)s")
@@ -199,7 +208,7 @@ def main(arguments: list[str]) -> None:
         from tools.bench import features
 
         features.run(options)
-    elif options.mode in ("packed", "tuning", "costs", "scaling", "growth"):
+    elif options.mode in ("packed", "tuning", "costs", "scaling", "growth", "quantize"):
         environment.enter(Target("cpu"))
         importlib.import_module(f"tools.bench.{options.mode}").run(options)
     else:

@@ -14,6 +14,7 @@ from convgen._target import Target
 
 # Up to this many products of 8-bit integers add up exactly in f32, which multiplies faster.
 _EXACT_TERMS = 2**24 // 255**2
+_DOTS_OF_BYTES = frozenset({"dotprod", "avx512vnni", "avxvnni"})
 _OTHER_SIGN = {"i8": "u8", "u8": "i8"}
 
 
@@ -26,10 +27,12 @@ class DotInstruction:
     # The amount by which the left operand's staged values exceed its true ones. To correct for it,
     # the kernel subtracts `shift` times the right operand's column sums.
     shift: int = 0
+    # Whether it adds pairs of products in 16 bits first, which only small weights cannot saturate.
+    by_pairs: bool = False
 
     @property
     def function(self) -> str:
-        return f"dot_{self.lhs}_{self.rhs}"
+        return f"dot_{self.lhs}_{self.rhs}" + "_by_pairs" * self.by_pairs
 
     @property
     def bits(self) -> int:
@@ -42,7 +45,7 @@ class DotInstruction:
 
     def swapped(self) -> "DotInstruction":
         assert not self.shift
-        return DotInstruction(self.rhs, self.lhs)
+        return DotInstruction(self.rhs, self.lhs, by_pairs=self.by_pairs)
 
 
 def decoded_dtype(problem: Problem) -> str:
@@ -52,6 +55,11 @@ def decoded_dtype(problem: Problem) -> str:
         return problem.accumulator
     terms = max(extent(part.k) for part in contractions(problem))
     return "f32" if terms <= _EXACT_TERMS else problem.accumulator
+
+
+def gains_from_pairs(target: Target) -> bool:
+    """Say whether `pmaddubsw` is the target's best instruction for bytes."""
+    return "ssse3" in target.features and _DOTS_OF_BYTES.isdisjoint(target.features)
 
 
 def dot_for(problem: Problem, target: Target) -> DotInstruction | None:
@@ -65,8 +73,9 @@ def dot_for(problem: Problem, target: Target) -> DotInstruction | None:
         return DotInstruction(lhs, rhs)
     if lhs not in _OTHER_SIGN or rhs not in _OTHER_SIGN:
         return None
-    if features & {"dotprod", "avx512vnni", "avxvnni"}:
+    by_pairs = problem._has_small_weights and gains_from_pairs(target)
+    if by_pairs or features & _DOTS_OF_BYTES:
         staged = rhs if "dotprod" in features else _OTHER_SIGN[rhs]
         flip = 0 if staged == lhs else 128 if staged == "u8" else -128
-        return DotInstruction(staged, rhs, problem.input_zero_point + flip)
+        return DotInstruction(staged, rhs, problem.input_zero_point + flip, by_pairs)
     return DotInstruction("i16", "i16") if "sse2" in features else None

@@ -55,6 +55,7 @@ class Costs(Policy):
     loop_cycles: float = 0.1  # for each step of a register tile along K
     i32_fmas: float = 3  # that take as long as one multiply-add of i32
     i16_dot_fmas: float = 1.5  # that take as long as one dot product of i16, with its addition
+    paired_dot_fmas: float = 2.25  # the same for one of bytes, by way of 16-bit pairs
     bf16_dot_fmas: float = 1  # the same for one of bf16
     amx_cycles: float = 24  # for one product of two tile registers, with its share of the loads
     amx_tile_cycles: float = 150  # to start an AMX tile and to store it, in each block of K

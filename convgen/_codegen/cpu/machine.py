@@ -55,12 +55,13 @@ class Machine:
         words = {lhs: dot.lhs, rhs: dot.rhs} if dot else {}
         undecoded = {vnni_name(spec.name) for spec in words if spec.dtype == words[spec]}
         undecoded |= {spec.name for spec in (lhs, rhs) if spec.dtype == dtype}
-        needs_product = dot.lhs == "i16" if dot else dtype == "i32"
+        # Without an FMA, one register holds the product. Pairs need a vector of ones too.
+        spare = (dot.lhs == "i16") + 2 * dot.by_pairs if dot else dtype == "i32"
         return cls(
             FAMILIES[family(target)],
             dtype,
             isa.vector_bytes // itemsize(dtype),
-            isa.registers - needs_product,  # without an FMA, one register holds the product
+            isa.registers - spare,
             *target.caches,
             frozenset(undecoded),
             dot,
@@ -105,7 +106,9 @@ class Machine:
     def step_cycles(self, fmas: int, loads: float) -> float:
         """Estimate one step of a register tile along K, from its counts of FMAs and loads."""
         costs = self.costs
-        if self.dot:
+        if self.dot and self.dot.by_pairs:
+            slowdown = costs.paired_dot_fmas
+        elif self.dot:
             slowdown = {"i16": costs.i16_dot_fmas, "bf16": costs.bf16_dot_fmas}.get(self.dot.lhs, 1)
         else:
             slowdown = costs.i32_fmas if self.dtype == "i32" else 1

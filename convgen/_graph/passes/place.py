@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from convgen._graph.graph import Graph, Layer, Loop, Region, Step, buffers, throughout
 from convgen._graph.passes.fuse import fuse_copies
 from convgen._graph.passes.normalise import fuse_statistics
@@ -14,7 +16,7 @@ from convgen._graph.sizes import Sizes
 from convgen._graph.tensor import GraphBuffer, GraphTensor
 from convgen._problem import Conv, Gemm
 from convgen._problem.formula import Size
-from convgen._problem.placement import Placement
+from convgen._problem.placement import SMALL_WEIGHT, Placement
 
 
 def place(graph: Graph, on_cpu: bool) -> Graph:
@@ -61,7 +63,10 @@ def _placed(steps: list[Step], sizes: Sizes, on_cpu: bool) -> list[Step]:
 def placement(layer: Layer, on_cpu: bool) -> Placement:
     pitches = tuple((name, x.pitch or 0) for name, x in _images(layer) if not x.is_dense)
     is_linear = isinstance(layer.problem, Gemm) and layer.has_constant_weights
-    return Placement(pitches, on_cpu and is_linear)
+    weight = layer.operands[1].buffer
+    values = weight.values if on_cpu and weight.dtype == "i8" else None
+    is_small = values is not None and bool((abs(values.astype(np.int16)) <= SMALL_WEIGHT).all())
+    return Placement(pitches, on_cpu and is_linear, is_small)
 
 
 def _images(layer: Layer) -> Iterator[tuple[str, GraphTensor]]:

@@ -19,7 +19,7 @@ def quantise(graph: Graph) -> Graph:
 
     def rewrite(b: Builder, step: Convolution | MatMul) -> None:
         data, weight = map(graph.origins.get, step.reads)
-        axis = _filter_axis(step)
+        axis = filter_axis(step)
         if axis is not None and run_on_integers(data, weight, step.weight, axis):
             assert isinstance(data, Quantised)
             assert isinstance(weight, Quantised)
@@ -30,7 +30,7 @@ def quantise(graph: Graph) -> Graph:
     return rewrite_products(graph, "quantise", rewrite)
 
 
-def _filter_axis(step: Convolution | MatMul) -> int | None:
+def filter_axis(step: Convolution | MatMul) -> int | None:
     """Return the weight's axis that counts the filters, or None if no integer kernel applies."""
     if isinstance(step, Convolution):
         return None if step.transposed else 0
@@ -38,7 +38,7 @@ def _filter_axis(step: Convolution | MatMul) -> int | None:
 
 
 def _add_on_integers(
-    b: Builder, step: Convolution | MatMul, data: Quantised, weight: Quantised, filter_axis: int
+    b: Builder, step: Convolution | MatMul, data: Quantised, weight: Quantised, axis: int
 ) -> None:
     b.label = step.name, data.nodes + step.nodes
     integers, zero_point, dtype = as_tensor(data.integers), data.zero_point.item(), step.out.dtype
@@ -46,12 +46,12 @@ def _add_on_integers(
 
     def multiply(filters: GraphTensor) -> GraphTensor:
         shape = list(step.out.shape)
-        shape[channel_axis] = filters.shape[filter_axis]
+        shape[channel_axis] = filters.shape[axis]
         sums = b.empty(shape, dtype, step.order, arithmetic(dtype))
         product = replace(step, data=integers, weight=filters, out=sums, zero_point=zero_point)
         return b.add(sums, product)
 
     centred = np.asarray(b.evaluated(weight.integers), np.int16) - weight.zero_point
-    sums = exact_sums(b, centred, filter_axis, groups, multiply)
+    sums = exact_sums(b, centred, axis, groups, multiply)
     scale = per_filter(np.float64(data.scale.item()) * weight.scale, centred.ndim)
     b.assign(step.out, b.term("y * s", y=sums, s=scale.astype(np.float32)).tree)

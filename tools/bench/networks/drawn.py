@@ -27,7 +27,7 @@ _OTHER_SIDES = {"inception_v3": 299}
 
 
 @functools.cache
-def _libraries() -> tuple[Any, Any]:
+def libraries() -> tuple[Any, Any]:
     """Import timm and torchvision from a folder of their own.
 
     Beside a CPU build of PyTorch, torchvision's compiled operators may not load, and its mere
@@ -65,7 +65,7 @@ class _Dense(nn.Module):
 
 def _families(source: str) -> list[list[str]]:
     """List a source's architectures by the module that defines them, as some have a hundred."""
-    timm, models = _libraries()
+    timm, models = libraries()
     if source == "timm":
         return list(filter(None, (timm.list_models(module=m) for m in timm.list_modules())))
     module = {"classifier": models, "segmenter": models.segmentation}.get(source, models.detection)
@@ -77,7 +77,7 @@ def _families(source: str) -> list[list[str]]:
 
 def _built(label: str) -> tuple[nn.Module, tuple[int, ...]]:
     """Return the architecture that is labelled "source/name", and the shape of one input."""
-    (timm, models), (source, name) = _libraries(), label.split("/")
+    (timm, models), (source, name) = libraries(), label.split("/")
     if source == "timm":
         model = timm.create_model(name, exportable=True)
         return model, tuple(model.default_cfg["input_size"])

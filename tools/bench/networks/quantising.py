@@ -8,11 +8,11 @@ from typing import Any
 from onnxruntime import quantization
 
 
-def quantised(model: bytes, x: Any, form: str = "QDQ", **options: Any) -> bytes:
-    """Return the model with u8 activations and i8 weights, calibrated on its one input `x`."""
+def quantised(model: bytes, *samples: Any, form: str = "QDQ", **options: Any) -> bytes:
+    """Return the model with u8 activations and i8 weights, calibrated on samples of its input."""
 
     class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
-        left = iter([{"x": x}])
+        left = ({"x": x} for x in samples)
 
         def get_next(self) -> Any:
             return next(self.left, None)

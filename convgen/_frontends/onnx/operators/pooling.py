@@ -8,13 +8,14 @@ import numpy as np
 from convgen._frontends.onnx.node import OnnxNode
 from convgen._frontends.onnx.operators.layers import windows
 from convgen._frontends.onnx.operators.movement import checked_shape
+from convgen._frontends.onnx.operators.quantisation import real, requantised
 from convgen._frontends.registry import lowers
 from convgen._graph.builder import Builder, as_tensor, constant
 from convgen._graph.operators import indexing, pooling, sampling
 from convgen._graph.operators.pooling import PoolWindow
 from convgen._graph.operators.quantisation import dequantise
 from convgen._graph.origins import Quantised
-from convgen._graph.tensor import GraphTensor
+from convgen._graph.tensor import GraphTensor, inverse
 from convgen._graph.terms import Term, positions, take
 from convgen._problem.dtypes import STORED
 from convgen._support.errors import ProblemError, Unsupported
@@ -46,6 +47,16 @@ def _average_pool(b: Builder, node: OnnxNode) -> Any:
     if counts_pads and node.get("ceil_mode") and any(window.dilation > 1 for window in sliding):
         raise Unsupported("runtimes differ on what a dilated window counts past the padding")
     return pooling.average_pool(b, x, sliding, counts_pads, divisor)
+
+
+@lowers("onnx", "com.microsoft.QLinearAveragePool")
+def _quantised_average_pool(b: Builder, node: OnnxNode) -> Any:
+    x = as_tensor(real(b, node, 0))
+    order = [0, x.rank - 1, *range(1, x.rank - 1)] if node.get("channels_last") else range(x.rank)
+    x = x.permuted(order)
+    sliding = windows(b, node, x.shape[2:], node.integers("kernel_shape", x.rank - 2, 1))
+    pooled = pooling.average_pool(b, x, sliding, bool(node.get("count_include_pad")), 0)
+    return requantised(b, node, pooled.permuted(inverse(order)), 3)
 
 
 @lowers("onnx", "LpPool")

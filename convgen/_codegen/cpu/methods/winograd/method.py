@@ -28,7 +28,7 @@ from convgen._support.errors import BlueprintError
 from convgen._support.integers import ceil_div, round_up
 
 # The error that a plan may be expected to have: the promised bound, less a margin for the model.
-_ALLOWED_ERROR = {"f32": 0.6e-5, "f64": 0.6e-13}
+ALLOWED_ERROR = {"f32": 0.6e-5, "f64": 0.6e-13}
 # How many forms F(m, r), of those that multiply least, are weighed in full.
 _FORMS_WEIGHED = 4
 # Transforms are unrolled, so the planner limits their points to what compiles in seconds. If
@@ -136,7 +136,7 @@ class Winograd(ConvMethod):
                 errors[key] = WinogradStep(self.machine, choice, t).error(
                     self.k_growth(choice.split_k)
                 )
-            if errors[key] > _ALLOWED_ERROR[self.machine.dtype]:
+            if errors[key] > ALLOWED_ERROR[self.machine.dtype]:
                 inexact = choice
             else:
                 found = True

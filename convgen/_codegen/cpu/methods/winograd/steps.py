@@ -28,10 +28,10 @@ from convgen._support.integers import ceil_div, round_up
 # how many additions the transforms count as.
 _ROUNDINGS_PER_ADDITION, _TRANSFORM_ADDITIONS = 0.3, 24
 # The promised error of a result, as a share of its window's norm times its filter's.
-_WINDOW_ERROR = 1e-4
+WINDOW_ERROR = 1e-4
 # The worst error in a tile, as a multiple of the model's error times the tile's norm and the
 # weights' root mean square. The most that was measured is 13.
-_PEAK_ERRORS = 32
+PEAK_ERRORS = 32
 # A tile's energy over a window's, past which the result is summed anew even if it would keep that
 # promise. In ResNet-50 on photographs, activations reach 30 and gradients 550.
 _MAX_ENERGY_RATIO = 2.0**14
@@ -165,7 +165,7 @@ class WinogradStep(BlockedStep):
     def energy_ratio(self) -> float:
         """Return the greatest ratio of a tile's energy to a window's at which a result is kept."""
         terms = self.tiled.shape[2] * extent(self.tiled.summed)
-        margin = _WINDOW_ERROR / (_PEAK_ERRORS * self.error(growth=1))
+        margin = WINDOW_ERROR / (PEAK_ERRORS * self.error(growth=1))
         return min(terms * margin**2, _MAX_ENERGY_RATIO)
 
     @property
