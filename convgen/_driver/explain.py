@@ -67,7 +67,7 @@ class Explanation:
     @cached_property
     def traffic_bytes(self) -> int | None:
         """Count what all blocks read and write, if the method cuts M, N and K into blocks."""
-        if not self.problem.flops:
+        if not (self.problem.flops and self.contractions):
             return None
         if not all(cuts := search_space(self.problem, self.target).cuts(self.blueprint)):
             return None

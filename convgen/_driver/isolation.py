@@ -27,6 +27,7 @@ _SCRIPT = '''\
 from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm, Target
 from convgen._driver import tasks
 from convgen._driver.cache.key import Request
+from convgen._problem.placement import Placement
 
 tasks.build(None, {0!r}, is_linked=True)
 '''

@@ -140,7 +140,7 @@ def test_devices_lists_each_kind(cli):
 def test_a_file_of_linalg_compiles_and_runs_with_its_own_arguments(cli):
     Path("layer.mlir").write_text(SHUFFLED)
     script = cli("ir layer.mlir --stage transform --method implicit_gemm --split-k 2")
-    Path("script.mlir").write_text(script.replace("constant 2 ", "constant 3 "))
+    Path("script.mlir").write_text(script.replace(", 2] : (!op)", ", 3] : (!op)"))
     made = cli.json("compile layer.mlir --script script.mlir -o layer.vmfb")
     assert (made["name"], made["blueprint"]["split_k"]) == ("layer", 3)
     assert "bias: f32[1, 4], input: f32[2, 5, 6, 4]" in cli("inspect layer.vmfb")

@@ -11,7 +11,7 @@ from iree.compiler import compile_str
 from onnx.helper import make_node
 
 import convgen
-from convgen import Conv, Epilogue, Gemm, OperandError, compile_mlir
+from convgen import Conv, Epilogue, Gemm, OperandError, Target, compile_mlir
 from convgen._driver.pipeline import understand
 from tests.mlir.payloads import (
     SHUFFLED,
@@ -60,7 +60,7 @@ NAMED = {
 
 
 def problem_of(payload):
-    return understand((payload, "it"), None)[0]
+    return understand((payload, "it"), None, Target("cpu"))[0]
 
 
 @pytest.mark.parametrize("op", NAMED)

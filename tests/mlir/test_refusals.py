@@ -16,6 +16,7 @@ from convgen import (
     Epilogue,
     Gemm,
     ProblemError,
+    Target,
     compile_mlir,
 )
 from convgen._driver.pipeline import understand
@@ -173,12 +174,12 @@ def of(body, **shapes):
 )
 def test_a_payload_is_refused(payload, message):
     with pytest.raises(ProblemError, match=message):
-        understand((payload, "it"), None)
+        understand((payload, "it"), None, Target("cpu"))
 
 
 def test_an_edited_helper_means_what_its_body_says():
     edited = OWN.replace("arith.maximumf", "arith.minimumf")
-    assert understand((edited, "it"), None)[0].epilogue.activation == "minimum(y, 0)"
+    assert understand((edited, "it"), None, Target("cpu"))[0].epilogue.activation == "minimum(y, 0)"
 
 
 @examples(300)
@@ -191,7 +192,7 @@ def test_a_damaged_payload_is_read_or_refused_and_raises_nothing_else(data):
         alike = [each for each in pieces[1::2] if each[0].isdigit() == pieces[place][0].isdigit()]
         pieces[place] = data.draw(st.sampled_from(alike))
     with contextlib.suppress(ProblemError):
-        assert understand(("".join(pieces), "it"), None)[0].op == "backward_data"
+        assert understand(("".join(pieces), "it"), None, Target("cpu"))[0].op == "backward_data"
 
 
 def test_errors_reach_the_caller_with_the_files_name(tmp_path):

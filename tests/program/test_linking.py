@@ -81,7 +81,7 @@ def test_a_layer_with_a_pitch_is_a_kernel_for_dense_tensors_alone():
 
 @pytest.mark.usefixtures("own_cache")
 def test_a_kernel_and_a_network_share_a_layers_code(monkeypatch):
-    proto = model("(float[8, 16] x) => (float[] y) { y = MatMul(x, w) }", w=(16, 24))
+    proto = model("(float[1, 8, 5] x) => (float[] y) { y = Conv(x, w) }", w=(16, 8, 3))
     (problem,) = checked(proto).problem.layers.values()
     monkeypatch.setattr(convgen._driver.isolation, "build", lambda *_: pytest.fail("It compiles."))
     check_kernel(convgen.compile(problem).load())

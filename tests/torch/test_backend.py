@@ -53,7 +53,7 @@ def test_a_whole_model_is_one_network(converted, networks, launches):
 def _breaks(net, x):
     y = net.a(x).relu()
     torch._dynamo.graph_break()
-    return net.b(y.cumprod(2)) + net.a(x.roll(1, 2))
+    return net.b(y.logcumsumexp(2)) + net.a(x.roll(1, 2))
 
 
 @torch.no_grad()
@@ -62,7 +62,7 @@ def test_pytorch_runs_what_lies_between_networks(networks, caplog):
     model = Net(_breaks).eval()
     assert_agree(compiled(model), model)
     assert [len(each.layers) for each in networks] == [1, 2]
-    assert "cumprod stays out of the networks: convgen does not generate it" in caplog.text
+    assert "logcumsumexp stays out of the networks: convgen does not generate it" in caplog.text
 
 
 @torch.no_grad()

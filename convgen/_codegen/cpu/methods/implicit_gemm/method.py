@@ -112,7 +112,7 @@ class ImplicitGemm(Method):
         return GemmOperands.of(machine, c)
 
     def cut_loops(self, choice: Choice) -> Cuts:
-        return SWAPPED if self.model._swaps_operands else PLAIN
+        return SWAPPED if self.parts and self.model._swaps_operands else PLAIN
 
     @cached_property
     def _swaps_operands(self) -> bool:
