@@ -4,11 +4,11 @@ The first shapes get programs of their own. After those, each axis that has vari
 with room to grow. If a limit or the model rules that out, the shape gets its own program after all.
 """
 
+import itertools
 import operator
 import os
 import threading
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from convgen._problem import Dynamic
@@ -37,8 +37,8 @@ class Specialisations(Generic[Compiled]):
 
     `least` has the shortest length that each axis takes when it is dynamic. The first `fixed_first`
     shapes get fixed programs. The axes in `together` turn dynamic all at once. The latest `keep`
-    fixed programs are kept, and as many dynamic ones. With `repeats`, a shape gets a fixed program
-    once it accounts for that many of the last `repeats * keep` calls that had none.
+    fixed programs are kept, and as many dynamic ones. The `likely` axes turn dynamic with
+    the first that varies, if the computation allows that.
     """
 
     def __init__(
@@ -49,14 +49,13 @@ class Specialisations(Generic[Compiled]):
         together: slice = slice(0),
         headrooms: Sequence[int] = _HEADROOMS,
         keep: int = 8,
-        repeats: int = 0,
+        likely: Collection[int] = (),
     ) -> None:
         self._least, self._fixed_first, self._together = least, fixed_first, together
-        self._headrooms, self._keep, self._repeats = headrooms, keep, repeats
+        self._headrooms, self._keep, self._likely = headrooms, keep, likely
         # `add` replaces these two whole, so that calls can read them without the lock.
         self._fixed: dict[Allowed, Compiled] = {}
         self._dynamic: list[_Variant[Compiled]] = []
-        self._recent: deque[Lengths] = deque(maxlen=repeats * keep)
         # By process ID, because a forked child may inherit a lock that another thread held.
         self._locks: dict[int, threading.RLock] = {}
 
@@ -76,11 +75,11 @@ class Specialisations(Generic[Compiled]):
         """
         if lengths in (fixed := self._fixed):
             return call(fixed[lengths])
-        is_rare = may_widen = not (self._repeats and self._count(lengths) >= self._repeats)
+        may_widen = True
         refused: list[Compiled] = []
         while lengths not in (fixed := self._fixed):
             dynamic = self._dynamic
-            for program in self.dynamic_for(lengths) if is_rare else ():
+            for program in self.dynamic_for(lengths):
                 try:
                     if program not in refused:
                         return call(program)
@@ -100,10 +99,15 @@ class Specialisations(Generic[Compiled]):
             found.sort(key=operator.attrgetter("dynamic_axes"))
         return [variant.program for variant in found]
 
+    def covers(self, allowed: Allowed, lengths: Lengths) -> bool:
+        return all(map(operator.contains, self._ranges(allowed), lengths))
+
     def plan(self, lengths: Lengths, build: Callable[[Allowed], Result]) -> tuple[Allowed, Result]:
         """Return the widest extents for a new program that `build` accepts, and what it gave."""
-        axes = self._axes_to_widen(lengths)
-        for headroom in self._headrooms if axes else ():
+        varied = frozenset(self._axes_to_widen(lengths))
+        likely = varied.union(a for a in self._likely if lengths[a] >= max(self._least[a], 1))
+        choices = dict.fromkeys([likely, varied] if varied else [])
+        for axes, headroom in itertools.product(choices, self._headrooms):
             growth = headroom ** (1 / len(axes))
             allowed = tuple(
                 Dynamic(int(n * growth), n) if axis in axes else n for axis, n in enumerate(lengths)
@@ -118,13 +122,9 @@ class Specialisations(Generic[Compiled]):
 
     def add(self, allowed: Allowed, program: Compiled) -> None:
         """Keep a program that has been compiled for these extents."""
-        ranges = [
-            range(least, n.max + 1) if isinstance(n, Dynamic) else range(n, n + 1)
-            for n, least in zip(allowed, self._least, strict=True)
-        ]
         with self._lock():
             if dynamic_axes := sum(isinstance(n, Dynamic) for n in allowed):
-                variant = _Variant(program, allowed, ranges, dynamic_axes)
+                variant = _Variant(program, allowed, self._ranges(allowed), dynamic_axes)
                 self._dynamic = [variant, *self._dynamic][: self._keep]
             else:
                 self._fixed = dict([*{**self._fixed, allowed: program}.items()][-self._keep :])
@@ -138,9 +138,11 @@ class Specialisations(Generic[Compiled]):
             varied.update(axes[self._together])
         return [axis for axis in varied if lengths[axis] >= max(self._least[axis], 1)]
 
-    def _count(self, lengths: Lengths) -> int:
-        self._recent.append(lengths)
-        return self._recent.count(lengths)
+    def _ranges(self, allowed: Allowed) -> list[range]:
+        return [
+            range(least, n.max + 1) if isinstance(n, Dynamic) else range(n, n + 1)
+            for n, least in zip(allowed, self._least, strict=True)
+        ]
 
     def _lock(self) -> "threading.RLock":
         return self._locks.setdefault(os.getpid(), threading.RLock())

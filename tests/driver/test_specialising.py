@@ -13,6 +13,7 @@ import pytest
 import convgen.onnx
 from convgen import CompileError, Dynamic, OperandError, ProblemError
 from convgen._driver.specialising import Specialisations
+from convgen.onnx._remembering import Source
 from tests.network.models import assert_close, model, reference
 
 
@@ -107,16 +108,12 @@ def test_a_call_that_is_wrong_gets_the_fixed_programs_error():
     assert len(run.built) == 2
 
 
-def test_shapes_that_keep_coming_get_fixed_programs_and_others_do_not():
-    run = Caller([0], keep=4, repeats=3)
+def test_the_likely_axes_turn_dynamic_with_the_first_that_varies():
+    run = Caller([0] * 3, likely={0, 2})
+    assert [dynamic_axes(run(n, 3, 8)) for n in (1, 2)] == [[], [0, 2]]
     for length in [*range(20, 40)] * 10:
-        run(length)
+        run(2, 3, length)
     assert len(run.built) == 2
-    for length in [50, 50, 50, 51, 52, 53] * 6:
-        run(length)
-    count = len(run.built)
-    assert [run(n) for n in range(50, 54)] == [(n,) for n in range(50, 54)]
-    assert len(run.built) == count == 2 + 4
 
 
 @pytest.mark.parametrize("fixed_first", [0, 100])
@@ -168,14 +165,16 @@ def test_a_child_compiles_though_it_was_forked_during_a_compile():
 
 @pytest.fixture
 def networks(monkeypatch):
-    """For each network that has been compiled, whether it is dynamic."""
-    seen, compile = [], convgen.compile
+    """For each network that has been loaded, whether it is dynamic."""
+    seen, load = [], convgen.load
 
-    def noting(network, **options):
-        seen.append(any(spec.dynamic_axes for spec in network.inputs))
-        return compile(network, **options)
+    def noting(contents, **options):
+        loaded = load(contents, **options)
+        seen.append(any(spec.dynamic_axes for spec in loaded.inputs))
+        return loaded
 
-    monkeypatch.setattr(convgen, "compile", noting)
+    monkeypatch.setattr(convgen, "load", noting)
+    monkeypatch.setattr(Source, "learnt", lambda *_: [])
     return seen
 
 
@@ -187,13 +186,13 @@ def assert_runs(proto, *calls):
     return prepared
 
 
-def test_an_onnx_model_stops_compiling_until_a_shape_keeps_coming(networks):
+def test_an_onnx_model_stops_compiling_after_the_second_size(networks):
     proto = model("(float[n] a, float[n] b) => (float[n] y) { y = Sub(a, b) }")
     prepared = assert_runs(proto, *([n, n] for n in (3, 4, 1000, 2, 3)))
     assert networks == [False, True]
     for _ in range(40):
         assert prepared.run([np.ones(7, np.float32)] * 2).y.tolist() == [0] * 7
-    assert networks == [False, True, False]
+    assert networks == [False, True]
 
 
 def test_an_onnx_axis_may_be_broadcast_after_it_has_varied(networks):

@@ -71,12 +71,21 @@ def put(key: str, build: Build) -> None:
 def remembered(key: str, make: Callable[[], bytes], stop: Event | None = None) -> bytes:
     """Return the bytes that the disk has under `key`, or else make and keep them."""
     with folder.lock(key, stop):
-        with contextlib.suppress(ArtifactError, OSError):
-            kept = unseal(folder.read(_artifacts() / key) or b"", key)
-            os.utime(_artifacts() / key)
-            return kept
-        _write(key, seal(made := make()))
-        return made
+        if (kept := recall(key)) is None:
+            keep(key, kept := make())
+        return kept
+
+
+def recall(key: str) -> bytes | None:
+    with contextlib.suppress(ArtifactError, OSError):
+        kept = unseal(folder.read(_artifacts() / key) or b"", key)
+        os.utime(_artifacts() / key)
+        return kept
+    return None
+
+
+def keep(key: str, contents: bytes) -> None:
+    _write(key, seal(contents))
 
 
 def _write(key: str, contents: bytes) -> None:
