@@ -1,4 +1,5 @@
-// AArch64 instructions that have no MLIR op. Every architecture's file defines the same functions.
+// AArch64 instructions that have no MLIR op. Every architecture's file defines the same functions,
+// but for the last, which asks for the CPU's features.
 
 // Stalls a waiting loop for some tens of cycles. `yield` would not: most cores skip it.
 func.func private @relax() {
@@ -43,4 +44,11 @@ func.func private @call_address(%target: index, %a: index, %b: index, %c: index,
     %0, %1, %2, %3, %4 : (i64, i64, i64, i64, i64) -> i64
   %result = arith.index_cast %word : i64 to index
   return %result : index
+}
+
+// Returns ID_AA64ISAR0_EL1 and ID_AA64ISAR1_EL1, which Linux lets a process read.
+func.func private @id_registers() -> (i64, i64) {
+  %first = llvm.inline_asm has_side_effects "mrs $0, ID_AA64ISAR0_EL1", "=r" : () -> i64
+  %second = llvm.inline_asm has_side_effects "mrs $0, ID_AA64ISAR1_EL1", "=r" : () -> i64
+  return %first, %second : i64, i64
 }

@@ -14,8 +14,8 @@ from convgen._cli.building import CONV
 from convgen._cli.command import UNCHECKED, Command, UsageError, add_csv, show_rows
 from convgen._cli.peers import installed
 from convgen._cli.running import add_kernels, checked, described, fail_if_wrong, kernels
-from convgen._driver.tuning import stopwatch
-from convgen._driver.tuning.stopwatch import random_inputs
+from convgen._driver import stopwatch
+from convgen._driver.stopwatch import random_inputs
 from convgen._frontends.layer_tables import cells
 from convgen._problem import Gemm, Problem
 from convgen._problem.verification import random_operands

@@ -31,10 +31,11 @@ _SUFFIXES |= dict.fromkeys(
 
 
 def compiled(options: Namespace, layers: Sequence[TableRow]) -> list[Artifact]:
-    blueprint, target, tuned = flags.blueprint(options), flags.target(options), flags.tuned(options)
-    if not options.layers:
-        return [compiling.compile(layers[0].problem, blueprint, target=target, tuned=tuned)]
-    return kernels.compile_each([layer.problem for layer in layers], blueprint, target, tuned)
+    blueprint, tuned = flags.blueprint(options), flags.tuned(options)
+    problems = [layer.problem for layer in layers]
+    if options.layers:
+        return kernels.compile_each(problems, blueprint, flags.target(options), tuned)
+    return [compiling.compile(problems[0], blueprint, target=flags.targets(options), tuned=tuned)]
 
 
 def _from_file(options: Namespace) -> Any:
@@ -99,8 +100,9 @@ def _configure_compile(parser: ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="PATH",
-        help="the file to write. With --layers, a folder for a file each, or a .vmfb file for "
-        "one bundle. Without it, only the cache is filled",
+        help="the file to write: a .vmfb, or a C library such as libmodel.so. With --layers, a "
+        "folder for a file each, or a .vmfb file for one bundle. Without it, only the cache "
+        "is filled",
     )
     _add_subject(parser, tables=True)
     flags.add_blueprint(parser)
@@ -115,6 +117,8 @@ def _compile(options: Namespace) -> None:
     files = [output := options.output] * len(names)
     if output and options.layers and output.suffix == ".vmfb":
         bundle(dict(zip(names, artifacts, strict=True))).save(output)
+    elif output and not options.layers and ".so" in output.suffixes:
+        artifacts[0].save_library(output)
     elif output:
         if options.layers:
             output.mkdir(parents=True, exist_ok=True)
@@ -217,7 +221,7 @@ COMPILE = Command(
     "compile",
     "compile a problem, a network, a function of linalg or a table of layers to a vmfb",
     "(KIND | FILE.mlir | FILE.onnx | --layers FILE) [-o PATH] [FLAG...]",
-    (f"convgen compile {CONV} -o conv.vmfb", "convgen compile --layers layers.csv -o network.vmfb"),
+    (f"convgen compile {CONV} -o conv.vmfb", "convgen compile --layers layers.csv -o layers.vmfb"),
     _configure_compile,
     _compile,
 )

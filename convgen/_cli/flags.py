@@ -67,7 +67,9 @@ _BLUEPRINT = {
     "winograd": Field(_counts, "outputs of a Winograd tile, as in 4x4"),
 }
 _TARGET = {
-    "target": Field(str, "cpu (the default), cpu:x86-64-v3, vulkan, cuda:sm_80, ..."),
+    "target": Field(
+        str, "cpu (the default), cpu:x86-64-v3, vulkan, cuda:sm_80, ... Repeat it for CPUs"
+    ),
     "shared_memory": Field(cells.integer, "bytes that a workgroup may use"),
     "max_threads": Field(cells.integer, "threads that a workgroup may have"),
     "subgroup_size": Field(cells.integer, "threads of a subgroup"),
@@ -196,9 +198,17 @@ def _from_printed(text: str) -> Blueprint:
     raise BlueprintError("It must name each field once, with a plain value, and be in quotes.")
 
 
-def target(options: Namespace) -> Target:
+def targets(options: Namespace) -> list[Target]:
     values = _given(options, _TARGET)
-    return Target(values.pop("target", "cpu"), **values)
+    given = values.pop("target", "cpu")
+    return [Target(name, **values) for name in ([given] if isinstance(given, str) else given)]
+
+
+def target(options: Namespace) -> Target:
+    first, *others = targets(options)
+    if others:
+        raise UsageError("Only a kernel or a .onnx file compiles for several targets at once.")
+    return first
 
 
 def tuned(options: Namespace) -> bool:
@@ -258,6 +268,8 @@ def _add(
         how: dict[str, Any] = {"type": typed(read), "metavar": "X"}
         if field.parse is cells.flag:
             how = {"action": BooleanOptionalAction}
+        elif name == "target" and not sweeps:
+            how["action"] = "append"
         group.add_argument(flag, dest=name, default=SUPPRESS, help=field.help, **how)
     return group
 

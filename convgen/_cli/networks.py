@@ -10,7 +10,7 @@ from urllib.parse import quote
 from convgen._cli import arrays, flags, oracles
 from convgen._cli.command import UNCHECKED, Row, UsageError, show
 from convgen._driver import compiling
-from convgen._driver.tuning.stopwatch import random_inputs
+from convgen._driver.stopwatch import random_inputs
 from convgen._frontends.network import Network
 from convgen._runtime.model import Model
 from convgen._support.checks import printable
@@ -35,8 +35,10 @@ def read(options: Namespace) -> Network | None:
     is_int8 = how.get("dtype") in ("int8", "i8")
     if is_int8 != bool(options.calibrate) or (options.tolerance is not None and not is_int8):
         raise UsageError("--dtype int8 and --calibrate go together, and --tolerance with them.")
+    if is_int8:
+        how["dtype"] = "f32"
     try:
-        network = Network.from_onnx(Path(options.subject), **how | ({"dtype": "f32"} if is_int8 else {}))
+        network = Network.from_onnx(Path(options.subject), **how)
     except OpenShape as error:
         advice = f"--shape {error.name}={'x'.join(error.axes)}"
         raise UsageError(f"{error.fault} Pass {advice}.") from None
@@ -47,14 +49,14 @@ def read(options: Namespace) -> Network | None:
         return network
     given = {} if options.tolerance is None else {"tolerance": options.tolerance}
     samples = arrays.read_samples(options.calibrate, network.inputs)
-    return network.quantize(samples, target=flags.target(options), **given)
+    return network.quantize(samples, target=flags.targets(options)[-1], **given)
 
 
 def compiled(options: Namespace) -> Any:
     """Compile the subject, if it is an ONNX file."""
     network = read(options)
     return network and compiling.compile(
-        network, target=flags.target(options), tuned=flags.tuned(options)
+        network, target=flags.targets(options), tuned=flags.tuned(options)
     )
 
 

@@ -30,6 +30,8 @@ def bundle(artifacts: Mapping[str, Artifact]) -> Bundle:
             raise ArtifactError(f"{name!r} is a network, which is a file of its own.")
         if not isinstance(artifact, Artifact):
             raise ArtifactError(f"{name!r} is {artifact!r} and must be what compile returns.")
+        if getattr(artifact._source, "alternatives", ()):
+            raise ArtifactError(f"{name!r} is for several CPUs. Make a bundle for each target.")
         if artifact.target != artifacts[first].target:
             raise ArtifactError(
                 f"{name!r} is for {artifact.target!r} and {first!r} for "

@@ -18,7 +18,7 @@ from convgen._problem.formula import variable
 from convgen._program.dispatch import Place
 from convgen._program.header import Header, SizeVariable
 from convgen._program.job import layer_words
-from convgen._program.steps import NativeCall, Program
+from convgen._program.steps import Compiled, NativeCall, Program
 from convgen._runtime import container, starting
 from convgen._runtime.arrays import Array, address_of, dense_copy
 from convgen._runtime.cpu import CpuRunner
@@ -49,7 +49,7 @@ def _program(target: Target) -> Program:
 def _loaded() -> tuple[CpuRunner, Array]:
     """Return the program, and this process's key."""
     code = split_code(isolation.remembered("compile_digest", target := Target("cpu")))
-    vmfb = isolation.remembered("link_program", _program(target), [code])
+    vmfb = isolation.remembered("link_program", [Compiled(_program(target), [code])])
     file = open_program(container.Contents(container.seal(vmfb), "The digest"), None)
     key = np.frombuffer(np.random.default_rng().bytes(KEY_BYTES), np.uint8)
     return starting.on_cpu(file, None, None), dense_copy(key)

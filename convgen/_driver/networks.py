@@ -7,15 +7,16 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from convgen._codegen.loops.modules import LoopModules
 from convgen._driver import isolation, kernels
-from convgen._driver.artifacts import NetworkArtifact, kernel_artifact, network_stages
+from convgen._driver.artifacts import kernel_artifact
 from convgen._driver.cache.build import Build, split_code
 from convgen._driver.cache.key import Request
+from convgen._driver.network_artifact import NetworkArtifact, network_stages
 from convgen._driver.network_layers import (
     checked_blueprints,
     layer_requests,
@@ -30,29 +31,62 @@ from convgen._graph.graph import Graph, Layer, Region
 from convgen._graph.passes.attend import attend
 from convgen._graph.passes.place import place
 from convgen._graph.printing import graph_text
-from convgen._link.lowering import LayerCode, Weights, lower, packing_program
+from convgen._link.lowering import LayerCode, Weights, lower
 from convgen._problem import Conv
+from convgen._problem.formula import largest
 from convgen._problem.placement import AS_A_KERNEL
 from convgen._program.header import WEIGHTS_MARK
-from convgen._program.job import Table
-from convgen._program.steps import Program
-from convgen._runtime import container, starting
-from convgen._runtime.arrays import address_of, aligned_bytes
-from convgen._runtime.starting import open_vmfb
+from convgen._program.steps import Compiled
+from convgen._runtime import container
+from convgen._runtime.arrays import aligned_bytes
+from convgen._runtime.artifact import Artifact
 from convgen._support.checks import printable
 from convgen._support.errors import BlueprintError, CompileError, ProblemError
 from convgen._support.progress import Bar, progress
 from convgen._target import Target
-from convgen._target.cpu import missing_features
 
 # Some work for a worker process. Setting the event cancels it.
 Job = Callable[[Event | None], Any]
 
 
+class _ForTarget(NamedTuple):
+    """A network that is compiled for one target, and not yet linked."""
+
+    compiled: Compiled
+    graph: Graph
+    layers: dict[str, Artifact]
+    texts: dict[str, Callable[[], str]]
+
+
 def compile_network(
-    network: Network, blueprints: object, target: Target, tuned: bool, chosen: Chooser | None = None
+    network: Network,
+    blueprints: object,
+    targets: Target | Sequence[Target],
+    tuned: bool,
+    chosen: Chooser | None = None,
 ) -> NetworkArtifact:
-    """Compile a network. The tuner passes its trial as `chosen`, in place of the records."""
+    """Compile a network, for one target or for some CPUs with the best first.
+
+    The tuner passes its trial as `chosen`, in place of the records.
+    """
+    targets, weights = [targets] if isinstance(targets, Target) else targets, Weights()
+    with pool.interruptible():
+        builds = [_for_target(network, blueprints, t, tuned, chosen, weights) for t in targets]
+        variants = [_with_weights(build.compiled, weights.end) for build in builds]
+        vmfb = _linked(variants, weights)
+    _, graph, layers, texts = builds[0]
+    texts["host"] = functools.partial(isolation.run, "host_text", variants)
+    return NetworkArtifact(network, variants, container.seal(vmfb), graph, layers, texts)
+
+
+def _for_target(
+    network: Network,
+    blueprints: object,
+    target: Target,
+    tuned: bool,
+    chosen: Chooser | None,
+    weights: Weights,
+) -> _ForTarget:
     chosen = chosen or (recorded_choices(network, target) if tuned else lambda _: None)
     if target.kind != "cpu":
         _check_for_gpu(network._graph)
@@ -74,17 +108,15 @@ def compile_network(
     if target.kind == "cpu":
         jobs["entry"] = lambda stop: isolation.remembered("compile_entry", target, stop=stop)
     jobs |= {request: functools.partial(_layer, names[request], request) for request in requests}
-    with progress("Compiling", len(jobs) + 1) as bar, pool.interruptible():
+    with progress("Compiling", len(jobs) + 1) as bar:
         done = _on_all_cores(jobs, bar)
         codes = {request: LayerCode(n, done[request].info) for n, request in enumerate(requests)}
         with_tma = {layer: codes[r] for layer, r in launched.items() if r != portable[layer]}
         layers = {layer: codes[request] for layer, request in portable.items()}
-        program, weights, chains = lower(graph, target, layers, loops, with_tma)
+        program, chains = lower(graph, target, layers, loops, with_tma, weights)
         modules = [done[request].code for request in requests]
         modules += [done[number] for number in range(len(loops.modules))]
         modules += [_loop_code(chains, target, None)] if chains else []
-        vmfb = _linked(program, modules)
-        _fill_weights(vmfb, program, weights, portable)
         bar.advance()
     artifacts = {
         layer.name: kernel_artifact(
@@ -100,9 +132,8 @@ def compile_network(
         **{stage: functools.partial(graph_text, after) for stage, after in graphs.items()},
         "loops": staged,
         **network_stages(artifacts, staged, target),
-        "host": functools.partial(isolation.run, "host_text", program, modules),
     }
-    return NetworkArtifact(network, target, container.seal(vmfb), graph, artifacts, texts)
+    return _ForTarget(Compiled(program, modules), graph, artifacts, texts)
 
 
 def _launched_and_portable(
@@ -166,44 +197,19 @@ def _loop_code(plans: Sequence[Any], target: Target, stop: Event | None) -> dict
     return split_code(isolation.remembered("compile_loops", plans, target, stop=stop))
 
 
-def _linked(program: Program, modules: Sequence[Any]) -> memoryview:
-    """Return a program's vmfb, whose weights are zeros. So the cache has it apart from them."""
-    module = isolation.remembered("link_program", program, modules)
-    hole = max(program.header.weights_bytes - len(WEIGHTS_MARK), 0)
-    cut = module.find(WEIGHTS_MARK) + len(WEIGHTS_MARK)
-    vmfb = aligned_bytes(len(module) + hole, np.zeros).data
-    vmfb[:cut], vmfb[cut + hole :] = module[:cut], module[cut:]
-    return vmfb
+def _with_weights(compiled: Compiled, nbytes: int) -> Compiled:
+    program = compiled.program
+    header = replace(program.header, weights_bytes=nbytes)
+    return compiled._replace(program=replace(program, header=header))
 
 
-def _fill_weights(
-    vmfb: memoryview, program: Program, weights: Weights, requests: Mapping[Layer, Request]
-) -> None:
-    """Copy the constants into the file, and have the layers' own code pack their weights there."""
-    file, table = open_vmfb(vmfb, container.FORMAT_VERSION, "The network"), Table.PACK
-    block = np.frombuffer(vmfb[file.weights], np.uint8)
-    for offset, values in weights.arrays.items():
-        block[offset:][: values.nbytes] = values.view(np.uint8)
-    if not weights.packed:
-        return
-    if missing_features(program.header.target.features, program.header.uses_amx):
-        packer = _packer(weights, requests)
-        file, table = open_vmfb(packer, container.FORMAT_VERSION, "The packer"), Table.MAIN
-    sources: list[Any] = [layer.operands[1].buffer.values for layer in weights.packed]
-    starting.on_cpu(file, None, None).pack(
-        list(map(address_of, sources)), block, len(sources), table
-    )
-
-
-def _packer(weights: Weights, requests: Mapping[Layer, Request]) -> memoryview:
-    """Link a program that packs the weights on this CPU, for a target whose code it cannot run."""
-    here = Target("cpu")
-    wanted = {layer: replace(requests[layer], packer=here) for layer in weights.packed}
-    jobs: dict[Hashable, Job] = {
-        request: functools.partial(_layer, layer.name, request) for layer, request in wanted.items()
-    }
-    with progress("Compiling", len(jobs)) as bar:
-        builds = _on_all_cores(jobs, bar)
-    codes = {request: LayerCode(n, builds[request].info) for n, request in enumerate(jobs)}
-    program = packing_program(here, weights.packed, {k: codes[r] for k, r in wanted.items()})
-    return _linked(program, [builds[request].code for request in jobs])
+def _linked(variants: Sequence[Compiled], weights: Weights) -> memoryview:
+    """Return the vmfb. It is linked with no weights, so that the cache has it apart from them."""
+    module = isolation.remembered("link_program", variants)
+    hole, start = weights.end - len(WEIGHTS_MARK), module.find(WEIGHTS_MARK)
+    cut, vmfb = start + len(WEIGHTS_MARK), aligned_bytes(len(module) + hole, np.zeros)
+    vmfb.data[:cut], vmfb.data[cut + hole :] = module[:cut], module[cut:]
+    for buffer, span in weights.places.items():
+        assert buffer.values is not None
+        vmfb[start + largest(span.offset) :][: buffer.values.nbytes] = buffer.values.view(np.uint8)
+    return vmfb.data

@@ -81,9 +81,6 @@ def compile_layer(request: Request, trail: Path | None = None) -> CompiledLayer:
             read_payload(module, "contraction").op, script.run(module), "transform"
         )
     plan = backend.plan(space.problem, scripted, target)
-    if request.packer:
-        plain, target = replace(plan.blueprint, tile_kind="register"), request.packer
-        plan = replace(plan, blueprint=plain, target=target, steps=tuple(plan.packings))
     info = replace(plan.info, problem=problem, signature=_signature(request))
     texts["scheduled"] = schedule(keep("staged", backend.staged(plan)), target)
     code = compile_code(texts["scheduled"], target, trail)

@@ -158,13 +158,13 @@ class _Simulation:
 
 def _runner(network: Network) -> Any:
     """Compile a network for this CPU, as a function that always returns a tuple."""
-    model = compile_network(network, None, Target("cpu"), tuned=False).load()
+    model = compile_network(network, None, [Target("cpu")], tuned=False).load()
     return lambda *inputs: y if isinstance(y := model(*inputs), tuple) else (y,)
 
 
 def _timed(networks: Sequence[Network], sample: Sample) -> list[dict[str, float]]:
     """Return the seconds of a network's layers, and of its whole. A chain's go by the work."""
-    artifacts = [compile_network(network, None, Target("cpu"), True) for network in networks]
+    artifacts = [compile_network(network, None, [Target("cpu")], True) for network in networks]
     models: list[Any] = [artifact.load() for artifact in artifacts]
     turns = [[model.profile(*sample) for model in models] for _ in range(_TURNS)]
     timed = []

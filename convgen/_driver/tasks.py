@@ -12,7 +12,7 @@ from typing import Any
 
 from convgen._codegen import toolchain
 from convgen._codegen.cpu.emit import digest as digest_step
-from convgen._codegen.cpu.emit import entry
+from convgen._codegen.cpu.emit import entry, library
 from convgen._codegen.ir.build import context
 from convgen._codegen.scheduling import schedule
 from convgen._codegen.toolchain import Code
@@ -21,11 +21,12 @@ from convgen._driver.cache.build import Build, join_code
 from convgen._driver.cache.key import Request, digest, generator
 from convgen._link import linker
 from convgen._link.host import Linked, write_host
+from convgen._link.native import link_for_c
 from convgen._problem import Problem
 from convgen._problem.blueprint import Blueprint
 from convgen._program.header import WEIGHTS_MARK
 from convgen._program.kernel import kernel_program
-from convgen._program.steps import Program
+from convgen._program.steps import Compiled
 from convgen._target import Target
 from convgen._target.cpu import instruction_set
 
@@ -50,17 +51,27 @@ def link_bundle(trail: Path, layers: Mapping[str, Build]) -> bytes:
     return linker.write_vmfb({name: linked[layer.key] for name, layer in layers.items()}, trail)
 
 
-def link_program(trail: Path, program: Program, modules: Sequence[Code]) -> bytes:
+def link_program(trail: Path | None, variants: Sequence[Compiled]) -> bytes:
     """Return a program's vmfb, with its block of weights cut down to the mark that starts it."""
-    vmfb = linker.write_vmfb({"main": _linked(program, modules)}, trail)
-    if not program.header.weights_bytes:
+    vmfb = linker.write_vmfb({"main": _linked(variants)}, trail)
+    if not (nbytes := variants[0].program.header.weights_bytes):
         return vmfb
     start = vmfb.index(WEIGHTS_MARK)
-    return vmfb[: start + len(WEIGHTS_MARK)] + vmfb[start + program.header.weights_bytes :]
+    return vmfb[: start + len(WEIGHTS_MARK)] + vmfb[start + nbytes :]
 
 
-def host_text(_: Path, program: Program, modules: Sequence[Code]) -> str:
-    return write_host({"main": _linked(program, modules)})
+@context()
+def link_library(
+    trail: Path, variants: Sequence[Compiled], name: str, file: str, weights: bytes
+) -> bytes:
+    programs, objects, tables = linker.assembled(variants)
+    architecture = instruction_set(programs[0].header.target.features).architecture
+    staged = library.staged(architecture, [program.header for program in programs], name)
+    return link_for_c(_for_any_cpu(staged, architecture), objects, tables, weights, name, file)
+
+
+def host_text(_: Path, variants: Sequence[Compiled]) -> str:
+    return write_host({"main": _linked(variants)})
 
 
 def understand(
@@ -111,16 +122,20 @@ def _compiled(staged: str, target: Target, trail: Path | None) -> bytes:
 
 
 def _linked_kernel(layer: Build) -> Linked:
-    return _linked(kernel_program(layer.info), [layer.code])
+    return _linked([Compiled(kernel_program(layer.info), [layer.code])])
 
 
-def _linked(program: Program, modules: Sequence[Code]) -> Linked:
-    target = program.header.target
-    if target.kind == "cpu":
-        return linker.link_for_cpu(
-            program, modules, _entry_object(instruction_set(target.features).architecture)
-        )
-    return linker.link_for_gpu(program, modules)
+def _linked(variants: Sequence[Compiled]) -> Linked:
+    target = variants[0].program.header.target
+    if target.kind != "cpu":
+        return linker.link_for_gpu(*variants[0])
+    architecture = instruction_set(target.features).architecture
+    return linker.link_for_cpu(variants, _entry_object(architecture))
+
+
+def _for_any_cpu(staged: str, architecture: str) -> bytes:
+    oldest = Target("cpu:x86-64" if architecture == "x86_64" else "cpu:aarch64")
+    return toolchain.compile_code(schedule(staged, oldest), oldest)["object"]
 
 
 @functools.cache
@@ -128,9 +143,6 @@ def _entry_object(architecture: str) -> bytes:
     """Return the object file of the entry point, which all programs of an architecture share."""
 
     def make() -> bytes:
-        oldest = Target("cpu:x86-64" if architecture == "x86_64" else "cpu:aarch64")
-        return toolchain.compile_code(schedule(entry.staged(architecture), oldest), oldest)[
-            "object"
-        ]
+        return _for_any_cpu(entry.staged(architecture), architecture)
 
     return cache.remembered(digest(generator(), "entry", architecture), make)

@@ -5,7 +5,7 @@ All private symbols start with "__", which the name of a function in a bundle ma
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from convgen._codegen.cpu.emit import cpuid, entry
@@ -38,19 +38,27 @@ from convgen._program.header import (
     stored_bytes,
     stored_shape,
 )
-from convgen._program.job import CallRecord
+from convgen._program.job import CallRecord, Table
 from convgen._program.steps import Program
 from convgen._program.table import WORD_BYTES
 from convgen._target import Target
-from convgen._target.cpu import AMX, instruction_set
+from convgen._target.cpu import instruction_set
 
 
 @dataclass(frozen=True, eq=False)
 class Linked:
-    """A program with its executables by name."""
+    """A program with its executables by name, or one for each of some CPUs, the best first."""
 
-    program: Program
+    programs: tuple[Program, ...]
     executables: Mapping[str, bytes]
+
+    @property
+    def program(self) -> Program:
+        return self.programs[0]
+
+    @property
+    def headers(self) -> list[Header]:
+        return [program.header for program in self.programs]
 
     @property
     def loaded(self) -> list[str]:
@@ -72,14 +80,19 @@ def write_host(functions: Mapping[str, Linked]) -> str:
     prefixes = {linked: f"__{n}_" for n, linked in enumerate(dict.fromkeys(functions.values()))}
     for linked, prefix in prefixes.items():
         _write_initializer(w, linked, prefix)
-        write_run(w, linked.program, prefix, RUN if is_alone else None)
-        _write_helpers(w, linked.program.header, prefix)
+        for number, program in enumerate(linked.programs):
+            own, table = f"{prefix}{number}_", number * len(Table)
+            run = RUN if is_alone and program.header.target.kind != "cpu" else f"{own}run"
+            write_run(w, program, prefix, run, table + Table.MAIN)
+            _write_helpers(w, program.header, own)
+            if program.header.packing_steps:
+                _write_packing(w, program, prefix, own, table + Table.PACK)
+            _write_call(w, program.header, own, run)
         if is_alone and linked.program.header.target.kind == "cpu":
             _write_open(w, prefix)
         _write_executables(w, linked, prefix)
     for name, linked in functions.items():
-        prefix = prefixes[linked]
-        _write_main(w, name, linked.program.header, prefix, RUN if is_alone else f"{prefix}run")
+        _write_main(w, name, linked, prefixes[linked])
     return "\n".join(w.lines) + "\n"
 
 
@@ -103,9 +116,12 @@ def _write_initializer(w: HostWriter, linked: Linked, prefix: str) -> None:
     header = linked.program.header
     kept = dict.fromkeys(linked.loaded, "!hal.executable")
     kept |= {"weights": BUFFER} if header.weights_bytes else {}
-    kept |= {"opened": BUFFER} if header.target.kind == "cpu" else {}
+    kept |= {"opened": BUFFER, "chosen": "index"} if header.target.kind == "cpu" else {}
     for name, kind in kept.items():
         w.add(f"util.global private @{prefix}{name} : {kind}")
+    if any(other.packing_steps for other in linked.headers):
+        w.add(f"util.global private mutable @{prefix}packed : {BUFFER}")
+        w.add(f"util.global private mutable @{prefix}is_packed = 0 : index")
     with w.block("util.initializer"):
         device, queue = w.load("__device", "!hal.device"), w.pure("arith.constant -1 : i64", "any")
         where = f"device({device} : !hal.device) affinity({queue})"
@@ -115,7 +131,7 @@ def _write_initializer(w: HostWriter, linked: Linked, prefix: str) -> None:
         if header.weights_bytes:
             w.store(_weights(w, header.weights_bytes), f"{prefix}weights", BUFFER)
         if header.target.kind == "cpu":
-            w.store(_open(w, header, prefix), f"{prefix}opened", BUFFER)
+            _open(w, linked.headers, prefix)
         w.add("util.return")
 
 
@@ -130,20 +146,29 @@ def _weights(w: HostWriter, nbytes: int) -> str:
     return w.call("__upload", [(block, "!util.buffer"), (w.index(nbytes), "index")], BUFFER)
 
 
-def _open(w: HostWriter, header: Header, prefix: str) -> str:
-    """Dispatch the entry point's `open`, and fail if the CPU lacks a feature that the code uses."""
+def _open(w: HostWriter, headers: Sequence[Header], prefix: str) -> None:
+    """Dispatch the entry point's `open`, and choose the first program that this CPU can run."""
     opened = Range(w.allocate(ALIGNMENT), 0, ALIGNMENT)
     with w.commands() as commands:
-        arguments = (1, 1, 1), [int(header.uses_amx)], [opened]
+        arguments = (1, 1, 1), [int(any(header.uses_amx for header in headers))], [opened]
         commands.dispatch(prefix + entry.EXECUTABLE, "open", *arguments)
-    missing = w.number(
-        f"arith.index_cast {_word(w, opened.buffer, entry.OPENED_MISSING)} : i64 to index"
-    )
+    word = _word(w, opened.buffer, entry.OPENED_MISSING)
+    missing = w.number(f"arith.index_cast {word} : i64 to index")
+
+    def lacks(features: int) -> str:
+        return w.test("ne", w.number(f"arith.andi {missing}, {w.index(features)} : index"), 0)
+
+    chosen = w.index(last := len(headers) - 1)
+    for number in reversed(range(last)):
+        is_unfit = lacks(cpuid.needed_by(headers[number]))
+        chosen = w.pure(f"arith.select {is_unfit}, {chosen}, {w.index(number)} : index")
+    is_last = w.test("eq", HostIndex(w, chosen), last)
     for bit, feature in enumerate(cpuid.FEATURES):
-        if feature in header.target.features and (header.uses_amx or feature not in AMX):
-            lacks = w.test("ne", missing // 2**bit % 2, 0)
-            w.refuse(lacks, f"this CPU lacks {feature}", "incompatible")
-    return opened.buffer
+        if cpuid.needed_by(headers[last]) >> bit & 1:
+            is_fatal = w.pure(f"arith.andi {is_last}, {lacks(1 << bit)} : i1")
+            w.refuse(is_fatal, f"this CPU lacks {feature}", "incompatible")
+    w.store(opened.buffer, f"{prefix}opened", BUFFER)
+    w.store(chosen, f"{prefix}chosen", "index")
 
 
 def _word(w: HostWriter, buffer: str, word: int) -> str:
@@ -151,36 +176,86 @@ def _word(w: HostWriter, buffer: str, word: int) -> str:
 
 
 def _write_open(w: HostWriter, prefix: str) -> None:
-    results = "i64, i64, !hal.executable"
+    results = "i64, i64, !hal.executable, i64"
     with w.block(f"util.func public @{OPEN}() -> ({results})"):
         opened = w.load(f"{prefix}opened", BUFFER)
         run, serve = (_word(w, opened, word) for word in (entry.OPENED_RUN, entry.OPENED_SERVE))
         executable = w.load(prefix + entry.EXECUTABLE, "!hal.executable")
-        w.add(f"util.return {run}, {serve}, {executable} : {results}")
+        chosen = w.pure(f"arith.index_cast {w.load(f'{prefix}chosen', 'index')} : index to i64")
+        w.add(f"util.return {run}, {serve}, {executable}, {chosen} : {results}")
 
 
-def _write_main(w: HostWriter, name: str, header: Header, prefix: str, run: str) -> None:
-    """Write the function for plain IREE users. The workspace is kept from one call to the next."""
+def _write_packing(w: HostWriter, program: Program, prefix: str, own: str, table: int) -> None:
+    """Write the function that packs a network's weights, unless that is done."""
+    (packing,), whole = program.variants, program.header
+    sizes = {name: getattr(whole, name) for name in ("weights_bytes", "packed_bytes", "call_bytes")}
+    header = replace(packing.header, **sizes)
+    write_run(w, replace(packing, header=header), prefix, f"{own}run_packing", table)
+    with w.block(f"util.func private @{own}pack() {NOT_INLINED}"):
+        is_packed = HostIndex(w, w.load(f"{prefix}is_packed", "index"))
+        with w.block(f"scf.if {w.test('eq', is_packed, 0)}"):
+            w.store(w.allocate(header.packed_bytes), f"{prefix}packed", BUFFER)
+            threads = _threads(w, header)
+            nbytes = header.call_bytes + header.arena((), threads, w.maximum).end
+            memory = w.view(Range(w.allocate(nbytes), 0, nbytes), [nbytes], "i8")
+            numbers = [(w.index(n), "index") for n in (0, len(header.steps), threads)]
+            w.call(f"{own}run_packing", [*numbers, (memory, VIEW)], "index")
+            w.store(w.index(1), f"{prefix}is_packed", "index")
+        w.add("util.return")
+
+
+def _parameters(header: Header) -> tuple[list[TensorSpec], list[tuple[str, str]], str]:
+    """Return the tensors that `main` takes, all its arguments with their types, and its results."""
     specs = list(header.inputs)
     if maps := header.maps_of_main:
         specs.append(TensorSpec(TENSOR_MAPS, (len(maps) * MAP_BYTES,), "i8"))
-    views = [f"%input{number}" for number in range(len(specs))]
-    untold = [
-        f"%length{number}: i32"
+    arguments = [(f"%input{number}", VIEW) for number in range(len(specs))] + [
+        (f"%length{number}", "i32")
         for number, variable in enumerate(header.variables)
         if variable.input is None and isinstance(variable.value, Formula)
     ]
-    arguments = ", ".join([*(f"{view}: {VIEW}" for view in views), *untold])
-    results = ", ".join([VIEW] * len(header.outputs))
-    reflection = f"{{iree.reflection = {{{REFLECTION_KEY} = {quoted(header.to_json())}}}}}"
-    signature = f"@{quoted(name)}({arguments}) -> ({results})"
+    return specs, arguments, ", ".join([VIEW] * len(header.outputs))
+
+
+def _write_main(w: HostWriter, name: str, linked: Linked, prefix: str) -> None:
+    """Write the function for plain IREE users, which calls the program that was chosen."""
+    header, *alternatives = linked.headers
+    _, arguments, results = _parameters(header)
+    values, types = (
+        (", ".join(side) for side in zip(*arguments, strict=True)) if arguments else ("", "")
+    )
+    reflection = (
+        f"{{iree.reflection = {{{REFLECTION_KEY} = {quoted(header.to_json(*alternatives))}}}}}"
+    )
+    signature = f"@{quoted(name)}({', '.join(map(': '.join, arguments))}) -> ({results})"
     with w.block(f"util.func public {signature} attributes {reflection}"):
+        for number in range(len(linked.programs)):
+            if number < len(alternatives):
+                is_chosen = w.test("eq", HostIndex(w, w.load(f"{prefix}chosen", "index")), number)
+                w.add(f"cf.cond_br {is_chosen}, ^program{number}, ^after{number}")
+                w.add(f"^program{number}:")
+            outputs = ", ".join(f"%output{number}.{n}" for n in range(len(header.outputs)))
+            w.add(
+                f"{outputs} = util.call @{prefix}{number}_call({values}) : ({types}) -> ({results})"
+            )
+            w.add(f"util.return {outputs} : {results}")
+            if number < len(alternatives):
+                w.add(f"^after{number}:")
+
+
+def _write_call(w: HostWriter, header: Header, own: str, run: str) -> None:
+    """Write one program's whole call. The workspace is kept from one call to the next."""
+    specs, arguments, results = _parameters(header)
+    views = [name for name, _ in arguments[: len(specs)]]
+    signature = f"@{own}call({', '.join(map(': '.join, arguments))}) -> ({results})"
+    with w.block(f"util.func private {signature} {NOT_INLINED}"):
         values = _checked_variables(w, header, views)
         for view, spec in zip(views, specs, strict=True):
             layout = w.layout(*_form(spec, values, signed=False))
             w.add(f"hal.buffer_view.assert<{view} : {VIEW}> message({quoted(spec.name)}) {layout}")
-        outputs = _run_all(w, header, prefix, run, values, views)
-        w.add(f"util.return {', '.join(outputs)} : {results}" if outputs else "util.return")
+        if header.packing_steps:
+            w.call(f"{own}pack", [])
+        w.add(f"util.return {', '.join(_run_all(w, header, own, run, values, views))} : {results}")
 
 
 def _run_all(

@@ -8,7 +8,7 @@ from convgen._link.hal import BUFFER, NOT_INLINED, VIEW, Commands, HostIndex, Ho
 from convgen._problem.formula import Size, size_at
 from convgen._program.dispatch import MAP_BYTES, TENSOR_MAPS, Dispatch, Place
 from convgen._program.header import STATUS_BYTES
-from convgen._program.job import CallRecord, Table
+from convgen._program.job import CallRecord
 from convgen._program.steps import Program
 from convgen._program.table import WORD_BYTES
 
@@ -20,16 +20,19 @@ def executable_name(module: int | None, function: str) -> str:
     return f"module{module}_{function}"
 
 
-def write_run(w: HostWriter, program: Program, prefix: str, public_name: str | None) -> None:
-    """Write the function that `header.RUN` describes. `prefix` starts the program's symbols."""
+def write_run(w: HostWriter, program: Program, prefix: str, symbol: str, table: int) -> None:
+    """Write the function that `header.RUN` describes, which on a CPU runs this table.
+
+    `prefix` starts the symbols of the program's executables and weights.
+    """
     header = program.header
     numbers = ["%first", "%end", "%threads", *(f"%size{n}" for n in range(len(header.variables)))]
     views = ["%workspace", *(f"%port{n}" for n in range(len(header.ports)))]
     views += ["%tensor_maps"] * bool(header.maps_of_main)
     arguments = [f"{name}: index" for name in numbers] + [f"{name}: {VIEW}" for name in views]
-    symbol = f"public @{public_name}" if public_name else f"private @{prefix}run"
-    with w.block(f"util.func {symbol}({', '.join(arguments)}) -> index {NOT_INLINED}"):
-        _StepWriter(w, program, prefix, [HostIndex(w, name) for name in numbers], views).write()
+    kind = "private" if symbol.startswith("__") else "public"
+    with w.block(f"util.func {kind} @{symbol}({', '.join(arguments)}) -> index {NOT_INLINED}"):
+        _StepWriter(w, program, prefix, [HostIndex(w, n) for n in numbers], views).write(table)
 
 
 class _StepWriter:
@@ -53,10 +56,10 @@ class _StepWriter:
             for b in buffers
         ]
 
-    def write(self) -> None:
+    def write(self, table: int) -> None:
         w, header = self._w, self._header
         if header.target.kind == "cpu":
-            self._walk()
+            self._walk(table)
         else:
             self._dispatches()
         status = w.index(0)
@@ -79,14 +82,14 @@ class _StepWriter:
             return Range(self._ports[-1], 0, len(self._header.maps_of_main) * MAP_BYTES)
         if place.area == "status":
             return Range(self._workspace, offset, length)
-        return Range(self._w.load(f"{self._prefix}weights", BUFFER), offset, length)
+        return Range(self._w.load(self._prefix + place.area, BUFFER), offset, length)
 
-    def _walk(self) -> None:
+    def _walk(self, table: int) -> None:
         """Fill in the call's record, and dispatch the two halves of the native entry point."""
         w, header, executable = self._w, self._header, self._prefix + EXECUTABLE
         record = Range(self._workspace, 0, header.call_bytes)
         numbers = {
-            CallRecord.TABLE: Table.MAIN.value,
+            CallRecord.TABLE: table,
             CallRecord.FIRST_STEP: self._first,
             CallRecord.END_STEP: self._end,
             CallRecord.THREADS: self._threads,
@@ -97,6 +100,8 @@ class _StepWriter:
         buffers[CallRecord.ARENA] = Range(self._workspace, header.call_bytes, 1)
         if header.weights_bytes:
             buffers[CallRecord.WEIGHTS] = self._range(Place("weights", nbytes=1))
+        if header.packed_bytes:
+            buffers[CallRecord.PACKED] = self._range(Place("packed", nbytes=1))
         words = w.words([numbers.get(word, 0) for word in range(first_port)])
         with w.commands() as commands:
             commands.update(words, Range(self._workspace, 0, first_port * WORD_BYTES))

@@ -5,24 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from convgen._codegen.cpu.emit.entry import EXECUTABLE
-from convgen._codegen.toolchain import Code
 from convgen._codegen.toolchain.tools import Workbench
 from convgen._link.host import Linked, executable_name, write_host
-from convgen._link.native import link_library
+from convgen._link.native import link_for_iree
 from convgen._program.dispatch import ptx_modules
-from convgen._program.steps import Program
+from convgen._program.steps import Compiled, Program
 from convgen._program.table import assemble
 
 
-def link_for_cpu(program: Program, modules: Sequence[Code], entry: bytes) -> Linked:
-    """Make one library of a program's modules and tables, and the entry point's object file."""
-    tables, call_bytes = assemble(program)
-    library = link_library(entry, [code["object"] for code in modules], tables)
-    header = replace(program.header, call_bytes=call_bytes)
-    return Linked(replace(program, header=header), {EXECUTABLE: library})
+def link_for_cpu(variants: Sequence[Compiled], entry: bytes) -> Linked:
+    """Make one executable of the programs for some CPUs, and of the entry point's object file."""
+    programs, objects, tables = assembled(variants)
+    return Linked(programs, {EXECUTABLE: link_for_iree(entry, objects, tables)})
 
 
-def link_for_gpu(program: Program, modules: Sequence[Code]) -> Linked:
+def assembled(variants: Sequence[Compiled]) -> tuple[tuple[Program, ...], list[bytes], bytes]:
+    """Return the programs with the size of a call's record, their object files and their tables."""
+    tables, call_bytes = assemble([program for program, _ in variants])
+    programs = (replace(p, header=replace(p.header, call_bytes=call_bytes)) for p, _ in variants)
+    return tuple(programs), [code["object"] for _, modules in variants for code in modules], tables
+
+
+def link_for_gpu(program: Program, modules: Sequence[Mapping[str, bytes]]) -> Linked:
     """Name each module's executables, and on CUDA note how the runtime will find their PTX."""
     executables = {
         executable_name(number, function): binary
@@ -32,7 +36,7 @@ def link_for_gpu(program: Program, modules: Sequence[Code]) -> Linked:
     if program.header.target.kind == "cuda":
         checksums = tuple(tuple(ptx_modules(b"\0".join(code.values()))) for code in modules)
         program = replace(program, header=replace(program.header, checksums=checksums))
-    return Linked(program, executables)
+    return Linked((program,), executables)
 
 
 def write_vmfb(functions: Mapping[str, Linked], trail: Path | None = None) -> bytes:

@@ -18,7 +18,6 @@ from convgen._graph.tensor import GraphBuffer, GraphTensor
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import itemsize
 from convgen._problem.formula import Formula, Size, from_json, largest
-from convgen._problem.host import Array
 from convgen._program.dispatch import Dispatch, Place, Repeat
 from convgen._program.header import ALIGNMENT, STATUS_BYTES, Header, LayerMaps, SizeVariable
 from convgen._program.layer import PACKED, LayerInfo
@@ -48,22 +47,21 @@ class LayerCode(NamedTuple):
 class Weights:
     """The layout of a network's block of constants, which starts with `WEIGHTS_MARK`."""
 
-    # The constants that are stored as they are, by offset.
-    arrays: dict[int, Array] = field(default_factory=dict)
-    # For each layer whose weights are packed ahead, their place.
-    packed: dict[Layer, Place] = field(default_factory=dict)
+    # The programs for several CPUs share it.
+    places: dict[GraphBuffer, Place] = field(default_factory=dict)
     end: int = ALIGNMENT
 
-    def reserve(self, nbytes: int) -> Place:
-        start, self.end = self.end, self.end + round_up(max(nbytes, 1), ALIGNMENT)
-        return Place("weights", 0, start, nbytes)
+    def place(self, buffer: GraphBuffer) -> Place:
+        if buffer not in self.places:
+            self.places[buffer] = Place("weights", 0, self.end, nbytes := largest(buffer.nbytes))
+            self.end += round_up(max(nbytes, 1), ALIGNMENT)
+        return self.places[buffer]
 
 
 class Lowered(NamedTuple):
-    """A network's program, the layout of its weights, and the chains that it calls, in order."""
+    """A network's program, and the chains that it calls, in order."""
 
     program: Program
-    weights: Weights
     chains: list[CpuChain]
 
 
@@ -73,26 +71,10 @@ def lower(
     layers: Mapping[Layer, LayerCode],
     loops: LoopModules,
     with_tma: Mapping[Layer, LayerCode],
+    weights: Weights,
 ) -> Lowered:
     """Lay out a placed graph. `with_tma` has the code that convgen's own launches use instead."""
-    return _Lowering(graph, target, layers, loops, with_tma).run()
-
-
-def packing_program(
-    target: Target, packed: Mapping[Layer, Place], layers: Mapping[Layer, LayerCode]
-) -> Program:
-    """Make the program that packs weights to these places. Each layer's weights are an input."""
-    inputs, calls = [], []
-    for port, (layer, place) in enumerate(packed.items()):
-        module, info = layers[layer]
-        unused = dict.fromkeys(workspace_sizes(info, layer.extents))
-        placed = PlacedLayer(info, module, (), [None] * (len(layer.operands) + 1), unused)
-        calls.append(placed.packing_call(Place("port", port), place))
-        inputs.append(info.problem.operands[1])
-    scratch = max((layers[layer].info.launch["scratch_bytes"] for layer in packed), default=0)
-    names = tuple(layer.name for layer in packed)
-    header = Header(target, tuple(inputs), (), (), (), (), names, {}, scratch_bytes=scratch)
-    return Program(header, tuple(calls))
+    return _Lowering(graph, target, layers, loops, with_tma, weights).run()
 
 
 class _Lowering:
@@ -103,13 +85,14 @@ class _Lowering:
         layers: Mapping[Layer, LayerCode],
         loops: LoopModules,
         with_tma: Mapping[Layer, LayerCode],
+        weights: Weights,
     ) -> None:
         self._graph, self._target, self._on_cpu = graph, target, target.kind == "cpu"
         self._layers, self._loops, self._with_tma = layers, loops, with_tma
         self._first_loop = 1 + max(
             (n for n, _ in (*layers.values(), *with_tma.values())), default=-1
         )
-        self._weights, self._constants = Weights(), dict[GraphBuffer, Place]()
+        self._weights, self._packed, self._packed_bytes = weights, dict[Layer, Place](), 0
         self._chains: dict[CpuChain, int] = {}
         ports = (*graph.inputs.values(), *graph.outputs.values())
         self._ports = {tensor.buffer: number for number, tensor in enumerate(ports)}
@@ -118,12 +101,25 @@ class _Lowering:
 
     def run(self) -> Lowered:
         calls = tuple(map(self._call, self._graph.steps))
-        header, variants = self._header(), ()
+        variants = (self._packing(),) if self._packed else ()
+        header = self._header()
         if self._target.kind == "cuda":
             header = self._with_launches(header, calls)
-        if packed := self._weights.packed:
-            variants = (packing_program(self._target, packed, self._layers),)  # type: ignore[assignment]
-        return Lowered(Program(header, calls, variants), self._weights, list(self._chains))
+        code_count = self._first_loop + len(self._loops.plans) + len(self._chains)
+        return Lowered(Program(header, calls, variants, code_count), list(self._chains))
+
+    def _packing(self) -> Program:
+        """Make the program that packs the layers' weights, from those that the file holds."""
+        calls = []
+        for layer, place in self._packed.items():
+            module, info = self._layers[layer]
+            unused = dict.fromkeys(workspace_sizes(info, layer.extents))
+            placed = PlacedLayer(info, module, (), [None] * (len(layer.operands) + 1), unused)
+            calls.append(placed.packing_call(self._place(layer.operands[1]), place))
+        scratch = max(self._layers[layer].info.launch["scratch_bytes"] for layer in self._packed)
+        names = tuple(layer.name for layer in self._packed)
+        header = Header(self._target, (), (), (), (), (), names, {}, scratch_bytes=scratch)
+        return Program(header, tuple(calls))
 
     def _header(self) -> Header:
         graph, infos = self._graph, [info for _, info in self._layers.values()]
@@ -150,6 +146,8 @@ class _Lowering:
             tuple(step.name for step in graph.steps),
             {layer.name: (info.problem, info.blueprint) for layer, (_, info) in launched.items()},
             weights_bytes=self._weights.end,
+            packed_bytes=self._packed_bytes,
+            packing_steps=len(self._packed),
             call_bytes=ALIGNMENT * bool(self._loops.faults),
             faults=tuple(fault.message for fault in self._loops.faults),
             is_random=graph.is_random,
@@ -230,10 +228,7 @@ class _Lowering:
         elif buffer.values is None:
             start = Place("slot", self._memory.slot_of[buffer])
         else:
-            if buffer not in self._constants:
-                self._constants[buffer] = self._weights.reserve(buffer.values.nbytes)
-                self._weights.arrays[largest(self._constants[buffer].offset)] = buffer.values
-            start = self._constants[buffer]
+            start = self._weights.place(buffer)
         width = itemsize(buffer.dtype)
         return start._replace(
             offset=start.offset + tensor.offset * width, nbytes=tensor.size * width
@@ -260,13 +255,14 @@ class _Lowering:
         code = self._layers[layer]
         packed_bytes = code.info.launch["workspaces"].get(PACKED)
         if is_packed := bool(packed_bytes) and layer.has_constant_weights:
-            self._weights.packed[layer] = self._weights.reserve(packed_bytes)
+            self._packed[layer] = Place("packed", 0, self._packed_bytes, packed_bytes)
+            self._packed_bytes += round_up(packed_bytes, ALIGNMENT)
         return self._placed(layer, code, cached).native_call(is_packed)
 
     def _placed(
         self, layer: Layer, code: LayerCode, cached: Collection[GraphBuffer] = ()
     ) -> PlacedLayer:
-        packed = self._weights.packed.get(layer)
+        packed = self._packed.get(layer)
         tensors = [
             None if (packed and number == 1) or tensor.buffer in cached else self._place(tensor)
             for number, tensor in enumerate((*layer.operands, layer.out))

@@ -22,6 +22,7 @@ class Place(NamedTuple):
     | "port"        | an input, or after the inputs an output                     |
     | "slot"        | a slot of the arena, which holds temporaries and workspaces |
     | "weights"     | nothing: there is one block of constants                    |
+    | "packed"      | nothing: on a CPU, a network's packed weights are one block |
     | "status"      | nothing: this is the i32 in which a failed check is noted   |
     | "tensor_maps" | on CUDA, the layer whose tensor maps these are              |
     | "record"      | nothing: on a CPU, this is the call's record                |

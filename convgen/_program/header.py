@@ -18,11 +18,11 @@ from convgen._target import Target
 
 # The header is this reflection string of the function `main`.
 REFLECTION_KEY = "convgen"
-# The host function that runs a range of steps through IREE's HAL. It takes the first step, the end,
-# the threads, the size variables, the workspace and the ports, and returns the status.
+# On a GPU, the host function that runs a range of steps through IREE's HAL. It takes the first
+# step, the end, the threads, the size variables, the workspace and the ports, and returns a status.
 RUN = "convgen_run_v3"
 # On a CPU, the host function that returns the addresses of the native functions `run` and `serve`,
-# and the executable that holds them.
+# the executable that holds them, and the number of the file's program that this CPU takes.
 OPEN = "convgen_open_v3"
 # Of slots and weights, in bytes. No Vulkan device asks for more.
 ALIGNMENT = 256
@@ -108,6 +108,9 @@ class Header:
     layers: dict[str, tuple[Problem, Blueprint]]
     kernel: KernelInterface | None = None
     weights_bytes: int = 0
+    # On a CPU, the size of the weights that a network packs as it loads, and the steps that do so.
+    packed_bytes: int = 0
+    packing_steps: int = 0
     # A call's workspace has so many bytes before the arena. They start with the status.
     call_bytes: int = 0
     # What each check of the data reports. The status is 0, or one more than a failed one's index.
@@ -198,15 +201,19 @@ class Header:
         stages = counters + counter_bytes(threads) * jobs
         return Arena(starts, counters, stages, stages + threads * self.scratch_bytes + ALIGNMENT)
 
-    def to_json(self) -> str:
-        """Spell the header. The key `launch` is for applications that call `main` themselves."""
+    def to_json(self, *alternatives: "Header") -> str:
+        """Spell the header, with those of the file's programs for less able CPUs.
+
+        The key `launch` is for applications that call `main` themselves.
+        """
+        first, *others = map(_JSON.encode, (self, *alternatives))
         launch = {"tensor_maps": self.maps_of_main}
-        return json.dumps({"program": _JSON.encode(self), "launch": launch})
+        return json.dumps({"program": first, "launch": launch, "alternatives": others})
 
     @staticmethod
-    def from_json(text: str) -> "Header":
-        header: Header = _JSON.decode(json.loads(text)["program"])
-        return header
+    def all_from_json(text: str) -> list["Header"]:
+        record = json.loads(text)
+        return list(map(_JSON.decode, [record["program"], *record["alternatives"]]))
 
 
 _JSON = TaggedJson(

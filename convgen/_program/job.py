@@ -22,14 +22,15 @@ class CallRecord(IntEnum):
     WEIGHTS = 7
     ARENA = 8
     ARENA_BYTES = 9
-    VARIABLES = 10  # the size variables, and then the address of each port
+    PACKED = 10  # the address of a network's packed weights
+    VARIABLES = 11  # the size variables, and then the address of each port
 
 
 class Table(IntEnum):
-    """The tables of steps that a program may have."""
+    """The tables of steps that a program may have. A file has them all for each kind of CPU."""
 
     MAIN = 0
-    # Packs weights into the block of weights: a network's as it is compiled, a kernel's in `bind`.
+    # Packs weights: a network's as it is loaded, and a kernel's in `bind`.
     PACK = 1
     # Runs a kernel on weights that are packed already.
     PACKED = 2
@@ -74,6 +75,8 @@ class State(IntEnum):
     SHUT_DOWN = 4
 
 
+# More than any machine gains from.
+MAX_THREADS = 1024
 # Two cache lines, because CPUs fetch them in pairs.
 MAILBOX_BYTES = 128
 # Each thread has a record of counters, one per round, and two more records are shared.

@@ -50,6 +50,15 @@ class Program:
     calls: tuple[StepCall, ...]
     # On a CPU, the programs for `Table.PACK` and `Table.PACKED`, which share this one's code.
     variants: tuple["Program", ...] = ()
+    # On a CPU, its entries in the linker's table of code.
+    code_count: int = 1
+
+
+class Compiled(NamedTuple):
+    """A program, and the executables of each module that it calls."""
+
+    program: Program
+    modules: Sequence[Mapping[str, bytes]]
 
 
 def workspace_sizes(layer: LayerInfo, extents: Sequence[Size]) -> dict[str, tuple[Size, ...]]:

@@ -24,7 +24,7 @@ from typing import Any
 from convgen._problem.formula import Size, size_at
 from convgen._program.dispatch import Place
 from convgen._program.header import ALIGNMENT
-from convgen._program.job import ARENA_TOO_SMALL, JOB_WORDS, CallRecord, Job
+from convgen._program.job import ARENA_TOO_SMALL, JOB_WORDS, CallRecord, Job, Table
 from convgen._program.steps import NativeCall, NativeRegion, NativeTask, Program
 from convgen._support.integers import round_up
 
@@ -81,12 +81,18 @@ class Register(IntEnum):
     SCRATCH_BYTES = 6
 
 
-def assemble(program: Program) -> tuple[bytes, int]:
-    """Return the tables of a program and its variants, and the size of a call's record in bytes.
+def assemble(programs: Sequence[Program]) -> tuple[bytes, int]:
+    """Return the tables of the programs for some CPUs, and the size of a call's record in bytes.
 
-    The tables come after an index of their offsets, in words.
+    The tables come after an index of their offsets, in words, which has every `Table` for each
+    program. The table of code must have the programs' entries in the same order.
     """
-    assemblers = [_Assembler(variant) for variant in (program, *program.variants)]
+    bases = itertools.accumulate((program.code_count for program in programs), initial=0)
+    assemblers = [
+        _Assembler(variant, base)
+        for program, base in zip(programs, bases, strict=False)
+        for variant in (program, *program.variants, *[replace(program, calls=())] * 2)[: len(Table)]
+    ]
     tables = [assembler.table() for assembler in assemblers]
     offsets = itertools.accumulate(map(len, tables[:-1]), initial=len(tables))
     registers = max(assembler.registers for assembler in assemblers)
@@ -125,8 +131,8 @@ _Number = _Operand | int
 class _Assembler:
     """The writer of one program's table."""
 
-    def __init__(self, program: Program) -> None:
-        self._program, header = program, program.header
+    def __init__(self, program: Program, first_code: int) -> None:
+        self._program, self._first_code, header = program, first_code, program.header
         self._first_port = CallRecord.VARIABLES + len(header.variables)
         self._first_register = self._first_port + len(header.ports)
         self.registers = self._first_register + len(Register)
@@ -197,7 +203,12 @@ class _Assembler:
             call = NativeCall(REGION_CODE, (0, 1), (Place("record"), len(tasks), *tasks))
         assert Job.EXTENT + len(call.words) <= JOB_WORDS
         operands = list(map(self._operand, call.words))
-        return [call.code, *call.rounds, len(operands), *self._words(operands)]
+        return [
+            call.code + self._first_code * (call.code != REGION_CODE),
+            *call.rounds,
+            len(operands),
+            *self._words(operands),
+        ]
 
     def _task(self, task: NativeTask) -> int:
         """Add a task, and return its offset. What its operands need is computed in each round."""
@@ -232,6 +243,8 @@ class _Assembler:
                 return _Operand(self, CallRecord.ARENA) + slot
             case "weights":
                 return _Operand(self, CallRecord.WEIGHTS)
+            case "packed":
+                return _Operand(self, CallRecord.PACKED)
             case "record":
                 return record + 0
             case "status":
@@ -239,4 +252,4 @@ class _Assembler:
             case "variables":
                 return record + CallRecord.VARIABLES * WORD_BYTES
         code = _Operand(self, self._first_register + Register.CODE)
-        return code + place.number * CODE_WORDS * WORD_BYTES
+        return code + (self._first_code + place.number) * CODE_WORDS * WORD_BYTES

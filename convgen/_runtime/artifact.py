@@ -32,6 +32,8 @@ class ArtifactSource(Protocol):
 
     def text(self, stage: str) -> str: ...
 
+    def save_library(self, path: Path) -> None: ...
+
     def explain(self) -> str: ...
 
     def report(self, artifact: "Artifact", /) -> str: ...
@@ -86,6 +88,10 @@ class Artifact(_File):
     def ir(self, stage: str) -> str:
         """Return the text that went into the vmfb at `stage`."""
         return self._source.text(Checks(ArtifactError).choice("stage", stage, self.stages))
+
+    def save_library(self, path: str | os.PathLike[str]) -> None:
+        """Write a shared library for C, such as libmodel.so, and beside it the header model.h."""
+        self._source.save_library(Path(path))
 
     def explain(self) -> str:
         """Return what was chosen for the problem, and why."""

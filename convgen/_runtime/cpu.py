@@ -13,7 +13,7 @@ import numpy as np
 from convgen._problem import TensorSpec
 from convgen._problem.dtypes import STORED
 from convgen._program.header import Header
-from convgen._program.job import Table
+from convgen._program.job import MAX_THREADS, Table
 from convgen._runtime.arrays import (
     CACHE_LINE,
     Array,
@@ -31,7 +31,7 @@ from convgen._runtime.arrays import (
 from convgen._runtime.call import Legs, SizedCall, Sizer
 from convgen._runtime.growing import GrowingCalls
 from convgen._runtime.native import Entry, Starter
-from convgen._runtime.team import MAX_THREADS, Parallel
+from convgen._runtime.team import Parallel
 from convgen._runtime.workspaces import WORKSPACES
 from convgen._support.checks import Checks
 from convgen._support.cores import usable_cores
@@ -131,15 +131,13 @@ class CpuRunner:
             bound[number] = dense_copy(array) if is_read else aligned_bytes(0)
         return CpuRunner(self.header, self._entry, self._threads, weights, table, bound)
 
-    def pack(
-        self, addresses: Sequence[int], weights: Array, steps: int, table: Table = Table.PACK
-    ) -> None:
-        """Run the steps that pack the arrays at these addresses into a block of weights."""
+    def pack(self, addresses: Sequence[int], weights: Array, steps: int) -> None:
+        """Pack a kernel's weights, at `addresses`, into `weights`, or a network's from there."""
         values = [0] * len(self.header.variables) if self.header.kernel else []
         threads = min(self._threads, self.header.useful_threads or MAX_THREADS)
-        self._entry.starter(table, address_of(weights), values, threads, len(addresses), steps)(
-            addresses
-        )
+        self._entry.starter(
+            Table.PACK, address_of(weights), values, threads, len(addresses), steps
+        )(addresses)
 
     def to_device(self, array: Any) -> Array:
         return np.array(as_numpy("array", array))

@@ -25,6 +25,8 @@ class ProgramFile(NamedTuple):
     # The bytes that the module lies in, which start on a cache line.
     vmfb: memoryview
     version: int
+    # The headers of its programs for less able CPUs, the best first.
+    alternatives: tuple[Header, ...] = ()
 
     @property
     def header_text(self) -> str:

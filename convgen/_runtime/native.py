@@ -14,6 +14,7 @@ import iree.runtime as rt
 
 from convgen._program.header import OPEN
 from convgen._program.job import ARENA_TOO_SMALL, CallRecord, Table
+from convgen._runtime.arrays import address_of, aligned_bytes
 from convgen._runtime.call import Legs, check_status
 from convgen._runtime.exiting import GATE
 from convgen._runtime.module import ProgramFile, vm_instance
@@ -43,12 +44,13 @@ class HostFunctions:
             if (start := str(error).find("this CPU lacks")) < 0:
                 raise
             lacking = str(error)[start:].split(";")[0].strip()
-            message = f"The artifact was compiled for {file.header.target}, and {lacking}."
+            targets = ", ".join(str(header.target) for header in (file.header, *file.alternatives))
+            message = f"The artifact was compiled for {targets}, and {lacking}."
             raise TargetError(message) from None
 
     def call(self, name: str, numbers: Sequence[int] = (), views: Sequence[Any] = ()) -> Any:
         """Call a function on some numbers and buffer views, and return IREE's list of results."""
-        arguments, results = rt.VmVariantList(len(numbers) + len(views)), rt.VmVariantList(3)
+        arguments, results = rt.VmVariantList(len(numbers) + len(views)), rt.VmVariantList(4)
         for number in numbers:
             arguments.push_int(number)
         for view in views:
@@ -141,24 +143,26 @@ class NativeEntry(Entry):
     """The entry point `run`. A workspace holds the call's record, and then the arena."""
 
     def __init__(self, file: ProgramFile) -> None:
-        self._header, host = file.header, HostFunctions(file)
-        opened = host.call(OPEN)
+        opened = (host := HostFunctions(file)).call(OPEN)
+        self._variant = opened.get_variant(3)
+        self.header = (file.header, *file.alternatives)[self._variant]
+        self._packed = aligned_bytes(self.header.packed_bytes)
         self._run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(opened.get_variant(0))
         self.server = Server(opened.get_variant(1), host.device, opened)
 
     def prepare(
         self, table: Table, weights: int, values: Sequence[int], threads: int, ports: int
     ) -> tuple[int, RunLeg]:
-        header, run = self._header, self._run
-        call_bytes, number = header.call_bytes, int(table)
+        header, run = self.header, self._run
+        call_bytes, number = header.call_bytes, self._variant * len(Table) + table
         write = struct.Struct(f"{CallRecord.VARIABLES + len(values) + ports}q").pack_into
         # Given no arena, the entry point answers with the size that it needs.
         probe = Workspace(call_bytes)
-        write(probe.bytes, 0, 0, number, 0, 0, threads, 0, 0, 0, 0, 0, *values, *[0] * ports)
+        write(probe.bytes, 0, 0, number, 0, 0, threads, *[0] * 6, *values, *[0] * ports)
         if (status := run(probe.address)) != ARENA_TOO_SMALL:
             check_status(header, status)
         arena_bytes = probe.word(CallRecord.ARENA_BYTES)
-        sizes = arena_bytes, *values
+        sizes = arena_bytes, address_of(self._packed), *values
 
         def run_leg(
             workspace: Workspace,
@@ -195,7 +199,7 @@ class NativeEntry(Entry):
         general = self._starter(nbytes, run_leg, threads, steps)
         if threads > 1 or nbytes > _TINY_WORKSPACE_BYTES:
             return general
-        header, run, whole = self._header, self._run, [(0, steps)]
+        header, run, whole = self.header, self._run, [(0, steps)]
         write, offset = struct.Struct(f"{ports}q").pack_into, CallRecord.VARIABLES + len(values)
         offset *= WORD.size
         idle: list[Workspace] = []

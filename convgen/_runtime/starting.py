@@ -26,20 +26,30 @@ def open_program(contents: Contents, name: str | None) -> ProgramFile:
 def open_vmfb(vmfb: memoryview, version: int, source: str) -> ProgramFile:
     try:
         module = rt.VmModule.wrap_buffer(vm_instance(), vmfb)
-        read = Header.from_json if version == FORMAT_VERSION else upgraded_header
-        return ProgramFile(read(header_text_of(module)), module, vmfb, version)
+        text = header_text_of(module)
+        headers = (
+            Header.all_from_json(text) if version == FORMAT_VERSION else [upgraded_header(text)]
+        )
+        return ProgramFile(headers[0], module, vmfb, version, tuple(headers[1:]))
     except (ConvgenError, AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ArtifactError(f"{source} holds no kernel that convgen can read: {error}") from error
 
 
 def on_cpu(file: ProgramFile, device: str | None, threads: int | None) -> CpuRunner:
-    threads = checked_threads(file.header, device, threads)
     entry: Entry
     if file.version == FORMAT_VERSION:
-        entry = NativeEntry(file)
+        if not file.alternatives:
+            checked_threads(file.header, device, threads)
+        entry = NativeEntry(file)  # which asks the CPU itself
+        threads = checked_threads(header := entry.header, device, threads)
     else:
-        entry = OldKernelEntry(file) if file.header.kernel else OldNetworkEntry(file)
-    return CpuRunner(file.header, entry, threads, np.frombuffer(file.vmfb[file.weights], np.uint8))
+        threads = checked_threads(header := file.header, device, threads)
+        entry = OldKernelEntry(file) if header.kernel else OldNetworkEntry(file)
+    weights = np.frombuffer(file.vmfb[file.weights], np.uint8)
+    runner = CpuRunner(header, entry, threads, weights)
+    if header.packing_steps:
+        runner.pack([], weights, header.packing_steps)
+    return runner
 
 
 def on_gpu(file: ProgramFile, device: str | None, threads: int | None) -> GpuRunner:

@@ -11,11 +11,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from convgen._program.job import MAILBOX_BYTES, Mailbox, State
+from convgen._program.job import MAILBOX_BYTES, MAX_THREADS, Mailbox, State
 from convgen._support.cores import untie
-
-# More than any machine gains from, and it keeps the mailboxes at one address.
-MAX_THREADS = 1024
 
 # An OpenMP runtime's `GOMP_parallel(function, argument, threads, flags)`.
 Parallel = Callable[[int, int, int, int], None]

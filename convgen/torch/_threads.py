@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-from convgen._runtime.team import MAX_THREADS, Parallel
+from convgen._program.job import MAX_THREADS
+from convgen._runtime.team import Parallel
 
 
 def _openmp() -> Parallel | None:

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.26)
 project(run_network C CXX)
 
-set(IREE_SOURCE_DIR "" CACHE PATH "A checkout of IREE, with the submodules of its runtime")
+set(IREE_SOURCE_DIR "" CACHE PATH "A checkout of IREE v3.14.0, with the submodules of its runtime")
 
 # Only the runtime is built, with the driver and the loader that a CPU's artifact needs.
 set(IREE_BUILD_BENCHMARKS OFF)

@@ -1,4 +1,4 @@
-// Runs a network that has one f32 input, with IREE's C API and no convgen.
+// Runs a network that has one f32 input, with the C API of IREE 3.14.0 and no convgen.
 //
 //   run_network MODEL.vmfb INPUT OUTPUT LENGTH...
 //

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -102,3 +103,20 @@ def test_a_constant_is_asked_for_given_and_checked(cli):
     assert "Pass --constant axes=..." in cli.outcome("run sum.onnx")[2]
     assert cli.json("run sum.onnx --constant axes=[-1]")["ok"]
     assert "must be an input's name and a number" in cli.outcome("run sum.onnx --constant axes")[2]
+
+
+def test_a_model_is_quantised_and_shipped_for_several_cpus(cli):
+    text = "(float[1, 64, 8, 8] x) => (float[a, b, c, d] y) { y = Conv(x, w) }"
+    onnx.save(model(text, w=(64, 64, 1, 1)), "m.onnx")
+    np.savez("s.npz", x=np.random.default_rng(0).standard_normal((5, 64, 8, 8), np.float32))
+    assert "'u8'" in cli("explain m.onnx --dtype int8 --calibrate s.npz --target cpu:znver4")
+    assert "go together" in cli.outcome("compile m.onnx --dtype int8")[2]
+    cli("compile m.onnx --target cpu:x86-64-v2 --target cpu:x86-64-v3 -o libm.so")
+    assert "cpu:x86-64-v3, cpu:x86-64-v2" in Path("m.h").read_text()
+    assert "several targets" in cli.outcome("tune m.onnx --target cpu --target cpu:x86-64")[2]
+
+
+@pytest.mark.parametrize("subject", ["gemm --m 8 --n 8 --k 8", f"m.onnx {SHAPE}"])
+def test_explain_writes_a_page(subject, proto, cli):
+    cli(f"explain {subject} --html report.html")
+    assert "<svg" in Path("report.html").read_text()

@@ -20,7 +20,7 @@ from convgen._problem.dtypes import FIELDS
 from convgen._program.dispatch import Place
 from convgen._program.header import Header
 from convgen._program.job import Job
-from convgen._program.steps import NativeCall, Program
+from convgen._program.steps import Compiled, NativeCall, Program
 from convgen._runtime.container import seal
 from tests.support.numbers import NARROW_FLOATS, NUMPY, cast
 
@@ -53,7 +53,7 @@ def mapped(function, array, dtype):
     both = TensorSpec("y", (2 * size * np.dtype(dtype).itemsize,), "i8")
     header = Header(target, (TensorSpec("x", raw.shape, "i8"),), (both,), (), (), (), ("map",), {})
     call = NativeCall(0, (0, 1), (0, Place("port", 0), Place("port", 1)))
-    vmfb = tasks.link_program(None, Program(header, (call,)), [code])
+    vmfb = tasks.link_program(None, [Compiled(Program(header, (call,)), [code])])
     return convgen.load(seal(vmfb))(raw).view(dtype).reshape(2, size)[:, : array.size]
 
 

@@ -129,9 +129,7 @@ def test_the_profile_has_each_step(artifact):
     assert list(profile) == [row["name"] for row in artifact._rows()]
 
 
-def test_weights_are_packed_for_a_cpu_that_cannot_be_run(artifact, monkeypatch):
-    monkeypatch.setattr("convgen._driver.networks.missing_features", lambda *_: "all")
-    assert convgen.compile(artifact.problem).vmfb == artifact.vmfb
+def test_it_compiles_for_a_cpu_that_cannot_be_run(artifact):
     for target in "cpu:neoverse-n1", "cpu:sapphirerapids":
         assert convgen.compile(artifact.problem, target=target).target == convgen.Target(target)
 

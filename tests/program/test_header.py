@@ -37,7 +37,7 @@ def test_a_kernel_is_a_program_of_one_step(problem, blueprint, target):
 def test_a_header_is_read_as_it_was_written():
     network = convgen.Network.from_onnx(block("h, 7"), shapes={"x": (2, 3, Dynamic(40), 7)})
     file = opened(convgen.compile(network))
-    assert Header.from_json(file.header_text).to_json() == file.header_text
+    assert [h.to_json() for h in Header.all_from_json(file.header_text)] == [file.header_text]
     assert (file.header.inputs, file.header.outputs) == (network.inputs, network.outputs)
 
 

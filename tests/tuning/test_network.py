@@ -5,8 +5,8 @@ import json
 import pytest
 
 import convgen
+from convgen._driver import stopwatch
 from convgen._driver.cache import records
-from convgen._driver.tuning import stopwatch
 from convgen._driver.tuning.network import NetworkSearch
 from convgen._support.errors import CompileError
 from tests.network.models import assert_close, model, random_inputs, reference

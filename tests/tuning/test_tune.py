@@ -10,8 +10,9 @@ import pytest
 
 import convgen
 from convgen import Blueprint, BlueprintError, Epilogue, Gemm, Target, TargetError
+from convgen._driver import stopwatch
 from convgen._driver.cache import records
-from convgen._driver.tuning import stopwatch, tune_each
+from convgen._driver.tuning import tune_each
 from convgen._driver.tuning.options import TuningOptions
 from convgen._driver.tuning.trials import RejectedError, Trials
 from convgen._runtime.container import seal, unseal
@@ -87,7 +88,7 @@ def test_wrong_numbers_a_crash_and_a_hang_reject_only_their_candidate(trials):
         trials.race([good, bad], 1)
 
     for fault, message in ("os.abort()", "died of signal 6"), ("time.sleep(999)", "ran for over"):
-        patch = "import os, time, convgen._driver.tuning.stopwatch as s\n"
+        patch = "import os, time, convgen._driver.stopwatch as s\n"
         patch += f"s.load_bytes = lambda *_: {fault}"
         trials._worker.call("builtins:exec", patch, {}, seconds=AMPLE)
         trials._patience = 0.1 if "sleep" in fault else AMPLE

@@ -25,7 +25,7 @@ from convgen._codegen.cpu.costs import FAMILIES, Costs, Policy, family
 from convgen._codegen.cpu.method import Method
 from convgen._codegen.cpu.steps import Choice, PackWeights
 from convgen._driver.devices import processor
-from convgen._driver.tuning.stopwatch import alone, race
+from convgen._driver.stopwatch import alone, race
 from tools.bench.drawing import drawn_layers
 from tools.compiling import Problem, usable_cores
 

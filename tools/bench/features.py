@@ -12,7 +12,7 @@ import numpy as np
 
 from convgen import Conv, Dynamic, Epilogue, Target
 from convgen._driver.devices import processor
-from convgen._driver.tuning.stopwatch import as_applications_call
+from convgen._driver.stopwatch import as_applications_call
 from convgen._problem.verification import Expected, random_operands
 from convgen._problem.window import PADDING_MODES
 from tools.bench.cases import chosen_cases

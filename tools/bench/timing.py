@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from convgen._cli.peers.runtimes import PEERS
-from convgen._driver.tuning.stopwatch import wait_until_idle
+from convgen._driver.stopwatch import wait_until_idle
 
 Call = Callable[[], object]
 

@@ -10,9 +10,9 @@ from itertools import product
 import convgen
 from convgen import Target
 from convgen._driver.devices import processor
+from convgen._driver.stopwatch import alone, as_applications_call
 from convgen._driver.tuning import tune_each
 from convgen._driver.tuning.options import Outcome, TuningOptions
-from convgen._driver.tuning.stopwatch import alone, as_applications_call
 from convgen._problem.verification import random_operands
 from tools.bench.cases import Case, chosen_cases
 from tools.bench.timing import take_turns

@@ -27,15 +27,13 @@ class Request:
     target: Target
     # A user's linalg for the problem.
     payload: str | None = None
-    # For a layer of a network: what is known of its tensors, and a CPU for which to build only the
-    # packing of its weights, since this machine cannot run the target's code.
+    # For a layer of a network, what is known of its tensors.
     placement: Placement = AS_A_KERNEL
-    packer: Target | None = None
 
     @property
     def key(self) -> str:
         asked = to_record(self.problem), self.blueprint.to_json(), asdict(self.target)
-        return digest(generator(), *asked, self.payload, self.placement, repr(self.packer))
+        return digest(generator(), *asked, self.payload, self.placement)
 
 
 def digest(*values: object) -> str:

@@ -12,8 +12,8 @@ from typing import Any
 from convgen._driver import devices, kernels
 from convgen._driver.cache import records
 from convgen._driver.cache.records import Record
+from convgen._driver.stopwatch import alone
 from convgen._driver.tuning.options import Outcome, TuningOptions
-from convgen._driver.tuning.stopwatch import alone
 from convgen._driver.tuning.trials import Trials
 from convgen._driver.workers import pool
 from convgen._frontends.network import Network

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from convgen._codegen.backends import search_space
 from convgen._codegen.core.search_space import Ranking, SearchSpace
-from convgen._driver.artifacts import NetworkArtifact
 from convgen._driver.cache import records
 from convgen._driver.cache.records import Record
+from convgen._driver.network_artifact import NetworkArtifact
 from convgen._driver.network_tuning import LayerChoice, network_key
 from convgen._driver.networks import compile_network
 from convgen._driver.tuning.forecast import most_promising
@@ -253,7 +253,7 @@ class NetworkSearch:
                 artifact.save(path)
             how = _TURNS, self._options.device, self._options.threads
             try:
-                function = "convgen._driver.tuning.stopwatch:race_networks"
+                function = "convgen._driver.stopwatch:race_networks"
                 return list(self._worker.call(function, paths, *how, seconds=_RACE_SECONDS))
             except WorkerError as error:
                 raise CompileError(f"The worker {error}.") from None

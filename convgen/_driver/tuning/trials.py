@@ -89,7 +89,7 @@ class Trials:
         try:
             worker, start = self._prepared(), time.monotonic()
             seconds: list[list[float]] = worker.call(
-                "convgen._driver.tuning.stopwatch:race",
+                "convgen._driver.stopwatch:race",
                 *arguments,
                 seconds=self._patience * len(blueprints),
                 stop=self._stop,
@@ -109,7 +109,7 @@ class Trials:
     def _prepared(self) -> Worker:
         if not (self._worker and self._worker.alive):
             self._worker = Worker()
-            prepare = "convgen._driver.tuning.stopwatch:prepare"
+            prepare = "convgen._driver.stopwatch:prepare"
             try:
                 self._worker.call(prepare, self.problem, seconds=_FOREVER, stop=self._stop)
             except WorkerError as error:

@@ -1,4 +1,4 @@
-"""Asks an x86-64 CPU itself for its features, so that a program refuses one that would trap."""
+"""Asks the CPU itself for its features, so that a program refuses one that would trap."""
 
 from iree.compiler import ir
 
@@ -6,6 +6,8 @@ from convgen._codegen.ir.build import integer_type
 from convgen._codegen.ir.control import branch
 from convgen._codegen.ir.functions import call
 from convgen._codegen.ir.value import Index, Value, constant, equal, select, unequal
+from convgen._program.header import Header
+from convgen._target.cpu import AMX
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 _EXTENDED_LEAF, _OSXSAVE_BIT = 0x8000_0001, 27
@@ -24,11 +26,33 @@ _BITS = {
 # The bits of XCR0 for the registers that a feature adds, which the operating system must save.
 _STATES = {"avx": 0b110, "avx512f": 0b1110_0000}
 
-FEATURES = tuple(name for bits in _BITS.values() for name in bits)
+# On AArch64, the ID register of each feature. Both have their field of four bits at this one.
+_ID_REGISTERS, _FIELD_BIT = {"dotprod": 0, "bf16": 1}, 44
+
+FEATURES = (*(name for bits in _BITS.values() for name in bits), *_ID_REGISTERS)
 
 
-def missing_features() -> Index:
+def needed_by(header: Header) -> int:
+    """Return a mask, with a bit for each of `FEATURES` that a program uses."""
+    used = set(header.target.features) - (set() if header.uses_amx else AMX)
+    return sum(1 << bit for bit, feature in enumerate(FEATURES) if feature in used)
+
+
+def missing_features(architecture: str) -> Index:
     """Emit code that returns a mask, with a bit for each of `FEATURES` that is missing."""
+    return _missing_on_x86() if architecture == "x86_64" else _missing_on_aarch64()
+
+
+def _missing_on_aarch64() -> Index:
+    registers = call("id_registers", results=[integer_type(64)] * 2)
+    missing = constant(0, ir.IndexType.get())
+    for name, number in _ID_REGISTERS.items():
+        is_there = unequal(registers[number] >> _FIELD_BIT & 0xF, 0)
+        missing |= select(is_there, 0, 1 << FEATURES.index(name))
+    return missing
+
+
+def _missing_on_x86() -> Index:
     word = integer_type(32)
     zero, highest_leaf = constant(0, word), _cpuid(0, 0)[_EAX]
     has_xcr0 = unequal(_cpuid(1, 0)[_ECX] >> _OSXSAVE_BIT & 1, 0)

@@ -6,7 +6,7 @@ Plain IREE reaches its two halves, `prepare` and `walk`, through exports. It is 
 an architecture's oldest CPU. `_program/table.py` has the format of a table.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,7 +41,7 @@ from convgen._program.job import ARENA_TOO_SMALL, CallRecord, Job
 from convgen._program.table import CODE_WORDS, REGION_CODE, Head, Register
 
 EXECUTABLE = "entry"
-# The export `open` writes these words: the addresses of `run` and of `serve`, and on x86-64 a bit
+# The export `open` writes these words: the addresses of `run` and of `serve`, and a bit
 # for each of `cpuid.FEATURES` that this CPU lacks.
 OPENED_RUN, OPENED_SERVE, OPENED_MISSING = range(3)
 
@@ -53,18 +53,21 @@ _NOTE_ADDRESS = host.Export(EXECUTABLE, "note_address", 0, 2, _ONCE, dynamic=1)
 _HALVES = [host.Export(EXECUTABLE, f"dispatch_{half}", 0, 1, _ONCE) for half in ("prepare", "walk")]
 
 
-def staged(architecture: str) -> str:
+def staged(architecture: str, more: Callable[[Any, StepCode], None] | None = None) -> str:
+    """`more` may define further functions, and add those that must be kept to the code's."""
     with new_module() as module:
         with host.executable(_OPEN, _NOTE_ADDRESS, *_HALVES):
             inner = ir.InsertionPoint.current.block.owner
             for symbol in TABLES_SYMBOL, f"__start_{CODE_SECTION}":
-                _declare_symbol(symbol)
+                declare_symbol(symbol)
             define_region(code := StepCode())
             list_in_code_section(inner, code.functions)
             _define_prepare()
             _define_walk()
             _define_run(inner)
             threads.define_serve()
+            if more:
+                more(inner, code)
             _define_exports(inner, architecture, code)
             declare([MEMORY, f"dialects/{architecture}"])
         add_schedule("cpu", lambda _: None)
@@ -151,8 +154,8 @@ def _define_exports(module: Any, architecture: str, code: StepCode) -> None:
         opened = Word(_binding_address(_OPEN, 0))
         (opened + OPENED_RUN).set(function_address(module, "run"))
         (opened + OPENED_SERVE).set(function_address(module, "serve"))
+        (opened + OPENED_MISSING).set(cpuid.missing_features(architecture))
         if architecture == "x86_64":
-            (opened + OPENED_MISSING).set(cpuid.missing_features())
             with when(unequal(_OPEN.extents()[0], 0)):
                 ask_for_amx()
     with _NOTE_ADDRESS.define():
@@ -167,7 +170,7 @@ def _binding_address(export: host.Export, ordinal: int) -> Value:
     return Buffer(export.binding(ordinal, ir.MemRefType.get([1], integer_type(8)), 1)).address
 
 
-def _declare_symbol(name: str) -> None:
+def declare_symbol(name: str) -> None:
     """Declare a symbol that the linker defines."""
     create(
         "llvm.mlir.global",

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from convgen._driver import kernels
+from convgen._driver import kernels, stopwatch
 from convgen._driver.report.chart import Dot, roofline_chart
 from convgen._driver.report.page import INK, Markup, box, colour, page, picture, section, table
 from convgen._driver.roofline import Roofline, Work, nominal_roofline
-from convgen._driver.tuning import stopwatch
 from convgen._problem import Gemm
 from convgen._problem.blueprint import Blueprint
 from convgen._problem.verification import random_operands
