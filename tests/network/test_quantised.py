@@ -183,3 +183,17 @@ def test_a_costly_function_of_a_byte_is_looked_up(dtype, target):
     artifact = checked(proto, target, [x], tolerance=0, shapes=shapes)
     assert "take" in artifact.ir("fuse")
     assert "sigmoid(" not in artifact.ir("fuse")
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "mul"])
+def test_a_lookup_reads_what_a_scatter_wrote(reduction):
+    proto = model(
+        f"""(uint8[4] x, uint8[3] u) => (uint8[4] y) {{
+        t = ScatterElements<reduction = "{reduction}">(x, i, u)
+        a = DequantizeLinear(t, s, z) g = Sigmoid(a) y = QuantizeLinear(g, gs, z) }}""",
+        i=np.int64([0, 1, 3]),
+        s=np.float32(0.02),
+        gs=np.float32(0.01),
+        z=np.uint8(100),
+    )
+    checked(proto, inputs=[np.uint8([200, 250, 3, 9]), np.uint8([100, 30, 7])], tolerance=0)

@@ -1,5 +1,6 @@
 """Turns a costly function from a byte to a byte, such as a quantised SiLU, into a lookup table."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -36,8 +37,11 @@ class _Function(NamedTuple):
 def tabulate(graph: Graph) -> Graph:
     """Replace the last loop of each such function. The layout pass drops the others, if unread."""
     b, known = builder_for(graph), dict[GraphTensor, _Function]()
+    writers = Counter(x.buffer for step in graph.steps for x in step.writes)
     for step in graph.steps:
-        if isinstance(step, Loop) and (function := _function_of(step, known)):
+        # A scatter first fills its buffer, and then changes some of it.
+        is_final = all(writers[x.buffer] == 1 for x in step.writes)
+        if isinstance(step, Loop) and is_final and (function := _function_of(step, known)):
             known[step.out] = function
             if function.is_costly and step.out.dtype in BYTES:
                 step = _lookup(b, step, function)
