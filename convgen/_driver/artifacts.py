@@ -52,8 +52,7 @@ class KernelSource:
 
     @property
     def stages(self) -> tuple[str, ...]:
-        has_sass = self.build.info.target.kind == "cuda" and nvidia.has_disassembler()
-        return self.build.stages + ("sass",) * has_sass
+        return self.build.stages + nvidia.assembled_stages(self.build.info.target)
 
     def text(self, stage: str) -> str:
         if stage == "tiled":

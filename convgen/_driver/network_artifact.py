@@ -30,9 +30,7 @@ def network_stages(
     names: dict[str, list[str]] = {}
     for name, layer in layers.items():
         names.setdefault(cast(KernelSource, layer._source).build.key, []).append(name)
-    later = LATER_STAGES[target.kind] + ("sass",) * (
-        target.kind == "cuda" and nvidia.has_disassembler()
-    )
+    later = LATER_STAGES[target.kind] + nvidia.assembled_stages(target)
 
     @functools.cache
     def of_loops(stage: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ from convgen._program.dispatch import distinct, ptx_modules
 from convgen._program.kernel import kernel_program
 from convgen._runtime.device.launches import maps_by_value
 from convgen._support.errors import CompileError
+from convgen._target import Target
 from convgen._target.gpu import RegisterUse
 
 _TOOL_SECONDS = 300
@@ -20,8 +21,10 @@ def has_assembler() -> bool:
     return bool(shutil.which("ptxas"))
 
 
-def has_disassembler() -> bool:
-    return has_assembler() and bool(shutil.which("nvdisasm"))
+def assembled_stages(target: Target) -> tuple[str, ...]:
+    """Return the stages after `ptx` that this machine's tools can show."""
+    is_there = target.kind == "cuda" and has_assembler() and shutil.which("nvdisasm")
+    return ("sass",) if is_there else ()
 
 
 def launched_ptx(build: Build) -> dict[str, str]:

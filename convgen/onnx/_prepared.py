@@ -154,7 +154,7 @@ class _CompiledModel:
             place
             for value, axes in zip(self._inputs, places, strict=True)
             for declared, place in zip(value.type.tensor_type.shape.dim, axes, strict=False)
-            if not _is_fixed(declared)
+            if not is_fixed(declared)
         }
 
     def _load(self, **shapes: Any) -> _Loaded:
@@ -179,10 +179,10 @@ def _distinct_axes(labels: tuple[tuple[str, ...], ...], shapes: Shapes) -> tuple
 
 def _is_open(value: onnx.ValueInfoProto) -> bool:
     tensor = value.type.tensor_type
-    return not (tensor.HasField("shape") and all(map(_is_fixed, tensor.shape.dim)))
+    return not (tensor.HasField("shape") and all(map(is_fixed, tensor.shape.dim)))
 
 
-def _is_fixed(axis: Any) -> bool:
+def is_fixed(axis: Any) -> bool:
     return bool(axis.HasField("dim_value") and axis.dim_value >= 0)
 
 

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import Error as ProtobufError
 
 from convgen._support.errors import NeedsConstants, OperandError, ProblemError
-from convgen.onnx._prepared import PreparedModel, open_inputs
+from convgen.onnx._prepared import PreparedModel, is_fixed, open_inputs
 
 _CPU = "CPUExecutionProvider"
 
@@ -54,9 +54,7 @@ class NodeArg:
         tensor = value.type.tensor_type
         element = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
         shape = [
-            axis.dim_value
-            if axis.HasField("dim_value") and axis.dim_value >= 0
-            else axis.dim_param or None
+            axis.dim_value if is_fixed(axis) else axis.dim_param or None
             for axis in tensor.shape.dim
         ]
         return cls(value.name, f"tensor({element})", shape)

@@ -1,6 +1,5 @@
 """Turns a costly function from a byte to a byte, such as a quantised SiLU, into a lookup table."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,17 +10,18 @@ from convgen._graph.builder import Builder, constant
 from convgen._graph.expressions import with_leaves
 from convgen._graph.graph import AnyStep, Graph, Loop
 from convgen._graph.operators.quantisation import BYTES
+from convgen._graph.passes.dataflow import Dataflow
 from convgen._graph.passes.rewriting import builder_for
 from convgen._graph.tensor import GraphTensor
 from convgen._graph.terms import take
 from convgen._problem.dtypes import STORED
+from convgen._problem.epilogue import COSTLY
 from convgen._problem.expression.tree import Call, walk
 
 _ENTRIES = 256
 # Operations that take longer than a lookup, with the roundings around them.
-_COSTLY = frozenset(
-    ("exp", "expm1", "log", "log1p", "tanh", "erf", "erfc", "sin", "cos", "atan", "pow")
-) | frozenset(("sigmoid", "silu", "gelu", "gelu_tanh", "elu", "softplus", "mish"))
+_ACTIVATIONS = "sigmoid", "silu", "gelu", "gelu_tanh", "elu", "softplus", "mish"
+_COSTLY = frozenset((*COSTLY, "atan", "pow", *_ACTIVATIONS))
 
 
 class _Function(NamedTuple):
@@ -37,10 +37,10 @@ class _Function(NamedTuple):
 def tabulate(graph: Graph) -> Graph:
     """Replace the last loop of each such function. The layout pass drops the others, if unread."""
     b, known = builder_for(graph), dict[GraphTensor, _Function]()
-    writers = Counter(x.buffer for step in graph.steps for x in step.writes)
+    writers = Dataflow(graph.steps).writers
     for step in graph.steps:
         # A scatter first fills its buffer, and then changes some of it.
-        is_final = all(writers[x.buffer] == 1 for x in step.writes)
+        is_final = all(len(writers[x.buffer]) == 1 for x in step.writes)
         if isinstance(step, Loop) and is_final and (function := _function_of(step, known)):
             known[step.out] = function
             if function.is_costly and step.out.dtype in BYTES:
