@@ -1,6 +1,5 @@
 """`save_library`, from a C program, and one file for several CPUs."""
 
-import ctypes
 import platform
 import shutil
 import subprocess
@@ -12,7 +11,7 @@ import pytest
 import convgen
 from convgen import ArtifactError, Dynamic, Network, TargetError
 from tests.network.models import assert_close, block, model, random_inputs, reference
-from tests.support import qemu
+from tests.support import library, qemu
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for x86-64")
 X = np.random.default_rng(0).standard_normal((2, 3, 40, 7), np.float32)
@@ -80,19 +79,52 @@ def test_a_library_is_cross_compiled_for_aarch64(tmp_path):
 
 
 def test_a_kernel_is_a_library_too(tmp_path):
-    class Tensor(ctypes.Structure):
-        _fields_ = ("data", ctypes.c_void_p), ("rank", ctypes.c_int), ("shape", ctypes.c_int64 * 8)
-
     artifact = convgen.compile(convgen.Gemm(Dynamic(512), 96, 80))
-    artifact.save_library(tmp_path / "libproduct.so")
+    artifact.save_library(path := tmp_path / "libproduct.so")
     operands = random_inputs(artifact.problem.operands, (300, 80), (80, 96))
-    inputs = (Tensor * 2)(*((x.ctypes.data, 2, x.shape) for x in operands))
-    library, handle, c = ctypes.CDLL(tmp_path / "libproduct.so"), ctypes.c_void_p(), Tensor()
-    assert library.product_open(ctypes.byref(handle), 0) == 0
-    assert library.product_run(handle, inputs, ctypes.byref(c)) == 0
-    assert c.shape[: c.rank] == [300, 96]
-    assert ctypes.string_at(c.data, 300 * 96 * 4) == artifact.load()(*operands).tobytes()
-    library.product_close(handle)
+    with library.opened(path, [np.float32]) as call:
+        np.testing.assert_array_equal(*call(*operands), artifact.load()(*operands), strict=True)
+
+
+COUNTS_THREADS = r"""
+#include <glob.h>
+#include <stdio.h>
+#include <string.h>
+#include "product.h"
+static char **files;
+/* The library reads these in the place of the cgroup's files: pairs of a name and a text. */
+FILE *fopen(const char *path, const char *mode) {
+  for (char **file = files; *file; file += 2)
+    if (!strcmp(strrchr(path, '/') + 1, *file)) return fmemopen(file[1], strlen(file[1]), "r");
+  return NULL;
+}
+int main(int count, char **arguments) {
+  product *model;
+  glob_t threads;
+  files = arguments + 1;
+  if (product_open(&model, 0) || glob("/proc/self/task/*", 0, NULL, &threads)) return 0;
+  return threads.gl_pathc;
+}
+"""
+
+
+def test_a_library_keeps_to_its_containers_quota(tmp_path):
+    needs("gcc")
+    convgen.compile(convgen.Gemm(512, 512, 512)).save_library(tmp_path / "libproduct.so")
+    flags = ["-I.", "-L.", "-lproduct", "-Wl,-rpath,$ORIGIN", "-o", "user"]
+    (tmp_path / "user.c").write_text(COUNTS_THREADS)
+    subprocess.run(["gcc", "user.c", *flags], cwd=tmp_path, check=True)
+
+    def threads(*files):
+        return run(tmp_path / "user", *files).returncode
+
+    if (free := threads()) < 2:
+        pytest.skip("there is one core")
+    assert threads("cpu.max", "max 100000\n") == free
+    assert threads("cpu.max", "50000 100000\n") == 1
+    assert threads("cpu.max", "150000 100000\n") == 2
+    assert threads("cpu.cfs_quota_us", "-1\n", "cpu.cfs_period_us", "100000\n") == free
+    assert threads("cpu.cfs_quota_us", "100000\n", "cpu.cfs_period_us", "100000\n") == 1
 
 
 def test_what_cannot_be_a_library_is_refused(tmp_path):

@@ -1,6 +1,5 @@
 """The C functions of a shared library: `open`, `run`, `error` and `close`, around the entry point.
 
-They need only libc, whose functions they call through a table of addresses that the loader fills.
 `_program/c_interface.py` says what callers see of them.
 """
 
@@ -14,11 +13,20 @@ from iree.compiler import ir
 
 from convgen._codegen.cpu.emit import cpuid, entry
 from convgen._codegen.cpu.emit.amx import ask_for_amx
-from convgen._codegen.cpu.emit.executable import StepCode, call_address, function_address
+from convgen._codegen.cpu.emit.executable import StepCode, function_address
 from convgen._codegen.cpu.emit.interpreter import symbol_address
+from convgen._codegen.cpu.emit.libc import (
+    ADDRESSES,
+    SHARED,
+    SYMBOLS,
+    WEIGHTS_SYMBOL,
+    address_of,
+    libc,
+    usable_cores,
+)
 from convgen._codegen.cpu.emit.memory import Buffer, Word
 from convgen._codegen.ir.build import attribute
-from convgen._codegen.ir.control import branch, fold, loop, when
+from convgen._codegen.ir.control import branch, loop, when
 from convgen._codegen.ir.functions import APART, call, function
 from convgen._codegen.ir.value import (
     Condition,
@@ -48,16 +56,6 @@ from convgen._program.job import (
 from convgen._program.table import WORD_BYTES
 from convgen._support.integers import round_up
 
-# The linker defines this symbol at the start of the block of weights.
-WEIGHTS_SYMBOL = "convgen_weights"
-
-_ADDRESSES, _SHARED = "convgen_addresses", "convgen_shared"
-# The table of addresses has these, and then each status's message.
-_SYMBOLS = (
-    *("aligned_alloc", "free", "bzero", "bcopy", "getrandom", "sched_getaffinity"),
-    *("pthread_create", "pthread_join", "pthread_mutex_lock", "pthread_mutex_unlock"),
-    *("sem_init", "sem_wait", "sem_post", "sem_destroy", _SHARED, WEIGHTS_SYMBOL),
-)
 # The bits of a word that hold a C `int`. The others may hold anything.
 _INT = 2**32 - 1
 
@@ -85,14 +83,6 @@ class _Handle(IntEnum):
 def staged(architecture: str, headers: Sequence[Header], name: str) -> str:
     """Return the entry point with a library's functions. There is a header for each kind of CPU."""
     return entry.staged(architecture, _Library(architecture, headers, name).define)
-
-
-def _address(symbol: str) -> Value:
-    return (Word(symbol_address(_ADDRESSES)) + _SYMBOLS.index(symbol)).get()
-
-
-def _libc(name: str, *arguments: Index) -> Value:
-    return call_address(_address(name), *arguments)
 
 
 def _call(name: str, *arguments: Index) -> Value:
@@ -133,7 +123,7 @@ class _Library:
         self._mailboxes_start = self._record_start + headers[0].call_bytes
 
     def define(self, module: Any, code: StepCode) -> None:
-        entry.declare_symbol(_ADDRESSES)
+        entry.declare_symbol(ADDRESSES)
         self._define_grow()
         self._define_leg()
         self._define_destroy()
@@ -152,13 +142,13 @@ class _Library:
             yield from (f".globl {symbol}", f".type {symbol}, STT_FUNC")
             yield f".set {symbol}, library_{name}"
         texts = messages(self._headers)
-        yield from ('.pushsection .data.rel.ro,"aw"', ".balign 8", f"{_ADDRESSES}:")
-        yield from (f".quad {symbol}" for symbol in _SYMBOLS)
+        yield from ('.pushsection .data.rel.ro,"aw"', ".balign 8", f"{ADDRESSES}:")
+        yield from (f".quad {symbol}" for symbol in SYMBOLS)
         yield from (f".quad .Lmessage{number}" for number in range(len(texts)))
         for number, text in enumerate(texts):
             yield f".Lmessage{number}: .byte {', '.join(map(str, [*text.encode(), 0]))}"
-        yield from (".popsection", f".local {_SHARED}")
-        yield f".comm {_SHARED}, {_Shared.END * WORD_BYTES}, {WORD_BYTES}"
+        yield from (".popsection", f".local {SHARED}")
+        yield f".comm {SHARED}, {_Shared.END * WORD_BYTES}, {WORD_BYTES}"
 
     def _record(self, handle: Word) -> Word:
         return Word(handle.address + self._record_start)
@@ -177,12 +167,12 @@ class _Library:
         with _defining("grow", 3) as (outcome, (address, wanted, keeps)):
             block, nbytes = Word(address), (wanted // ALIGNMENT + 1) * ALIGNMENT
             with when((block + 1).get() < nbytes):
-                new = _libc("aligned_alloc", ALIGNMENT, nbytes)
+                new = libc("aligned_alloc", ALIGNMENT, nbytes)
                 outcome.require(unequal(new, 0), Status.OUT_OF_MEMORY)
                 with outcome.if_ok():
                     with when(unequal(keeps, 0)):
-                        _libc("bcopy", block.get(), new, (block + 1).get())
-                    _libc("free", block.get())
+                        libc("bcopy", block.get(), new, (block + 1).get())
+                    libc("free", block.get())
                     block.set(new)
                     (block + 1).set(nbytes)
 
@@ -201,8 +191,8 @@ class _Library:
                     CallRecord.END_STEP: end,
                     CallRecord.THREADS: (handle + _Handle.THREADS).get(),
                     CallRecord.MAILBOXES: self._mailbox(handle, 0).address,
-                    CallRecord.WEIGHTS: _address(WEIGHTS_SYMBOL),
-                    CallRecord.PACKED: (Word(_address(_SHARED)) + _Shared.PACKED).get(),
+                    CallRecord.WEIGHTS: address_of(WEIGHTS_SYMBOL),
+                    CallRecord.PACKED: (Word(address_of(SHARED)) + _Shared.PACKED).get(),
                     CallRecord.ARENA: arena.get(),
                     CallRecord.ARENA_BYTES: (arena + 1).get(),
                 }
@@ -223,12 +213,12 @@ class _Library:
             for worker in loop(0, (handle + _Handle.THREADS).get() - 1):
                 mailbox = self._mailbox(handle, worker)
                 (mailbox + Mailbox.STATE).exchange(State.SHUT_DOWN)
-                _libc("sem_post", (mailbox + Mailbox.SEMAPHORE).address)
-                _libc("pthread_join", (mailbox + (Mailbox.SEMAPHORE - 1)).get(), 0)
-                _libc("sem_destroy", (mailbox + Mailbox.SEMAPHORE).address)
+                libc("sem_post", (mailbox + Mailbox.SEMAPHORE).address)
+                libc("pthread_join", (mailbox + (Mailbox.SEMAPHORE - 1)).get(), 0)
+                libc("sem_destroy", (mailbox + Mailbox.SEMAPHORE).address)
             for block in self._blocks:
-                _libc("free", (handle + block).get())
-            _libc("free", address)
+                libc("free", (handle + block).get())
+            libc("free", address)
 
     def _define_open(self, module: Any) -> None:
         with _defining("library_open", 2) as (outcome, (result, asked)):
@@ -241,14 +231,14 @@ class _Library:
             for number, header in reversed(list(enumerate(self._headers))):
                 variant = select(equal(missing & cpuid.needed_by(header), 0), number, variant)
             outcome.require(variant >= 0, Status.WRONG_CPU)
-            (wanted,) = branch(equal(asked & _INT, 0), _cores, lambda: [asked & _INT])
+            (wanted,) = branch(equal(asked & _INT, 0), usable_cores, lambda: [asked & _INT])
             threads = minimum(wanted, max(h.useful_threads or MAX_THREADS for h in self._headers))
             nbytes = (self._mailboxes_start + threads * MAILBOX_BYTES) // ALIGNMENT * ALIGNMENT
             with outcome.if_ok():
-                handle = Word(_libc("aligned_alloc", ALIGNMENT, nbytes + ALIGNMENT))
+                handle = Word(libc("aligned_alloc", ALIGNMENT, nbytes + ALIGNMENT))
                 outcome.require(unequal(handle.address, 0), Status.OUT_OF_MEMORY)
                 with outcome.if_ok():
-                    _libc("bzero", handle.address, nbytes + ALIGNMENT)
+                    libc("bzero", handle.address, nbytes + ALIGNMENT)
                     (handle + _Handle.VARIANT).set(variant)
                     self._start_workers(handle, threads, function_address(module, "serve"))
                     self._share_weights(handle, outcome)
@@ -263,11 +253,11 @@ class _Library:
         for worker in loop(0, threads - 1):
             with when(equal(count.get(), worker + 1)):
                 mailbox = self._mailbox(handle, worker)
-                (mailbox + Mailbox.WAIT).set(_address("sem_wait"))
-                (mailbox + Mailbox.POST).set(_address("sem_post"))
-                _libc("sem_init", (mailbox + Mailbox.SEMAPHORE).address, 0, 0)
+                (mailbox + Mailbox.WAIT).set(address_of("sem_wait"))
+                (mailbox + Mailbox.POST).set(address_of("sem_post"))
+                libc("sem_init", (mailbox + Mailbox.SEMAPHORE).address, 0, 0)
                 thread = (mailbox + (Mailbox.SEMAPHORE - 1)).address
-                refused = _libc("pthread_create", thread, 0, serve, mailbox.address) & _INT
+                refused = libc("pthread_create", thread, 0, serve, mailbox.address) & _INT
                 count.set(select(equal(refused, 0), worker + 2, worker + 1))
 
     def _share_weights(self, handle: Word, outcome: _Outcome) -> None:
@@ -290,13 +280,13 @@ class _Library:
         with _defining("library_close", 1) as (_, (address,)), when(unequal(address, 0)):
             _call("destroy", address)
             with _locked() as shared, when(equal((shared + _Shared.HANDLES).fetch_add(-1), 1)):
-                _libc("free", (shared + _Shared.PACKED).get())
-                _libc("bzero", (shared + _Shared.PACKED).address, 2 * WORD_BYTES)
+                libc("free", (shared + _Shared.PACKED).get())
+                libc("bzero", (shared + _Shared.PACKED).address, 2 * WORD_BYTES)
 
     def _define_error(self) -> None:
         with _defining("library_error", 1) as (outcome, (status,)):
             number = minimum(status & _INT, len(messages(self._headers)) - 1)
-            outcome.note((Word(symbol_address(_ADDRESSES)) + len(_SYMBOLS) + number).get())
+            outcome.note((Word(symbol_address(ADDRESSES)) + len(SYMBOLS) + number).get())
 
     def _define_run(self) -> None:
         with _defining("library_run", 3) as (outcome, (address, inputs, outputs)):
@@ -334,7 +324,7 @@ class _Library:
             outcome.require(is_there & equal(tensor.get() % _width(spec), 0), Status.BAD_ARGUMENT)
             words.append(tensor.get())
         if header.is_random:
-            _libc("getrandom", (handle + _Handle.RANDOM_KEY).address, 2 * WORD_BYTES, 0)
+            libc("getrandom", (handle + _Handle.RANDOM_KEY).address, 2 * WORD_BYTES, 0)
             words.append((handle + _Handle.RANDOM_KEY).address)
         for number, word in enumerate(words, CallRecord.VARIABLES):
             (self._record(handle) + number).set(word)
@@ -374,22 +364,10 @@ class _Library:
 
 @contextmanager
 def _locked() -> Iterator[Word]:
-    shared = Word(_address(_SHARED))
-    _libc("pthread_mutex_lock", (shared + _Shared.MUTEX).address)
+    shared = Word(address_of(SHARED))
+    libc("pthread_mutex_lock", (shared + _Shared.MUTEX).address)
     yield shared
-    _libc("pthread_mutex_unlock", (shared + _Shared.MUTEX).address)
-
-
-def _cores() -> list[Value]:
-    """Count the cores that the caller may run on."""
-    mask = Word(Buffer.on_stack(words := MAX_THREADS // 64, ir.IndexType.get()).address)
-    _libc("bzero", mask.address, words * WORD_BYTES)
-    _libc("sched_getaffinity", 0, words * WORD_BYTES, mask.address)
-
-    def add(core: Value, count: Value) -> list[Value]:
-        return [count + ((mask + core // 64).get() >> core % 64 & 1)]
-
-    return [index(maximum(fold(0, MAX_THREADS, [index(0)], add)[0], 1))]
+    libc("pthread_mutex_unlock", (shared + _Shared.MUTEX).address)
 
 
 def _width(spec: TensorSpec) -> int:
