@@ -14,7 +14,7 @@ from convgen._target import Target
 
 
 def emitter(target: Target) -> Any:
-    """Import the back end of a target. It has `plan`, `staged`, `PREPARATIONS` and `REWRITES`."""
+    """Import the back end of a target. It has `plan`, `staged`, `PREPARATIONS` and `rewrites`."""
     return importlib.import_module(
         f"convgen._codegen.{'cpu' if target.kind == 'cpu' else 'gpu'}.emit"
     )
@@ -35,7 +35,7 @@ def schedule(staged: str, target: Target) -> str:
             interpreter.apply_named_sequence(payload, ir.SymbolTable(script)[ENTRY_POINT], script)
         except ValueError as error:
             raise CompileError(f"The schedule failed: {error}") from None
-        for rewrite in backend.REWRITES:
+        for rewrite in backend.rewrites(target):
             rewrite(payload)
         for module in kernels:
             for library in module.attributes[LIBRARIES]:

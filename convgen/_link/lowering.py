@@ -48,14 +48,16 @@ class Weights:
     """The layout of a network's block of constants, which starts with `WEIGHTS_MARK`."""
 
     # The programs for several CPUs share it.
-    places: dict[GraphBuffer, Place] = field(default_factory=dict)
+    places: dict[Hashable, tuple[GraphBuffer, Place]] = field(default_factory=dict)
     end: int = ALIGNMENT
 
     def place(self, buffer: GraphBuffer) -> Place:
-        if buffer not in self.places:
-            self.places[buffer] = Place("weights", 0, self.end, nbytes := largest(buffer.nbytes))
+        """Return a constant's place. Those that the model shares between its nodes get one."""
+        if buffer.memory not in self.places:
+            nbytes = largest(buffer.nbytes)
+            self.places[buffer.memory] = buffer, Place("weights", 0, self.end, nbytes)
             self.end += round_up(max(nbytes, 1), ALIGNMENT)
-        return self.places[buffer]
+        return self.places[buffer.memory][1]
 
 
 class Lowered(NamedTuple):
@@ -93,6 +95,8 @@ class _Lowering:
             (n for n, _ in (*layers.values(), *with_tma.values())), default=-1
         )
         self._weights, self._packed, self._packed_bytes = weights, dict[Layer, Place](), 0
+        derived = (loop.out.buffer for loop in loops.at_load)
+        self._derived = {buffer: self._at_load(largest(buffer.nbytes)) for buffer in derived}
         self._chains: dict[CpuChain, int] = {}
         ports = (*graph.inputs.values(), *graph.outputs.values())
         self._ports = {tensor.buffer: number for number, tensor in enumerate(ports)}
@@ -101,7 +105,7 @@ class _Lowering:
 
     def run(self) -> Lowered:
         calls = tuple(map(self._call, self._graph.steps))
-        variants = (self._packing(),) if self._packed else ()
+        variants = (self._packing(),) if self._packed or self._derived else ()
         header = self._header()
         if self._target.kind == "cuda":
             header = self._with_launches(header, calls)
@@ -109,17 +113,24 @@ class _Lowering:
         return Lowered(Program(header, calls, variants, code_count), list(self._chains))
 
     def _packing(self) -> Program:
-        """Make the program that packs the layers' weights, from those that the file holds."""
-        calls = []
+        """Make the program that derives constants, and then packs the layers' weights."""
+        calls = list(map(self._loop, self._loops.at_load))
         for layer, place in self._packed.items():
             module, info = self._layers[layer]
             unused = dict.fromkeys(workspace_sizes(info, layer.extents))
             placed = PlacedLayer(info, module, (), [None] * (len(layer.operands) + 1), unused)
             calls.append(placed.packing_call(self._place(layer.operands[1]), place))
-        scratch = max(self._layers[layer].info.launch["scratch_bytes"] for layer in self._packed)
-        names = tuple(layer.name for layer in self._packed)
+        launches = (self._layers[layer].info.launch for layer in self._packed)
+        scratch = max((launch["scratch_bytes"] for launch in launches), default=0)
+        names = (*(loop.name for loop in self._loops.at_load), *(x.name for x in self._packed))
         header = Header(self._target, (), (), (), (), (), names, {}, scratch_bytes=scratch)
         return Program(header, tuple(calls))
+
+    def _at_load(self, nbytes: int) -> Place:
+        """Set aside some of the memory that is written once, as the program is loaded."""
+        place = Place("packed", 0, self._packed_bytes, nbytes)
+        self._packed_bytes += round_up(nbytes, ALIGNMENT)
+        return place
 
     def _header(self) -> Header:
         graph, infos = self._graph, [info for _, info in self._layers.values()]
@@ -147,7 +158,7 @@ class _Lowering:
             {layer.name: (info.problem, info.blueprint) for layer, (_, info) in launched.items()},
             weights_bytes=self._weights.end,
             packed_bytes=self._packed_bytes,
-            packing_steps=len(self._packed),
+            packing_steps=len(self._derived) + len(self._packed),
             call_bytes=ALIGNMENT * bool(self._loops.faults),
             faults=tuple(fault.message for fault in self._loops.faults),
             is_random=graph.is_random,
@@ -225,6 +236,8 @@ class _Lowering:
             start = Place("port", self._ports[buffer])
         elif buffer.variable is not None:
             start = Place("variables", offset=buffer.variable * WORD_BYTES)
+        elif buffer in self._derived:
+            start = self._derived[buffer]
         elif buffer.values is None:
             start = Place("slot", self._memory.slot_of[buffer])
         else:
@@ -255,8 +268,7 @@ class _Lowering:
         code = self._layers[layer]
         packed_bytes = code.info.launch["workspaces"].get(PACKED)
         if is_packed := bool(packed_bytes) and layer.has_constant_weights:
-            self._packed[layer] = Place("packed", 0, self._packed_bytes, packed_bytes)
-            self._packed_bytes += round_up(packed_bytes, ALIGNMENT)
+            self._packed[layer] = self._at_load(packed_bytes)
         return self._placed(layer, code, cached).native_call(is_packed)
 
     def _placed(

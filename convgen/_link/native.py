@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from convgen._codegen.cpu.emit.entry import EXECUTABLE
 from convgen._codegen.cpu.emit.interpreter import TABLES_SYMBOL
-from convgen._codegen.cpu.emit.library import WEIGHTS_SYMBOL
+from convgen._codegen.cpu.emit.libc import WEIGHTS_SYMBOL
 from convgen._codegen.toolchain.tools import LINKER, Workbench
 from convgen._program.c_interface import FUNCTIONS
 from convgen._program.header import ALIGNMENT

@@ -9,6 +9,7 @@ from convgen._codegen.loops.plan import CpuLoop, plan_for_cpu
 from convgen._graph.attention import Attention
 from convgen._graph.expressions import Fault
 from convgen._graph.graph import Graph, Loop
+from convgen._graph.passes.derive import loops_at_load
 from convgen._graph.tensor import GraphTensor
 from convgen._problem.expression.tree import walk
 from convgen._target import Target
@@ -34,7 +35,9 @@ class LoopModules:
     """The loops of a graph. They depend on no layer's plan, so they compile beside the layers."""
 
     def __init__(self, graph: Graph, target: Target) -> None:
-        steps = [step for step in graph.all_steps if isinstance(step, Loop)]
+        # The loops that derive constants, which run once as the program is loaded.
+        self.at_load = loops_at_load(graph) if target.kind == "cpu" else []
+        steps = [step for step in graph.all_steps if isinstance(step, Loop)] + self.at_load
         nodes = (node for step in steps for tree in step.trees for node in walk(tree))
         faults = dict.fromkeys(node for node in nodes if isinstance(node, Fault))
         # Each check of the data, with the status that reports it.
