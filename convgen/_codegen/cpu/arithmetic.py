@@ -48,6 +48,15 @@ class DotInstruction:
         return DotInstruction(self.rhs, self.lhs, by_pairs=self.by_pairs)
 
 
+# x86's instruction for bytes of any size, once they are widened to 16 bits.
+WIDENED = DotInstruction("i16", "i16")
+
+
+def sign_flip(stored: str, staged: str) -> int:
+    """Return what a byte gains when its top bit is flipped, to give it another signedness."""
+    return 0 if staged == stored else 128 if staged == "u8" else -128
+
+
 def decoded_dtype(problem: Problem) -> str:
     """Return the dtype that operands are decoded to, and that sums then run in."""
     bytewise = problem.accumulator == "i32" and bits(problem.operands[0].dtype) == 8
@@ -76,6 +85,6 @@ def dot_for(problem: Problem, target: Target) -> DotInstruction | None:
     by_pairs = problem._has_small_weights and gains_from_pairs(target)
     if by_pairs or features & _DOTS_OF_BYTES:
         staged = rhs if "dotprod" in features else _OTHER_SIGN[rhs]
-        flip = 0 if staged == lhs else 128 if staged == "u8" else -128
-        return DotInstruction(staged, rhs, problem.input_zero_point + flip, by_pairs)
-    return DotInstruction("i16", "i16") if "sse2" in features else None
+        shift = problem.input_zero_point + sign_flip(lhs, staged)
+        return DotInstruction(staged, rhs, shift, by_pairs)
+    return WIDENED if "sse2" in features else None

@@ -4,7 +4,7 @@ A field that ends in `_cycles` counts cycles of one core. One that ends in `_exp
 of a transfer from beyond L2 that no other work hides. `scripts/run bench costs` refits them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convgen._target import Target
 from convgen._target.cpu import AMX, instruction_set
@@ -60,6 +60,7 @@ class Costs(Policy):
     amx_cycles: float = 24  # for one product of two tile registers, with its share of the loads
     amx_tile_cycles: float = 150  # to start an AMX tile and to store it, in each block of K
     decode_cycles: float = 0.5  # for each narrow vector that is decoded beside its multiply
+    byte_decode_cycles: float = 2  # the same for integers, which take three instructions
 
     # Memory.
     l2_bytes_per_cycle: float = 32
@@ -74,6 +75,7 @@ class Costs(Policy):
     outer_axes_cycles: float = 2  # more if its start takes several divisions
     gather_cycles: float = 1.5  # for each lane of a gather
     vnni_cycles: float = 1.5  # for each load that goes into a vector of words
+    narrow_mask_cycles: float = 1  # for each element of a word, if a load masks those one by one
     shuffle_cycles: float = 0.5  # for each vector at each level of a transpose
     pack_transfers: float = 1.5  # of each packed weight, to or from the last cache
     split_k_transfers: float = 2.5  # of each partial sum, likewise
@@ -112,6 +114,7 @@ class Costs(Policy):
     tap_loop_cycles: float = 1  # more for each tap
     unstaged_exposed: float = 1 / 3  # of the data and the result
     unstaged_tile_cycles: float = 14  # to start a tile at one position
+    interleave_cycles: float = 1.3  # for each shuffle of taps into words, with its loads
     unstaged_row_cycles: float = 20  # to start a weight gradient's row at one tap
 
     # Winograd.
@@ -130,13 +133,14 @@ class Costs(Policy):
     winograd_time_ratio: float = 1.1  # measured over estimated time, beside implicit GEMM's
 
 
+_AVX512 = Costs(narrow_mask_cycles=0)  # Its masks have a bit for each byte.
 FAMILIES = {
     "x86-64": Costs(),
     "x86-64-v2": Costs(),
     "x86-64-v3": Costs(spill_cycles=2),  # A Winograd patch outgrows its 16 registers far more.
-    "x86-64-v4": Costs(),  # Skylake to Cooper Lake
-    "x86-64-v4+vbmi": Costs(),  # Zen 4, Ice Lake and later
-    "x86-64-v4+vbmi+amx": Costs(bf16_dot_fmas=2.2),  # Sapphire Rapids and later
+    "x86-64-v4": _AVX512,  # Skylake to Cooper Lake
+    "x86-64-v4+vbmi": _AVX512,  # Zen 4, Ice Lake and later
+    "x86-64-v4+vbmi+amx": replace(_AVX512, bf16_dot_fmas=2.2),  # Sapphire Rapids and later
     "aarch64": Costs(),
 }
 

@@ -10,7 +10,7 @@ from convgen._codegen.cpu.arithmetic import DotInstruction, decoded_dtype
 from convgen._codegen.cpu.costs import FAMILIES, Costs, family
 from convgen._problem import Problem
 from convgen._problem.blueprint import Triple
-from convgen._problem.dtypes import itemsize
+from convgen._problem.dtypes import is_integer, itemsize
 from convgen._support.integers import ceil_div, round_up
 from convgen._target import Target
 from convgen._target.cpu import instruction_set
@@ -46,6 +46,7 @@ class Machine:
     dot: DotInstruction | None
     # With a `dot`, the dtype of the elements in each operand's words, by name.
     staged: tuple[tuple[str, str], ...] = ()
+    decodes_integers: bool = False
 
     @classmethod
     def of(cls, target: Target, problem: Problem, dot: DotInstruction | None = None) -> Self:
@@ -66,6 +67,7 @@ class Machine:
             frozenset(undecoded),
             dot,
             tuple((spec.name, staged) for spec, staged in words.items()),
+            is_integer(lhs.dtype),
         )
 
     def swapped(self) -> Self:
@@ -103,15 +105,18 @@ class Machine:
         """Estimate the time to stream elements from L2."""
         return elements * self.itemsize / self.costs.l2_bytes_per_cycle
 
+    def fmas_for(self, dot: DotInstruction | None) -> float:
+        """Count the FMAs that take as long as one multiply-add, by `dot` or of plain vectors."""
+        costs = self.costs
+        if not dot:
+            return costs.i32_fmas if self.dtype == "i32" else 1
+        if dot.by_pairs:
+            return costs.paired_dot_fmas
+        return {"i16": costs.i16_dot_fmas, "bf16": costs.bf16_dot_fmas}.get(dot.lhs, 1)
+
     def step_cycles(self, fmas: int, loads: float) -> float:
         """Estimate one step of a register tile along K, from its counts of FMAs and loads."""
-        costs = self.costs
-        if self.dot and self.dot.by_pairs:
-            slowdown = costs.paired_dot_fmas
-        elif self.dot:
-            slowdown = {"i16": costs.i16_dot_fmas, "bf16": costs.bf16_dot_fmas}.get(self.dot.lhs, 1)
-        else:
-            slowdown = costs.i32_fmas if self.dtype == "i32" else 1
+        costs, slowdown = self.costs, self.fmas_for(self.dot)
         issue = max(fmas * slowdown / costs.fmas_per_cycle, loads / costs.loads_per_cycle)
         return max(issue, costs.fma_latency_cycles) + costs.load_cycles * loads + costs.loop_cycles
 
@@ -152,6 +157,8 @@ class Machine:
         if view.stride(self.within):
             adjacent = (view.stride(self.within), stride) == (1, self.group)
             per_vector = costs.vnni_cycles * (1 if adjacent else self.group * per_vector)
+            if any(bound.index[self.within] for bound in view.bounds):
+                per_vector += costs.narrow_mask_cycles * self.group * self.lanes
         per_run = costs.run_cycles + costs.bound_cycles * len(view.bounds)
         per_run += costs.outer_axes_cycles * (len(axes) > 2)
         return (per_run + per_vector * round_up(run, self.lanes) / self.lanes) / run

@@ -1,11 +1,11 @@
 """The matrices of an outer-product multiply, and the step that packs its weights into panels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convgen._codegen.core.contraction import Contraction
 from convgen._codegen.core.view import Axes, Axis, coalesce, extent
-from convgen._codegen.cpu.machine import Machine
+from convgen._codegen.cpu.machine import Machine, vnni_name
 from convgen._codegen.cpu.matrix import Matrix
 from convgen._codegen.cpu.steps import PackWeights, blocks
 from convgen._problem.blueprint import Triple
@@ -27,11 +27,15 @@ class GemmOperands:
 
     @classmethod
     def of(cls, machine: Machine, c: Contraction, by_rows: bool = False) -> "GemmOperands":
-        """Stage the left operand as it is read fastest, unless it must be `by_rows`."""
-        lhs = Matrix(machine, c.lhs, c.m, c.k)
-        if lhs.transposed and not by_rows:
-            lhs = Matrix(machine, c.lhs, c.k, c.m)
-        return cls(c, lhs, Matrix(machine, c.rhs, c.k, c.n), Matrix(machine, c.out, c.m, c.n))
+        """Stage the left operand as it is read fastest, unless it must be `by_rows`.
+
+        Windows of bytes are taken by rows too, as most of them are then not staged at all.
+        """
+        sides = (c.lhs, c.m, c.k), (c.rhs, c.k, c.n), (c.out, c.m, c.n)
+        rows = cls(c, *(Matrix(machine, *side) for side in sides))
+        if by_rows or not rows.lhs.transposed or (rows.lhs_unit > 1 and rows.window_axes):
+            return rows
+        return replace(rows, lhs=Matrix(machine, c.lhs, c.k, c.m))
 
     @cached_property
     def shape(self) -> Triple:
@@ -46,9 +50,22 @@ class GemmOperands:
         (view,), k = coalesce([self.lhs.view], self.contraction.k)
         (view,), m = coalesce([view], self.contraction.m)
         forwards = all(view.stride(axis) > 0 for axis in (m[-1], *k[-2:]))
-        runs = self.lhs_by_rows and self.lhs.pitch is None and view.stride(k[-1]) == 1
-        undecoded = view.tensor in self.lhs.machine.undecoded
+        runs = self.lhs_by_rows and self.lhs.pitch is None and view.stride(k[-1]) == self.lhs_unit
+        undecoded = view.tensor in self.lhs.machine.undecoded or self.lhs_unit > 1
         return (m[-1], k) if runs and forwards and undecoded else None
+
+    @cached_property
+    def lhs_unit(self) -> int:
+        """Return how many of the left operand's elements make one step along K.
+
+        That is 1, but for the words of a convolution's bytes that start at any address, as in a
+        stem of three channels. A run's last word may take in some bytes too many, which meet
+        weights of zero. Floats could be NaN there.
+        """
+        machine, view = self.lhs.machine, self.lhs.view
+        is_data = self.contraction.sliding and self.contraction.sliding.image in self.contraction.m
+        as_staged = machine.dtype == "i32" and vnni_name(view.tensor) in machine.undecoded
+        return machine.group if is_data and as_staged and view.stride(machine.within) == 1 else 1
 
     @cached_property
     def lhs_by_rows(self) -> bool:

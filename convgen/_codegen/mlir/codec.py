@@ -85,11 +85,12 @@ def decode(dtype: str, bits: Value, *, native_f16: bool = False) -> Value:
     return _widen(_FLOATS[dtype], _resized(bits, 32))
 
 
-def encode(dtype: str, value: Value, *, native_f16: bool = False) -> Value:
+def encode(dtype: str, value: Value, *, native_f16: bool = False, packs: bool = False) -> Value:
     """Convert `value` to the storage type of `dtype`, rounded once, to nearest even.
 
     Integers and f8 saturate, infinities too. A NaN stays one, or becomes the integer 0. `value` is
-    f32 or f64, or i32 if `dtype` is an integer.
+    f32 or f64, or i32 if `dtype` is an integer. `packs` says that the target narrows integers
+    fastest by instructions that saturate.
     """
     stored = storage_type(dtype)
     if value.element == stored:
@@ -97,7 +98,7 @@ def encode(dtype: str, value: Value, *, native_f16: bool = False) -> Value:
     if dtype == "f32":
         return value.convert("truncf", stored)
     if dtypes.is_integer(dtype):
-        bits = _to_integer(dtype, value)
+        bits = _to_integer(dtype, value, packs)
     elif native_f16 and dtype == "f16" and value.element.width == 32:
         bits = _to_bits(value.convert("truncf", element_type("f16")))
     else:
@@ -165,7 +166,7 @@ def _narrow(form: _Float, value: Value) -> Value:
     return narrowed
 
 
-def _to_integer(dtype: str, value: Value) -> Value:
+def _to_integer(dtype: str, value: Value, packs: bool = False) -> Value:
     """Return the nearest value of `dtype`, in the low bits of each lane."""
     least, greatest = dtypes.integer_range(dtype)
     if not value.is_float:
@@ -175,10 +176,14 @@ def _to_integer(dtype: str, value: Value) -> Value:
         return _f32_to_i32(value)
     if least:  # else the first comparison takes NaN to zero
         value = select(_is_nan(value), 0.0, value)
-    value = select(value > least, value, float(least))
-    value = select(value < greatest, value, float(greatest))
-    # Adding 1.5 · 2^mantissa rounds to an integer, and leaves that integer in the low bits.
-    return _to_bits(value + 1.5 * 2**mantissa)
+    # LLVM would turn a clamp at zero into two instructions. This limit rounds to the same integer.
+    value = select(value > least - 0.25, value, least - 0.25)
+    # Adding this rounds to an integer, and leaves that integer in the low bits.
+    rounder = 1.5 * 2**mantissa
+    if packs:  # The bits of a positive float grow with it, so the pack can clip what is too large.
+        rounder_bits = _format_of(value).power(mantissa) + 2 ** (mantissa - 1)
+        return _to_integer(dtype, _to_bits(value + rounder) - rounder_bits)
+    return _to_bits(select(value < greatest, value, float(greatest)) + rounder)
 
 
 def _f32_to_i32(value: Value) -> Value:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import convgen
 from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm
+from convgen._codegen.cpu.planner import plan
 from tests.support.cpu import LAYERS, check_thoroughly, compiled, convs_for, runs_here
 from tests.support.foreign import emulated
 from tests.support.numbers import (
@@ -118,3 +119,51 @@ def test_a_dynamic_batch_of_half_bytes():
 def test_winograd_is_refused_where_it_would_round_or_unpack(dtype):
     with pytest.raises(convgen.BlueprintError, match=r"exact|packed weights"):
         convgen.compile(retyped(LAYERS["winograd"], dtype), Blueprint(method="winograd"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("dtype", "zero_point"), [(("u8", "i8"), 130), ("i8", -9), ("u8", 3)])
+def test_a_depthwise_layer_of_bytes_takes_words_of_taps(dtype, zero_point, target):
+    options = {"out_dtype": "u8", "input_zero_point": zero_point, "epilogue": REQUANTISED}
+    problem = retyped(replace(LAYERS["depthwise"], size=(6, 7), stride=(1, 2)), dtype, **options)
+    assert compiled(problem, target=target).blueprint.tile[::2] in ((1, 2), (1, 4))
+    check_thoroughly(problem, target=target)
+
+
+@pytest.mark.parametrize("target", ["cpu:znver4", "cpu:alderlake", "cpu:sapphirerapids"])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        replace(LAYERS["depthwise"], size=(6, 7), kernel=(3, 5), padding=2),
+        replace(LAYERS["direct"], size=(9, 80)),
+        replace(LAYERS["direct"], size=(9, 80), padding=0),
+    ],
+    ids=["depthwise", "stem", "unpadded stem"],
+)
+def test_bytes_are_read_in_place_by_the_dot_instructions_of_other_cpus(layer, target):
+    problem = retyped(layer, ("u8", "i8"), input_zero_point=7)
+    kind = "mma" if "sapphire" in target and layer.groups == 1 else None
+    step = plan(problem, asked := Blueprint(tile_kind=kind), convgen.Target(target)).steps[-1]
+    assert step.name == "dot forward" if layer.groups > 1 else step.window_run
+    check_kernel(emulated(problem, target, asked)[0])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("out_dtype", ["u8", "i8"])
+def test_bytes_round_to_even_and_saturate(out_dtype, target):
+    values = np.float32([*np.arange(-301, 301) / 2, -0.25, 1e7, -1e7, 2e7, -2e7, 3e38, -3e38])
+    values = np.append(values, np.float32([np.inf, -np.inf, np.nan] * 11))[None, :640]
+    kernel = compiled(Gemm(1, values.size, 1, out_dtype=out_dtype), target=target).load()
+    limits = np.iinfo(NUMPY[out_dtype])
+    expected = np.clip(np.rint(np.nan_to_num(values)), limits.min, limits.max)
+    np.testing.assert_array_equal(kernel(np.ones((1, 1), np.float32), values), expected)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_every_cpu_rounds_to_whole_numbers(dtype, target):
+    large = [2.0**n + half for n in (22, 23, 51, 52) for half in (0.5, 1, 1.5)]
+    values = np.array([[*np.arange(-9, 9) / 2, 0.49, *large, -1e30, np.inf, np.nan]], NUMPY[dtype])
+    problem = Gemm(1, values.size, 1, dtype=dtype, epilogue=Epilogue(activation="rint(y)"))
+    result = compiled(problem, target=target).load()(np.ones((1, 1), NUMPY[dtype]), values)
+    np.testing.assert_array_equal(result, np.rint(values))

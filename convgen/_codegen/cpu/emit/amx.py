@@ -63,7 +63,7 @@ def multiply_tile(
     (row, run, step), down, across = axes, range(tile[0] // AMX_SIDE), range(tile[1] // AMX_SIDE)
 
     def move(text: str, buffer: Buffer, offset: Index, pitch: Index) -> None:
-        _assemble(text, buffer.address + offset * _WORD, pitch * _WORD)
+        _assemble(text, buffer.address + offset * buffer.itemsize, pitch * buffer.itemsize)
 
     with routine("multiply_in_tile_registers"):
         for i, j in product(down, across):

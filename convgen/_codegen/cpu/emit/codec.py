@@ -64,7 +64,8 @@ class CodedBuffer(Buffer):
         is_whole = value.type == shaped(element_type("f32"), (16,))
         if self.spec.dtype == "bf16" and "avx512bf16" in self.features and is_whole:
             return call("round_to_bf16", value, results=[shaped(integer_type(16), (16,))])[0]
-        return encode(self.spec.dtype, value, native_f16=self._converts_f16)
+        packs = "sse2" in self.features and "avx512f" not in self.features
+        return encode(self.spec.dtype, value, native_f16=self._converts_f16, packs=packs)
 
 
 class NibbleBuffer(CodedBuffer):

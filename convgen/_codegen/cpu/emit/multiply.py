@@ -56,6 +56,8 @@ class Factor:
 
     def in_elements(self, within: Axis) -> "Factor":
         """Reinterpret a factor of 32-bit words as one of the narrow elements within them."""
+        if self.offset[within]:  # It is one already.
+            return self
         group = within.extent
         buffer = Buffer.at(self.buffer.address, integer_type(32 // group))
         strides = {axis: stride * group for axis, stride in self.strides.items()}
@@ -70,7 +72,7 @@ def multiply(
 
     `counts` shortens axes for a ragged block.
     """
-    element, parallel = lhs.buffer.element, tiling.tiles + tiling.registers
+    element, parallel = rhs.buffer.element, tiling.tiles + tiling.registers
     sizes = {axis: counts.get(axis, axis.extent) for axis in tiling.axes}
     sizes = {axis: _hidden_zero() if size == 0 else size for axis, size in sizes.items()}
     last = tiling.registers[-1:]

@@ -15,6 +15,7 @@ from convgen._codegen.ir.value import Index, Value, concatenate, negate
 from convgen._codegen.mlir.epilogue import apply_epilogue
 from convgen._codegen.mlir.extents import live_at
 from convgen._problem import Epilogue
+from convgen._problem.dtypes import is_integer
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,14 @@ class Result:
     def is_cheap(self) -> bool:
         """Say whether the epilogue is short enough to write out once per register."""
         return self.epilogue._is_cheap
+
+    @property
+    def vectors_per_store(self) -> int:
+        """Count the vectors of sums that are best narrowed and stored as one."""
+        return 4 if self.out.buffer.itemsize == 1 and is_integer(self.dtype) else 1
+
+    def in_vectors_of(self, lanes: int) -> Self:
+        return replace(self, out=replace(self.out, lanes=lanes))
 
     def beside(self, out: KernelOperand, name: str) -> KernelOperand:
         """Return the tensor `name`, which has the result's shape, indexed as `out` is."""

@@ -13,7 +13,7 @@ from convgen._codegen.cpu.emit.result import Result
 from convgen._codegen.cpu.emit.tensors import KernelOperand, Point, first_lanes
 from convgen._codegen.ir.control import branch, loop, when
 from convgen._codegen.ir.functions import Routine, routine, shared
-from convgen._codegen.ir.value import Condition, Index, Value, equal, index, minimum
+from convgen._codegen.ir.value import Condition, Index, Value, concatenate, equal, index, minimum
 from convgen._codegen.mlir.extents import live
 from convgen._support.integers import divisor_below
 
@@ -271,10 +271,10 @@ def store_result_tile(
 
         def store_row(row: Index, values: list[Value]) -> None:
             point = {**at, **rows.over(row_axes).point(row), **first}
-            for vector, value in enumerate(values):
-                flat.store(
-                    value, point | {run: point[run] + vector * result.lanes}, run, result.lanes
-                )
+            for v in range(0, vectors, result.vectors_per_store):
+                value = concatenate(values[v : v + result.vectors_per_store])
+                (lanes,), place = value.shape, point | {run: point[run] + v * result.lanes}
+                flat.in_vectors_of(lanes).store(value, place, run, lanes)
 
         _by_rows("store_row", sums, store_row)
 
@@ -282,7 +282,9 @@ def store_result_tile(
         flat, row_axes = joined.coalesced(rows.axes)
         widths = (divisor_below(vectors, most) for most in range(_TOGETHER, 0, -1))
         groups = ((divisor_below(height, _TOGETHER // n), n) for n in widths)
-        (down, across), lanes = max(groups, key=math.prod), result.lanes
+        down, across = max(groups, key=math.prod)
+        merged = math.gcd(across, result.vectors_per_store)
+        across, lanes = across // merged, merged * result.lanes
         kept.store_tile(sums)
         with routine("store_groups"):
             for top in loop(0, height, down):
@@ -293,7 +295,7 @@ def store_result_tile(
                     places = [(n, left + v * lanes) for n in range(down) for v in range(across)]
                     values = [kept.load(top + n, column, lanes) for n, column in places]
                     points = [starts[n] | {run: starts[n][run] + column} for n, column in places]
-                    flat.store_together(values, points, run)
+                    flat.in_vectors_of(lanes).store_together(values, points, run)
 
     def through_stage() -> None:
         kept.store_tile(sums)

@@ -7,11 +7,20 @@ they change places. N is always the channels of all groups.
 from collections.abc import Iterator
 from functools import cached_property
 
+from convgen._codegen.core.lowering import contractions
 from convgen._codegen.core.nest import Cuts
 from convgen._codegen.core.view import extent
+from convgen._codegen.cpu.arithmetic import dot_for
 from convgen._codegen.cpu.halo import Halo
-from convgen._codegen.cpu.method import MAX_RUN, MAX_UNROLL, ConvMethod, cuts
+from convgen._codegen.cpu.machine import Machine
+from convgen._codegen.cpu.method import MAX_RUN, MAX_UNROLL, ConvMethod, Method, cuts
 from convgen._codegen.cpu.methods.depthwise.channels import ChannelVectors
+from convgen._codegen.cpu.methods.depthwise.dots import (
+    LANE_BYTES,
+    MAX_TAPS,
+    DotForward,
+    PackTapWords,
+)
 from convgen._codegen.cpu.methods.depthwise.staged import (
     PackFilter,
     StagedForward,
@@ -22,11 +31,14 @@ from convgen._codegen.cpu.methods.depthwise.unstaged import (
     UnstagedForward,
     UnstagedWeightGradient,
     can_read_in_place,
+    lie_side_by_side,
 )
 from convgen._codegen.cpu.steps import Choice, Step
+from convgen._problem import Conv, Problem
 from convgen._problem.blueprint import Blueprint, Triple
 from convgen._support.errors import BlueprintError
 from convgen._support.integers import ceil_div
+from convgen._target import Target
 
 # Multiply-adds written out in one tile: enough for a 31-tap row, and quick to compile.
 _MAX_WRITTEN_OUT = 512
@@ -40,6 +52,18 @@ _SHORTLIST = 2  # staged tiles, and as many unstaged ones, that are tried with e
 
 class Depthwise(ConvMethod):
     """The method for groups no wider than a vector, which implicit GEMM would pad."""
+
+    @classmethod
+    def variants(cls, problem: Problem, asked: Blueprint, target: Target) -> Iterator[Method]:
+        """Yield the variant with a dot instruction too, where it applies. Its tiles are its own."""
+        dot = dot_for(problem, target)
+        if dot and dot.lhs != "bf16" and isinstance(problem, Conv) and problem.op == "forward":
+            dots = DotDepthwise(problem, contractions(problem), Machine.of(target, problem, dot))
+            if not dots.refusal() and asked.tile in (None, *dots.tiles):
+                yield dots
+                if asked.tile:
+                    return
+        yield from super().variants(problem, asked, target)
 
     def cut_loops(self, choice: Choice) -> Cuts:
         return None, "batch" if self.sliding.group.extent > 1 else None, None
@@ -153,6 +177,37 @@ class Depthwise(ConvMethod):
         if self._is_gradient:
             return StagedWeightGradient(machine, lanes, choice, halo)
         return StagedForward(machine, lanes, choice, halo, PackFilter(machine, start, lanes))
+
+
+class DotDepthwise(Depthwise):
+    """The depthwise method on bytes, whose tile is (1, some channels, the taps in a word)."""
+
+    def limitation(self) -> str | None:
+        if reason := super().limitation():
+            return reason
+        return None if self.tiles else "needs channels that lie side by side, and a small window"
+
+    @cached_property
+    def tiles(self) -> list[Triple]:
+        """List the tiles whose bytes fill a register, or half of one."""
+        machine, (lanes,) = self.machine, self._lanes
+        widths = (n for n in (4 * machine.lanes, 2 * machine.lanes) if n >= LANE_BYTES)
+        is_small = extent(self.sliding.taps) <= MAX_TAPS
+        return [(1, n, machine.group) for n in widths if is_small and lie_side_by_side(lanes, n)]
+
+    def choices(self, asked: Blueprint) -> Iterator[Choice]:
+        self._check(asked)
+        pick = {"min": self.tiles[-1:], "max": self.tiles[:1]}.get(asked.tile_size or "")
+        for tile in [asked.tile] if asked.tile else pick or self.tiles:
+            channels = cuts(self.sliding.group.extent, tile[1], _MOST_CHANNELS)
+            for m, n, _ in self.partitions(asked, tile, _SUMMED_POSITIONS, channels, [1]):
+                yield Choice(tile, (m, n, 1), 1)
+
+    def step(self, number: int, choice: Choice, start: int) -> Step:
+        machine, lanes = self.machine, self._lanes[number]
+        return DotForward(
+            machine, lanes, choice, PackTapWords(machine, start, lanes, choice.tile[1])
+        )
 
 
 def _divisors(number: int) -> list[int]:

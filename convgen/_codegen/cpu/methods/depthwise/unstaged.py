@@ -19,16 +19,20 @@ from convgen._codegen.cpu.steps import Tiling, blocks, register_axes
 from convgen._support.integers import ceil_div, round_up
 
 
-def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
-    """Say whether both tensors have a whole tile of channels side by side."""
+def lie_side_by_side(lanes: ChannelVectors, width: int) -> bool:
+    """Say whether both tensors have `width` groups of one channel in a row, at every tap."""
     s = lanes.sliding
     beside = all(side.view.stride(s.group) == 1 for side in (lanes.data, lanes.plain))
-    data = lanes.part.data
-    if any(bound.wrap for bound in data.bounds):  # such taps cannot be skipped
-        return False
-    fixed = all(isinstance(data.offset[tap], int) for tap in s.taps)
-    beside &= fixed or data.tensor in lanes.machine.undecoded  # a decoder's strides are constants
-    return beside and not lanes.spreads and width <= s.group.extent and extent(s.taps) <= MAX_RUN
+    wraps = any(bound.wrap for bound in lanes.part.data.bounds)  # such taps cannot be skipped
+    return beside and not wraps and not lanes.spreads and width <= s.group.extent
+
+
+def can_read_in_place(lanes: ChannelVectors, width: int) -> bool:
+    """Say whether the multiply can load a whole tile of channels from both tensors."""
+    s, data = lanes.sliding, lanes.part.data
+    fixed = all(isinstance(data.offset[tap], int) for tap in s.taps)  # as a decoder's strides are
+    loadable = fixed or data.tensor in lanes.machine.undecoded
+    return loadable and lie_side_by_side(lanes, width) and extent(s.taps) <= MAX_RUN
 
 
 class PackFilterRows(PackChannels):
@@ -75,10 +79,15 @@ class UnstagedStep(DepthwiseStep):
         decoded = sum(view.tensor not in machine.undecoded for view in read)
         costs, aligned = machine.costs, self.channels % machine.lanes == 0
         load = costs.aligned_load_cycles if aligned else costs.straddling_load_cycles
-        load += decoded * costs.decode_cycles / costs.loads_per_cycle
+        decoding = costs.byte_decode_cycles if machine.decodes_integers else costs.decode_cycles
+        load += decoded * decoding / costs.loads_per_cycle
         per_tap = max(load * vectors, costs.least_tap_cycles) + costs.tap_loop_cycles
         cycles = per_tile + taps * per_tap + machine.l2_cycles(lines * width)
-        cycles *= ceil_div(self.channels, width)
+        return self._with_memory(cycles * ceil_div(self.channels, width))
+
+    def _with_memory(self, cycles: float) -> float:
+        """Estimate the step, given the cycles that one position takes if its data is at hand."""
+        machine, costs, s = self.machine, self.machine.costs, self.lanes.sliding
         short = costs.ragged_run_lines * machine.line / self.choice.block[1]
         short *= extent(self.channel_blocks) > 1
         moved = self.channels * (1 + math.prod(s.strides))

@@ -22,6 +22,7 @@ from convgen._codegen.cpu.steps import Tiling
 from convgen._codegen.ir.control import loop, when
 from convgen._codegen.ir.value import Condition, Index, equal, maximum, negate, select
 from convgen._codegen.mlir.extents import live
+from convgen._support.integers import ceil_div
 
 Side = TypeVar("Side", IndexRange, Affine, Index)
 # Points the cursor at the weights that the tile at this row and column is to prefetch.
@@ -137,7 +138,13 @@ class _GemmItem(GemmBlock):
         source, m_axes = source.coalesced(band.axes)
         x, outer = m_axes[-1], k_axes[max(-2, -len(k_axes))]
         first = self.at | band.over(m_axes).point(0) | ks.over(k_axes).point(0)
-        last = first | {x: first[x] + (self.height - 1)} | ks.over(k_axes).point(ks.most - 1)
+        # The bytes that fill up a run's last word are safe to read if later windows hold them.
+        overhang = ceil_div(self.operands.lhs_unit - 1, source.view.stride(x))
+        of_run = {k_axes[-1], self.step.machine.within} if overhang else set()
+        bounds = (b for b in source.view.bounds if dict(b.index.terms).keys() - of_run)
+        source = source.bounded_by(tuple(bounds)) if overhang else source
+        last = first | {x: first[x] + (self.height - 1 + overhang)}
+        last |= ks.over(k_axes).point(ks.most - 1)
         inside = equal(band.count, self.height) & (last[x] < live(x.size))
         inside &= source.holds(first, x, 1) & source.holds(last, x, 1)
         strides = {row: live(source.view.offset[x]), run: live(source.view.offset[outer])}
@@ -165,15 +172,18 @@ class _GemmItem(GemmBlock):
         with when(negate(inside)):
             self._lhs(band, ks)
         stage = Stage(self.frame.stages["lhs"], self.step.lhs_pitch)
-        staged = stage.factor(row.index, run.index * step.extent + step.index)
+        tile_m = tiling.tiles[0]
+        # The band's further rows are further vector tiles.
+        m = row.index + tile_m.index * self.held if self.held < self.height else row.index
+        staged = stage.factor(m, run.index * step.extent + step.index)
+        if self.operands.lhs_unit > 1:
+            staged = staged.in_elements(*tiling.window)
         in_place = source.buffer.address + source.offset(first) * source.buffer.itemsize
-        buffer = Buffer.at(select(inside, in_place, stage.buffer.address), stage.buffer.element)
+        buffer = Buffer.at(select(inside, in_place, stage.buffer.address), staged.buffer.element)
         chosen = {
             axis: select(inside, stride, staged.offset[axis]) for axis, stride in strides.items()
         }
-        if self.held < self.height:  # the band's further rows are further vector tiles
-            tile_m = tiling.tiles[0]
-            staged = replace(staged, offset=staged.offset + tile_m.index * self.held * stage.pitch)
+        if self.held < self.height:
             chosen[tile_m] = chosen[row] * self.held
         return replace(staged, buffer=buffer, strides=chosen)
 

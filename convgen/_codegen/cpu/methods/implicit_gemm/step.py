@@ -55,7 +55,8 @@ class GemmStep(BlockedStep):
         runs, rest = divmod(depth, run.extent)
         regular = run.extent % depth == 0 or (not rest and outer and outer[-1].extent % runs == 0)
         whole = self.shape[2] % (depth * self.choice.split_k) == 0
-        long = min(run.extent, depth) >= _MIN_RUN and x.extent >= self.choice.tile[0]
+        elements = min(run.extent, depth) * self.operands.lhs_unit
+        long = elements >= _MIN_RUN and x.extent >= self.choice.tile[0]
         return min(run.extent, depth) if regular and whole and long else 0
 
     @property

@@ -13,10 +13,12 @@ def in_vnni_layout(c: Contraction, machine: Machine) -> Contraction:
     (lhs, rhs), k = coalesce([c.lhs, c.rhs], c.k)
     forms = c, replace(c, lhs=lhs, rhs=rhs, k=k)
 
-    def cost(option: tuple[Contraction, Axis]) -> float:
+    def cost(option: tuple[Contraction, Axis]) -> tuple[float, int]:
+        """Weigh the padding. Of axes that waste as much, the longest is read in the best runs."""
         form, axis = option
         gathering = machine.costs.vnni_gather_share * (form.lhs.stride(axis) != 1)
-        return round_up(axis.extent, machine.group) / axis.extent + gathering
+        padded = round_up(axis.extent, machine.group)
+        return padded / axis.extent + gathering, -axis.extent * (padded > axis.extent)
 
     options = [(form, axis) for form in forms for axis in reversed(form.k)]
     # A dynamic batch may be one image, whose words would be mostly padding.

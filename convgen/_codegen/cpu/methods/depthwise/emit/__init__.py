@@ -1,3 +1,3 @@
 """Emits the loops of the depthwise method."""
 
-from convgen._codegen.cpu.methods.depthwise.emit import staged, unstaged  # noqa: F401
+from convgen._codegen.cpu.methods.depthwise.emit import dots, staged, unstaged  # noqa: F401

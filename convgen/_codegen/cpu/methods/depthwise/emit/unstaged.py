@@ -50,7 +50,7 @@ def unstaged_forward(step: UnstagedForward, frame: Frame, item: Point) -> None:
             counts = {tap: indices.count for tap, indices in taps.items()}
             for phase in loop(0, phases.count):
                 row = phase * extent(s.taps) + flatten(list(first.values()), shape)
-                for start, stored in _tiles(step, item):
+                for start, stored in tiles_of(step, item):
                     below = _below(s, at | phases.point(phase))
                     _prefetch_fresh(Share(phase, phases.most), data, s, below, stored)
                     prefetch_result(WHOLE, result, below, stored)
@@ -69,7 +69,7 @@ def unstaged_weight_gradient(step: UnstagedWeightGradient, frame: Frame, item: P
     part, s, tiling, split = step.lanes.part, step.lanes.sliding, step.tiling, item[step.grid[0]]
     data, plain = frame.tensor(part.data), frame.tensor(part.lhs)
     x, (along,), taps = s.positions[-1], tiling.reductions, IndexRange.whole(*s.taps)
-    channels = _channels(step, item)
+    channels = channels_of(step, item)
     sums = Stage(frame.stages["sums"], step.sums_pitch)
     for offset in loop(0, taps.count * sums.pitch, frame.lanes):
         sums.store(frame.zeros(), 0, offset)
@@ -78,7 +78,7 @@ def unstaged_weight_gradient(step: UnstagedWeightGradient, frame: Frame, item: P
     for number in loop(0, pieces.count):
         row = pieces.point(number)
         xs = IndexRange.whole(x).piece(row[step.pieces[-1]], along.extent)
-        for start, stored in _tiles(step, item):
+        for start, stored in tiles_of(step, item):
             for tap in loop(0, taps.count):
                 share, below = Share(tap, taps.most), _below(s, row | {x: xs.start})
                 _prefetch_fresh(share, data, s, below, xs, stored)
@@ -94,7 +94,7 @@ def unstaged_weight_gradient(step: UnstagedWeightGradient, frame: Frame, item: P
                     kept.store_tile(kept.accumulate(tile, first=False))
 
     result = frame.result(part.out, part.broadcasts, split)
-    for start, stored in _tiles(step, item):
+    for start, stored in tiles_of(step, item):
         stage = sums.corner(0, 2 * stored.start - start - channels.start)
         store_stage(stage, result, {}, taps, stored, step.lanes.filter.transposed)
 
@@ -116,16 +116,16 @@ def _prefetch_fresh(
     prefetch(share, data, at, *fresh, *ranges)
 
 
-def _channels(step: UnstagedStep, item: Point) -> IndexRange:
+def channels_of(step: UnstagedStep, item: Point) -> IndexRange:
     return IndexRange.whole(step.lanes.sliding.group).piece(
         item[step.grid[-1]], step.choice.block[1]
     )
 
 
-def _tiles(step: UnstagedStep, item: Point) -> Iterator[tuple[Index, IndexRange]]:
+def tiles_of(step: UnstagedStep, item: Point) -> Iterator[tuple[Index, IndexRange]]:
     """Loop over an item's tiles, and yield each one's first channel and those that it stores."""
     width = step.choice.tile[1]
-    for stored in _channels(step, item).blocks(width):
+    for stored in channels_of(step, item).blocks(width):
         start = (
             minimum(stored.start, step.channels - width) if step.channels % width else stored.start
         )
