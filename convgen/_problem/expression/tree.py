@@ -1,5 +1,6 @@
 """The tree of an expression, and the primitive operations that every target can compute."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -55,6 +56,18 @@ class Call:
                 f"An expression may have {MAX_OPERATIONS:,} operations when it is written out, "
                 f"nested {MAX_DEPTH} deep. This one has more."
             )
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash((self.op, self.arguments))
+
+    def __hash__(self) -> int:
+        """Hash each call once. Else a walk that remembers its nodes would take quadratic time."""
+        return self._hash
+
+    def __reduce__(self) -> Any:
+        """Leave the hash out of a pickle, as that of text differs in each process."""
+        return Call, (self.op, self.arguments)
 
 
 def is_condition(node: Node) -> bool:
