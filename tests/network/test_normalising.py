@@ -1,5 +1,6 @@
 """A norm or a softmax along one axis is one step, which reduces each row and then stores it."""
 
+import numpy as np
 import pytest
 
 import convgen
@@ -36,3 +37,10 @@ def test_rows_of_any_length(target, request):
 def test_a_statistic_that_others_read_is_stored():
     text = f"(float[4, 9] x) => (float[] n, float[] e) {{ {SPELLED_OUT} e = Exp(m) }}"
     assert "reduction" in kinds(checked(model(text, last=[-1])))
+
+
+@pytest.mark.parametrize("norm", ["Softmax(@)", "LogSoftmax(@)", "LayerNormalization(@, gain)"])
+def test_many_norms_in_a_row(norm):
+    nodes = " ".join(f"x{n + 1} = {norm.replace('@', f'x{n}')}" for n in range(120))
+    text = f"(float[3, 20] x0) => (float[3, 20] x120) {{ {nodes} }}"
+    checked(model(text, gain=np.ones(20, np.float32)), tolerance=1e-4)

@@ -12,9 +12,12 @@ from convgen._graph.passes.dataflow import Dataflow, carried
 from convgen._graph.tensor import GraphTensor, Strided
 from convgen._problem.epilogue import COSTLY
 from convgen._problem.expression.tree import Call, Node, walk
+from convgen._support.errors import ProblemError
 
 # Past so many operations in a loop, it is not merged, as its expression is repeated.
 _MAX_OPERATIONS = 32
+# A group looks back through so many loops. Else norms in a row would all become one expression.
+_MAX_LOOPS = 8
 
 
 def fuse_statistics(steps: list[Step], on_cpu: bool) -> list[Step]:
@@ -41,11 +44,15 @@ class _RowGroup:
         # The op, the terms and the final expression of each statistic, in order.
         self._statistics: list[tuple[str, Node, Node]] = []
         self._known: dict[GraphTensor, Node] = {}
+        self._visited: set[Loop] = set()
 
     def merged(self) -> Loop | None:
         if self._out.shape[-1] == 1 or not _is_short(self._loop):
             return None
-        tree = self._expanded(with_leaves(self._loop.expression, lambda x: last(x, self._axis)))
+        try:
+            tree = self._expanded(with_leaves(self._loop.expression, lambda x: last(x, self._axis)))
+        except ProblemError:  # an expression that is too large
+            return None
         members = {self._loop, *self.absorbed}
         is_private = all(
             members.issuperset(self._flow.readers[s.out.buffer]) for s in self.absorbed
@@ -70,7 +77,9 @@ class _RowGroup:
         if x not in self._known:
             writer = None if x.buffer.is_pinned else self._flow.sole_writer(x)
             tree = None
-            if isinstance(writer, Loop) and _is_short(writer):
+            has_room = writer in self._visited or len(self._visited) < _MAX_LOOPS
+            if isinstance(writer, Loop) and _is_short(writer) and has_room:
+                self._visited.add(writer)
                 tree = self._statistic(writer, x) if writer.reduction else self._inlined(writer, x)
                 self.absorbed |= {writer: None} if tree else {}
             self._known[x] = tree or x
