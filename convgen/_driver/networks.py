@@ -61,7 +61,7 @@ class _ForTarget(NamedTuple):
 def compile_network(
     network: Network,
     blueprints: object,
-    targets: Target | Sequence[Target],
+    targets: Sequence[Target],
     tuned: bool,
     chosen: Chooser | None = None,
 ) -> NetworkArtifact:
@@ -69,7 +69,7 @@ def compile_network(
 
     The tuner passes its trial as `chosen`, in place of the records.
     """
-    targets, weights = [targets] if isinstance(targets, Target) else targets, Weights()
+    weights = Weights()
     with pool.interruptible():
         builds = [_for_target(network, blueprints, t, tuned, chosen, weights) for t in targets]
         variants = [_with_weights(build.compiled, weights.end) for build in builds]
@@ -209,7 +209,7 @@ def _linked(variants: Sequence[Compiled], weights: Weights) -> memoryview:
     hole, start = weights.end - len(WEIGHTS_MARK), module.find(WEIGHTS_MARK)
     cut, vmfb = start + len(WEIGHTS_MARK), aligned_bytes(len(module) + hole, np.zeros)
     vmfb.data[:cut], vmfb.data[cut + hole :] = module[:cut], module[cut:]
-    for buffer, span in weights.places.items():
+    for buffer, span in weights.places.values():
         assert buffer.values is not None
         vmfb[start + largest(span.offset) :][: buffer.values.nbytes] = buffer.values.view(np.uint8)
     return vmfb.data

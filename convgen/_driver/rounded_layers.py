@@ -13,6 +13,7 @@ from convgen._codegen.cpu.methods.winograd.method import ALLOWED_ERROR
 from convgen._codegen.cpu.methods.winograd.steps import PEAK_ERRORS, WINDOW_ERROR
 from convgen._graph.builder import constant
 from convgen._graph.graph import Graph, Layer, Step
+from convgen._graph.passes.derive import note_copy
 from convgen._graph.passes.place import placement
 from convgen._problem import Conv, Problem
 from convgen._problem.blueprint import Blueprint
@@ -38,6 +39,7 @@ def with_winograd(graph: Graph, given: Collection[str], target: Target) -> Graph
         if not _is_faster(problem, placement(step, True).applied_to(step.problem), target):
             return step
         floats = constant(weight.array.astype(np.float32))
+        note_copy(floats, weight)
         return replace(step, problem=problem, operands=(data, floats, *others))
 
     return replace(graph, steps=list(map(changed, graph.steps)))

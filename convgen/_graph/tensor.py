@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -37,6 +37,14 @@ class GraphBuffer:
     is_carried: bool = False
     # If its one element is the value of a size variable, that variable's number.
     variable: int | None = None
+    # For a constant, a `Loop` that computes it from others. `passes/derive.py` says what for.
+    derivation: Any = field(default=None, repr=False)
+
+    @property
+    def memory(self) -> Hashable:
+        """Return a key that is equal for constants that lie in the same memory."""
+        values = self.values
+        return self if values is None else (values.__array_interface__["data"][0], values.nbytes)
 
     @property
     def is_constant(self) -> bool:
@@ -224,6 +232,15 @@ class GraphTensor(Strided):
         for axis in reversed(order or range(len(shape))):
             strides[axis], stride = stride, stride * shape[axis]
         return cls(tuple(shape), tuple(strides), 0, buffer, dtype)
+
+    @property
+    def is_number(self) -> bool:
+        """Say whether it is a constant with one value throughout."""
+        is_uniform = all(
+            n == 1 or not step for n, step in zip(self.shape, self.strides, strict=True)
+        )
+        is_fixed = self.buffer.values is not None and isinstance(self.offset, int)
+        return is_uniform and is_fixed and self.is_plain
 
     @property
     def is_plain(self) -> bool:

@@ -6,7 +6,7 @@ import pytest
 from onnxruntime.quantization import QuantType
 
 import convgen
-from tests.network.models import checked, kinds, model, reference
+from tests.network.models import called, checked, kinds, model, reference
 from tools.bench.networks.quantising import quantised
 
 X = np.random.default_rng(0).standard_normal((2, 16, 9, 8)).astype(np.float32) + 0.5
@@ -197,3 +197,33 @@ def test_a_lookup_reads_what_a_scatter_wrote(reduction):
         z=np.uint8(100),
     )
     checked(proto, inputs=[np.uint8([200, 250, 3, 9]), np.uint8([100, 30, 7])], tolerance=0)
+
+
+def test_tensors_stay_bytes_through_pools_splits_sums_and_concatenations():
+    text = """(float[2, 16, 9, 8] x) => (float[n, k, h, w] y) {
+        a = Conv(x, w) b, c = Split<axis = 1, num_outputs = 2>(a) s = Add(b, c)
+        p = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(s) j = Concat<axis = 1>(b, s, p)
+        y = Conv(j, v) }"""
+    file = quantised(model(text, w=(16, 16, 1, 1), v=(16, 24, 1, 1)).SerializeToString(), X)
+    artifact, result, expected = results(file, X)
+    assert {step.out.buffer.dtype for step in artifact._graph.steps[:-1]} == {"u8"}
+    assert abs(result - expected).max() <= 2 * np.ptp(expected) / 255
+
+
+@pytest.mark.parametrize("zero", [2, 3])
+def test_a_quantised_sum_rounds_its_ties_to_even(zero):
+    proto = model(
+        """(uint8[16, 1] a, uint8[1, 256] b) => (uint8[16, 256] y) {
+        p = DequantizeLinear(a, s, z) q = DequantizeLinear(b, t, z) d = Sub(q, p)
+        y = QuantizeLinear(d, ys, yz) }""",
+        **{"s": np.float32(0.25), "t": np.float32(0.5), "ys": np.float32(1)},
+        **{"z": np.uint8(7), "yz": np.uint8(zero)},
+    )
+    inputs = [np.arange(16, dtype=np.uint8)[:, None], np.arange(256, dtype=np.uint8)[None]]
+    assert " / " not in checked(proto, inputs=inputs, tolerance=0).ir("fuse")
+
+
+def test_a_window_of_nothing_but_padding_is_not_pooled_as_bytes():
+    text = """(uint8[1, 1, 2] x) => (float[1, 1, n] y) { a = DequantizeLinear(x, s)
+        y = MaxPool<kernel_shape = [2], dilations = [3], pads = [1, 1]>(a) }"""
+    assert called(text, np.uint8([[[5, 9]]]), s=np.float32(2)).tolist() == [[[-np.inf]]]

@@ -209,7 +209,7 @@ class NetworkSearch:
         """Store the choices if the whole network is faster so. Returns what `compile` now gives."""
         key, target = network_key(self._network), self._options.target
         earlier = records.of_network(key, target, self._device_name)
-        current = compile_network(self._network, None, target, True)
+        current = compile_network(self._network, None, [target], True)
         if not choices or (race := self._race(inferred, choices)).ratio() >= 1:
             return current
         if current.blueprint != inferred.blueprint and self._race(current, choices).ratio() >= 1:
@@ -220,7 +220,7 @@ class NetworkSearch:
                 where = problem, target, self._device_name
                 records.keep(Record(*where, blueprint, won, lost, network=key, rows=rows))
         records.forget(record for record in earlier if record.problem not in choices)
-        return compile_network(self._network, None, target, True)
+        return compile_network(self._network, None, [target], True)
 
     def _outcome(self, site: _Site | None, final: NetworkArtifact, name: str) -> Outcome:
         blueprint = final.blueprint[name]
@@ -236,7 +236,7 @@ class NetworkSearch:
         return spent + self._trial_seconds < share * self._options.budget
 
     def _compiled(self, choices: Choices) -> NetworkArtifact:
-        return compile_network(self._network, None, self._options.target, False, choices.get)
+        return compile_network(self._network, None, [self._options.target], False, choices.get)
 
     def _race(self, baseline: NetworkArtifact, choices: Choices) -> _Race:
         start, artifacts = time.monotonic(), (baseline, self._compiled(choices))

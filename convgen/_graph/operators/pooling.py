@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convgen._graph.builder import Builder, constant
+from convgen._graph.builder import Builder, as_tensor, constant
 from convgen._graph.expressions import arithmetic, identity
 from convgen._graph.operators.ordering import keys
+from convgen._graph.operators.quantisation import bytes_under, dequantise
 from convgen._graph.origins import Resampled
 from convgen._graph.tensor import GraphTensor, IndexBound, Ramp, Strided, index_dtype
 from convgen._graph.terms import Term, as_term
@@ -29,9 +30,17 @@ class PoolWindow(NamedTuple):
 
 
 def max_pool(b: Builder, x: GraphTensor, windows: Sequence[PoolWindow]) -> GraphTensor:
-    """Pool over the last axes, one for each window."""
+    """Pool over the last axes, one for each window. Dequantised bytes are pooled as bytes."""
+    if (origin := bytes_under(b, x)) and all(map(_never_empty, windows)):
+        pooled = max_pool(b, as_tensor(origin.integers), windows)
+        return as_tensor(dequantise(b, pooled, origin.scale, origin.zero_point, dtype=x.dtype))
     lowest = identity("maximum", arithmetic(x.dtype)).value
     return _pool(b, x, windows, "maximum", as_term(under(x, windows, lowest)))
+
+
+def _never_empty(w: PoolWindow) -> bool:
+    """Say whether each position of a window covers some element. None starts past the padding."""
+    return w.dilation == 1 and all(is_never_negative(w.kernel - 1 - n) for n in (w.before, w.after))
 
 
 def max_pool_indices(

@@ -1,5 +1,6 @@
 """Quantisation and dequantisation, with one scale per tensor, per axis or per block."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,18 @@ from convgen._graph.builder import Builder, Value, as_tensor, checked_axis, dtyp
 from convgen._graph.expressions import arithmetic
 from convgen._graph.operators.arithmetic import cast
 from convgen._graph.operators.reductions import reduce
-from convgen._graph.origins import Quantised
+from convgen._graph.origins import Concatenated, Quantised
 from convgen._graph.tensor import GraphTensor
 from convgen._graph.terms import positions, take
-from convgen._problem.dtypes import is_float
+from convgen._problem.dtypes import STORED, is_float
 from convgen._support.errors import ProblemError
 from convgen._support.integers import ceil_div
 
 BYTES = ("i8", "u8")
+# Between this scale and its reciprocal, dequantising keeps all bytes distinct and in order.
+_LEAST_SCALE = 2.0**-100
+# A longer concatenation, as in a DenseNet, is quantised whole. Its parts would be too many steps.
+_MOST_PARTS = 8
 
 
 def dequantise(
@@ -30,11 +35,37 @@ def dequantise(
     """Compute (q − zero) · scale, by default in the scale's dtype. See `along` for the rest."""
     dtype = dtype or dtype_of(scale)
     scale, zero = (b.evaluated(along(b, q, numbers, axis, block)) for numbers in (scale, zero))
-    real: Value = b.elementwise("(f32(q) - f32(z)) * f32(s)", dtype, q=q, z=zero, s=scale)
+    real: Value = b.elementwise(
+        "(f32(q) - f32(z)) * f32(s)", dtype, q=q, z=_as_float(zero), s=scale
+    )
     if isinstance(scale, np.ndarray) and isinstance(zero, np.ndarray) and dtype_of(q) in BYTES:
         varying = axis % len(q.shape) if max(scale.size, zero.size) > 1 else None
         b.remember(real, Quantised(q, scale, zero, varying))
+        if isinstance(real, GraphTensor):
+            b.reusable["dequantised", real.buffer] = real
     return real
+
+
+def bytes_under(b: Builder, x: Value) -> Quantised | None:
+    """Find the bytes of a tensor that was dequantised to f32 with one scale, or of its view."""
+    if not (isinstance(x, GraphTensor) and (whole := b.reusable.get(("dequantised", x.buffer)))):
+        return None
+    origin = b.origin(whole)
+    assert isinstance(origin, Quantised)
+    if (
+        origin.axis is not None
+        or x.dtype != "f32"
+        or not isinstance(q := origin.integers, GraphTensor)
+    ):
+        return None
+    if not _LEAST_SCALE < origin.scale.item() < 1 / _LEAST_SCALE or q.buffer.is_carried:
+        return None
+    if x == whole:
+        return origin
+    is_alike = x.is_plain and q.is_whole and q.strides == whole.strides
+    return (
+        replace(origin, integers=replace(x, buffer=q.buffer, dtype=q.dtype)) if is_alike else None
+    )
 
 
 def quantise(
@@ -51,15 +82,35 @@ def quantise(
     """Compute x / scale in `precision`, add the zero point, and round to its dtype or `dtype`."""
     dtype = dtype if zero is None else dtype_of(zero)
     scale, zero = along(b, x, scale, axis, block), along(b, x, zero, axis, block)
+    is_uniform = all(isinstance(n, np.ndarray) and n.size == 1 for n in (scale, zero))
+    is_plain = is_uniform and dtype in BYTES and precision == "f32"
+    if is_plain and (kept := _kept_in_bytes(b, x, scale, zero.astype(STORED[dtype]))):
+        return kept
     real = arithmetic(precision)
     steps = b.term(f"{real}(x) / {real}(s)", real, x=x, s=scale)
     if precision != real:
         steps = b.term("x", real, x=cast(b, b.stored(steps), precision))
     if is_float(dtype):
         return cast(b, b.stored(b.term(f"x + {real}(z)", x=steps, z=zero)), dtype, saturates)
-    whole = b.term(f"rint(x) + {real}(z)", x=steps, z=zero).saturated(dtype)
+    whole = b.term(f"rint(x) + {real}(z)", x=steps, z=_as_float(zero)).saturated(dtype)
     integers: Value = b.settled(b.stored(whole))
     return integers
+
+
+def _kept_in_bytes(b: Builder, x: Value, scale: Any, zero: Any) -> GraphTensor | None:
+    """Quantise a concatenation part by part, and undo a dequantisation of the same numbers."""
+    if isinstance(joined := b.origin(x), Concatenated) and len(joined.parts) <= _MOST_PARTS:
+        return b.concat([quantise(b, part, scale, zero) for part in joined.parts], joined.axis)
+    if (under := bytes_under(b, x)) and dtype_of(under.integers) == dtype_of(zero):
+        is_same = (under.scale.item(), under.zero_point.item()) == (scale.item(), zero.item())
+        return as_tensor(under.integers) if is_same else None
+    return None
+
+
+def _as_float(zero: Value) -> Value:
+    """Convert a single zero point of 8 bits now, and not once for each vector."""
+    is_byte = isinstance(zero, np.ndarray) and zero.size == 1 and dtype_of(zero) in BYTES
+    return np.asarray(zero, np.float32) if is_byte else zero
 
 
 def quantise_to_range(b: Builder, x: GraphTensor) -> tuple[Value, Value, Value]:

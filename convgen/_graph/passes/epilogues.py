@@ -10,6 +10,7 @@ from convgen._graph.evaluation import is_constant
 from convgen._graph.expressions import Number, arithmetic, leaves
 from convgen._graph.graph import Layer
 from convgen._graph.operators.layers import counts
+from convgen._graph.passes.derive import note_copy
 from convgen._graph.tensor import GraphTensor, Strided, are_fixed
 from convgen._problem import Conv, Epilogue, Problem
 from convgen._problem.dtypes import STORED, integer_range, is_integer, is_wide_float
@@ -92,8 +93,10 @@ def settled(layer: Layer) -> Layer:
     if has_constant_weight:
         values = _in_kernel_order(problem, weight.array)
         scaled = _scaled(problem, values, scale) if folds else None
-        scale = scale if scaled is None else np.ones(1)
         weight = _stored(problem, values if scaled is None else scaled)
+        is_scaled = scaled is not None and scaled is not values
+        note_copy(weight, layer.operands[1], _by_weight(problem, scale) if is_scaled else None)
+        scale = scale if scaled is None else np.ones(1)
     named: dict[str, GraphTensor] = {}
     for name, vector, plain in ("scale", scale, 1), ("bias", bias, 0):
         if (vector != plain).any():
@@ -220,7 +223,9 @@ def _without_rounding(layer: Layer, tree: Node) -> Node:
             is_integer(layer.out.buffer.dtype)
         ):
             numbers = _per_channel(layer, zero)
-            return added if numbers is None or (numbers % 2).any() else Call("add", (real, zero))
+            if numbers is None or (numbers % 2).any():
+                return added
+            return real if zero == 0 else Call("add", (real, zero))
     return tree
 
 
@@ -235,22 +240,30 @@ def _scaled(problem: Problem, weight: Array, scale: Array) -> Array | None:
         return weight
     if abs(scale).max() > _GREATEST_FOLDED_SCALE:
         return None
-    # The weight is viewed as (outer channels, terms of one sum, inner channels).
-    factors = np.broadcast_to(scale, problem.result.shape[-1:])
-    if isinstance(problem, Conv):
-        outer = problem.out_channels if problem.op == "forward" else problem.groups
-    elif problem.operands[1].column_major:
-        factors = np.broadcast_to(factors, weight.shape[:-1])
-        outer = factors.size
-    else:
-        outer = 1
-    factors = factors.reshape(outer, 1, -1)
-    filters = np.array(weight, np.float32, order="C").reshape(outer, -1, factors.shape[-1])
-    peaks = np.maximum(filters.max(1, keepdims=True), -filters.min(1, keepdims=True)) * abs(factors)
+    factors = _in_kernel_order(problem, _by_weight(problem, scale))
+    filters = np.array(weight, np.float32, order="C")
+    # These hold the terms of one sum. A data gradient's axis 0 does too, within each group.
+    summed = tuple(axis for axis, length in enumerate(factors.shape) if length == 1)
+    peaks = np.maximum(filters.max(summed, keepdims=True), -filters.min(summed, keepdims=True))
+    peaks = peaks * abs(factors)
+    if isinstance(problem, Conv) and problem.op != "forward":
+        peaks = peaks.reshape(problem.groups, -1, peaks.shape[-1]).max(1)
     if not ((peaks == 0) | ((peaks >= _LEAST_WEIGHT) & (peaks <= _GREATEST_WEIGHT))).all():
         return None
     filters *= factors.astype(np.float32)
-    return filters.reshape(weight.shape)
+    return filters
+
+
+def _by_weight(problem: Problem, scale: Array) -> Array:
+    """Shape a factor for each of the result's channels to broadcast against the weight."""
+    factors, shape = np.broadcast_to(scale, problem.result.shape[-1:]), problem.operands[1].shape
+    if not isinstance(problem, Conv):
+        return factors.reshape(*[1] * (len(shape) - 1), -1)
+    taps = [1] * len(problem.kernel)
+    if problem.op == "forward":
+        return factors.reshape(-1, *taps, 1)
+    by_group = factors.reshape(problem.groups, *taps, -1)
+    return by_group.repeat(shape[0] // problem.groups, 0) if problem.groups > 1 else by_group
 
 
 def _stored(problem: Problem, values: Array) -> GraphTensor:

@@ -12,6 +12,7 @@ from convgen._graph.expressions import arithmetic
 from convgen._graph.graph import AnyStep, Graph, throughout, without_dead
 from convgen._graph.operators.layers import counts
 from convgen._graph.origins import Origin, Padded, Upsampled
+from convgen._graph.passes.derive import derivation_of
 from convgen._graph.products import Convolution
 from convgen._graph.tensor import GraphBuffer
 from convgen._problem.dtypes import STORED
@@ -27,6 +28,8 @@ def fold(graph: Graph) -> Graph:
         buffer = step.writes[0].buffer
         (constant_writers[buffer] if buffer.is_deferred else steps).append(step)
     evaluate_constants(list(constant_writers), constant_writers)
+    for buffer, writers in constant_writers.items():
+        buffer.derivation = derivation_of(writers)
 
     def folded(step: AnyStep) -> AnyStep:
         if not isinstance(step, Convolution) or step.transposed:

@@ -13,6 +13,7 @@ from convgen._graph.graph import Graph, Layer, Loop, Step, buffers, throughout, 
 from convgen._graph.passes import epilogues
 from convgen._graph.passes.activations import with_named_activations
 from convgen._graph.passes.dataflow import carried
+from convgen._graph.passes.requantise import dequantised_where_read, with_merged_scales
 from convgen._graph.tensor import GraphBuffer, GraphTensor
 from convgen._problem.dtypes import is_integer, itemsize
 from convgen._problem.expression.tree import Call, Node
@@ -35,9 +36,13 @@ def fuse(graph: Graph) -> Graph:
 def _fused(steps: list[Step]) -> list[Step]:
     # A layer that stores integers takes in further loops only in the second round. By then the next
     # dequantise, add and quantise are one loop on bytes, which fits an epilogue as a whole.
-    for after_rounding in False, True:
-        steps = _Fusion(without_dead(steps), after_rounding).run(lambda loop: not loop.is_copy)
+    steps = _round(dequantised_where_read(steps), after_rounding=False)
+    steps = _round(list(map(with_merged_scales, steps)), after_rounding=True)
     return list(map(_finished, steps))
+
+
+def _round(steps: list[Step], after_rounding: bool) -> list[Step]:
+    return _Fusion(without_dead(steps), after_rounding).run(lambda loop: not loop.is_copy)
 
 
 def _finished(step: Step) -> Step:

@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from convgen._graph.graph import Graph, Layer, Loop, Region, Step, buffers, throughout
 from convgen._graph.passes.fuse import fuse_copies
 from convgen._graph.passes.normalise import fuse_statistics
@@ -65,7 +63,9 @@ def placement(layer: Layer, on_cpu: bool) -> Placement:
     is_linear = isinstance(layer.problem, Gemm) and layer.has_constant_weights
     weight = layer.operands[1].buffer
     values = weight.values if on_cpu and weight.dtype == "i8" else None
-    is_small = values is not None and bool((abs(values.astype(np.int16)) <= SMALL_WEIGHT).all())
+    is_small = values is not None and bool(
+        values.min() >= -SMALL_WEIGHT and values.max() <= SMALL_WEIGHT
+    )
     return Placement(pitches, on_cpu and is_linear, is_small)
 
 

@@ -53,7 +53,7 @@ def _function_of(loop: Loop, known: dict[GraphTensor, _Function]) -> _Function |
     is_simple = loop.is_pointwise and loop.reads == loop.leaves and loop.out.is_whole
     if not is_simple or any(x.buffer.is_carried for x in (loop.out, *loop.reads)):
         return None
-    varying = [x for x in loop.reads if not _is_number(x)]
+    varying = [x for x in loop.reads if not x.is_number]
     if not varying or not all(x in known or x.dtype in BYTES for x in varying):
         return None
     parts = {x: known.get(x) or _identity(x) for x in varying}
@@ -72,11 +72,6 @@ def _function_of(loop: Loop, known: dict[GraphTensor, _Function]) -> _Function |
     is_costly = any(part.is_costly for part in parts.values()) or bool(operations & _COSTLY)
     nodes = (node for source in (*parts.values(), loop) for node in source.nodes)  # type: ignore[attr-defined]
     return _Function(argument, table, is_costly, tuple(dict.fromkeys(nodes)))
-
-
-def _is_number(x: GraphTensor) -> bool:
-    is_uniform = all(n == 1 or stride == 0 for n, stride in zip(x.shape, x.strides, strict=True))
-    return x.buffer.values is not None and is_uniform and isinstance(x.offset, int)
 
 
 def _identity(x: GraphTensor) -> _Function:

@@ -13,8 +13,6 @@ from convgen._frontends.registry import lowers
 from convgen._graph.builder import Builder, as_tensor, constant
 from convgen._graph.operators import indexing, pooling, sampling
 from convgen._graph.operators.pooling import PoolWindow
-from convgen._graph.operators.quantisation import dequantise
-from convgen._graph.origins import Quantised
 from convgen._graph.tensor import GraphTensor, inverse
 from convgen._graph.terms import Term, positions, take
 from convgen._problem.dtypes import STORED
@@ -28,12 +26,8 @@ def _pooled(b: Builder, node: OnnxNode) -> tuple[GraphTensor, list[PoolWindow]]:
 
 @lowers("onnx", "MaxPool")
 def _max_pool(b: Builder, node: OnnxNode) -> Any:
-    (x, sliding), source = _pooled(b, node), b.origin(node.inputs[0])
-    if isinstance(source, Quantised) and source.axis is None and source.scale.item() > 0:
-        pooled = pooling.max_pool(b, as_tensor(source.integers), sliding)
-        out = dequantise(b, pooled, source.scale, source.zero_point, dtype=x.dtype)
-    else:
-        out = pooling.max_pool(b, x, sliding)
+    x, sliding = _pooled(b, node)
+    out = pooling.max_pool(b, x, sliding)
     if not node.wants(1):
         return out
     spatial = range(2, x.rank)[:: -1 if node["storage_order"] else 1]

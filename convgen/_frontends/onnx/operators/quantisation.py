@@ -136,14 +136,16 @@ def _product_with_packed_weights(b: Builder, node: OnnxNode) -> Any:
 
     def fields(bytes_: Array, count: int) -> Array:
         shifted = bytes_.reshape(n, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-        return np.asarray((shifted & (2**bits - 1)).reshape(n, -1)[:, :count], np.float32)
+        return np.asarray((shifted & (2**bits - 1)).reshape(n, -1)[:, :count])
 
     if zeros is None:
-        zeros = np.full((n, blocks), 2 ** (bits - 1), np.float32)
+        zeros = np.broadcast_to(np.float32(2 ** (bits - 1)), (n, blocks))
     if zeros.size != n * (ceil_div(blocks * bits, 8) if zeros.dtype == np.uint8 else blocks):
         raise ProblemError("Its zero points must be one for each block, and packed if in bytes.")
     zeros = fields(zeros, blocks) if zeros.dtype == np.uint8 else zeros
-    centred = fields(packed, blocks * block).reshape(n, blocks, block) - zeros.reshape(n, blocks, 1)
-    weight = (centred * scales.reshape(n, blocks, 1)).reshape(n, -1)[:, :k].astype(scales.dtype)
+    q = fields(packed, blocks * block).reshape(n, blocks, block)
+    s, z = (numbers.reshape(n, blocks, 1) for numbers in (scales, zeros))
+    real = b.elementwise("(f32(q) - f32(z)) * f32(s)", dtype_of(scales), q=q, z=z, s=s)
+    weight = as_tensor(b.reshape(real, (n, blocks * block))).sliced(1, 0, k)
     y = matmul(b, node.tensor(0), weight, transposed=True)
     return y if node.given(5) is None else b.elementwise("y + bias", y=y, bias=node.value(5))
