@@ -98,6 +98,12 @@ class InferenceSession:
         names = [p if isinstance(p, str) else p[0] for p in providers or ()]
         if others := [name for name in names if name != _CPU]:
             warnings.warn(f"convgen's session runs on the CPU, and not on {others}.", stacklevel=2)
+        inline = [() if isinstance(p, str) else p[1] for p in providers or ()]
+        for given in inline, provider_options or ():
+            if any(options for name, options in zip(names, given, strict=False) if name == _CPU):
+                warnings.warn(f"convgen's session has no options for {_CPU}.", stacklevel=2)
+        if provider_options and len(provider_options) != len(names):
+            raise ValueError("provider_options must have an entry for each of the providers.")
         self._outputs = [value.name for value in self._model.graph.output]
         self._fallback: Any = None
         try:

@@ -56,3 +56,13 @@ def test_bad_arguments_are_named(tmp_path):
         session.run(["z"], {"x": X})
     with pytest.raises(convgen.OperandError, match="takes"):
         session.run(None, {"image": X})
+
+
+def test_options_of_providers_are_not_passed_over_in_silence():
+    file, cpu = block().SerializeToString(), "CPUExecutionProvider"
+    InferenceSession(file, providers=[cpu], provider_options=[{}])
+    for arguments in ([cpu], [{"use_arena": 0}]), ([(cpu, {"use_arena": 0})],):
+        with pytest.warns(UserWarning, match="no options"):
+            InferenceSession(file, None, *arguments)
+    with pytest.raises(ValueError, match="for each of the providers"):
+        InferenceSession(file, provider_options=[{"use_arena": 0}])
