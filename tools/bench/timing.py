@@ -1,18 +1,18 @@
 """Times calls in turns, so that whatever slows the machine slows them all."""
 
-import contextlib
 import statistics
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from convgen._cli.peers.runtimes import PEERS
 from convgen._driver.stopwatch import wait_until_idle
+from convgen._driver.workers import Worker, WorkerError
 
 Call = Callable[[], object]
 
-_BLOCK_SECONDS = 0.015
+_BLOCK_SECONDS, _TRIAL_SECONDS = 0.015, 600
 # A contender this much slower than the best of its rivals cannot win, and sits out.
 _OUTCLASSED = 1.6
 
@@ -56,9 +56,20 @@ def _seconds(call: Call) -> float:
 
 def working_peers(model: bytes | str, threads: int, *inputs: Any) -> dict[str, Callable[[], Any]]:
     """Return a call of each peer that can run an ONNX model. OpenVINO cannot read them all."""
-    peers: dict[str, Callable[[], Any]] = {}
-    for who, load in PEERS.items():
-        with contextlib.suppress(RuntimeError):
-            (call := partial(load(model, threads), *inputs))()
-            peers[who] = call
-    return peers
+    able = (who for who in PEERS if who != "openvino" or _survives(who, model, inputs))
+    return {who: partial(PEERS[who](model, threads), *inputs) for who in able}
+
+
+def _survives(peer: str, model: bytes | str, inputs: Sequence[Any]) -> bool:
+    """Try a peer in a process of its own, as some quantised models crash OpenVINO."""
+    worker = Worker()
+    try:
+        worker.call(f"{__name__}:_call_once", peer, model, inputs, seconds=_TRIAL_SECONDS)
+    except WorkerError:
+        return False
+    worker.close()
+    return True
+
+
+def _call_once(peer: str, model: bytes | str, inputs: Sequence[Any]) -> None:
+    PEERS[peer](model, 1)(*inputs)
