@@ -1,6 +1,8 @@
 import pytest
 
-from tests.network.drawing import check
+from convgen import Target
+from tests.network.drawing import NARROW, check, shipping
+from tests.support.cpu import runs_here
 
 
 @pytest.mark.sampled(16)
@@ -19,3 +21,15 @@ def test_a_drawn_graph_on_vulkan(seed, vulkan):
 @pytest.mark.parametrize("seed", range(2000, 2020))
 def test_a_drawn_graph_in_the_emulator(seed):
     check(seed, "cuda:sm_80")
+
+
+@pytest.mark.sampled(10)
+@pytest.mark.parametrize("seed", range(200))
+def test_a_drawn_graph_of_narrow_numbers(seed):
+    check(seed, families=NARROW)
+
+
+@pytest.mark.skipif(not runs_here("cpu:x86-64-v2"), reason="builds for x86-64")
+@pytest.mark.parametrize("way", ["library", "session", "quantize"])
+def test_a_drawn_graph_as_it_ships(way):
+    assert getattr(shipping, f"check_{way}")(7, Target("cpu")) is not False

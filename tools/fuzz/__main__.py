@@ -1,8 +1,10 @@
 """Draws problems, blueprints, scripts, linalg and networks, and holds each to a reference.
 
 CPU kernels run between forbidden pages, Vulkan ones on the device present, and CUDA ones in the
-PTX emulator. The kind `qemu` is for AArch64 and older x86-64 CPUs, `nodes` for single nodes from
-ONNX's schemas, `torch` for inference under `torch.compile`, and `training` for PyTorch's gradients.
+PTX emulator. The kind `qemu` is for AArch64 and older x86-64 CPUs, `bytes` for int8 stems and
+depthwise layers, `nodes` for single nodes from ONNX's schemas, and `narrow` for quantised graphs.
+`torch` is for inference under `torch.compile`, and `training` for PyTorch's gradients. `library`,
+`session` and `quantize` take a graph through `save_library`, `InferenceSession` and `quantize`.
 A failure is shrunk, and printed in a form that tests/tools/fuzz/test_found.py takes.
 """
 
@@ -30,7 +32,20 @@ def parser():
         "--targets",
         nargs="+",
         choices=CASES,
-        default=["cpu", "vulkan", "cpu", "onnx", "cpu", "cuda", "cpu", "linalg", "nodes", "chains"],
+        default=[
+            "cpu",
+            "vulkan",
+            "cpu",
+            "onnx",
+            "bytes",
+            "cuda",
+            "cpu",
+            "linalg",
+            "nodes",
+            "chains",
+            "narrow",
+            "library",
+        ],
         help="kinds that take turns (default: %(default)s)",
     )
     add("--jobs", type=int, default=usable_cores(), help="processes (default: one per core)")

@@ -108,6 +108,26 @@ def _on_cpu(draw, names=_CPUS, is_emulated=False):
 
 
 @st.composite
+def _on_bytes(draw, names, is_emulated=False):
+    """A stem or a depthwise layer that a dot instruction can read in place."""
+    target, fixed = (
+        Target(draw(st.sampled_from(names))),
+        {"op": "forward", "layout": "channels_last"},
+    )
+    if draw(st.booleans()):
+        groups = st.sampled_from([37, 16, 32, 48, 64, 70, 131])
+        method, base = "depthwise", convs(multiplier=1, groups=groups, **fixed)
+    else:
+        channels = st.sampled_from([3, 1, 2, 3, 5, 10])
+        method, base = "implicit_gemm", convs(groups=1, in_channels=channels, **fixed)
+    dtypes = st.sampled_from([("u8", "i8"), "i8", "u8"])
+    problem, extents = draw(_varied(in_any_dtype(base, dtype=dtypes), retypes=False))
+    ranked = search_space(problem, target).ranked(Blueprint(method=method))
+    with_dots = [each for each in ranked if each.tile and each.tile[2] > 1] or [None]
+    return Case(problem, draw(st.sampled_from(with_dots)), target, extents, is_emulated)
+
+
+@st.composite
 def _on_gpu(draw, targets):
     target, depthwise = draw(targets), draw(st.sampled_from([False] * 4 + [True]))
     grouped = convs(multiplier=st.sampled_from([1, 1, 2])).filter(lambda conv: conv.groups > 1)
@@ -163,6 +183,11 @@ CASES = {
     "onnx": _seeded("onnx", *[_HOST] * 7, _SMALL_L2, Target("vulkan"), Target("cuda:sm_80")),
     "nodes": _seeded("nodes", *map(Target, (*_CPUS * 3, *_EMULATED))),
     "chains": _seeded("chains", _SMALL_L2),
+    "bytes": _on_bytes(_CPUS) | _on_bytes(_CPUS) | _on_bytes(list(qemu.MODELS), is_emulated=True),
+    "narrow": _seeded("narrow", *map(Target, (*_CPUS * 3, "vulkan", "cuda:sm_80")), _SMALL_L2),
+    "library": _seeded("library", _HOST),
+    "session": _seeded("session", _HOST),
+    "quantize": _seeded("quantize", _HOST),
     "torch": _seeded("torch", _HOST),
     "training": _seeded("training", _HOST),
 }

@@ -12,6 +12,7 @@ import convgen
 from tests.gpu.tools import validated
 from tests.mlir import drawing as payloads
 from tests.network import drawing as graphs
+from tests.network.drawing import shipping
 from tests.onnx import drawing as nodes
 from tests.support import qemu
 from tests.support.cpu import check_thoroughly
@@ -43,11 +44,20 @@ def _check_node(seed, target):
         raise Uncounted(outcome)
 
 
+def _check_quantize(seed, target):
+    if not shipping.check_quantize(seed, target):
+        raise Uncounted("no layer")
+
+
 DRAWN = {
     "linalg": payloads.check,
     "onnx": graphs.check,
     "nodes": _check_node,
     "chains": functools.partial(graphs.check, families=graphs.BLOCKS),
+    "narrow": functools.partial(graphs.check, families=graphs.NARROW),
+    "library": shipping.check_library,
+    "session": shipping.check_session,
+    "quantize": _check_quantize,
     "torch": functools.partial(_check_program, "check_inference"),
     "training": functools.partial(_check_program, "check_training"),
 }
@@ -111,8 +121,8 @@ def failure(case):
 
 def _compile(case):
     if isinstance(case, Seeded):
-        if case.kind == "onnx":
-            graphs.compiled(case.seed, case.target, graphs.GRAPHS)
+        if families := {"onnx": graphs.GRAPHS, "narrow": graphs.NARROW}.get(case.kind):
+            graphs.compiled(case.seed, case.target, families)
         elif case.kind == "nodes":
             nodes.compiled(case.seed, case.target)
     elif case.is_edited:

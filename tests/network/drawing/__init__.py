@@ -11,6 +11,7 @@ import convgen
 from tests.network.drawing.blocks import Blocks, QuantisedBlocks
 from tests.network.drawing.graph import evaluate
 from tests.network.drawing.images import Images
+from tests.network.drawing.narrow import NarrowWeights, Requantised, WideLayers
 from tests.network.drawing.quantised import Quantised
 from tests.network.drawing.tensors import Tensors
 from tests.network.models import assert_close, loaded
@@ -21,12 +22,13 @@ from tests.support.numbers import NUMPY
 
 GRAPHS = (Images, Tensors, Images, Tensors, Images, Quantised, Images)
 BLOCKS = (Blocks, Blocks, QuantisedBlocks)
+NARROW = (Requantised, NarrowWeights, Requantised, WideLayers, Requantised)
 # What each call adds to the typical sizes.
 _GROWTHS = (0, -1, 1, 2, 4)
 _OPTIONS = {1: {"strict": True}, 2: {"dtype": "f16"}, 3: {"dtype": "bf16"}}
 # The error of a network in a narrow dtype, in steps of that dtype at its largest result.
 _NARROW_STEPS = 16
-_MISFITS = (runtime.Fail, runtime.InvalidArgument, runtime.RuntimeException)
+MISFITS = (runtime.Fail, runtime.InvalidArgument, runtime.RuntimeException)
 
 
 @functools.lru_cache(1)
@@ -39,9 +41,16 @@ def compiled(seed, target, families):
 
     def compile_for(shapes):
         network = convgen.Network.from_onnx(proto, shapes=shapes, **options)
-        return convgen.compile(network, target=target)
+        targets = list(target) if isinstance(target, tuple) else target
+        artifact = convgen.compile(network, target=targets)
+        # Winograd may round a tie of bytes the other way, which later layers would magnify.
+        rounding = [name for name, filled in artifact.blueprint.items() if filled.winograd]
+        if rounding and isinstance(graph, Quantised) and not graph.slack:
+            exact = dict.fromkeys(rounding, convgen.Blueprint(method="implicit_gemm"))
+            return convgen.compile(network, exact, target=targets)
+        return artifact
 
-    proto, calls = graph.model(), [_inputs(graph, grown) for grown in _GROWTHS]
+    proto, calls = graph.model(), [drawn_inputs(graph, grown) for grown in _GROWTHS]
     if seed % 2 == 0:
         shapes = {
             name: [
@@ -58,11 +67,11 @@ def compiled(seed, target, families):
 def check(seed, target="cpu", families=GRAPHS):
     """A call of another size than the typical one may be refused, but must not be wrong."""
     proto, artifact, (typical, *others) = compiled(seed, target, families)
-    dtype = _options(seed, families).get("dtype")
-    _check_call(proto, artifact, typical, dtype)
+    allowed = _options(seed, families).get("dtype"), families[seed % len(families)].slack
+    _check_call(proto, artifact, typical, *allowed)
     for inputs in others:
-        with contextlib.suppress(convgen.OperandError, *_MISFITS):
-            _check_call(proto, artifact, inputs, dtype)
+        with contextlib.suppress(convgen.OperandError, *MISFITS):
+            _check_call(proto, artifact, inputs, *allowed)
 
 
 def _options(seed, families):
@@ -70,7 +79,7 @@ def _options(seed, families):
     return {} if is_exact else _OPTIONS.get(seed % 13, {})
 
 
-def _inputs(graph, grown):
+def drawn_inputs(graph, grown):
     """Random inputs, whose named axes have grown by so much."""
 
     def draw(name, axes):
@@ -81,21 +90,27 @@ def _inputs(graph, grown):
     return {name: draw(name, axes) for name, axes in graph.inputs}
 
 
-def _check_call(proto, artifact, inputs, dtype):
+def _check_call(proto, artifact, inputs, dtype, slack):
+    evaluate(proto, inputs)  # which may refuse the shapes
+    with guarded_results(artifact) as call:
+        assert_right(call(list(inputs.values())), proto, inputs, dtype, slack)
+
+
+def assert_right(results, proto, inputs, dtype=None, slack=0):
     step = float(ml_dtypes.finfo(NUMPY[dtype]).eps) if dtype else 2**-22
     tolerance, draw = _NARROW_STEPS * step if dtype else 1e-4, np.random.default_rng(0)
     moved = {name: x * np.float32(1 + draw.normal(0, step, x.shape)) for name, x in inputs.items()}
     expected, nudged = evaluate(proto, inputs), evaluate(proto, moved)
-    with guarded_results(artifact) as call:
-        results = call(list(inputs.values()))
     for result, wanted, other in zip(results, expected, nudged, strict=True):
         # A result may be all rounding, in the reference too, as the norm of equal numbers is.
         noise = abs(other - wanted).max(initial=0)
-        if noise <= abs(wanted).max(initial=0) * (tolerance / 2 if dtype else 0.5):
+        if slack:
+            np.testing.assert_allclose(result, wanted, 0, slack, strict=True)
+        elif noise <= abs(wanted).max(initial=0) * (tolerance / 2 if dtype else 0.5):
             assert_close(result, [wanted], tolerance)
 
 
-def _as_tuple(results):
+def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
@@ -107,12 +122,12 @@ def guarded_results(artifact):
     A CPU that this one cannot stand in for is emulated.
     """
     if artifact.target.kind == "cpu" and not runs_here(artifact.target.name):
-        yield lambda inputs: _as_tuple(*qemu.run(artifact, [(inputs, {})]))
+        yield lambda inputs: as_tuple(*qemu.run(artifact, [(inputs, {})]))
         return
 
     def call(inputs):
         with guarded_workspaces("after"):
-            results = _as_tuple(model(*inputs))
+            results = as_tuple(model(*inputs))
         if artifact.target.kind == "cpu":
             bits = [each.tobytes() for each in results]
             for side in SIDES:

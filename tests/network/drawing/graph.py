@@ -34,6 +34,8 @@ class Graph:
     room = 3000
     # The chance of one more step.
     goes_on = 0.85
+    # How far any result may be from the reference, if that is more than a rounding in f32.
+    slack = 0
     opsets = (*[_OPSET] * 8, 18, 17, 14, 13, 12, 11, 10, 9, 8, 7)
 
     def __init__(self, seed):
