@@ -35,19 +35,20 @@ _NAME_WIDTH, _KINDS_SHOWN = 46, 16
 
 def run(options: Namespace) -> None:
     print(f"{processor()}, {convgen.Target('cpu')}, {options.dtype}. Times are medians in ms.")
-    rooflines = {threads: losses.measured_roofline(threads) for threads in options.threads}
+    rooflines = {n: losses.measured_roofline(n, options.dtype) for n in options.threads}
     for threads, (flops, bandwidth, _) in rooflines.items():
         print(f"{threads} threads: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s.")
     rows, lost = defaultdict[Any, list[dict[str, float]]](list), Counter[str]()
     for name, batch in itertools.product(_names(options), options.batches):
         try:
-            model, x, artifact = _compiled(name, batch, options)
+            model, x, artifact = _compiled(name, batch, options, options.dtype)
         except convgen.ProblemError as refusal:
             print(f"{name:{_NAME_WIDTH}} is refused: {refusal}", flush=True)
             continue
         for threads in options.threads:
             ours = artifact.load(threads=threads)
-            row = _timed(name, ours, model, x, threads, options)
+            floats = None if options.dtype == "f32" else _compiled(name, batch, options, "f32")[2]
+            row = _timed(name, ours, floats, model, x, threads, options)
             times = losses.step_times(artifact, ours.profile(x), rooflines[threads])
             row["roofline"] = 1e3 * sum(step.least for step in times)
             row["its ratio"] = row["ratio"] * row["convgen"] / row["roofline"]
@@ -73,6 +74,9 @@ def _summarise(rows: dict[Any, list[dict[str, float]]], lost: Counter[str]) -> N
             f"peer, least {min(ratios):.2f}×. The roofline is at "
             f"{statistics.geometric_mean(limits):.2f}×, least {min(limits):.2f}×."
         )
+        if gains := [row["over f32"] for row in some if "over f32" in row]:
+            mean = statistics.geometric_mean(gains)
+            print(f"That is {mean:.2f}× convgen's own f32, least {min(gains):.2f}×.")
     print("The mean share of a network's time that each kind of step loses against the roofline:")
     for kind, share in lost.most_common(_KINDS_SHOWN):
         print(f"{share / sum(map(len, rows.values())):7.1%} {kind}")
@@ -86,31 +90,33 @@ def _names(options: Namespace) -> list[str]:
     return options.names or [name for name in zoo.NETWORKS if name != "resnet18"]
 
 
-def _compiled(name: str, batch: int, options: Namespace) -> tuple[bytes, Any, Any]:
+def _compiled(name: str, batch: int, options: Namespace, dtype: str) -> tuple[bytes, Any, Any]:
     """Return a network's ONNX file, an input, and convgen's artifact."""
     model, x = (drawn if "/" in name else zoo).exported(name, batch, options.dynamic)
-    model = quantising.quantised(model, x) if options.dtype == "int8" else model
+    model = quantising.quantised(model, x) if dtype == "int8" else model
     shape = [
         convgen.Dynamic(_DYNAMIC_GROWTH * n, n) if options.dynamic and axis != 1 else n
         for axis, n in enumerate(x.shape)
     ]
-    dtype = "bf16" if options.dtype == "bf16" else None
-    network = convgen.Network.from_onnx(model, shapes={"x": shape}, dtype=dtype)
+    narrowed = "bf16" if dtype == "bf16" else None
+    network = convgen.Network.from_onnx(model, shapes={"x": shape}, dtype=narrowed)
     return model, x, convgen.compile(network)
 
 
 def _timed(
-    name: str, ours: Any, model: bytes, x: Any, threads: int, options: Namespace
+    name: str, ours: Any, floats: Any, model: bytes, x: Any, threads: int, options: Namespace
 ) -> dict[str, float]:
+    """Time a model in turns with the peers, and with its artifact in f32 if that is given."""
     peers = working_peers(model, threads, x)
     error = relative_error(ours(x), peers["onnxruntime"]())
     if not error <= _TOLERANCES[options.dtype]:
         raise ScriptError(f"{name} has a relative error of {error:.2g}, so it was not timed.")
-    seconds = take_turns(
-        {"convgen": partial(ours, x)} | peers, options.rounds, block=_BLOCK_SECONDS
-    )
-    ratio = min(map(seconds.__getitem__, peers)) / seconds["convgen"]
-    return {who: 1e3 * seconds.get(who, math.nan) for who in ("convgen", *PEERS)} | {"ratio": ratio}
+    calls = {"convgen": partial(ours, x)} | peers
+    calls |= {"f32": partial(floats.load(threads=threads), x)} if floats else {}
+    seconds = take_turns(calls, options.rounds, block=_BLOCK_SECONDS)
+    row = {who: 1e3 * seconds.get(who, math.nan) for who in ("convgen", *PEERS)}
+    row["ratio"] = min(map(seconds.__getitem__, peers)) / seconds["convgen"]
+    return row | ({"over f32": seconds["f32"] / seconds["convgen"]} if floats else {})
 
 
 def _costs(artifact: Any, model: bytes, x: Any, threads: int, ms: float) -> dict[str, float]:

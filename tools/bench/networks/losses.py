@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convgen import Conv, Target
+from convgen import Conv, Gemm, Target
+from convgen._codegen.cpu.arithmetic import dot_for
 from convgen._driver.roofline import Roofline
 from tools.bench.peak import PeakMeter
 
@@ -15,8 +16,11 @@ from tools.bench.peak import PeakMeter
 _STREAMED_BYTES, _TRIES = 2**27, 5
 
 
-def measured_roofline(threads: int) -> Roofline:
-    """Measure the f32 peak and the rate of reading memory. The threads' L2s count as the cache."""
+def measured_roofline(threads: int, dtype: str) -> Roofline:
+    """Measure the peak and the rate of reading memory. The threads' L2s count as the cache.
+
+    A narrow dtype's peak is that of f32, times the products that its instruction has in a lane.
+    """
     target, arrays = (
         Target("cpu"),
         [np.ones(_STREAMED_BYTES // 4, np.int32) for _ in range(threads)],
@@ -29,6 +33,8 @@ def measured_roofline(threads: int) -> Roofline:
             list(pool.map(np.max, arrays))
             seconds.append(time.perf_counter() - start)
     peak = 1e9 * PeakMeter(target, threads).gflops(_TRIES)
+    dot = dot_for(Gemm(1, 1, 1, dtype=("u8", "i8") if dtype == "int8" else dtype), target)
+    peak *= dot.group if dot else 1
     return Roofline(peak, threads * _STREAMED_BYTES / min(seconds), threads * target.caches[1])
 
 
