@@ -65,3 +65,10 @@ func.func private @dot_i8_u8_by_pairs(%sums: vector<8xi32>, %a: vector<8xi32>, %
     : (vector<8xi32>, vector<8xi32>, vector<8xi32>) -> vector<8xi32>
   return %new : vector<8xi32>
 }
+
+// In each 16 bytes, the entries of %table that those of %at name. They must be below 16.
+func.func private @shuffle_bytes(%table: vector<32xi8>, %at: vector<32xi8>) -> vector<32xi8> {
+  %found = llvm.call_intrinsic "llvm.x86.avx2.pshuf.b"(%table, %at)
+    : (vector<32xi8>, vector<32xi8>) -> vector<32xi8>
+  return %found : vector<32xi8>
+}

@@ -84,3 +84,17 @@ func.func private @dot_i8_u8_by_pairs(%sums: vector<16xi32>, %a: vector<16xi32>,
     : (vector<16xi32>, vector<16xi32>, vector<16xi32>) -> vector<16xi32>
   return %new : vector<16xi32>
 }
+
+// In each 16 bytes, the entries of %table that those of %at name. They must be below 16.
+func.func private @shuffle_bytes(%table: vector<64xi8>, %at: vector<64xi8>) -> vector<64xi8> {
+  %found = llvm.call_intrinsic "llvm.x86.avx512.pshuf.b.512"(%table, %at)
+    : (vector<64xi8>, vector<64xi8>) -> vector<64xi8>
+  return %found : vector<64xi8>
+}
+
+// The entries that the bytes of %at name. They must be below 64. Needs avx512vbmi.
+func.func private @permute_bytes(%table: vector<64xi8>, %at: vector<64xi8>) -> vector<64xi8> {
+  %found = llvm.call_intrinsic "llvm.x86.avx512.permvar.qi.512"(%table, %at)
+    : (vector<64xi8>, vector<64xi8>) -> vector<64xi8>
+  return %found : vector<64xi8>
+}

@@ -27,3 +27,14 @@ func.func private @dot_bf16_bf16(%sums: vector<4xf32>, %a: vector<4xf32>, %b: ve
     : (vector<4xf32>, vector<4xf32>, vector<4xf32>) -> vector<4xf32>
   return %new : vector<4xf32>
 }
+
+// The entries that the bytes of %at name. They must be below 64.
+func.func private @permute_bytes(%table: vector<64xi8>, %at: vector<16xi8>) -> vector<16xi8> {
+  %a = llvm.intr.vector.extract %table[0] : vector<16xi8> from vector<64xi8>
+  %b = llvm.intr.vector.extract %table[16] : vector<16xi8> from vector<64xi8>
+  %c = llvm.intr.vector.extract %table[32] : vector<16xi8> from vector<64xi8>
+  %d = llvm.intr.vector.extract %table[48] : vector<16xi8> from vector<64xi8>
+  %found = llvm.call_intrinsic "llvm.aarch64.neon.tbl4"(%a, %b, %c, %d, %at)
+    : (vector<16xi8>, vector<16xi8>, vector<16xi8>, vector<16xi8>, vector<16xi8>) -> vector<16xi8>
+  return %found : vector<16xi8>
+}

@@ -21,7 +21,8 @@ from convgen._graph.products import Convolution, MatMul
 from convgen._graph.sizes import Sizes
 from convgen._graph.tensor import GraphBuffer, GraphTensor, Shape, Strided
 from convgen._problem import Problem
-from convgen._problem.expression.tree import Node
+from convgen._problem.dtypes import itemsize
+from convgen._problem.expression.tree import Call, Node
 from convgen._problem.formula import Size
 from convgen._support.errors import ProblemError
 
@@ -172,6 +173,15 @@ class Loop:
         source = self.expression
         is_plain = isinstance(source, GraphTensor) and source.is_plain and not self.sweep
         return is_plain and self.reads[0].buffer.dtype == self.out.buffer.dtype
+
+    @property
+    def is_lookup(self) -> bool:
+        """Say whether it only maps bytes to bytes through a table."""
+        match self.expression:
+            case Call("take", (GraphTensor() as table, _)) if table.is_byte_table:
+                are_bytes = all(itemsize(x.buffer.dtype) == 1 for x in (self.out, *self.reads))
+                return are_bytes and not (self.reduction or self.sweep)
+        return False
 
     @property
     def kind(self) -> str:

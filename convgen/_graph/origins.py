@@ -28,6 +28,8 @@ class Padded(Origin):
     source: GraphTensor
     pads: Pads
     mode: str
+    # What the mode "zeros" pads with. Between quantised tensors that is their zero point.
+    fill: float = 0
 
 
 @dataclass(frozen=True)

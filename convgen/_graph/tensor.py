@@ -16,6 +16,8 @@ from convgen._problem.host import Array
 from convgen._support.checks import assign
 
 Shape = tuple[Size, ...]
+# A table has an entry for each value of a byte.
+TABLE_ENTRIES = 256
 
 
 @dataclass(eq=False)
@@ -246,6 +248,12 @@ class GraphTensor(Strided):
     def is_plain(self) -> bool:
         """Say whether its strides alone tell where each element lies."""
         return not self.bounds and not self.coordinates
+
+    @property
+    def is_byte_table(self) -> bool:
+        """Say whether it is one table of a byte for each byte, which all points index by data."""
+        is_table = self.coordinates == ((TABLE_ENTRIES, 1),) and self.fill is None
+        return is_table and itemsize(self.buffer.dtype) == 1 and not any(self.strides)
 
     @cached_property
     def is_whole(self) -> bool:

@@ -6,7 +6,9 @@ import pytest
 from onnxruntime.quantization import QuantType
 
 import convgen
+from convgen._target.cpu import missing_features
 from tests.network.models import called, checked, kinds, model, reference
+from tests.support import qemu
 from tools.bench.networks.quantising import quantised
 
 X = np.random.default_rng(0).standard_normal((2, 16, 9, 8)).astype(np.float32) + 0.5
@@ -183,6 +185,50 @@ def test_a_costly_function_of_a_byte_is_looked_up(dtype, target):
     artifact = checked(proto, target, [x], tolerance=0, shapes=shapes)
     assert "take" in artifact.ir("fuse")
     assert "sigmoid(" not in artifact.ir("fuse")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("cpu", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "znver4", "aarch64"])
+def test_each_instruction_set_finds_every_entry_of_a_table(dtype, cpu):
+    table = np.random.default_rng(0).permutation(256).astype(dtype)
+    text = f"""(uint8[1000] x) => ({dtype}[1000] y) {{ i = Cast<to = 6>(x) y = Gather(t, i) }}"""
+    costly = f"""({dtype}[1000] x) => ({dtype}[1000] y) {{
+        a = DequantizeLinear(x, s, z) g = Sin(a) y = QuantizeLinear(g, ys, z) }}"""
+    numbers = {"s": np.float32(0.47), "ys": np.float32(0.011), "z": np.array(100, dtype)}
+    target = convgen.Target(f"cpu:{cpu}")
+    if lack := qemu.lacking() if cpu == "aarch64" else missing_features(target.features):
+        pytest.skip(f"needs {lack}")
+    for proto, given in (model(text, t=table), "uint8"), (model(costly, **numbers), dtype):
+        artifact = convgen.compile(convgen.Network.from_onnx(proto), target=target)
+        x = np.arange(1000).astype(given)
+        (y,) = qemu.run(artifact, [([x], {})]) if cpu == "aarch64" else [artifact.load()(x)]
+        np.testing.assert_array_equal(y, reference(proto, [x])[0])
+
+
+@pytest.mark.parametrize(("mode", "fill"), [("constant", 0), ("constant", 0.5), ("reflect", 0)])
+def test_a_quantised_pad_becomes_its_layers_padding(mode, fill):
+    proto = model(
+        f"""(uint8[1, 16, 7, 6] x) => (uint8[1, 8, 4, 3] y) {{
+        a = DequantizeLinear(x, s, z) p = Pad<mode = "{mode}">(a, pads, fill)
+        q = QuantizeLinear(p, ps, pz) d = DequantizeLinear(q, ps, pz) w = DequantizeLinear(wq, s)
+        c = Conv<strides = [2, 2]>(d, w) y = QuantizeLinear(c, ys, z) }}""",
+        **{"s": np.float32(2**-5), "ps": np.float32(2**-4), "ys": np.float32(1)},
+        **{"z": np.uint8(100), "pz": np.uint8(61), "fill": np.float32(fill)},
+        pads=np.int64([0, 0, 1, 0, 0, 0, 1, 1]),
+        wq=np.random.default_rng(0).integers(-64, 64, (8, 16, 3, 3), np.int8),
+    )
+    x = np.random.default_rng(1).integers(0, 256, (1, 16, 7, 6), np.uint8)
+    (layer,) = checked(proto, inputs=[x], tolerance=0).problem.layers.values()
+    assert (layer.accumulator, layer.size) == ("i32", (9, 7) if fill else (7, 6))
+
+
+def test_a_reshape_copies_bytes():
+    text = """(uint8[4, 6, 32] x) => (uint8[n, k] y) { a = DequantizeLinear(x, s)
+        t = Transpose<perm = [1, 0, 2]>(a) f = Flatten(t) r = Relu(f) y = QuantizeLinear(r, ys) }"""
+    proto = model(text, s=np.float32(0.5), ys=np.float32(2))
+    x = np.random.default_rng(1).integers(0, 256, (4, 6, 32), np.uint8)
+    steps = checked(proto, inputs=[x], tolerance=0)._graph.steps
+    assert {step.out.buffer.dtype for step in steps} == {"u8"}
 
 
 @pytest.mark.parametrize("reduction", ["none", "add", "mul"])

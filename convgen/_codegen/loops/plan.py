@@ -80,7 +80,7 @@ def plan_for_cpu(nest: LoopNest, vector_bytes: int, sizes: Sizes) -> CpuLoop:
         if not inwards and _rows_share_an_operand(nest, sizes):
             height, most = _TILE_ROWS, _TILE_VECTORS
         vectors = most if count > most**2 else divisor_below(count or 1, most)
-    work *= height
+    work = 1 if loop.is_lookup else work * height
     chunk = round_up(max(_ITEM_OPERATIONS // work, 1), 1 if inwards else vectors * lanes)
     rows = max(_ITEM_OPERATIONS // (work * max(sizes.typical(outer[axis]), 1)), 1)
     return CpuLoop(nest, lanes, axis, inwards, vectors, height, chunk, rows)
@@ -126,7 +126,8 @@ def _rows_share_an_operand(nest: LoopNest, sizes: Sizes) -> bool:
 def _lanes(nest: LoopNest, vector_bytes: int, sizes: Sizes) -> int:
     """Return the lanes of a vector along the last outer axis."""
     axis, length = len(nest.outer) - 1, nest.outer[-1]
-    lanes = vector_bytes // min(max(map(itemsize, nest.dtypes)), _LANE_BYTES)
+    widest = 1 if nest.loop.is_lookup else max(map(itemsize, nest.dtypes))
+    lanes = vector_bytes // min(widest, _LANE_BYTES)
     is_dense = all(leaf.strides[axis] in (0, 1) for leaf in (nest.out, *nest.loop.leaves))
     is_long = length % lanes == 0 or sizes.typical(length) >= _NARROW_ROW_VECTORS * lanes
     return lanes if is_dense and is_long else vector_bytes // _LANE_BYTES

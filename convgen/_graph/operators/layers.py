@@ -136,7 +136,8 @@ def _storage(b: Builder, x: GraphTensor, w: GraphTensor, filter_axis: int | None
     """
     if not b.arithmetic or x.dtype not in FLOATS or (is_constant(x) and is_constant(w)):
         return ""
-    data = b.origin(padded.source if isinstance(padded := b.origin(x), Padded) else x)
+    padded = b.origin(x)
+    data = b.origin(padded.source) if isinstance(padded, Padded) and not padded.fill else padded
     on_integers = filter_axis is not None and run_on_integers(data, b.origin(w), w, filter_axis)
     return "" if on_integers and b.arithmetic != "f32" else b.arithmetic
 

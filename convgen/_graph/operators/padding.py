@@ -27,8 +27,10 @@ def pad(
         if (counts := (before + start, after + end)) != (0, 0):
             first, last = _borders(b, out, axis, *counts, mode, fill)
             out = b.concat([first, out, last], axis)
-    if out != x and (fill is None or (isinstance(fill, np.ndarray) and not fill.any())):
-        b.remember(out, Padded(x, pads, mode))
+    if out != x and (fill is None or (isinstance(fill, np.ndarray) and fill.size == 1)):
+        b.remember(
+            out, Padded(x, pads, mode, fill.item() if fill is not None and mode == "zeros" else 0)
+        )
     return out
 
 

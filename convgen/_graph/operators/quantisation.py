@@ -8,8 +8,9 @@ import numpy as np
 from convgen._graph.builder import Builder, Value, as_tensor, checked_axis, dtype_of
 from convgen._graph.expressions import arithmetic
 from convgen._graph.operators.arithmetic import cast
+from convgen._graph.operators.padding import pad
 from convgen._graph.operators.reductions import reduce
-from convgen._graph.origins import Concatenated, Quantised
+from convgen._graph.origins import Concatenated, Padded, Quantised
 from convgen._graph.tensor import GraphTensor
 from convgen._graph.terms import positions, take
 from convgen._problem.dtypes import STORED, is_float
@@ -98,9 +99,16 @@ def quantise(
 
 
 def _kept_in_bytes(b: Builder, x: Value, scale: Any, zero: Any) -> GraphTensor | None:
-    """Quantise a concatenation part by part, and undo a dequantisation of the same numbers."""
-    if isinstance(joined := b.origin(x), Concatenated) and len(joined.parts) <= _MOST_PARTS:
-        return b.concat([quantise(b, part, scale, zero) for part in joined.parts], joined.axis)
+    """Quantise before padding or concatenating, and undo a dequantisation of the same numbers."""
+
+    def are_simple(*parts: GraphTensor) -> bool:  # else a long chain would overflow the stack
+        return not any(isinstance(b.origin(part), Padded | Concatenated) for part in parts)
+
+    match b.origin(x):
+        case Padded(source, pads, mode, 0) if are_simple(source) and 0 < scale.item() < np.inf:
+            return pad(b, as_tensor(quantise(b, source, scale, zero)), pads, mode, zero)
+        case Concatenated(parts, axis) if len(parts) <= _MOST_PARTS and are_simple(*parts):
+            return b.concat([quantise(b, part, scale, zero) for part in parts], axis)
     if (under := bytes_under(b, x)) and dtype_of(under.integers) == dtype_of(zero):
         is_same = (under.scale.item(), under.zero_point.item()) == (scale.item(), zero.item())
         return as_tensor(under.integers) if is_same else None

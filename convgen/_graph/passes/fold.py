@@ -34,16 +34,18 @@ def fold(graph: Graph) -> Graph:
     def folded(step: AnyStep) -> AnyStep:
         if not isinstance(step, Convolution) or step.transposed:
             return step
-        step = _with_padding(step, graph.origins.get(step.data))
+        step = with_padding(step, graph.origins.get(step.data))
         return _without_idle_taps(_with_upsampling(step, graph.origins.get(step.data)))
 
     steps = throughout(lambda some: without_dead(list(map(folded, some))), steps)
     return replace(graph, stage="fold", steps=steps)
 
 
-def _with_padding(conv: Convolution, padded: Origin | None) -> Convolution:
+def with_padding(conv: Convolution, padded: Origin | None) -> Convolution:
     """Make a convolution pad its own data, if the padding is fixed, spatial and of one mode."""
     if not isinstance(padded, Padded) or is_constant(conv.data):
+        return conv
+    if padded.mode == "zeros" and padded.fill != conv.zero_point:
         return conv
     amounts, geometry = [n for pair in padded.pads for n in pair], conv.geometry
     mixes_modes = padded.mode != "zeros" and any(map(any, geometry.padding))

@@ -119,7 +119,7 @@ class _Fusion:
 
     def _fused(self, producer: Step, loop: Loop, between: GraphTensor) -> Layer | Loop | None:
         if isinstance(producer, Loop):
-            is_free = producer.is_pointwise or not loop.is_copy
+            is_free = _gains_from_inlining(producer, loop, between)
             return _inlined(producer, loop, between) if is_free else None
         if not isinstance(producer, Layer) or self._after_rounding is None:
             return None
@@ -129,6 +129,22 @@ class _Fusion:
         if is_integer(before) and not (self._after_rounding and itemsize(after) == 1):
             return None
         return _as_epilogue(producer, loop, between)
+
+
+def _gains_from_inlining(producer: Loop, loop: Loop, between: GraphTensor) -> bool:
+    if loop.is_copy:
+        return producer.is_pointwise
+    if producer.is_lookup or loop.is_lookup:  # Alone, it takes a register of bytes at a time.
+        return False
+    # A reduction was laid out for its own vectors, so it does not join a loop that transposes.
+    return not (producer.reduction and loop.is_pointwise and _transposes(loop.out, between))
+
+
+def _transposes(out: GraphTensor, source: GraphTensor) -> bool:
+    return any(
+        n != 1 and to == 1 != of
+        for n, to, of in zip(out.shape, out.strides, source.strides, strict=True)
+    )
 
 
 def _inlined(producer: Loop, loop: Loop, between: GraphTensor) -> Loop | None:

@@ -9,6 +9,7 @@ from convgen._graph.expressions import arithmetic
 from convgen._graph.graph import Graph
 from convgen._graph.operators.layers import exact_sums, per_filter, run_on_integers
 from convgen._graph.origins import Quantised
+from convgen._graph.passes.fold import with_padding
 from convgen._graph.passes.rewriting import rewrite_products
 from convgen._graph.products import Convolution, MatMul
 from convgen._graph.tensor import GraphTensor
@@ -23,7 +24,7 @@ def quantise(graph: Graph) -> Graph:
         if axis is not None and run_on_integers(data, weight, step.weight, axis):
             assert isinstance(data, Quantised)
             assert isinstance(weight, Quantised)
-            _add_on_integers(b, step, data, weight, axis)
+            _add_on_integers(b, step, data, weight, axis, graph)
         else:
             b.steps.append(step)
 
@@ -38,7 +39,12 @@ def filter_axis(step: Convolution | MatMul) -> int | None:
 
 
 def _add_on_integers(
-    b: Builder, step: Convolution | MatMul, data: Quantised, weight: Quantised, axis: int
+    b: Builder,
+    step: Convolution | MatMul,
+    data: Quantised,
+    weight: Quantised,
+    axis: int,
+    graph: Graph,
 ) -> None:
     b.label = step.name, data.nodes + step.nodes
     integers, zero_point, dtype = as_tensor(data.integers), data.zero_point.item(), step.out.dtype
@@ -49,6 +55,8 @@ def _add_on_integers(
         shape[channel_axis] = filters.shape[axis]
         sums = b.empty(shape, dtype, step.order, arithmetic(dtype))
         product = replace(step, data=integers, weight=filters, out=sums, zero_point=zero_point)
+        if isinstance(product, Convolution):
+            product = with_padding(product, graph.origins.get(integers))
         return b.add(sums, product)
 
     centred = np.asarray(b.evaluated(weight.integers), np.int16) - weight.zero_point

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import count
 from typing import TypeGuard
 
 import numpy as np
 
 from convgen._graph.builder import constant
-from convgen._graph.expressions import Number, leaves, type_of, with_leaves
+from convgen._graph.expressions import Number, leaves, replaced, type_of, with_leaves
 from convgen._graph.graph import Loop, Step
 from convgen._graph.operators.quantisation import BYTES
 from convgen._graph.passes.dataflow import Dataflow, carried
@@ -33,25 +34,38 @@ def dequantised_where_read(steps: list[Step]) -> list[Step]:
     def inlined(x: GraphTensor) -> Node:
         return (x.buffer in loops and x.is_plain and _for_view(loops[x.buffer], x)) or x
 
-    rewritten = []
+    rewritten, names = list[Step](), {step.name for step in steps}
     for step in steps:
-        if isinstance(step, Loop) and _dequantises(step) and flow.sole_writer(step.out):
-            loops[step.out.buffer] = step
-        elif _can_inline(step) and any(x.buffer in loops for x in step.reads):
+        is_copy = isinstance(step, Loop) and step.is_copy
+        if _can_inline(step) and any(x.buffer in loops for x in step.reads):
             step = step.rewritten(lambda tree: with_leaves(tree, inlined, GraphTensor))
+        if (
+            isinstance(step, Loop)
+            and (q := _dequantised_bytes(step))
+            and flow.sole_writer(step.out)
+        ):
+            if is_copy and step.out.is_whole and step.out.buffer.is_temporary:  # It copies bytes.
+                buffer = GraphBuffer(q.dtype, step.out.buffer.size)
+                moved = replace(step.out, buffer=buffer, dtype=q.dtype)
+                name = next(n for i in count(1) if (n := f"{step.name}.{i}") not in names)
+                names.add(name)
+                rewritten.append(replace(step, name=name, out=moved, expression=q))
+                step = replace(step, expression=replaced(step.expression, q, moved))
+            loops[step.out.buffer] = step
         rewritten.append(step)
     return rewritten
 
 
-def _dequantises(loop: Loop) -> bool:
-    """Say whether a loop dequantises bytes to f32, with one scale."""
+def _dequantised_bytes(loop: Loop) -> GraphTensor | None:
+    """Return the bytes that a loop dequantises to f32 with one scale, if that is all it does."""
     match loop.expression:
         case Call("multiply", (Call("subtract", (Call("cast:f32", (GraphTensor() as q,)), _)), _)):
-            others = (x for x in loop.leaves if x != q)
+            others, out = (x for x in loop.leaves if x != q), loop.out.buffer
             by_numbers = all(isinstance(x, GraphTensor) and x.is_number for x in others)
-            is_free = not (q.buffer.is_carried or loop.out.buffer.is_pinned) and loop.is_pointwise
-            return q.dtype in BYTES and is_free and by_numbers and loop.out.buffer.dtype == "f32"
-    return False
+            is_free = not (q.buffer.is_carried or out.is_carried or out.is_pinned)
+            is_plain = q.dtype in BYTES and out.dtype == "f32" and loop.is_pointwise
+            return q if is_plain and is_free and by_numbers else None
+    return None
 
 
 def _for_view(loop: Loop, x: GraphTensor) -> Node | None:

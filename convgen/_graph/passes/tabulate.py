@@ -12,13 +12,12 @@ from convgen._graph.graph import AnyStep, Graph, Loop
 from convgen._graph.operators.quantisation import BYTES
 from convgen._graph.passes.dataflow import Dataflow
 from convgen._graph.passes.rewriting import builder_for
-from convgen._graph.tensor import GraphTensor
+from convgen._graph.tensor import TABLE_ENTRIES, GraphTensor
 from convgen._graph.terms import take
 from convgen._problem.dtypes import STORED
 from convgen._problem.epilogue import COSTLY
 from convgen._problem.expression.tree import Call, walk
 
-_ENTRIES = 256
 # Operations that take longer than a lookup, with the roundings around them.
 _ACTIVATIONS = "sigmoid", "silu", "gelu", "gelu_tanh", "elu", "softplus", "mish"
 _COSTLY = frozenset((*COSTLY, "atan", "pow", *_ACTIVATIONS))
@@ -63,10 +62,10 @@ def _function_of(loop: Loop, known: dict[GraphTensor, _Function]) -> _Function |
         return None
 
     def for_each_byte(x: GraphTensor) -> GraphTensor:
-        return parts[x].table if x in parts else replace(x, shape=(_ENTRIES,), strides=(0,))
+        return parts[x].table if x in parts else replace(x, shape=(TABLE_ENTRIES,), strides=(0,))
 
     table = replace(
-        constant(np.zeros(_ENTRIES, STORED[loop.out.buffer.dtype])), dtype=loop.out.dtype
+        constant(np.zeros(TABLE_ENTRIES, STORED[loop.out.buffer.dtype])), dtype=loop.out.dtype
     )
     evaluation.run(replace(loop, out=table, expression=with_leaves(loop.expression, for_each_byte)))
     is_costly = any(part.is_costly for part in parts.values()) or bool(operations & _COSTLY)

@@ -12,7 +12,8 @@ class Requantised(Quantised):
     grid = np.float32(2**-5), np.uint8(128)
 
     def steps(self):
-        return [*super().steps(), self.join, self.pool, self.activation, self.activation, self.gate]
+        more = self.join, self.pool, self.activation, self.activation, self.gate, self.moved
+        return [*super().steps(), *more, self.padded]
 
     def rounded(self, x):
         if self.chance(0.6):
@@ -43,6 +44,18 @@ class Requantised(Quantised):
     def activation(self, x, *_):
         y = self.rounded(self.node(self.pick("Sigmoid", "Tanh", "Softplus", "Relu", "Neg"), x))
         return self.rounded(self.node(self.pick("Mul", "Sub"), x, y)) if self.chance(0.5) else y
+
+    def moved(self, x, *shape):
+        y = self.pick(self.shuffle, self.spread)(x, *shape)
+        return y and (self.rounded(y) if self.chance(0.7) else y)
+
+    def padded(self, x, _, channels, *size):
+        """A layer after a `Pad`, as models from TensorFlow have."""
+        mode = self.pick("constant", "constant", "edge", *["reflect"] * (min(size) > 2))
+        pads, axes = [*self.each_axis(0, 1, 2), *self.each_axis(0, 1)], [*range(2, self.rank + 2)]
+        fill = np.float32(self.pick(0, 0, 0, 0.25))
+        y = self.rounded(self.node("Pad", x, pads, fill, axes, mode=mode))
+        return self.conv(y, *self.arrays[y].shape) if self.chance(0.8) else y
 
     def gate(self, x, *_):
         return self.rounded(self.node("Mul", x, self.rounded(self.node("GlobalMaxPool", x))))

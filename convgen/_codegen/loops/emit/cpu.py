@@ -18,11 +18,14 @@ from convgen._codegen.mlir.extents import choosing
 from convgen._codegen.mlir.schedule import add_schedule
 from convgen._graph.bands import CpuChain
 from convgen._target import Target
+from convgen._target.cpu import instruction_set
 
 
 def staged(plans: Sequence[CpuLoop | CpuChain | CpuAttention], target: Target) -> str:
     with new_module() as module:
-        with steps_executable(target) as code:
+        with steps_executable(
+            target, f"dialects/{instruction_set(target.features).dialect}"
+        ) as code:
             for number, plan in enumerate(plans):
                 code.define(_count_items, functools.partial(_run_item, plan, target), f"_{number}")
         add_schedule("cpu", lambda _: None)

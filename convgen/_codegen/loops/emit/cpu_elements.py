@@ -13,6 +13,7 @@ from convgen._codegen.cpu.emit.tensors import first_lanes
 from convgen._codegen.ir.build import create
 from convgen._codegen.ir.value import Index, Value, concatenate, constant, index
 from convgen._codegen.loops.emit.arithmetic import Arithmetic, resized, value_type
+from convgen._codegen.loops.emit.cpu_tables import look_up, shuffled_lanes
 from convgen._codegen.loops.emit.elements import Elements, Steps
 from convgen._codegen.mlir.extents import live
 from convgen._graph.tensor import GraphTensor, Strided, index_dtype
@@ -70,6 +71,9 @@ class Vector(Scalar):
         stride, mask = tensor.strides[self._axis], self.mask
         if inside is not None:
             mask = inside if mask is None else mask & inside
+        target = self.arithmetic.target
+        if tensor.is_byte_table and steps[0][0].shape == (shuffled_lanes(target),):
+            return look_up(buffer, start, resized(steps[0][0], buffer.element), target)
         if any(at.shape for at, _ in steps):
             mask = all_lanes(lanes) if mask is None else mask
             return buffer.gather(start, self._offsets(tensor, steps), mask)
