@@ -16,6 +16,8 @@ from tools.bench.memory import apart, peak_mebibytes
 from tools.errors import ScriptError
 
 _CHANNELS, _BLOCKS, _SIDE, _FACTOR = 32, 100, 48, 10
+# The best of so many loads counts, as a virtual machine is slow to touch memory for the first time.
+_LOADS = 3
 # A block of each kind takes images x to images y. Each block has its own names that end in "_".
 _KINDS = {
     "layer": "c_ = Conv<pads = [1, 1, 1, 1]>(x, w_) t_ = Tanh(c_) y = Add(t_, x)",
@@ -55,7 +57,8 @@ def run(options: Namespace) -> None:
 
 def _figures(kind: str, blocks: int, side: int) -> tuple[float, ...]:
     with tempfile.TemporaryDirectory() as folder:
-        return (*apart(_compile, folder, kind, blocks, side), *apart(_load, folder))
+        compiling = apart(_compile, folder, kind, blocks, side)
+        return (*compiling, *np.min([apart(_load, folder) for _ in range(_LOADS)], 0))
 
 
 def _model(kind: str, blocks: int, side: int) -> onnx.ModelProto:

@@ -1,7 +1,9 @@
-"""Peak memory, which is measured in a fresh process."""
+"""Peak memory and the time of a load, which are measured in a fresh process."""
 
+import importlib
 import multiprocessing
 import re
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -21,10 +23,13 @@ def peak_mebibytes() -> float:
     return int(kibibytes) / 1024
 
 
-def peak_of_network(path: str, x: Any, threads: int) -> float:
-    """Load a vmfb or an ONNX file, run it, and return the most MiB that the process has held."""
+def costs_of_network(path: str, x: Any, threads: int) -> tuple[float, float]:
+    """Load a vmfb or an ONNX file, and run it. Returns the load's ms and the process's peak MiB."""
     is_ours = path.endswith(".vmfb")
-    run = convgen.load(path, threads=threads) if is_ours else onnx_runtime(path, threads)
+    importlib.import_module("iree.runtime" if is_ours else "onnxruntime")
+    load, start = convgen.load if is_ours else onnx_runtime, time.perf_counter()
+    run = load(path, threads=threads)
+    seconds = time.perf_counter() - start
     for _ in range(3):
         run(x)
-    return peak_mebibytes()
+    return 1e3 * seconds, peak_mebibytes()

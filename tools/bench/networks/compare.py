@@ -1,11 +1,11 @@
 """Times whole networks beside their peers, and measures what else they cost."""
 
+import contextlib
 import itertools
 import json
 import math
 import statistics
 import tempfile
-import time
 from argparse import Namespace
 from collections import Counter, defaultdict
 from functools import partial
@@ -28,6 +28,8 @@ from tools.errors import ScriptError
 # round after every layer, and random weights let that grow.
 _TOLERANCES = {"f32": 1e-3, "bf16": 0.5, "int8": 0.5}
 _BLOCK_SECONDS, _TOOL_SECONDS = 0.1, 600
+# The turns in which a file is loaded.
+_LOADS = 5
 # A dynamic axis goes up to this multiple of its typical length.
 _DYNAMIC_GROWTH = 4
 _NAME_WIDTH, _KINDS_SHOWN = 46, 16
@@ -120,20 +122,25 @@ def _timed(
 
 
 def _costs(artifact: Any, model: bytes, x: Any, threads: int, ms: float) -> dict[str, float]:
-    """Measure the load, the peak memory beside ONNX Runtime's, and the time through plain IREE."""
+    """Measure the load, the file and the memory beside ONNX Runtime's, and plain IREE's time."""
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs, given = (Path(folder, name) for name in ("m.vmfb", "m.onnx", "x.npy"))
         artifact.save(ours)
         theirs.write_bytes(model)
         np.save(given, x)
-        start = time.perf_counter()
-        convgen.load(ours)
-        costs = {"load": 1e3 * (time.perf_counter() - start)}
-        for column, path in ("MiB", ours), ("its peer's", theirs):
-            worker, function = Worker(), "tools.bench.memory:peak_of_network"
-            costs[column] = worker.call(function, str(path), x, threads, seconds=_TOOL_SECONDS)
-            worker.close()
+        turns = [
+            [_in_a_fresh_process(p, x, threads) for p in (ours, theirs)] for _ in range(_LOADS)
+        ]
+        columns = "load", "MiB", "peer's load", "peer's MiB"
+        costs = dict(zip(columns, np.median(turns, 0).ravel().tolist(), strict=True))
+        costs["file's size"] = ours.stat().st_size / len(model)
         flags = f"--module={ours}", "--function=main", f"--input=@{given}", "--device=local-task"
         how = f"--task_topology_group_count={threads}", "--benchmark_format=json"
         report = iree_tools.run("iree-benchmark-module", *flags, *how, seconds=_TOOL_SECONDS)
     return costs | {"plain IREE": json.loads(report)["benchmarks"][0]["real_time"] / ms}
+
+
+def _in_a_fresh_process(path: Path, x: Any, threads: int) -> Any:
+    with contextlib.closing(Worker()) as worker:
+        function = "tools.bench.memory:costs_of_network"
+        return worker.call(function, str(path), x, threads, seconds=_TOOL_SECONDS)
