@@ -84,9 +84,10 @@ def parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, help="for --draw")
     add("--dynamic", action="store_true", help="compile for a dynamic batch and size")
     add("--steps", type=positive, default=0, metavar="N", help="list those that lose the most time")
+    add("--target", default="cpu", help="cpu, or cpu:x86-64-v3 beside OpenVINO held to AVX2")
     networks.set_defaults(threads=[usable_cores()], rounds=5)
     network.set_defaults(names=["resnet18"], batches=[1], dtype="f32", costs=False)
-    network.set_defaults(draw=None, dynamic=False, steps=0)
+    network.set_defaults(draw=None, dynamic=False, steps=0, target="cpu")
     published.add_argument("names", nargs="*", metavar="MODEL", help="such as piper (default: all)")
     published.set_defaults(threads=[usable_cores()], rounds=5)
     add = quantize.add_argument
@@ -201,7 +202,7 @@ def main(arguments: list[str]) -> None:
 
         layers.run(options)
     elif options.mode in ("networks", "resnet18", "models", "published"):
-        environment.enter(Target("cpu"))
+        environment.enter(Target(getattr(options, "target", "cpu")))
         package = "networks" if options.mode == "resnet18" else options.mode
         importlib.import_module(f"tools.bench.{package}.compare").run(options)
     elif options.mode in ("dynamic", "sizes", "padding", "epilogues"):

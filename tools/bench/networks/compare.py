@@ -19,7 +19,7 @@ from convgen._cli.peers.runtimes import PEERS
 from convgen._driver.devices import processor
 from convgen._driver.workers import Worker
 from convgen._problem.verification import relative_error
-from tools.bench import iree_tools
+from tools.bench import environment, iree_tools
 from tools.bench.networks import drawn, losses, quantising, zoo
 from tools.bench.timing import take_turns, working_peers
 from tools.errors import ScriptError
@@ -36,8 +36,10 @@ _NAME_WIDTH, _KINDS_SHOWN = 46, 16
 
 
 def run(options: Namespace) -> None:
-    print(f"{processor()}, {convgen.Target('cpu')}, {options.dtype}. Times are medians in ms.")
-    rooflines = {n: losses.measured_roofline(n, options.dtype) for n in options.threads}
+    print(f"{processor()}, {convgen.Target(options.target)}, {options.dtype}. Medians, in ms.")
+    rooflines = {
+        n: losses.measured_roofline(n, options.dtype, options.target) for n in options.threads
+    }
     for threads, (flops, bandwidth, _) in rooflines.items():
         print(f"{threads} threads: {flops / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s.")
     rows, lost = defaultdict[Any, list[dict[str, float]]](list), Counter[str]()
@@ -51,6 +53,9 @@ def run(options: Namespace) -> None:
             ours = artifact.load(threads=threads)
             floats = None if options.dtype == "f32" else _compiled(name, batch, options, "f32")[2]
             row = _timed(name, ours, floats, model, x, threads, options)
+            if not row:
+                print(f"{name:{_NAME_WIDTH}} runs on no peer that is held to {options.target}.")
+                continue
             times = losses.step_times(artifact, ours.profile(x), rooflines[threads])
             row["roofline"] = 1e3 * sum(step.least for step in times)
             row["its ratio"] = row["ratio"] * row["convgen"] / row["roofline"]
@@ -102,7 +107,7 @@ def _compiled(name: str, batch: int, options: Namespace, dtype: str) -> tuple[by
     ]
     narrowed = "bf16" if dtype == "bf16" else None
     network = convgen.Network.from_onnx(model, shapes={"x": shape}, dtype=narrowed)
-    return model, x, convgen.compile(network)
+    return model, x, convgen.compile(network, target=options.target)
 
 
 def _timed(
@@ -113,6 +118,10 @@ def _timed(
     error = relative_error(ours(x), peers["onnxruntime"]())
     if not error <= _TOLERANCES[options.dtype]:
         raise ScriptError(f"{name} has a relative error of {error:.2g}, so it was not timed.")
+    if environment.holds_peers_back(convgen.Target(options.target)):
+        del peers["onnxruntime"]  # It has no switch for that.
+    if not peers:
+        return {}
     calls = {"convgen": partial(ours, x)} | peers
     calls |= {"f32": partial(floats.load(threads=threads), x)} if floats else {}
     seconds = take_turns(calls, options.rounds, block=_BLOCK_SECONDS)

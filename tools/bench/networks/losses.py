@@ -16,15 +16,13 @@ from tools.bench.peak import PeakMeter
 _STREAMED_BYTES, _TRIES = 2**27, 5
 
 
-def measured_roofline(threads: int, dtype: str) -> Roofline:
+def measured_roofline(threads: int, dtype: str, name: str) -> Roofline:
     """Measure the peak and the rate of reading memory. The threads' L2s count as the cache.
 
     A narrow dtype's peak is that of f32, times the products that its instruction has in a lane.
     """
-    target, arrays = (
-        Target("cpu"),
-        [np.ones(_STREAMED_BYTES // 4, np.int32) for _ in range(threads)],
-    )
+    target = Target(name)
+    arrays = [np.ones(_STREAMED_BYTES // 4, np.int32) for _ in range(threads)]
     assert target.caches
     seconds = []
     with ThreadPoolExecutor(threads) as pool:
