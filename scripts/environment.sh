@@ -3,6 +3,10 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# Stock IREE and PyTorch's Inductor cannot link from a path with a space.
+venvs=$root
+[[ $root != *[[:space:]]* ]] || venvs=${XDG_CACHE_HOME:-$HOME/.cache}/convgen-$(cksum <<<"$root" | cut -d ' ' -f 1)
+
 # Python compiles the modules that it imports, and keeps them: pip would compile every one.
 unset PYTHONDONTWRITEBYTECODE
 
@@ -22,7 +26,7 @@ find_python() {
 }
 
 prepare() {
-    local extra=$1 venv=${CONVGEN_VENV:-$root/.venv-$1} base wanted
+    local extra=$1 venv=${CONVGEN_VENV:-$venvs/.venv-$1} base wanted
     python=$venv/bin/python
     if [ -n "${CONVGEN_VENV:-}" ]; then
         [ -x "$python" ] || fail "CONVGEN_VENV=$CONVGEN_VENV is not a virtual environment."
