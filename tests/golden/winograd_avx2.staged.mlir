@@ -481,23 +481,24 @@ module {
         return %0#0, %0#1 : vector<8xf32>, vector<8xf32>
       }
       func.func private @store_with_repairs(%limits_stage: memref<?xf32>, %arg1: index, %tile_0: index, %tile_1: index, %input: memref<?xf32>, %image: index, %verdicts_stage: memref<?xf32>, %results_stage: memref<?xf32>, %arg8: index, %packed: memref<?xf32>, %arg10: index, %bias: memref<?xf32>, %output: memref<?xf32>) attributes {llvm.no_inline, no_inline} {
-        %cst = arith.constant dense<0.000000e+00> : vector<8xf32>
-        %cst_0 = arith.constant 1.000000e+00 : f32
-        %cst_1 = arith.constant 2.000000e+00 : f32
-        %cst_2 = arith.constant dense<true> : vector<8xi1>
-        %cst_3 = arith.constant dense<3.40282347E+38> : vector<8xf32>
-        %cst_4 = arith.constant dense<2.000000e+00> : vector<1xf32>
-        %cst_5 = arith.constant dense<1.000000e+00> : vector<1xf32>
-        %cst_6 = arith.constant dense<0.000000e+00> : vector<1xf64>
-        %cst_7 = arith.constant dense<0.000000e+00> : vector<1xf32>
-        %cst_8 = arith.constant dense<1.638400e+04> : vector<1xf64>
-        %cst_9 = arith.constant dense<0x7FF0000000000000> : vector<1xf64>
-        %cst_10 = arith.constant dense<1.0020841800044864E-292> : vector<1xf64>
+        %cst = arith.constant dense<3.81469727E-6> : vector<8xf32>
+        %cst_0 = arith.constant dense<0.000000e+00> : vector<8xf32>
+        %cst_1 = arith.constant 1.000000e+00 : f32
+        %cst_2 = arith.constant 2.000000e+00 : f32
+        %cst_3 = arith.constant dense<true> : vector<8xi1>
+        %cst_4 = arith.constant dense<3.40282347E+38> : vector<8xf32>
+        %cst_5 = arith.constant dense<2.000000e+00> : vector<1xf32>
+        %cst_6 = arith.constant dense<1.000000e+00> : vector<1xf32>
+        %cst_7 = arith.constant dense<0.000000e+00> : vector<1xf64>
+        %cst_8 = arith.constant dense<0.000000e+00> : vector<1xf32>
+        %cst_9 = arith.constant dense<1.638400e+04> : vector<1xf64>
+        %cst_10 = arith.constant dense<0x7FF0000000000000> : vector<1xf64>
+        %cst_11 = arith.constant dense<1.0020841800044864E-292> : vector<1xf64>
         %c2 = arith.constant 2 : index
         %c3 = arith.constant 3 : index
         %c9 = arith.constant 9 : index
-        %cst_11 = arith.constant dense<2.2250738585072014E-308> : vector<8xf64>
-        %cst_12 = arith.constant dense<0.000000e+00> : vector<8xf64>
+        %cst_12 = arith.constant dense<2.2250738585072014E-308> : vector<8xf64>
+        %cst_13 = arith.constant dense<0.000000e+00> : vector<8xf64>
         %c8 = arith.constant 8 : index
         %c32 = arith.constant 32 : index
         %c4 = arith.constant 4 : index
@@ -505,20 +506,20 @@ module {
         %c1 = arith.constant 1 : index
         %c5 = arith.constant 5 : index
         %c0 = arith.constant 0 : index
-        %cst_13 = arith.constant -2.000000e+00 : f32
+        %cst_14 = arith.constant -2.000000e+00 : f32
         %0 = memref.load %limits_stage[%arg1] : memref<?xf32>
-        %1 = arith.cmpf une, %0, %cst_13 : f32
+        %1 = arith.cmpf une, %0, %cst_14 : f32
         scf.if %1 {
           %alloca = memref.alloca() alignment = 64 : memref<16xf64>
-          %alloca_14 = memref.alloca() alignment = 64 : memref<5xf64>
+          %alloca_15 = memref.alloca() alignment = 64 : memref<5xf64>
           scf.for %arg13 = %c0 to %c5 step %c1 {
-            vector.store %cst_6, %alloca_14[%arg13] : memref<5xf64>, vector<1xf64>
+            vector.store %cst_7, %alloca_15[%arg13] : memref<5xf64>, vector<1xf64>
           }
-          %alloca_15 = memref.alloca() alignment = 64 : memref<8xf64>
+          %alloca_16 = memref.alloca() alignment = 64 : memref<8xf64>
           scf.for %arg13 = %c0 to %c16 step %c1 {
             %4 = arith.divui %arg13, %c4 : index
             %5 = arith.remui %arg13, %c4 : index
-            vector.store %cst_12, %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+            vector.store %cst_13, %alloca_16[%c0] : memref<8xf64>, vector<8xf64>
             scf.for %arg14 = %c0 to %c32 step %c8 {
               %11 = affine.apply affine_map<(d0, d1) -> (d0 * 2 + d1 - 1)>(%tile_0, %4)
               %12 = arith.cmpi ult, %11, %c16 : index
@@ -527,22 +528,22 @@ module {
               %15 = arith.andi %12, %14 : i1
               %16 = vector.broadcast %15 : i1 to vector<8xi1>
               %17 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 64 + d4 * 512 + d5 * 32 - 544)>(%arg14, %image, %tile_0, %tile_1, %4, %5)
-              %18 = vector.maskedload %input[%17], %16, %cst : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
+              %18 = vector.maskedload %input[%17], %16, %cst_0 : memref<?xf32>, vector<8xi1>, vector<8xf32> into vector<8xf32>
               %19 = arith.extf %18 : vector<8xf32> to vector<8xf64>
-              %20 = arith.cmpf une, %19, %cst_12 : vector<8xf64>
-              %21 = arith.select %20, %cst_11, %cst_12 : vector<8xi1>, vector<8xf64>
+              %20 = arith.cmpf une, %19, %cst_13 : vector<8xf64>
+              %21 = arith.select %20, %cst_12, %cst_13 : vector<8xi1>, vector<8xf64>
               %22 = vector.fma %19, %19, %21 : vector<8xf64>
-              %23 = vector.load %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+              %23 = vector.load %alloca_16[%c0] : memref<8xf64>, vector<8xf64>
               %24 = arith.addf %23, %22 : vector<8xf64>
-              vector.store %24, %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+              vector.store %24, %alloca_16[%c0] : memref<8xf64>, vector<8xf64>
             }
-            %6 = vector.load %alloca_15[%c0] : memref<8xf64>, vector<8xf64>
+            %6 = vector.load %alloca_16[%c0] : memref<8xf64>, vector<8xf64>
             %7 = vector.reduction <add>, %6 : vector<8xf64> into f64
             %8 = vector.broadcast %7 : f64 to vector<1xf64>
             vector.store %8, %alloca[%arg13] : memref<16xf64>, vector<1xf64>
-            %9 = vector.load %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+            %9 = vector.load %alloca_15[%c4] : memref<5xf64>, vector<1xf64>
             %10 = arith.addf %9, %8 : vector<1xf64>
-            vector.store %10, %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+            vector.store %10, %alloca_15[%c4] : memref<5xf64>, vector<1xf64>
           }
           scf.for %arg13 = %c0 to %c9 step %c1 {
             %4 = arith.divui %arg13, %c3 : index
@@ -552,27 +553,27 @@ module {
               %7 = arith.remui %arg14, %c2 : index
               %8 = affine.apply affine_map<(d0, d1, d2, d3) -> (d0 + d1 + (d2 + d3) * 4)>(%7, %5, %6, %4)
               %9 = vector.load %alloca[%8] : memref<16xf64>, vector<1xf64>
-              %10 = vector.load %alloca_14[%arg14] : memref<5xf64>, vector<1xf64>
+              %10 = vector.load %alloca_15[%arg14] : memref<5xf64>, vector<1xf64>
               %11 = arith.addf %10, %9 : vector<1xf64>
-              vector.store %11, %alloca_14[%arg14] : memref<5xf64>, vector<1xf64>
+              vector.store %11, %alloca_15[%arg14] : memref<5xf64>, vector<1xf64>
             }
           }
-          %2 = vector.load %alloca_14[%c4] : memref<5xf64>, vector<1xf64>
+          %2 = vector.load %alloca_15[%c4] : memref<5xf64>, vector<1xf64>
           scf.for %arg13 = %c0 to %c4 step %c1 {
-            %4 = vector.load %alloca_14[%arg13] : memref<5xf64>, vector<1xf64>
-            %5 = arith.cmpf oge, %2, %cst_10 : vector<1xf64>
-            %6 = arith.cmpf olt, %2, %cst_9 : vector<1xf64>
+            %4 = vector.load %alloca_15[%arg13] : memref<5xf64>, vector<1xf64>
+            %5 = arith.cmpf oge, %2, %cst_11 : vector<1xf64>
+            %6 = arith.cmpf olt, %2, %cst_10 : vector<1xf64>
             %7 = arith.andi %5, %6 : vector<1xi1>
-            %8 = arith.mulf %4, %cst_8 : vector<1xf64>
+            %8 = arith.mulf %4, %cst_9 : vector<1xf64>
             %9 = arith.cmpf oge, %8, %2 : vector<1xf64>
             %10 = arith.andi %7, %9 : vector<1xi1>
-            %11 = arith.cmpf oeq, %4, %cst_6 : vector<1xf64>
-            %12 = arith.select %11, %cst_5, %cst_4 : vector<1xi1>, vector<1xf32>
-            %13 = arith.select %10, %cst_7, %12 : vector<1xi1>, vector<1xf32>
+            %11 = arith.cmpf oeq, %4, %cst_7 : vector<1xf64>
+            %12 = arith.select %11, %cst_6, %cst_5 : vector<1xi1>, vector<1xf32>
+            %13 = arith.select %10, %cst_8, %12 : vector<1xi1>, vector<1xf32>
             %14 = affine.apply affine_map<(d0, d1) -> (d0 * 4 + d1)>(%arg1, %arg13)
             vector.store %13, %verdicts_stage[%14] : memref<?xf32>, vector<1xf32>
           }
-          %3 = vector.broadcast %cst_13 : f32 to vector<1xf32>
+          %3 = vector.broadcast %cst_14 : f32 to vector<1xf32>
           vector.store %3, %limits_stage[%arg1] : memref<?xf32>, vector<1xf32>
         }
         scf.for %arg13 = %c0 to %c4 step %c1 {
@@ -581,20 +582,20 @@ module {
           %4 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg13)
           %5 = vector.load %results_stage[%4] : memref<?xf32>, vector<8xf32>
           %6 = math.absf %5 : vector<8xf32>
-          %7 = arith.cmpf ole, %6, %cst_3 : vector<8xf32>
-          %8 = arith.xori %7, %cst_2 : vector<8xi1>
+          %7 = arith.cmpf ole, %6, %cst_4 : vector<8xf32>
+          %8 = arith.xori %7, %cst_3 : vector<8xi1>
           %9 = vector.reduction <or>, %8 : vector<8xi1> into i1
           %10 = affine.apply affine_map<(d0, d1) -> (d0 * 4 + d1)>(%arg1, %arg13)
           %11 = vector.load %verdicts_stage[%10] : memref<?xf32>, vector<1xf32>
           %12 = vector.extract %11[0] : f32 from vector<1xf32>
-          %13 = arith.cmpf oeq, %12, %cst_1 : f32
+          %13 = arith.cmpf oeq, %12, %cst_2 : f32
           %14 = arith.ori %9, %13 : i1
-          %15 = arith.cmpf oeq, %12, %cst_0 : f32
-          %16 = arith.select %15, %cst, %5 : vector<8xf32>
+          %15 = arith.cmpf oeq, %12, %cst_1 : f32
+          %16 = arith.select %15, %cst_0, %5 : vector<8xf32>
           vector.store %16, %results_stage[%4] : memref<?xf32>, vector<8xf32>
           scf.if %14 {
-            %23 = scf.for %arg14 = %c0 to %c1 step %c1 iter_args(%arg15 = %cst) -> (vector<8xf32>) {
-              %24 = scf.for %in_channel = %c0 to %c32 step %c1 iter_args(%arg17 = %cst) -> (vector<8xf32>) {
+            %23 = scf.for %arg14 = %c0 to %c1 step %c1 iter_args(%arg15 = %cst_0) -> (vector<8xf32>) {
+              %24 = scf.for %in_channel = %c0 to %c32 step %c1 iter_args(%arg17 = %cst_0) -> (vector<8xf32>) {
                 %26 = arith.divui %in_channel, %c32 : index
                 %27 = arith.divui %arg8, %c16 : index
                 %alloca = memref.alloca() alignment = 64 : memref<72xf32>
@@ -606,25 +607,42 @@ module {
                 func.call @transform_line_3(%c0, %29#0, %30#0, %31#0, %32#0, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
                 func.call @transform_line_3(%c1, %29#1, %30#1, %31#1, %32#1, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
                 func.call @transform_line_3(%c2, %29#2, %30#2, %31#2, %32#2, %alloca) : (index, vector<8xf32>, vector<8xf32>, vector<8xf32>, vector<8xf32>, memref<72xf32>) -> ()
-                %33 = scf.for %arg18 = %c0 to %c9 step %c1 iter_args(%arg19 = %arg17) -> (vector<8xf32>) {
+                %33 = scf.for %arg18 = %c0 to %c9 step %c1 iter_args(%arg19 = %cst_0) -> (vector<8xf32>) {
+                  %36 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg18)
+                  %37 = vector.load %alloca[%36] : memref<72xf32>, vector<8xf32>
+                  %38 = math.absf %37 : vector<8xf32>
+                  %39 = arith.cmpf ogt, %38, %arg19 : vector<8xf32>
+                  %40 = arith.select %39, %38, %arg19 : vector<8xi1>, vector<8xf32>
+                  scf.yield %40 : vector<8xf32>
+                }
+                %34 = arith.mulf %33, %cst : vector<8xf32>
+                scf.for %arg18 = %c0 to %c9 step %c1 {
+                  %36 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg18)
+                  %37 = vector.load %alloca[%36] : memref<72xf32>, vector<8xf32>
+                  %38 = math.absf %37 : vector<8xf32>
+                  %39 = arith.cmpf olt, %38, %34 : vector<8xf32>
+                  %40 = arith.select %39, %cst_0, %37 : vector<8xi1>, vector<8xf32>
+                  vector.store %40, %alloca[%36] : memref<72xf32>, vector<8xf32>
+                }
+                %35 = scf.for %arg18 = %c0 to %c9 step %c1 iter_args(%arg19 = %arg17) -> (vector<8xf32>) {
                   %j_0 = arith.divui %arg18, %c3 : index
                   %j_1 = arith.remui %arg18, %c3 : index
-                  %34 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %2, %j_0)
-                  %35 = arith.cmpi ult, %34, %c16 : index
-                  %36 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %3, %j_1)
+                  %36 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_0, %2, %j_0)
                   %37 = arith.cmpi ult, %36, %c16 : index
-                  %38 = arith.andi %35, %37 : i1
-                  %39 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %2, %j_0, %tile_1, %3, %j_1)
-                  %40 = arith.select %38, %39, %c0 : index
-                  %41 = memref.load %input[%40] : memref<?xf32>
-                  %42 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg18)
-                  %43 = vector.load %alloca[%42] : memref<72xf32>, vector<8xf32>
-                  %44 = vector.broadcast %41 : f32 to vector<8xf32>
-                  %45 = vector.fma %44, %43, %arg19 : vector<8xf32>
-                  %46 = arith.select %38, %45, %arg19 : vector<8xf32>
-                  scf.yield %46 : vector<8xf32>
+                  %38 = affine.apply affine_map<(d0, d1, d2) -> (d0 * 2 + d1 + d2 - 1)>(%tile_1, %3, %j_1)
+                  %39 = arith.cmpi ult, %38, %c16 : index
+                  %40 = arith.andi %37, %39 : i1
+                  %41 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5, d6, d7) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 512 + d5 * 64 + d6 * 32 + d7 * 32 - 544)>(%in_channel, %image, %tile_0, %2, %j_0, %tile_1, %3, %j_1)
+                  %42 = arith.select %40, %41, %c0 : index
+                  %43 = memref.load %input[%42] : memref<?xf32>
+                  %44 = affine.apply affine_map<(d0) -> (d0 * 8)>(%arg18)
+                  %45 = vector.load %alloca[%44] : memref<72xf32>, vector<8xf32>
+                  %46 = vector.broadcast %43 : f32 to vector<8xf32>
+                  %47 = vector.fma %46, %45, %arg19 : vector<8xf32>
+                  %48 = arith.select %40, %47, %arg19 : vector<8xf32>
+                  scf.yield %48 : vector<8xf32>
                 }
-                scf.yield %33 : vector<8xf32>
+                scf.yield %35 : vector<8xf32>
               }
               %25 = arith.addf %arg15, %24 : vector<8xf32>
               scf.yield %25 : vector<8xf32>
@@ -634,8 +652,8 @@ module {
           %17 = vector.load %results_stage[%4] : memref<?xf32>, vector<8xf32>
           %18 = vector.load %bias[%arg10] : memref<?xf32>, vector<8xf32>
           %19 = arith.addf %17, %18 : vector<8xf32>
-          %20 = arith.cmpf olt, %19, %cst : vector<8xf32>
-          %21 = arith.select %20, %cst, %19 : vector<8xi1>, vector<8xf32>
+          %20 = arith.cmpf olt, %19, %cst_0 : vector<8xf32>
+          %21 = arith.select %20, %cst_0, %19 : vector<8xi1>, vector<8xf32>
           %22 = affine.apply affine_map<(d0, d1, d2, d3, d4, d5) -> (d0 + d1 * 8192 + d2 * 1024 + d3 * 512 + d4 * 64 + d5 * 32)>(%arg10, %image, %tile_0, %2, %tile_1, %3)
           vector.store %21, %output[%22] : memref<?xf32>, vector<8xf32>
         }

@@ -85,3 +85,19 @@ def test_drawn_layers(data):
     for value in 1e3, 1e12:
         image = with_holes(x, value, 3 / max(x.size, 1))
         assert_follows_its_windows(problem, image, w, kernel(image, w))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "winograd"), [(3, (2, 2)), (3, (3, 3)), (3, (4, 4)), (3, (1, 4)), (5, (2, 2))]
+)
+def test_infinity_times_a_weight_of_zero_is_nan(kernel, winograd):
+    problem = convgen.Conv(in_channels=4, out_channels=64, size=(24, 24), kernel=kernel)
+    draw = np.random.default_rng(0)
+    x, w = (draw.standard_normal(spec.shape, np.float32) for spec in problem.operands)
+    w *= draw.random(w.shape) < 0.6
+    layer = convgen.compile(problem, convgen.Blueprint(winograd=winograd)).load().bind(weight=w)
+    x[0, 11, 12, 2] = np.inf
+    with np.errstate(invalid="ignore"):
+        expected = convgen.reference(problem, x, w)
+    assert np.isnan(expected).any()
+    np.testing.assert_allclose(layer(x), expected, atol=1e-3)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from convgen._codegen.core.view import Axis, extent, flatten
 from convgen._codegen.cpu.emit.frame import Frame
 from convgen._codegen.cpu.emit.memory import Buffer
@@ -14,8 +16,12 @@ from convgen._codegen.cpu.method import MAX_RUN
 from convgen._codegen.cpu.methods.winograd.emit.patches import packed_planes
 from convgen._codegen.cpu.methods.winograd.emit.transforms import transform
 from convgen._codegen.cpu.methods.winograd.steps import WinogradStep
-from convgen._codegen.ir.control import fold
+from convgen._codegen.ir.control import fold, loop
 from convgen._codegen.ir.value import Index, Value, fma, select
+from convgen._problem.dtypes import NUMPY
+
+# A recovered weight is off by fewer than so many ulps of the greatest tap of its channel.
+_NOISE_ULPS = 32
 
 
 def direct_sum(
@@ -74,4 +80,19 @@ def _recovered(frame: Frame, step: WinogradStep, at: Point, k: Index, panel: Ind
         taps.store(value, flatten(tap, [axis.extent for axis in t.summed]), 0)
 
     transform(read, t.inverses, write)
+    _restore_zeros(frame, taps, extent(t.summed))
     return taps
+
+
+def _restore_zeros(frame: Frame, taps: Stage, count: int) -> None:
+    """Flush what is only the recovery's rounding. 0 · ∞ must be NaN, and a ReLU would hide −∞."""
+
+    def larger(tap: Value, greatest: Value) -> list[Value]:
+        size = abs(taps.load(tap, 0, frame.lanes))
+        return [select(size > greatest, size, greatest)]
+
+    (greatest,) = fold(0, count, [frame.zeros()], larger)
+    noise = greatest * float(_NOISE_ULPS * np.finfo(NUMPY[frame.step.machine.dtype]).eps)
+    for tap in loop(0, count):
+        weight = taps.load(tap, 0, frame.lanes)
+        taps.store(select(abs(weight) < noise, 0.0, weight), tap, 0)
