@@ -192,7 +192,8 @@ def _resize(d):
         d.give(1, (starts + ends) * is_cropped)
     if is_old or (d.chance() and not is_cropped):
         # ONNX Runtime copies what keeps its size, and only the reference's Resize-11 does not.
-        options = 1, 2, 2, 3, 2.7, *[1.5, 1.05] * (not is_old)
+        is_judged = not is_old and placing != "tf_half_pixel_for_nn"  # which the reference lacks
+        options = 1, 2, 2, 3, 2.7, *[1.5, 1.05] * is_judged
         options += (0.5, 0.53, 0.6, 0.75, 1 / 3) * (d.kind == "Resize")
         scales = [1.0 if n < kept else float(d.pick(*options)) for n in range(len(axes))]
         d.known(1 if is_old else 2, scales, "scales")
