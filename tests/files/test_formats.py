@@ -1,7 +1,8 @@
 """Files that releases wrote, which every later release must open.
 
-Release 863dc28 wrote the folder version1, and 28af1e8 version2. Never write a released folder's
-files again. `python -m tests.files.test_formats FOLDER` writes those that need the latest version.
+Release 863dc28 wrote the folder version1, 28af1e8 version2, and the one after it version3. Never
+write a released folder's files again. `python -m tests.files.test_formats FOLDER` writes those that
+need the latest version.
 """
 
 import contextlib
@@ -23,6 +24,7 @@ from convgen import Blueprint, Conv, Dynamic, Epilogue, Gemm, Target
 from convgen._driver import kernels
 from convgen._driver.cache import records
 from convgen._driver.cache.records import Record
+from convgen._driver.network_tuning import network_key
 from convgen._problem import blueprint
 from convgen._runtime import container
 from tests.mlir.payloads import assert_computes_shuffled
@@ -83,6 +85,15 @@ ANY_SIZE = Conv(
     op="backward_data",
 )
 
+# A size that is data, a loop that runs on the device, and random numbers.
+CONTROL = """(float[4] x, int64 most) => (int64[] at, float[] y, float[] noise) {
+    at = NonZero(x)
+    y = Loop(most, yes, x)<body = step (int64 i, bool c, float[4] s) => (bool d, float[4] t) {
+        d = Identity(c) t = Add(s, s) }>
+    noise = RandomUniform<shape = [64]>() }"""
+FLEET = ["cpu:x86-64", "cpu:x86-64-v3"]
+IN_PLACE = Blueprint(method="implicit_gemm")
+
 on_x86 = pytest.mark.skipif(not cpu.runs_here("cpu:x86-64"), reason="the file holds x86-64 code")
 
 
@@ -90,6 +101,14 @@ def model():
     with torch.random.fork_rng():
         torch.manual_seed(0)
         return nn.Sequential(conv(), norm(), nn.ReLU()).eval()
+
+
+def narrow_weights():
+    """A layer whose weights a file keeps as bytes, and a load dequantises and packs."""
+    text = """(float[1, 16, h, 7] x) => (float[] y) {
+        w = DequantizeLinear(q, scale) y = Conv<pads = [1, 1, 1, 1]>(x, w) }"""
+    q = np.random.default_rng(0).integers(-127, 128, (32, 16, 3, 3), np.int8)
+    return models.model(text, q=q, scale=np.float32(0.01))
 
 
 @pytest.fixture
@@ -198,13 +217,14 @@ def test_a_network_runs():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("kind", [pytest.param("fixed", marks=on_x86), "vulkan", "cuda"])
-def test_a_network_of_a_fixed_size_runs_on_each_kind_of_device(kind, request):
+def test_a_network_of_a_fixed_size_runs_on_each_kind_of_device(kind, version, request):
     if kind == "vulkan":
         request.getfixturevalue("vulkan")
     x = np.random.default_rng(0).standard_normal((2, 3, 9, 7), np.float32)
     with emulated() if kind == "cuda" else contextlib.nullcontext():
-        results = convgen.load(FOLDERS[1] / f"network_{kind}.vmfb")(x)
+        results = convgen.load(FOLDERS[version - 1] / f"network_{kind}.vmfb")(x)
     models.assert_close(results, models.reference(models.block(), [x]))
 
 
@@ -243,13 +263,58 @@ def test_a_network_of_version_3_checks_its_indices():
         model(x, np.array([2, 3]))
 
 
+@on_x86
+def test_a_network_with_control_flow_and_random_numbers_runs():
+    x = np.float32([0, 2, 0, -1])
+    at, y, noise = convgen.load(FOLDERS[2] / "control.vmfb", seed=1)(x, np.array(3))
+    assert (at.tolist(), y.tolist()) == ([[1, 3]], [0, 16, 0, -8])
+    assert len(np.unique(noise)) == 64
+    assert ((noise >= 0) & (noise < 1)).all()
+
+
+@on_x86
+def test_a_network_for_several_cpus_derives_its_weights():
+    loaded = convgen.load(FOLDERS[2] / "fleet.vmfb")
+    assert loaded.target.name == FLEET[cpu.runs_here(FLEET[1])]
+    x = np.random.default_rng(0).standard_normal((1, 16, 11, 7), np.float32)
+    models.assert_close(loaded(x), models.reference(narrow_weights(), [x]))
+
+
+@on_x86
+def test_a_kernel_for_several_cpus_runs_and_binds():
+    kernel = convgen.load(FOLDERS[2] / "fleet_kernel.vmfb")
+    x, w, b = operands = random_operands(DYNAMIC.at(2))
+    for result in kernel(x, w, b), kernel.bind(weight=w, bias=b)(x):
+        assert_matches_reference(DYNAMIC.at(2), operands, result)
+
+
+@pytest.mark.usefixtures("own_cache")
+def test_the_record_of_a_network_is_imported_and_used(monkeypatch):
+    monkeypatch.setattr("convgen._driver.devices.is_this_machine", lambda target: False)
+    assert convgen.import_tuning(FOLDERS[2] / "tuning.json") == 1
+    artifact = convgen.compile(convgen.Network.from_onnx(models.block()), target=FLEET[0])
+    assert (artifact.origin["c"], artifact.blueprint["c"].method) == ("tuned", IN_PLACE.method)
+
+
 def write(folder):
+    def save(name, proto, target, **options):
+        network = convgen.Network.from_onnx(proto, **options)
+        convgen.compile(network, target=target).save(folder / f"{name}.vmfb")
+
     folder.mkdir()
-    proto = models.model("(float[3] x, int64[n] at) => (float[n] y) { y = Gather(x, at) }")
-    network = convgen.Network.from_onnx(proto, shapes={"at": (Dynamic(8),)})
-    convgen.compile(network, target="cpu:x86-64").save(folder / "network.vmfb")
+    gather = models.model("(float[3] x, int64[n] at) => (float[n] y) { y = Gather(x, at) }")
+    save("network", gather, FLEET[0], shapes={"at": (Dynamic(8),)})
+    save("control", models.model(CONTROL, yes=True), FLEET[0])
+    save("fleet", narrow_weights(), FLEET, shapes={"x": (1, 16, Dynamic(20), 7)})
+    for kind, target in {"fixed": FLEET[0], "vulkan": "vulkan", "cuda": "cuda:sm_80"}.items():
+        save(f"network_{kind}", models.block(), target)
+    convgen.compile(DYNAMIC, target=FLEET).save(folder / "fleet_kernel.vmfb")
     asked = Blueprint(algorithm="specialized_tma", split_k=2)
     convgen.compile(SPLIT, asked, target="cuda:sm_90a").save(folder / "cuda.vmfb")
+    block = convgen.Network.from_onnx(models.block())
+    where = block.layers["c"], Target(FLEET[0]), "An example CPU"
+    records.keep(Record(*where, IN_PLACE, 1e-5, 2e-5, network=network_key(block), rows=0))
+    convgen.export_tuning(folder / "tuning.json")
 
 
 if __name__ == "__main__":
